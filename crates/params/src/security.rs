@@ -1,0 +1,91 @@
+//! The security table, and how each secret of a preset stands against it.
+
+use crate::Preset;
+use crate::key_set::KeyPurpose;
+
+/// The standard deviation of the noise in every key and fresh ciphertext.
+pub const NOISE_DEVIATION: f64 = 3.2;
+
+/// The number of non-zero coefficients of the secret under which a bootstrap raises the modulus.
+pub const SPARSE_WEIGHT: usize = 32;
+
+/// The largest modulus in bits for 128-bit classical security, at dimensions 2^10 to 2^16. From Bossuat
+/// et al., *Security Guidelines for Implementing Homomorphic Encryption*.
+const UNIFORM_LIMITS: [u32; 7] = [26, 53, 106, 214, 430, 868, 1747];
+
+/// The same for weight 32, at dimensions 2^12 to 2^16. From the tables of jdumezy/sparse-key-estimate.
+const SPARSE_LIMITS: [u32; 5] = [19, 37, 77, 164, 349];
+
+/// The distribution of a secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SecretKind {
+    /// Each coefficient is -1, 0 or 1 with equal probability.
+    UniformTernary,
+    /// A fixed number of coefficients are -1 or 1, and the rest are 0.
+    SparseTernary,
+}
+
+impl SecretKind {
+    /// The name to show.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::UniformTernary => "uniform-ternary",
+            Self::SparseTernary => "sparse-ternary",
+        }
+    }
+}
+
+impl std::fmt::Display for SecretKind {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
+
+/// The ring-LWE problem that protects one secret.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeySecurity {
+    /// The ring's degree.
+    pub dimension: usize,
+    /// The bits, rounded up, of the product of all primes at which anything is encrypted under it.
+    pub log_modulus: u32,
+    /// The secret's distribution.
+    pub kind: SecretKind,
+    /// The number of non-zero coefficients, if it is fixed.
+    pub weight: Option<usize>,
+    /// The noise's standard deviation.
+    pub noise: f64,
+}
+
+impl KeySecurity {
+    /// The largest `log_modulus` for 128-bit classical security, if the table covers this secret.
+    pub fn limit(&self) -> Option<u32> {
+        let (table, first): (&[u32], u32) = match (self.kind, self.weight) {
+            (SecretKind::UniformTernary, None) => (&UNIFORM_LIMITS, 10),
+            (SecretKind::SparseTernary, Some(SPARSE_WEIGHT)) => (&SPARSE_LIMITS, 12),
+            _ => return None,
+        };
+        let row = self.dimension.checked_ilog2()?.checked_sub(first)?;
+        table.get(row as usize).copied().filter(|_| self.noise >= NOISE_DEVIATION)
+    }
+
+    /// Whether the modulus is within the table.
+    pub fn is_secure(&self) -> bool {
+        self.limit().is_some_and(|limit| self.log_modulus <= limit)
+    }
+}
+
+impl Preset {
+    /// One entry for each secret, covering every key of [`Preset::key_set`] that is encrypted under it.
+    pub fn keys(&self) -> Vec<KeySecurity> {
+        let secrets = [(SecretKind::UniformTernary, None), (SecretKind::SparseTernary, Some(SPARSE_WEIGHT))];
+        let describe = |(kind, weight): (SecretKind, Option<usize>)| {
+            let primes: std::collections::BTreeSet<usize> = (self.key_set().iter())
+                .filter(|key| (key.purpose == KeyPurpose::ToSparse) == weight.is_some())
+                .flat_map(|key| key.primes(self.chain()))
+                .collect();
+            let log_modulus = self.chain().bits(primes).ceil() as u32;
+            KeySecurity { dimension: self.degree(), log_modulus, kind, weight, noise: NOISE_DEVIATION }
+        };
+        secrets.into_iter().map(describe).collect()
+    }
+}
