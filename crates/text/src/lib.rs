@@ -1,1 +1,17 @@
-//! Internal to hushloop.
+//! Text in and text out: reading a prompt, turning it into token ids and back, and printing safely.
+//!
+//! This crate knows nothing of weights or cryptography. It is internal to `hushloop` and has no stable
+//! interface.
+
+mod contain;
+mod error;
+mod prompt;
+mod stream;
+mod terminal;
+mod tokenizer;
+
+pub use error::TextError;
+pub use prompt::read_prompt;
+pub use stream::StreamDecoder;
+pub use terminal::{terminal_excerpt, terminal_safe};
+pub use tokenizer::Tokenizer;

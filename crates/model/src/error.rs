@@ -1,0 +1,89 @@
+use std::io;
+
+/// Why a model could not be loaded. Text from a checkpoint or a server is made safe to print.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message documents its variant and fields")]
+pub enum ModelError {
+    #[error(
+        "unknown model `{0}`: it is neither a folder nor a Hugging Face id such as openai-community/gpt2; \
+         check the path"
+    )]
+    NoSuchFolder(String),
+    #[error("`{0}` is a file; name the folder that holds config.json, tokenizer.json and the weights")]
+    NotAFolder(String),
+    #[error(
+        "unknown model `{model}`: there is no such folder, and Hugging Face offers no checkpoint by that id \
+         (HTTP {status}); check the spelling, or set HF_TOKEN if the model is private"
+    )]
+    Unknown { model: String, status: u16 },
+    #[error(
+        "model `{0}` is gated; accept its terms on its Hugging Face page and set HF_TOKEN to that account's token"
+    )]
+    Gated(String),
+    #[error(
+        "`{model}` is not a folder, {file} of that model is not in the Hugging Face cache, and HF_HUB_OFFLINE \
+         forbids a download; check the name, or unset HF_HUB_OFFLINE"
+    )]
+    Offline { model: String, file: String },
+    #[error(
+        "cannot download {file} of model `{model}`: {cause}; check the network and HF_ENDPOINT and try again, \
+         or name a folder that holds the model"
+    )]
+    Network { model: String, file: String, cause: String },
+    #[error(
+        "cannot store {file} in the Hugging Face cache {folder}: {cause}; make room there, or set HF_HOME to a \
+         writable folder"
+    )]
+    Cache { file: String, folder: String, cause: io::Error },
+    #[error("another process is downloading model `{0}`; try again when it has finished")]
+    Busy(String),
+    #[error("model `{model}` has no {file}; use a complete checkpoint, as `save_pretrained` writes it")]
+    MissingFile { model: String, file: String },
+    #[error(
+        "model `{0}` has only pickled weights (pytorch_model.bin), which can run code when read; load it in \
+         transformers and call `save_pretrained` to get model.safetensors"
+    )]
+    PickleOnly(String),
+    #[error("{0} is a Git LFS pointer and not the file itself; run `git lfs pull` in the model's folder")]
+    LfsPointer(String),
+    #[error("cannot read {file}: {cause}")]
+    Read { file: String, cause: io::Error },
+    #[error("{file} is truncated or damaged ({cause}); delete it and copy or download it again")]
+    Damaged { file: String, cause: String },
+    #[error(
+        "unsupported architecture: {0}; use a GPT-2-family language model, such as openai-community/gpt2"
+    )]
+    UnsupportedArchitecture(String),
+    #[error(
+        "config.json has `{field}` = {found}, but it must be {expected}; correct it or use another model"
+    )]
+    Config { field: &'static str, found: String, expected: String },
+    #[error(
+        "missing tensor `{0}`, which config.json calls for; use a complete checkpoint with its own config.json"
+    )]
+    MissingTensor(String),
+    #[error(
+        "tensor `{name}` has shape {found}, but config.json calls for {expected:?}; use the config.json that was \
+         saved with these weights"
+    )]
+    Shape { name: String, found: String, expected: Vec<usize> },
+    #[error(
+        "tensor `{name}` has the unsupported type {found}; save the weights as float32, float16 or bfloat16"
+    )]
+    TensorType { name: String, found: String },
+    #[error("tensor `{0}` holds a NaN or an infinity; use an undamaged checkpoint")]
+    NotFinite(String),
+    #[error(
+        "the tokenizer has ids up to {highest}, beyond the model's vocabulary of {vocabulary}; use the \
+         tokenizer.json that was saved with these weights"
+    )]
+    TokenizerTooLarge { highest: usize, vocabulary: usize },
+    #[error(transparent)]
+    Tokenizer(#[from] hushloop_text::TextError),
+}
+
+impl ModelError {
+    pub(crate) fn damaged(file: &str, cause: impl ToString) -> Self {
+        Self::Damaged { file: file.to_owned(), cause: hushloop_text::terminal_excerpt(&cause.to_string()) }
+    }
+}

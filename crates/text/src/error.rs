@@ -1,0 +1,32 @@
+use std::io;
+
+/// Why a prompt or a tokenizer was refused. No message quotes the prompt.
+#[derive(Debug, thiserror::Error)]
+pub enum TextError {
+    /// The source of the prompt failed.
+    #[error("cannot read the prompt: {0}")]
+    Read(io::Error),
+    /// The prompt is over the caller's limit.
+    #[error("the prompt is longer than {max_bytes} bytes; shorten it")]
+    TooLong {
+        /// The limit.
+        max_bytes: usize,
+    },
+    /// The bytes are not text in the encoding that they claim.
+    #[error("line {line} of the prompt is not valid {encoding}; save the prompt as UTF-8")]
+    Encoding {
+        /// The first bad line, counted from 1.
+        line: usize,
+        /// The encoding that was expected.
+        encoding: &'static str,
+    },
+    /// The prompt holds a NUL, which no text file does.
+    #[error(
+        "the prompt holds a zero byte, so it is binary data, UTF-32, or UTF-16 without a byte-order mark; \
+         save it as plain UTF-8 text"
+    )]
+    NotText,
+    /// The tokenizer cannot be built, or failed on its input.
+    #[error("the tokenizer is unusable ({0}); get an intact tokenizer.json from the model's publisher")]
+    Tokenizer(String),
+}
