@@ -48,6 +48,8 @@ pub enum ModelError {
     LfsPointer(String),
     #[error("cannot read {file}: {cause}")]
     Read { file: String, cause: io::Error },
+    #[error("{0} is not UTF-8 text; save it as UTF-8, or copy or download it again")]
+    NotUtf8(String),
     #[error("{file} is truncated or damaged ({cause}); delete it and copy or download it again")]
     Damaged { file: String, cause: String },
     #[error(

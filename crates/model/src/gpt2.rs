@@ -102,6 +102,16 @@ impl Ends {
     }
 }
 
+/// Too low a count of layers would otherwise run part of the model, and no shape would reveal it.
+pub(crate) fn check_depth(config: &Config, tensors: &Tensors) -> Result<(), ModelError> {
+    let surplus = format!("h.{}.ln_1.weight", config.layers);
+    if tensors.contains(&surplus) {
+        let expected = format!("the number of layers in the weights, which also hold `{surplus}`");
+        return Err(ModelError::Config { field: "n_layer", found: config.layers.to_string(), expected });
+    }
+    Ok(())
+}
+
 /// The name and shape of every tensor that the model reads.
 pub(crate) fn shapes(config: &Config, ends: &Ends) -> Vec<(String, Vec<usize>)> {
     let &Config { vocabulary, width, hidden, positions, .. } = config;

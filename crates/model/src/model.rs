@@ -3,6 +3,7 @@
 use std::fmt;
 
 use hushloop_text::Tokenizer;
+use serde_json::{Map, Value};
 
 use crate::config::Settings;
 use crate::source::{CONFIG, Source, TOKENIZER};
@@ -37,7 +38,8 @@ impl Model {
         // The small files come first, so that a model that cannot run costs no long download.
         let settings = Settings(source.open(CONFIG, &|_| {})?.json()?);
         let config = gpt2::config(&settings)?;
-        let tokenizer_json = source.open(TOKENIZER, &|_| {})?.text()?.to_owned();
+        let tokenizer_file = source.open(TOKENIZER, &|_| {})?;
+        let tokenizer_json = canonical(tokenizer_file.json()?);
         let tokenizer = Tokenizer::from_json(&tokenizer_json)?;
         if tokenizer.id_limit() > config.vocabulary {
             let highest = tokenizer.id_limit() - 1;
@@ -46,6 +48,7 @@ impl Model {
 
         let tensors = Tensors::new(source.weights(progress)?, gpt2::short_name)?;
         let ends = gpt2::Ends::find(&settings, &tensors)?;
+        gpt2::check_depth(&config, &tensors)?;
         let weights = tensors.check(&gpt2::shapes(&config, &ends))?;
         let digest = digest(&config, &tokenizer_json, &weights);
         Ok(Self { name: source.name(), config, digest, tokenizer, tokenizer_json, tensors, ends })
@@ -58,7 +61,8 @@ impl Model {
 
     /// A hash of the weights' values, the settings and the tokenizer.
     ///
-    /// It does not depend on the model's place or name, on sharding, or on the type that holds the values.
+    /// It does not depend on the model's place or name, on sharding, on the type that holds the values, or
+    /// on how its JSON files are laid out.
     pub fn digest(&self) -> [u8; 32] {
         self.digest
     }
@@ -68,7 +72,7 @@ impl Model {
         &self.tokenizer
     }
 
-    /// The text of `tokenizer.json`.
+    /// The content of `tokenizer.json`, without spacing and with sorted keys.
     pub fn tokenizer_json(&self) -> &str {
         &self.tokenizer_json
     }
@@ -113,6 +117,13 @@ impl fmt::Debug for Model {
             .field("config", &self.config)
             .finish_non_exhaustive()
     }
+}
+
+/// The one spelling of a JSON object, whichever editor or checkout last wrote its file.
+fn canonical(object: Map<String, Value>) -> String {
+    let mut value = Value::Object(object);
+    value.sort_all_objects();
+    value.to_string()
 }
 
 /// Stored keys and requests carry this value, so its recipe must not change for a model that already loads.

@@ -57,17 +57,17 @@ impl File {
         (*self.bytes).as_ref()
     }
 
-    pub fn text(&self) -> Result<&str, ModelError> {
+    fn text(&self) -> Result<&str, ModelError> {
         if self.bytes().len() > MOST_JSON_BYTES {
             return Err(ModelError::damaged(&self.name, "it is far too large"));
         }
-        let text =
-            str::from_utf8(self.bytes()).map_err(|_| ModelError::damaged(&self.name, "it is not UTF-8"))?;
+        let text = str::from_utf8(self.bytes()).map_err(|_| ModelError::NotUtf8(self.name.clone()))?;
         Ok(text.trim_start_matches('\u{feff}'))
     }
 
     pub fn json(&self) -> Result<Map<String, Value>, ModelError> {
-        serde_json::from_str(self.text()?).map_err(|error| ModelError::damaged(&self.name, error))
+        serde_json::from_str(self.text()?)
+            .map_err(|error| ModelError::damaged(&self.name, format!("not a JSON object: {error}")))
     }
 }
 

@@ -26,7 +26,11 @@ impl Tokenizer {
             if let Some(Value::Object(model)) = settings.get_mut("model") {
                 model.remove("dropout");
             }
-            let mut inner: tokenizers::Tokenizer = serde_json::to_string(&settings)?.parse()?;
+            // A position in this rewritten text would mean nothing in the user's file.
+            let mut inner: tokenizers::Tokenizer = serde_json::from_str(&serde_json::to_string(&settings)?)
+                .map_err(|error| {
+                error.to_string().replace(&format!(" at line 1 column {}", error.column()), "")
+            })?;
             inner.set_encode_special_tokens(true);
             let highest = inner.get_vocab(true).into_values().max().ok_or("it has no tokens")?;
             Ok(Self { inner: Box::new(inner), id_limit: (highest as usize).saturating_add(1) })

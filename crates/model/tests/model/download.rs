@@ -1,0 +1,125 @@
+use std::cell::RefCell;
+use std::fs;
+use std::time::Duration;
+
+use hushloop_model::Model;
+
+use crate::checkpoint::{Checkpoint, assert_refused};
+use crate::mock_hub::{COMMIT, Fault, ID, MockHub};
+
+fn digest() -> [u8; 32] {
+    Checkpoint::new().load().unwrap().digest()
+}
+
+#[test]
+fn a_model_is_downloaded_once_into_the_standard_cache() {
+    for shards in [1, 3] {
+        let files = Checkpoint { shards, ..Checkpoint::new() }.files();
+        let mut mock = MockHub::start(files.clone());
+        let shares = RefCell::new(Vec::new());
+        let model = Model::load_with(Some(ID), &mock.hub, &|share| shares.borrow_mut().push(share)).unwrap();
+        assert_eq!((model.name(), model.digest()), (ID, digest()));
+        let shares = shares.into_inner();
+        assert!(shares.is_sorted() && shares[0] == 0.0 && shares.last() == Some(&1.0), "{shares:?}");
+
+        let folder = mock.home.path().join("hub/models--owner--tiny");
+        assert_eq!(fs::read_to_string(folder.join("refs/main")).unwrap(), COMMIT);
+        for (name, bytes) in &files {
+            assert_eq!(&fs::read(folder.join("snapshots").join(COMMIT).join(name)).unwrap(), bytes);
+        }
+
+        mock.state().requests.clear();
+        for offline in [false, true] {
+            mock.hub.offline = offline;
+            let again = Model::load_with(Some(ID), &mock.hub, &|_| panic!("nothing is downloaded"));
+            assert_eq!(again.unwrap().digest(), digest());
+        }
+        assert!(mock.state().requests.is_empty());
+    }
+}
+
+#[test]
+fn a_cache_that_another_client_filled_is_used() {
+    let mock = MockHub::start(Default::default());
+    let folder = mock.home.path().join("hub/models--owner--tiny");
+    let snapshot = folder.join("snapshots").join(COMMIT);
+    fs::create_dir_all(&snapshot).unwrap();
+    fs::create_dir(folder.join("refs")).unwrap();
+    fs::write(folder.join("refs/main"), COMMIT).unwrap();
+    for (name, bytes) in Checkpoint::new().files() {
+        fs::write(snapshot.join(name), bytes).unwrap();
+    }
+    assert_eq!(mock.load().unwrap().digest(), digest());
+    assert!(mock.state().requests.is_empty());
+}
+
+#[test]
+fn offline_mode_sends_nothing() {
+    let mut mock = MockHub::start(Checkpoint::new().files());
+    mock.hub.offline = true;
+    assert_refused(mock.load(), &[ID, "HF_HUB_OFFLINE"]);
+    assert!(mock.state().requests.is_empty());
+}
+
+#[test]
+fn an_interrupted_download_resumes_where_it_stopped() {
+    let files = Checkpoint::new().files();
+    let mock = MockHub::start(files.clone());
+    mock.state().fault = Some(Fault::Cut);
+    assert_refused(mock.load(), &["cannot download model.safetensors", "try again"]);
+    mock.state().fault = None;
+    assert_eq!(mock.load().unwrap().digest(), digest());
+    assert_eq!(mock.state().requests.last().unwrap().first_byte, files["model.safetensors"].len() / 2);
+}
+
+#[test]
+fn each_failure_of_the_hub_is_explained() {
+    let mut mock = MockHub::start(Checkpoint::new().files());
+    assert_refused(Model::load_with(Some("owner/other"), &mock.hub, &|_| {}), &["unknown model", "other"]);
+    for (fault, words) in [
+        (Fault::Refuse(401, "RepoNotFound"), ["unknown model", "HF_TOKEN"]),
+        (Fault::Refuse(403, "GatedRepo"), ["gated", "HF_TOKEN"]),
+        (Fault::Refuse(503, "Busy"), ["HTTP 503", "try again"]),
+        (Fault::Refuse(200, "NotAHub"), ["cannot download", "HF_ENDPOINT"]),
+        (Fault::HangUp, ["cannot download", "HF_ENDPOINT"]),
+    ] {
+        mock.state().fault = Some(fault);
+        assert_refused(mock.load(), &words);
+    }
+    mock.state().fault = Some(Fault::Silence);
+    mock.hub.patience = Duration::from_millis(50);
+    assert_refused(mock.load(), &["no answer"]);
+}
+
+#[test]
+fn weights_that_cannot_be_used_are_not_downloaded() {
+    let mut pickled = Checkpoint::new().files();
+    let weights = pickled.remove("model.safetensors").unwrap();
+    pickled.insert("pytorch_model.bin".into(), weights);
+    for (files, word, unwanted) in [
+        (Checkpoint::new().set("model_type", "bert").files(), "unsupported architecture", ".safetensors"),
+        (pickled, "pickled", ".bin"),
+    ] {
+        let mock = MockHub::start(files);
+        assert_refused(mock.load(), &[word]);
+        assert!(!mock.state().requests.iter().any(|request| request.path.ends_with(unwanted)));
+    }
+}
+
+#[test]
+fn the_token_is_sent_and_never_printed() {
+    let mut mock = MockHub::start(Checkpoint::new().files());
+    mock.hub.token = Some("made-up\ntoken".into());
+    let message = mock.load().unwrap_err().to_string();
+    assert!(message.contains("HF_TOKEN") && !message.contains("made-up"), "{message}");
+    mock.hub.token = Some("made-up".into());
+    mock.load().unwrap();
+    assert_eq!(mock.state().requests[0].authorization.as_deref(), Some("Bearer made-up"));
+}
+
+#[test]
+fn a_cache_that_cannot_be_written_is_named() {
+    let mock = MockHub::start(Checkpoint::new().files());
+    fs::write(&mock.hub.cache, "a file where the folder should be").unwrap();
+    assert_refused(mock.load(), &["cannot store", "HF_HOME"]);
+}

@@ -1,0 +1,12 @@
+//! Loading and running models. Nothing here reads the user's cache or leaves the loopback interface.
+
+mod bundled;
+mod checkpoint;
+mod download;
+mod expected;
+mod forward;
+mod loading;
+mod mock_hub;
+mod refusals;
+mod schoolbook;
+mod settings;

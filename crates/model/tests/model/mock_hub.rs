@@ -1,0 +1,124 @@
+//! A hub on the loopback interface that serves one model.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+
+use hushloop_model::{Hub, Model, ModelError};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::checkpoint::Files;
+
+pub const ID: &str = "owner/tiny";
+pub const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fault {
+    /// Every answer has this status and error code.
+    Refuse(u16, &'static str),
+    HangUp,
+    Silence,
+    /// The connection drops halfway through the weights.
+    Cut,
+}
+
+#[derive(Debug)]
+pub struct Request {
+    pub path: String,
+    pub first_byte: usize,
+    pub authorization: Option<String>,
+}
+
+pub struct State {
+    pub fault: Option<Fault>,
+    pub requests: Vec<Request>,
+}
+
+pub struct MockHub {
+    /// The client's settings, which a test may change.
+    pub hub: Hub,
+    pub home: TempDir,
+    state: Arc<Mutex<State>>,
+}
+
+impl MockHub {
+    pub fn start(files: Files) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = format!("http://{}", listener.local_addr().unwrap());
+        let home = TempDir::new().unwrap();
+        let hub = Hub::from_variables(&|name| match name {
+            "HF_HOME" => Some(home.path().into()),
+            "HF_ENDPOINT" => Some(format!("{address}/").into()),
+            _ => None,
+        });
+        let state = Arc::new(Mutex::new(State { fault: None, requests: Vec::new() }));
+        let shared = state.clone();
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                // A client may leave without reading its answer.
+                let _ = serve(&stream, &address, &files, &shared);
+            }
+        });
+        Self { hub, home, state }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    pub fn load(&self) -> Result<Model, ModelError> {
+        Model::load_with(Some(ID), &self.hub, &|_| {})
+    }
+}
+
+fn serve(mut stream: &TcpStream, address: &str, files: &Files, state: &Mutex<State>) -> io::Result<()> {
+    let mut reader = BufReader::new(stream);
+    let head: Vec<_> =
+        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let header = |prefix: &str| head.iter().find_map(|line| line.strip_prefix(prefix));
+    let path = header("GET ").and_then(|line| line.split(' ').next()).unwrap_or_default();
+    let (first, last) = header("Range: bytes=").and_then(|range| range.split_once('-')).unwrap_or_default();
+    let first_byte = first.parse().unwrap_or(0);
+    let authorization = header("Authorization: ").map(str::to_owned);
+    let fault = {
+        let mut state = state.lock().unwrap();
+        state.requests.push(Request { path: path.into(), first_byte, authorization });
+        state.fault
+    };
+    let mut answer = |status: u16, headers: &str, length: usize, body: &[u8]| {
+        write!(
+            stream,
+            "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n"
+        )?;
+        stream.write_all(body)
+    };
+
+    match fault {
+        Some(Fault::Refuse(status, code)) => {
+            return answer(status, &format!("X-Error-Code: {code}\r\n"), 0, &[]);
+        }
+        Some(Fault::HangUp) => return Ok(()),
+        Some(Fault::Silence) => return io::copy(&mut reader, &mut io::sink()).map(drop),
+        Some(Fault::Cut) | None => {}
+    }
+    if path.starts_with(&format!("/api/models/{ID}")) {
+        let siblings: Vec<_> = files.keys().map(|name| json!({"rfilename": name})).collect();
+        let listing = json!({"sha": COMMIT, "siblings": siblings}).to_string();
+        return answer(200, "", listing.len(), listing.as_bytes());
+    }
+    let stored = path.strip_prefix("/storage/");
+    let name = stored.or(path.strip_prefix(&format!("/{ID}/resolve/main/"))).unwrap_or_default();
+    let Some(bytes) = files.get(name) else { return answer(404, "", 0, &[]) };
+    let identity = format!("X-Repo-Commit: {COMMIT}\r\nETag: \"{}\"\r\n", blake3::hash(bytes));
+    // Like the real hub, this one redirects requests for large files.
+    if name.ends_with(".safetensors") && stored.is_none() {
+        return answer(302, &format!("{identity}Location: {address}/storage/{name}\r\n"), 0, &[]);
+    }
+    let last = last.parse().unwrap_or(bytes.len() - 1);
+    let part = &bytes[first_byte..=last];
+    let cut = fault == Some(Fault::Cut) && stored.is_some() && part.len() > 1;
+    let headers = format!("{identity}Content-Range: bytes {first_byte}-{last}/{}\r\n", bytes.len());
+    answer(206, &headers, part.len(), if cut { &part[..part.len() / 2] } else { part })
+}

@@ -1,0 +1,5 @@
+//! Prompts, tokenizers and printing.
+
+mod prompt;
+mod terminal;
+mod tokenizer;
