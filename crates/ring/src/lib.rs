@@ -1,1 +1,28 @@
-//! Internal to hushloop.
+//! Polynomials modulo `X^N + 1` and a set of primes: transforms, base conversion and sampling.
+//!
+//! A [`Poly`] holds evaluations. Entry `2j` of a limb is the value at `ψ^(5^j)`, and entry `2j + 1` the
+//! value at its inverse. In that order a rotation of the slots is a cyclic shift, which costs nothing,
+//! and an element of a subring is periodic, so that one period stands for it.
+//!
+//! Nearly all arithmetic is one operation on whole polynomials, [`Ring::evaluate`].
+//!
+//! This crate must not know ciphertexts. It is internal to `hushloop`, and may change in any release.
+
+mod buffer;
+mod embedding;
+mod kernel;
+mod lift;
+mod modulus;
+mod packing;
+mod poly;
+mod ring;
+mod sampling;
+mod sum;
+
+pub use embedding::{Complex, slot_twiddles};
+pub use kernel::Kernel;
+pub use lift::Lift;
+pub use poly::{Coefficients, Poly};
+pub use ring::{Ring, SHORTEST_PERIOD, Scalar};
+pub use sampling::Seed;
+pub use sum::{Factor, Sum};

@@ -1,0 +1,50 @@
+//! The two forms of a polynomial.
+
+use std::sync::Arc;
+
+use crate::buffer::Buffer;
+
+/// A polynomial as its evaluations modulo some primes: one *limb* for each, named by the prime's index.
+///
+/// Limbs are immutable and shared, so cloning a polynomial or dropping primes copies nothing.
+#[derive(Clone)]
+pub struct Poly {
+    pub(crate) basis: Vec<usize>,
+    pub(crate) limbs: Vec<Arc<Buffer>>,
+}
+
+impl Poly {
+    pub(crate) fn new(basis: &[usize], limbs: Vec<Buffer>) -> Self {
+        Self { basis: basis.to_vec(), limbs: limbs.into_iter().map(Arc::new).collect() }
+    }
+
+    /// The indices of its primes.
+    pub fn basis(&self) -> &[usize] {
+        &self.basis
+    }
+
+    /// The same polynomial modulo some of its primes.
+    pub fn restrict(&self, basis: &[usize]) -> Poly {
+        Self { basis: basis.to_vec(), limbs: basis.iter().map(|&prime| self.limb(prime).clone()).collect() }
+    }
+
+    pub(crate) fn find(&self, prime: usize) -> Option<&Arc<Buffer>> {
+        self.basis.iter().position(|&own| own == prime).map(|position| &self.limbs[position])
+    }
+
+    pub(crate) fn limb(&self, prime: usize) -> &Arc<Buffer> {
+        self.find(prime).expect("an operand lacks a prime of the result")
+    }
+}
+
+/// A polynomial as integer coefficients, in the order that the transforms use.
+///
+/// If there are fewer than the ring's degree, it lies in the subring of that degree.
+pub struct Coefficients(pub(crate) Buffer);
+
+impl Coefficients {
+    /// The coefficients. [`Ring::exponent`](crate::Ring::exponent) gives the power of `X` of each.
+    pub fn values(&self) -> &[f64] {
+        &self.0
+    }
+}
