@@ -1,0 +1,212 @@
+//! Makes the calibration text and runs the plain model over it.
+//!
+//! It mixes the model's own samples with what pushes activations furthest: random ids, repeats, cycles and
+//! many very short prompts. A few sequences reach the last position.
+
+use std::collections::VecDeque;
+
+use hushloop_model::{Cache, Config, Forward, Model};
+use rand::seq::IndexedRandom;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::record::{Recorder, Row};
+use super::snippets::SNIPPETS;
+use crate::CircuitError;
+
+/// Bounds the memory of one call's logits.
+pub(super) const ROWS_AT_ONCE: usize = 384;
+/// Sequences that advance together, so that sampling reads the weights once for all of them.
+const SEQUENCES_AT_ONCE: usize = 64;
+/// The length of an ordinary sequence.
+const ORDINARY: usize = 64;
+const PATTERNS: usize = 48;
+const OPENINGS: usize = 1000;
+const LONG_SEQUENCES: usize = 6;
+const TEMPERATURES: [f32; 4] = [0.0, 0.7, 1.0, 1.3];
+/// A model smaller than this sees up to four times the text, in no more time.
+const FULL_SIZE_WEIGHTS: usize = 60_000_000;
+
+struct Sequence {
+    tokens: Vec<u32>,
+    /// The model continues `tokens` to this length.
+    length: usize,
+    temperature: f32,
+}
+
+impl Sequence {
+    fn given(tokens: impl IntoIterator<Item = u32>, length: usize) -> Self {
+        let tokens: Vec<u32> = tokens.into_iter().take(length).collect();
+        Self { length: tokens.len(), tokens, temperature: 0.0 }
+    }
+}
+
+pub(super) fn weights(config: &Config) -> usize {
+    let layer = 4 * config.heads * config.head_width + 2 * config.hidden;
+    config.width * (config.layers * layer + config.vocabulary)
+}
+
+fn repeats(config: &Config) -> usize {
+    (FULL_SIZE_WEIGHTS / weights(config)).clamp(1, 4)
+}
+
+pub(super) fn most_rows(config: &Config) -> usize {
+    let short = (2 * SNIPPETS.len() + PATTERNS) * ORDINARY + 3 * OPENINGS;
+    repeats(config) * (short + LONG_SEQUENCES * config.positions)
+}
+
+/// The positions held in caches at once, with a short prefix.
+pub(super) fn most_cached_positions(config: &Config) -> usize {
+    (SEQUENCES_AT_ONCE * 2 * ORDINARY).max(repeats(config) * LONG_SEQUENCES * config.positions)
+}
+
+/// Records every position after the prefix, each sequence's in order.
+pub(super) fn run(
+    model: &Model,
+    prefix: &[u32],
+    context: usize,
+    progress: &mut dyn FnMut(f64),
+) -> Result<Vec<Row>, CircuitError> {
+    progress(0.0);
+    let config = model.config();
+    let snippets =
+        SNIPPETS.iter().map(|text| model.tokenizer().encode(text)).collect::<Result<Vec<_>, _>>()?;
+    let mut writer =
+        Writer { random: ChaCha8Rng::seed_from_u64(0), vocabulary: config.vocabulary as u32, snippets };
+    let room = context - prefix.len();
+    let mut samples: Vec<_> = (0..repeats(config)).flat_map(|_| writer.samples(room.min(ORDINARY))).collect();
+    let mut others: Vec<_> = (0..repeats(config)).flat_map(|_| writer.oddities(room.min(ORDINARY))).collect();
+    let long_count = if room > ORDINARY { repeats(config) * LONG_SEQUENCES } else { 0 };
+    let total =
+        samples.iter().chain(&others).map(|sequence| sequence.length).sum::<usize>() + long_count * room;
+
+    let forward = Forward::new(model);
+    let mut start = Cache::new(config);
+    forward.extend(&mut [(&mut start, prefix)], &mut ());
+    // Deriving the ranges takes the last tenth of the time.
+    let progress = &mut |rows: usize| progress(0.9 * rows as f64 / total as f64);
+    let random = ChaCha8Rng::seed_from_u64(1);
+    let mut reader = Reader { forward, start, random, sequences: 0, rows: Vec::new(), progress };
+    reader.read(&mut samples);
+    reader.read(&mut others);
+    reader.read(&mut (0..long_count).map(|index| writer.long(index, &samples, room)).collect::<Vec<_>>());
+    Ok(reader.rows)
+}
+
+/// Chooses the text.
+struct Writer {
+    random: ChaCha8Rng,
+    vocabulary: u32,
+    snippets: Vec<Vec<u32>>,
+}
+
+impl Writer {
+    /// Half are uniform. The rest lean to low ids, which are the common tokens of a learnt vocabulary.
+    fn token(&mut self) -> u32 {
+        let share = if self.random.random() { 1.0 } else { self.random.random::<f64>().powi(4) };
+        self.random.random_range(0..=(f64::from(self.vocabulary - 1) * share) as u32)
+    }
+
+    fn tokens(&mut self, count: usize) -> Vec<u32> {
+        (0..count).map(|_| self.token()).collect()
+    }
+
+    /// Each snippet and as many single tokens, for the model to continue.
+    fn samples(&mut self, length: usize) -> Vec<Sequence> {
+        let singles: Vec<_> = (0..SNIPPETS.len()).map(|_| self.tokens(1)).collect();
+        let openings = self.snippets.iter().cloned().chain(singles).filter(|tokens| !tokens.is_empty());
+        let sequence = |tokens| {
+            let temperature = TEMPERATURES[self.random.random_range(0..TEMPERATURES.len())];
+            Sequence { length, temperature, ..Sequence::given(tokens, length) }
+        };
+        openings.map(sequence).collect()
+    }
+
+    /// Patterns, then very short prompts.
+    fn oddities(&mut self, length: usize) -> Vec<Sequence> {
+        let mut sequences: Vec<_> = (0..PATTERNS).map(|index| self.pattern(index, length)).collect();
+        for index in 0..OPENINGS {
+            let mut tokens = self.tokens(1 + index % 3);
+            if index % 4 == 0 {
+                let snippet = self.snippets.choose(&mut self.random).expect("there are snippets");
+                tokens = snippet[self.random.random_range(0..=snippet.len())..].to_vec();
+            }
+            sequences.push(Sequence::given(tokens, length.min(1 + index % 3)));
+        }
+        sequences
+    }
+
+    /// Random ids, one token repeated, or a short cycle.
+    fn pattern(&mut self, index: usize, length: usize) -> Sequence {
+        let period = [length, 1, 2 + index % 7, 1][index % 4];
+        Sequence::given(self.tokens(period).into_iter().cycle(), length)
+    }
+
+    fn long(&mut self, index: usize, samples: &[Sequence], length: usize) -> Sequence {
+        if index % 2 == 1 {
+            return self.pattern(index / 2, length);
+        }
+        let pieces = std::iter::repeat_with(|| samples.choose(&mut self.random).expect("there are samples"));
+        Sequence::given(pieces.flat_map(|sample| sample.tokens.iter().copied()), length)
+    }
+}
+
+/// Runs the model.
+struct Reader<'a> {
+    forward: Forward,
+    /// The cache after the prefix.
+    start: Cache,
+    random: ChaCha8Rng,
+    sequences: usize,
+    rows: Vec<Row>,
+    progress: &'a mut dyn FnMut(usize),
+}
+
+impl Reader<'_> {
+    fn read(&mut self, sequences: &mut [Sequence]) {
+        let mut waiting: VecDeque<_> = sequences.iter_mut().filter(|sequence| sequence.length > 0).collect();
+        let mut active = Vec::new();
+        let prefix = self.start.len();
+        // Every sequence holds its own copy of the prefix.
+        let most = (SEQUENCES_AT_ONCE * 2 * ORDINARY / (prefix + ORDINARY)).clamp(1, SEQUENCES_AT_ONCE);
+        while !(waiting.is_empty() && active.is_empty()) {
+            for sequence in waiting.drain(..waiting.len().min(most - active.len())) {
+                active.push((self.sequences, self.start.clone(), sequence));
+                self.sequences += 1;
+            }
+            let share = ROWS_AT_ONCE / active.len();
+            let (mut batch, mut places, mut last_rows) = (Vec::new(), Vec::new(), Vec::new());
+            for (number, cache, sequence) in &mut active {
+                let unread = &sequence.tokens[cache.len() - prefix..];
+                let tokens = &unread[..unread.len().min(share)];
+                places.extend((1..=tokens.len()).map(|count| (*number, cache.len() + count)));
+                last_rows.push(places.len() - 1);
+                batch.push((cache, tokens));
+            }
+            let mut recorder = Recorder::new(places.into_iter());
+            let logits = self.forward.extend(&mut batch, &mut recorder);
+            self.rows.extend(recorder.finish(&logits));
+            (self.progress)(self.rows.len());
+
+            for ((_, cache, sequence), row) in active.iter_mut().zip(last_rows) {
+                let read = cache.len() - prefix;
+                if read == sequence.tokens.len() && read < sequence.length {
+                    sequence.tokens.push(sample(logits.row(row), sequence.temperature, self.random.random()));
+                }
+            }
+            active.retain(|(_, cache, sequence)| cache.len() - prefix < sequence.length);
+        }
+    }
+}
+
+/// The token at `quantile` of the distribution at this temperature.
+fn sample(logits: &[f32], temperature: f32, quantile: f32) -> u32 {
+    let top = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    let mut total = 0.0;
+    let running = logits.iter().map(|logit| {
+        total += ((logit - top) / temperature.max(1e-6)).max(-60.0).exp();
+        total
+    });
+    let running: Vec<f32> = running.collect();
+    running.partition_point(|&sum| sum < quantile * total).min(logits.len() - 1) as u32
+}

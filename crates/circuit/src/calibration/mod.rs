@@ -1,0 +1,123 @@
+//! Finds where a model's activations lie, so that polynomials can stand in for its nonlinear functions.
+//!
+//! The text is public and made on the spot from a fixed seed: see [`corpus`]. No prompt takes part.
+
+mod corpus;
+mod profile;
+mod ranges;
+mod record;
+mod snippets;
+mod store;
+
+use std::path::Path;
+
+use hushloop_approx::Interval;
+use hushloop_model::{Config, Model};
+use serde::{Deserialize, Serialize};
+
+use crate::CircuitError;
+
+/// Contexts are rounded up to this times a power of four, so that most jobs share one calibration.
+const SHORTEST_CONTEXT: usize = 64;
+
+/// The ranges of a model's activations after one public prefix, margins included.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Calibration {
+    pub(crate) prefix: Vec<u32>,
+    /// The positions that are covered, the prefix's included.
+    pub(crate) context: usize,
+    /// Variance plus epsilon at each norm, in the model's order.
+    pub(crate) variances: Vec<Interval>,
+    pub(crate) layers: Vec<LayerRanges>,
+    pub(crate) selection: SelectionRanges,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LayerRanges {
+    /// Subtracted from every key. Softmax does not notice, and the scores then stay in a narrower range.
+    pub key_shift: Vec<f64>,
+    /// The shifted scores, at each temperature that a softmax could start from.
+    pub scores: Vec<Window>,
+    /// The input of the MLP's function.
+    pub hidden: Interval,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SelectionRanges {
+    /// The centred logits, at each temperature that selection could start from, hottest first.
+    pub logits: Vec<Window>,
+    /// The sum of the squared probabilities at the same temperatures.
+    pub squares: Vec<Interval>,
+}
+
+/// Where the input of a softmax lies once its offset is subtracted: between `lowest` and zero.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Window {
+    /// A power of two, `T`.
+    pub temperature: f64,
+    /// For each head, the offset as weights of [`length_features`].
+    pub offsets: Vec<[f64; 3]>,
+    /// `T · ln Σ exp(z/T)` lies in `[-span, 0]`.
+    pub span: f64,
+    pub lowest: f64,
+}
+
+impl Window {
+    /// The offset of a head whose softmax has `length` entries.
+    pub fn offset(&self, head: usize, length: usize) -> f64 {
+        self.offsets[head].iter().zip(length_features(length)).map(|(weight, x)| weight * x).sum()
+    }
+}
+
+/// What the server knows of a softmax without seeing it.
+fn length_features(length: usize) -> [f64; 3] {
+    [1.0, (length as f64).ln(), 1.0 / length as f64]
+}
+
+/// Calibrates `model` for up to `context` positions that begin with `prefix`.
+///
+/// The result is kept in `cache`, if that folder can be written, and read from there the next time. Only a
+/// fresh calibration calls `progress`, with the share that is done.
+pub fn calibrate(
+    model: &Model,
+    prefix: &[u32],
+    context: usize,
+    cache: Option<&Path>,
+    progress: &mut dyn FnMut(f64),
+) -> Result<Calibration, CircuitError> {
+    let config = model.config();
+    if prefix.is_empty() || context <= prefix.len() || context > config.positions {
+        return Err(CircuitError::Context { context, prefix: prefix.len(), limit: config.positions });
+    }
+    if let Some(&token) = prefix.iter().find(|&&token| token as usize >= config.vocabulary) {
+        return Err(CircuitError::UnknownToken(token));
+    }
+    let mut covered = SHORTEST_CONTEXT;
+    while covered < context {
+        covered *= 4;
+    }
+    let covered = covered.min(config.positions);
+
+    let entry = cache.map(|folder| store::Entry::new(folder, model, prefix, covered));
+    if let Some(calibration) = entry.as_ref().and_then(store::Entry::read) {
+        return Ok(calibration);
+    }
+    let rows = corpus::run(model, prefix, covered, progress)?;
+    let calibration = ranges::derive(config, prefix, covered, rows)?;
+    progress(1.0);
+    if let Some(entry) = entry {
+        // A cache that cannot be written costs only time.
+        entry.write(&calibration).ok();
+    }
+    Ok(calibration)
+}
+
+/// An upper estimate of the memory that [`calibrate`] takes at any context, its copy of the weights included.
+pub fn calibration_bytes(config: &Config) -> u64 {
+    let channels = config.layers * config.heads * config.head_width;
+    let row = channels + config.layers * config.heads * record::FLOATS_A_HEAD;
+    let caches = 2 * channels * corpus::most_cached_positions(config);
+    let logits = 2 * corpus::ROWS_AT_ONCE * (config.vocabulary + config.hidden);
+    let weights = corpus::weights(config) + config.vocabulary * config.width;
+    4 * (weights + corpus::most_rows(config) * row + caches + logits) as u64
+}

@@ -1,0 +1,213 @@
+//! From recorded activations to ranges with margins.
+//!
+//! The margins are the same for every model. To check one, simulate text that calibration never saw and count
+//! the positions that leave a range.
+
+use std::collections::HashSet;
+
+use hushloop_approx::{Interval, LeastSquares};
+use hushloop_model::Config;
+use rayon::prelude::*;
+
+use super::profile::temperature;
+use super::record::{LOGIT_TEMPERATURES, Row, SCORE_TEMPERATURES};
+use super::{Calibration, LayerRanges, SelectionRanges, Window, length_features};
+use crate::CircuitError;
+
+/// A position whose variance is this many times the median has become an attention sink. Covering those few
+/// would cost every other position several bits, so they are left to fail as out of range.
+const BLOWN_UP: f32 = 30.0;
+
+/// Factors by which a variance and the MLP's input may go beyond what was seen.
+const VARIANCE_MARGIN: f64 = 2.0;
+const HIDDEN_MARGIN: f64 = 2.0;
+
+/// Room on each side of a range of scores: a fixed number of nats plus a share of its width.
+struct Margin(f64, f64);
+
+const SCORE_MARGIN: Margin = Margin(4.0, 0.1);
+const LOGIT_MARGIN: Margin = Margin(2.0, 0.15);
+/// The low end only lengthens a series, which is cheap.
+const LOWEST_MARGIN: Margin = Margin(5.0, 0.25);
+
+/// Factors by which selection's sums of squares may fall under and rise over what was seen.
+const SQUARES_MARGIN: (f64, f64) = (3.0, 4.0);
+
+/// Least-squares fits in a row, each with more weight on the last one's worst errors.
+const REWEIGHTINGS: usize = 3;
+const RIDGE: f64 = 1e-4;
+/// The key shift is fitted at temperature 2, between those that are used most.
+const SHIFT_TEMPERATURE: usize = 3;
+
+impl Margin {
+    fn around(&self, width: f64) -> f64 {
+        self.0 + self.1 * width
+    }
+}
+
+pub(super) fn derive(
+    config: &Config,
+    prefix: &[u32],
+    context: usize,
+    mut rows: Vec<Row>,
+) -> Result<Calibration, CircuitError> {
+    if !rows.iter().all(|row| row.logits.is_finite() && row.variances.iter().all(|x| x.is_finite())) {
+        return Err(CircuitError::NotFinite);
+    }
+    drop_blown_up(&mut rows, config.norm_epsilon);
+    let variance = |site: usize| {
+        let seen =
+            Interval::enclosing(rows.iter().map(|row| f64::from(row.variances[site] + config.norm_epsilon)));
+        Interval::new(seen.low / VARIANCE_MARGIN, seen.high * VARIANCE_MARGIN)
+    };
+    Ok(Calibration {
+        prefix: prefix.to_vec(),
+        context,
+        variances: (0..=2 * config.layers).map(variance).collect(),
+        layers: (0..config.layers).map(|layer| layer_ranges(config, layer, &rows)).collect(),
+        selection: selection_ranges(config, &rows),
+    })
+}
+
+/// Drops each position that blew up and the rest of its sequence, unless that is most of them.
+fn drop_blown_up(rows: &mut Vec<Row>, epsilon: f32) {
+    let limit = |site: usize| {
+        let mut seen: Vec<f32> = rows.iter().map(|row| row.variances[site]).collect();
+        (*seen.select_nth_unstable_by(rows.len() / 2, f32::total_cmp).1 + epsilon) * BLOWN_UP
+    };
+    let limits: Vec<f32> = (0..rows[0].variances.len()).map(limit).collect();
+    let mut spoiled = HashSet::new();
+    let is_sound = |row: &Row| {
+        if row.variances.iter().zip(&limits).any(|(variance, limit)| variance > limit) {
+            spoiled.insert(row.sequence);
+        }
+        !spoiled.contains(&row.sequence)
+    };
+    let sound: Vec<bool> = rows.iter().map(is_sound).collect();
+    if 2 * sound.iter().filter(|&&sound| sound).count() > rows.len() {
+        let mut sound = sound.into_iter();
+        rows.retain(|_| sound.next() == Some(true));
+    }
+}
+
+/// One head's scores at one temperature, less the offset that was fitted to them.
+struct Centred {
+    offset: [f64; 3],
+    soft_maxima: Interval,
+    lowest: f64,
+}
+
+fn layer_ranges(config: &Config, layer: usize, rows: &[Row]) -> LayerRanges {
+    let heads: Vec<_> =
+        (0..config.heads).into_par_iter().map(|head| fit_head(config, layer, head, rows)).collect();
+    let scores = (0..SCORE_TEMPERATURES)
+        .map(|index| {
+            window(
+                index,
+                &heads.iter().map(|(_, centred)| &centred[index]).collect::<Vec<_>>(),
+                &SCORE_MARGIN,
+            )
+        })
+        .collect();
+    let ends = rows.iter().flat_map(|row| [row.layers[layer].hidden.low, row.layers[layer].hidden.high]);
+    let seen = Interval::enclosing(ends.chain([-1.0, 1.0]));
+    LayerRanges {
+        key_shift: heads.iter().flat_map(|(shift, _)| shift).copied().collect(),
+        scores,
+        hidden: Interval::new(seen.low * HIDDEN_MARGIN, seen.high * HIDDEN_MARGIN),
+    }
+}
+
+/// Estimates a head's soft maximum from its query and its length. The query's weights are the key shift.
+fn fit_head(config: &Config, layer: usize, head: usize, rows: &[Row]) -> (Vec<f64>, Vec<Centred>) {
+    let width = config.head_width;
+    let query = |row: &Row| {
+        row.layers[layer].query[head * width..][..width].iter().map(|&q| f64::from(q)).collect::<Vec<_>>()
+    };
+    let profile = |row: &Row| row.layers[layer].heads[head];
+    // Half of the sequences are held out of the fit, so that the ranges are those of unseen text.
+    let observations = rows.iter().filter(|row| row.sequence % 2 == 0).map(|row| {
+        let features = [&length_features(row.length)[..], &query(row)].concat();
+        (features, profile(row).soft_maximum(SHIFT_TEMPERATURE))
+    });
+    let shift = fit_extremes(3 + width, observations.collect()).split_off(3);
+    let shifts: Vec<f64> = rows.iter().map(|row| dot(&shift, &query(row))).collect();
+
+    let centred = |index: usize| {
+        let shifted = || rows.iter().zip(&shifts);
+        let observations = shifted().map(|(row, shift)| {
+            (length_features(row.length).to_vec(), profile(row).soft_maximum(index) - shift)
+        });
+        let offset = fit_extremes(3, observations.collect());
+        let estimates = || {
+            shifted().map(|(row, shift)| (profile(row), shift + dot(&offset, &length_features(row.length))))
+        };
+        Centred {
+            offset: [offset[0], offset[1], offset[2]],
+            soft_maxima: Interval::enclosing(
+                estimates().map(|(seen, estimate)| seen.soft_maximum(index) - estimate),
+            ),
+            lowest: Interval::enclosing(
+                estimates().map(|(seen, estimate)| f64::from(seen.lowest) - estimate),
+            )
+            .low,
+        }
+    };
+    let centred = (0..SCORE_TEMPERATURES).map(centred).collect();
+    (shift, centred)
+}
+
+/// A linear fit that cares more for its largest errors than least squares does.
+fn fit_extremes(unknowns: usize, observations: Vec<(Vec<f64>, f64)>) -> Vec<f64> {
+    let mut weights = vec![1.0; observations.len()];
+    let mut solution = Vec::new();
+    for _ in 0..REWEIGHTINGS {
+        let mut problem = LeastSquares::new(unknowns);
+        observations
+            .iter()
+            .zip(&weights)
+            .for_each(|((x, target), &weight)| problem.observe(x, *target, weight));
+        solution = problem.solve(RIDGE);
+        let squares: Vec<f64> =
+            observations.iter().map(|(x, target)| (dot(&solution, x) - target).powi(2)).collect();
+        let mean = squares.iter().sum::<f64>() / squares.len() as f64 + 1e-12;
+        weights.iter_mut().zip(squares).for_each(|(weight, square)| *weight += square / mean);
+    }
+    solution
+}
+
+/// One window for all heads, with each head's range in its middle.
+fn window(index: usize, heads: &[&Centred], margin: &Margin) -> Window {
+    let widest = heads.iter().map(|head| head.soft_maxima.width()).fold(0.0, f64::max);
+    let span = widest + 2.0 * margin.around(widest);
+    let top = |head: &Centred| head.soft_maxima.middle() + span / 2.0;
+    let lowest = heads.iter().map(|head| head.lowest - top(head)).fold(-span, f64::min);
+    Window {
+        temperature: temperature(index),
+        offsets: heads
+            .iter()
+            .map(|head| [head.offset[0] + top(head), head.offset[1], head.offset[2]])
+            .collect(),
+        span,
+        lowest: lowest - LOWEST_MARGIN.around(-lowest),
+    }
+}
+
+fn selection_ranges(config: &Config, rows: &[Row]) -> SelectionRanges {
+    let lowest = Interval::enclosing(rows.iter().map(|row| row.logits.lowest.into())).low;
+    let logits = |index: usize| {
+        let soft_maxima = Interval::enclosing(rows.iter().map(|row| row.logits.soft_maximum(index)));
+        window(index, &[&Centred { offset: [0.0; 3], soft_maxima, lowest }], &LOGIT_MARGIN)
+    };
+    let squares = |index: usize| {
+        let seen = Interval::enclosing(rows.iter().map(|row| row.logits.squares(index)));
+        let uniform = 1.0 / config.vocabulary as f64;
+        Interval::new((seen.low / SQUARES_MARGIN.0).max(uniform), (seen.high * SQUARES_MARGIN.1).min(1.0))
+    };
+    let starts = 0..LOGIT_TEMPERATURES - 1;
+    SelectionRanges { logits: starts.clone().map(logits).collect(), squares: starts.map(squares).collect() }
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}

@@ -1,0 +1,53 @@
+//! Calibrations on disk. They can be recomputed, so a file that is damaged or outdated is simply replaced.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use hushloop_model::Model;
+
+use super::Calibration;
+
+/// Change the number whenever the corpus, a margin or a field changes.
+const RECIPE: &str = "hushloop calibration 1";
+
+/// The place of one calibration. Its file holds a checksum line and then JSON.
+pub(super) struct Entry {
+    folder: PathBuf,
+    key: blake3::Hash,
+}
+
+impl Entry {
+    pub fn new(folder: &Path, model: &Model, prefix: &[u32], context: usize) -> Self {
+        let mut hasher = blake3::Hasher::new_derive_key(RECIPE);
+        hasher.update(&model.digest()).update(&(context as u64).to_le_bytes());
+        for token in prefix {
+            hasher.update(&token.to_le_bytes());
+        }
+        Self { folder: folder.to_owned(), key: hasher.finalize() }
+    }
+
+    pub fn read(&self) -> Option<Calibration> {
+        let text = fs::read_to_string(self.path()).ok()?;
+        let (checksum, json) = text.split_once('\n')?;
+        (checksum == self.checksum(json)).then(|| serde_json::from_str(json).ok())?
+    }
+
+    pub fn write(&self, calibration: &Calibration) -> io::Result<()> {
+        let json = serde_json::to_string(calibration)?;
+        fs::create_dir_all(&self.folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        write!(file, "{}\n{json}", self.checksum(&json))?;
+        file.persist(self.path())?;
+        Ok(())
+    }
+
+    fn path(&self) -> PathBuf {
+        self.folder.join(format!("{}.calibration", &self.key.to_hex()[..32]))
+    }
+
+    /// Keyed, so that a file under another's name does not pass.
+    fn checksum(&self, json: &str) -> String {
+        blake3::keyed_hash(self.key.as_bytes(), json.as_bytes()).to_string()
+    }
+}

@@ -1,0 +1,53 @@
+//! Why a model cannot be turned into a circuit.
+
+/// A model or a job that no circuit can serve.
+#[derive(Debug, thiserror::Error)]
+pub enum CircuitError {
+    /// One position does not fit in one ciphertext.
+    #[error(
+        "the model needs {needed} slots for one position and these parameters have {slots}; use larger parameters or a narrower model"
+    )]
+    TooWide {
+        /// The padded width.
+        needed: usize,
+        /// The slots of a ciphertext.
+        slots: usize,
+    },
+    /// The job has more positions than the model, or none after the prefix.
+    #[error(
+        "a context of {context} does not fit between the public prefix ({prefix} tokens) and the model's limit of {limit}"
+    )]
+    Context {
+        /// The positions asked for.
+        context: usize,
+        /// The length of the public prefix.
+        prefix: usize,
+        /// The model's positions.
+        limit: usize,
+    },
+    /// The prefix holds a token that the model does not have.
+    #[error("the public prefix holds token {0}, which is not in the model's vocabulary")]
+    UnknownToken(u32),
+    /// The plain model overflowed on the calibration text.
+    #[error("the model gives infinite or undefined activations on ordinary text; check its weights")]
+    NotFinite,
+    /// An activation spans more than the approximations cover.
+    #[error(
+        "the values at {site} span too wide a range to approximate ({detail}); this model cannot run under encryption"
+    )]
+    Range {
+        /// The place in the model.
+        site: String,
+        /// What was tried.
+        detail: String,
+    },
+    /// The tokenizer failed on the calibration text.
+    #[error(transparent)]
+    Text(#[from] hushloop_text::TextError),
+}
+
+impl CircuitError {
+    pub(crate) fn range(site: impl ToString, detail: impl ToString) -> Self {
+        Self::Range { site: site.to_string(), detail: detail.to_string() }
+    }
+}

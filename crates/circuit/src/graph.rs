@@ -1,0 +1,242 @@
+//! The graph that the planner, the simulator and the encrypted runtime all read.
+//!
+//! A value is one vector of slots. Nodes are large (a whole linear map, a whole polynomial) and stand in an
+//! order in which they can run.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use hushloop_approx::{Interval, Series};
+
+use crate::linear::LinearMap;
+
+/// One vector of slots: an index into a graph's values.
+pub type Value = usize;
+
+/// A public vector, given as a function of the slot so that a graph stays small.
+#[derive(Clone)]
+pub struct Pattern(Arc<dyn Fn(usize) -> f64 + Send + Sync>);
+
+impl Pattern {
+    /// The vector with `at(s)` in slot `s`.
+    pub fn new(at: impl Fn(usize) -> f64 + Send + Sync + 'static) -> Self {
+        Self(Arc::new(at))
+    }
+
+    /// The vector with `value` in the slots that `keeps` accepts, and zero elsewhere.
+    pub fn mask(value: f64, keeps: impl Fn(usize) -> bool + Send + Sync + 'static) -> Self {
+        Self::new(move |slot| if keeps(slot) { value } else { 0.0 })
+    }
+
+    /// The first `slots` entries.
+    pub fn values(&self, slots: usize) -> Vec<f64> {
+        (0..slots).map(&*self.0).collect()
+    }
+}
+
+/// Names a vector that outlives its graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct State {
+    /// The table that it belongs to.
+    pub table: usize,
+    /// Its place in that table.
+    pub index: usize,
+}
+
+/// A point where values may be bootstrapped. No other value ever is.
+#[derive(Clone, Copy, Debug)]
+pub struct Site {
+    /// An integer by which the values can be multiplied for the bootstrap, which divides its noise.
+    pub boost: u32,
+    /// A fallback splits a stage that is deeper than any bootstrap can pay for, and is ignored otherwise.
+    pub fallback: bool,
+}
+
+/// What a node computes.
+#[derive(Clone)]
+pub enum Op {
+    /// One piece of the one-hot vector of this position's token.
+    Token(usize),
+    /// A vector stored by an earlier graph, which can bear `depth` more products.
+    Load {
+        /// Which vector.
+        state: State,
+        /// The depth that was reserved for it.
+        depth: usize,
+    },
+    /// Keeps the input for later graphs, able to bear `depth` more products. No output.
+    Store {
+        /// Which vector.
+        state: State,
+        /// The depth to reserve.
+        depth: usize,
+    },
+    /// The inputs are the pieces of the next token's one-hot vector. No output.
+    Emit,
+    /// Passes each input on, bootstrapped if the plan says so.
+    Site(Site),
+    /// The sum of the inputs.
+    Add,
+    /// `factor · x + constant`.
+    Affine {
+        /// An integer, which costs no depth.
+        factor: i64,
+        /// Added to every slot.
+        constant: f64,
+    },
+    /// The input times a real number.
+    Scale(f64),
+    /// The input plus a public vector.
+    AddPattern(Pattern),
+    /// The input times a public vector.
+    MultiplyPattern(Pattern),
+    /// `x0·x1 + x2·x3 + ...`, then folded by these rotations as in [`Op::Fold`].
+    Products(Vec<isize>),
+    /// Slot `s` receives slot `s + k`.
+    Rotate(isize),
+    /// `x += rotate(x, k)` for each `k` in turn.
+    Fold(Vec<isize>),
+    /// A Chebyshev series of the input.
+    Series(Arc<Series>),
+    /// A matrix product.
+    Linear(Arc<LinearMap>),
+}
+
+impl Op {
+    /// The number of products between its inputs and its outputs.
+    pub fn depth(&self) -> usize {
+        match self {
+            Self::Scale(_) | Self::MultiplyPattern(_) | Self::Products(_) => 1,
+            Self::Series(series) => series.depth(),
+            Self::Linear(map) => map.depth(),
+            _ => 0,
+        }
+    }
+
+    /// If it rotates to the right, the number of products that come before it does.
+    pub fn depth_before_right_rotation(&self) -> Option<usize> {
+        match self {
+            Self::Rotate(k) => (*k < 0).then_some(0),
+            Self::Fold(steps) | Self::Products(steps) => steps.iter().any(|k| *k < 0).then_some(0),
+            Self::Linear(map) => (!map.spread().is_empty()).then_some(map.depth()),
+            _ => None,
+        }
+    }
+}
+
+/// The part of the model that a node belongs to, for messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stage {
+    /// The layer, if it is in one.
+    pub layer: Option<usize>,
+    /// What it does.
+    pub name: &'static str,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.layer {
+            Some(layer) => write!(f, "layer {layer}'s {}", self.name),
+            None => write!(f, "the {}", self.name),
+        }
+    }
+}
+
+/// One operation with its operands.
+#[derive(Clone)]
+pub struct Node {
+    /// What it computes.
+    pub op: Op,
+    /// The values that it reads.
+    pub inputs: Vec<Value>,
+    /// The values that it defines.
+    pub outputs: Range<Value>,
+    /// Where every slot of every input must lie for the result to be sound, if that is limited.
+    pub domain: Option<Interval>,
+    /// Where in the model it is.
+    pub stage: Stage,
+}
+
+/// The work of one position, and the means to write it down.
+#[derive(Clone, Default)]
+pub struct Graph {
+    nodes: Vec<Node>,
+    values: usize,
+    stage: Stage,
+}
+
+impl Graph {
+    /// The nodes, each after those that define its inputs.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// How many values the nodes define.
+    pub fn values(&self) -> usize {
+        self.values
+    }
+
+    /// Labels the nodes that follow.
+    pub fn enter(&mut self, stage: Stage) {
+        self.stage = stage;
+    }
+
+    /// Appends a node and returns its outputs.
+    pub fn push(&mut self, op: Op, inputs: &[Value]) -> Vec<Value> {
+        let count = match &op {
+            Op::Store { .. } | Op::Emit => 0,
+            Op::Site(_) => inputs.len(),
+            Op::Linear(map) => map.outputs(),
+            _ => 1,
+        };
+        let outputs = self.values..self.values + count;
+        self.values += count;
+        let domain = matches!(op, Op::Series(_)).then_some(Interval::new(-1.0, 1.0));
+        let (inputs, stage) = (inputs.to_vec(), self.stage);
+        self.nodes.push(Node { op, inputs, outputs: outputs.clone(), domain, stage });
+        outputs.collect()
+    }
+
+    /// Appends a node with one output.
+    pub fn apply(&mut self, op: Op, inputs: &[Value]) -> Value {
+        self.push(op, inputs)[0]
+    }
+
+    /// States where the inputs of the last node must lie.
+    pub fn restrict(&mut self, domain: Interval) {
+        self.nodes.last_mut().expect("a node to restrict").domain = Some(domain);
+    }
+
+    /// `a · b`.
+    pub fn multiply(&mut self, a: Value, b: Value) -> Value {
+        self.apply(Op::Products(Vec::new()), &[a, b])
+    }
+
+    /// Starts a stage: the values are bootstrapped here if they could not reach the next site.
+    pub fn site(&mut self, values: &[Value], boost: u32) -> Vec<Value> {
+        self.push(Op::Site(Site { boost, fallback: false }), values)
+    }
+
+    /// Offers a place to split the stage, should it be too deep. The values must be of the order of 1.
+    pub fn fallback_site(&mut self, values: &[Value]) -> Vec<Value> {
+        self.push(Op::Site(Site { boost: 1, fallback: true }), values)
+    }
+}
+
+/// The rotations whose fold adds up `count` slots that lie `stride` apart. `count` is a power of two.
+///
+/// With a positive stride, slot `s` receives the sum that starts at `s`. With a negative one, a lone value
+/// is copied to the `count` places that start at its own.
+pub fn fold_steps(stride: isize, count: usize) -> Vec<isize> {
+    (0..count.ilog2()).map(|bit| stride << bit).collect()
+}
+
+/// The [`Site::boost`] for a vector in which each `entries` slots have a sum of squares of at most `squares`.
+///
+/// A bootstrap works on coefficients, and none exceeds the slots' mean magnitude.
+pub fn boost_for(entries: usize, squares: f64) -> u32 {
+    /// Beyond this, the noise of a product outweighs that of the bootstrap.
+    const LARGEST: u32 = 16;
+    ((entries as f64 / squares).sqrt() as u32).clamp(1, LARGEST)
+}

@@ -1,0 +1,155 @@
+//! Softmax as a hot exponential and then rounds that square and normalise. Attention and selection share it.
+
+use std::sync::Arc;
+
+use hushloop_approx::{Interval, Round, Series, Sharpening};
+
+use crate::CircuitError;
+use crate::calibration::Window;
+use crate::graph::{Graph, Op, Pattern, Stage, Value, boost_for};
+
+/// A sum may be bootstrapped once it cannot be under this share of its range's top.
+const SMALLEST_REFRESHED_SUM: f64 = 1.0 / 64.0;
+
+/// A sum this far under its range, as noise can leave one, only converges a little less.
+const HARMLESS_SHORTFALL: f64 = 0.95;
+
+/// No round's sum of squares exceeds this.
+const LARGEST_SUM: f64 = 4.0;
+
+/// What a softmax may ask of the arithmetic.
+pub(super) struct Precision {
+    /// The exponential's absolute error, where its top is 1.
+    pub exponential: f64,
+    /// The first sum spans at most this many bits, so that its low end stays well above the noise.
+    pub first_sum_bits: f64,
+    /// Where the result's sum ends up.
+    pub total: Interval,
+}
+
+pub(super) struct Softmax {
+    /// The inputs' range, and the temperature that the first round leaves.
+    pub window: Window,
+    exponential: Series,
+    total: Interval,
+}
+
+/// Where a softmax's entries lie.
+pub(super) struct Entries<'a> {
+    /// The fold that brings each softmax's sum to all of its slots.
+    pub fold: Vec<isize>,
+    /// What a slot of one of the vectors holds.
+    pub slot: &'a dyn Fn(usize) -> Arc<dyn Fn(usize) -> Slot + Send + Sync>,
+}
+
+/// The use of one slot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Slot {
+    Live,
+    /// Padding. It arrives as zero and leaves as zero.
+    Dead,
+    /// The only entry of a padding head, which keeps that head's sum in range. It arrives as zero.
+    Filler,
+}
+
+impl Softmax {
+    /// Starts from the window that needs the least depth. `later_sums` gives, for a window's index, the sums
+    /// of squares of every round after the first.
+    pub fn new(
+        stage: Stage,
+        windows: &[Window],
+        precision: &Precision,
+        later_sums: impl Fn(usize) -> Vec<Interval>,
+    ) -> Result<Self, CircuitError> {
+        let candidate = |(index, window): (usize, &Window)| {
+            if window.span / window.temperature > precision.first_sum_bits * 2f64.ln() {
+                return None;
+            }
+            let exponent = Interval::new(window.lowest / (2.0 * window.temperature), 0.0);
+            let exponential = Series::fit(f64::exp, exponent, precision.exponential).ok()?;
+            let softmax = Self { window: window.clone(), exponential, total: precision.total };
+            Some((softmax.exponential_depth() + softmax.rounds(&later_sums(index)).depth(), softmax))
+        };
+        let best = windows.iter().enumerate().filter_map(candidate).min_by_key(|(depth, _)| *depth);
+        let too_wide =
+            || CircuitError::range(stage, format!("the largest score varies by {:.0}", windows[0].span));
+        best.map(|(_, softmax)| softmax).ok_or_else(too_wide)
+    }
+
+    /// The depth from the input to the first place where it can be bootstrapped.
+    pub fn exponential_depth(&self) -> usize {
+        self.exponential.depth()
+    }
+
+    /// The input is `slope() · (score - offset) + 1`, which maps the window to [-1, 1].
+    pub fn slope(&self) -> f64 {
+        -2.0 / self.window.lowest
+    }
+
+    fn rounds(&self, later_sums: &[Interval]) -> Sharpening {
+        let first = Interval::new((-self.window.span / self.window.temperature).exp(), 1.0);
+        Sharpening::new(&[&[first], later_sums].concat(), self.total)
+    }
+
+    /// The probabilities at the window's temperature, halved once for each of `later_sums`.
+    pub fn apply(
+        &self,
+        g: &mut Graph,
+        inputs: &[Value],
+        entries: &Entries,
+        later_sums: &[Interval],
+    ) -> Vec<Value> {
+        let sharpening = self.rounds(later_sums);
+        let exponential = Arc::new(self.exponential.scaled(sharpening.input_factor));
+        let (at_zero, filler) = (exponential.at(0.0), sharpening.rounds[0].sum.middle().sqrt());
+        let weights = |(index, &t): (usize, &Value)| {
+            let y = g.apply(Op::Series(exponential.clone()), &[t]);
+            let slot = (entries.slot)(index);
+            let correction = Pattern::new(move |at| match slot(at) {
+                Slot::Live => 0.0,
+                Slot::Dead => -at_zero,
+                Slot::Filler => filler - at_zero,
+            });
+            g.apply(Op::AddPattern(correction), &[y])
+        };
+        let mut y: Vec<Value> = inputs.iter().enumerate().map(weights).collect();
+        let boost = boost_for(1 << entries.fold.len(), LARGEST_SUM);
+        for round in &sharpening.rounds {
+            y = g.site(&y, boost);
+            y = square_and_normalise(g, &y, round, &entries.fold);
+        }
+        g.site(&y, boost)
+    }
+}
+
+/// `y² / Σ y²` by Goldschmidt's iteration, which multiplies the vector and its sum by the same factors.
+fn square_and_normalise(g: &mut Graph, y: &[Value], round: &Round, fold: &[isize]) -> Vec<Value> {
+    let pairs: Vec<Value> = y.iter().flat_map(|&y| [y, y]).collect();
+    let mut sum = g.apply(Op::Products(fold.to_vec()), &pairs);
+    let mut vectors =
+        if round.divide_first { y.to_vec() } else { y.iter().map(|&y| g.multiply(y, y)).collect() };
+    // The vectors that are yet to be multiplied in.
+    let mut waiting = if round.divide_first { y.to_vec() } else { Vec::new() };
+    let mut range = round.sum;
+    for (step, &constant) in round.constants.iter().enumerate() {
+        let is_large = range.low >= range.high * SMALLEST_REFRESHED_SUM;
+        if is_large && step > 0 && waiting.is_empty() {
+            vectors.push(sum);
+            vectors = g.fallback_site(&vectors);
+            sum = vectors.pop().expect("the sum was pushed");
+        }
+        let factor = g.apply(Op::Affine { factor: -1, constant }, &[sum]);
+        if step == 0 {
+            g.restrict(Interval::new(round.sum.low * HARMLESS_SHORTFALL, round.sum.high));
+        }
+        vectors = vectors.iter().map(|&vector| g.multiply(vector, factor)).collect();
+        // By now the division has done most of its growing, so the squares are clear of the noise.
+        if !waiting.is_empty() && (is_large || step + 1 == round.constants.len()) {
+            vectors =
+                vectors.iter().zip(waiting.drain(..)).map(|(&vector, y)| g.multiply(vector, y)).collect();
+        }
+        sum = g.multiply(sum, factor);
+        range = Interval::new(range.low * (constant - range.low), constant * constant / 4.0);
+    }
+    vectors
+}
