@@ -3,8 +3,8 @@
     pip install jax numpy safetensors "tokenizers<1"
     python scripts/train_bundled.py tinyshakespeare.txt crates/model/bundled
 
-The folder also receives expected.json: this script's own greedy output from the saved
-half-precision weights, which the Rust forward pass is tested against.
+The folder also receives expected.json: this script's own greedy output and held-out loss from the
+saved half-precision weights, which the Rust forward pass is tested against.
 """
 
 import argparse
@@ -31,6 +31,9 @@ HELD_OUT_SHARE = 0.1
 
 BATCH = 8
 WARMUP_STEPS = 30
+# The corpus is small enough to be learnt by heart. Tuned, like the step count, by the held-out loss.
+DROPOUT = 0.1
+NO_DROPOUT = np.ones(1 + 2 * LAYERS, np.float32)
 MUON_RATE, MUON_MOMENTUM, MUON_DECAY = 0.012, 0.93, 0.15
 ADAM_RATE, ADAM_BETAS, EMBEDDING_DECAY = 0.005, (0.9, 0.99), 0.1
 
@@ -77,8 +80,11 @@ def initial_weights(rng: np.random.Generator) -> Weights:
     return {name: jnp.asarray(value, jnp.float32) for name, value in weights.items()}
 
 
-def forward(weights: Weights, ids: Array) -> Array:
-    """GPT-2 on one sequence: ids [n] to logits [n, vocabulary]."""
+def forward(weights: Weights, ids: Array, kept: Array = NO_DROPOUT) -> Array:
+    """GPT-2 on one sequence: ids [n] to logits [n, vocabulary].
+
+    `kept` holds the dropout factors of each term that joins the residual stream.
+    """
     n = ids.shape[0]
 
     def norm(x: Array, name: str) -> Array:
@@ -90,23 +96,23 @@ def forward(weights: Weights, ids: Array) -> Array:
         return x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
     mask = np.triu(np.full((n, n), -1e9, np.float32), 1)
-    x = weights["wte.weight"][ids] + weights["wpe.weight"][:n]
+    x = kept[0] * (weights["wte.weight"][ids] + weights["wpe.weight"][:n])
     for layer in range(LAYERS):
         h = f"h.{layer}"
         packed = linear(norm(x, f"{h}.ln_1"), f"{h}.attn.c_attn")
         query, key, value = packed.reshape(n, 3, HEADS, -1).transpose(1, 2, 0, 3)
         scores = (query / math.sqrt(WIDTH // HEADS)) @ key.transpose(0, 2, 1) + mask
         attended = (jax.nn.softmax(scores) @ value).transpose(1, 0, 2).reshape(n, WIDTH)
-        x = x + linear(attended, f"{h}.attn.c_proj")
+        x = x + kept[2 * layer + 1] * linear(attended, f"{h}.attn.c_proj")
         hidden = jax.nn.gelu(linear(norm(x, f"{h}.ln_2"), f"{h}.mlp.c_fc"), approximate=True)
-        x = x + linear(hidden, f"{h}.mlp.c_proj")
+        x = x + kept[2 * layer + 2] * linear(hidden, f"{h}.mlp.c_proj")
     return norm(x, "ln_f") @ weights["wte.weight"].T
 
 
-def window_loss(weights: Weights, window: Array) -> Array:
+def window_loss(weights: Weights, window: Array, kept: Array = NO_DROPOUT) -> Array:
     """Mean loss over a window of text that follows the start token."""
     ids = jnp.concatenate([jnp.array([BOUNDARY_ID]), window[:-1]])
-    log_probabilities = jax.nn.log_softmax(forward(weights, ids))
+    log_probabilities = jax.nn.log_softmax(forward(weights, ids, kept))
     return -jnp.take_along_axis(log_probabilities, window[:, None], 1).mean()
 
 
@@ -122,17 +128,18 @@ def orthogonalise(matrix: Array) -> Array:
 
 
 def update(
-    state: tuple[Weights, Weights, Weights], windows: Array, step: Array, schedule: Array
+    state: tuple[Weights, Weights, Weights], batch: tuple[Array, Array], step: Array, schedule: Array
 ) -> tuple[tuple[Weights, Weights, Weights], Array]:
     """One step on (weights, mean gradients, mean squares): Muon for the layers' matrices, else AdamW."""
     weights, means, squares = (dict(part) for part in state)
 
     # One window at a time keeps the activations in the processor's cache.
-    def accumulate(total: Weights, window: Array) -> tuple[Weights, Array]:
-        loss, gradients = jax.value_and_grad(window_loss)(state[0], window)
+    def accumulate(total: Weights, example: tuple[Array, Array]) -> tuple[Weights, Array]:
+        window, keep = example
+        loss, gradients = jax.value_and_grad(window_loss)(state[0], window, keep / (1 - DROPOUT))
         return {name: total[name] + gradients[name] / BATCH for name in total}, loss
 
-    gradients, losses = jax.lax.scan(accumulate, jax.tree.map(jnp.zeros_like, weights), windows)
+    gradients, losses = jax.lax.scan(accumulate, jax.tree.map(jnp.zeros_like, weights), batch)
     for name, gradient in gradients.items():
         if name.startswith("h.") and gradient.ndim == 2:
             means[name] = MUON_MOMENTUM * means[name] + gradient
@@ -167,7 +174,9 @@ def train(ids: Array, speech_starts: Array, steps: int, rng: np.random.Generator
         anywhere = rng.integers(0, len(ids) - POSITIONS, BATCH - BATCH // 4)
         starts = np.concatenate([rng.choice(speech_starts, BATCH // 4), anywhere])
         schedule = min(step / WARMUP_STEPS, 1.0, (1 - (step - 1) / steps) / 0.7)
-        state, loss = compiled(state, ids[starts[:, None] + np.arange(POSITIONS)], float(step), schedule)
+        windows = ids[starts[:, None] + np.arange(POSITIONS)]
+        keep = rng.random((BATCH, len(NO_DROPOUT), POSITIONS, WIDTH), np.float32) >= DROPOUT
+        state, loss = compiled(state, (windows, keep), float(step), schedule)
         losses.append(float(loss))
         if step % 20 == 0:
             print(f"step {step}: loss {np.mean(losses[-20:]):.3f}, {time.process_time():.0f} s", flush=True)
@@ -210,8 +219,8 @@ def sample(weights: Weights, tokenizer: Tokenizer, rng: np.random.Generator) -> 
     return str(tokenizer.decode(ids))
 
 
-def save(folder: Path, weights: Weights, tokenizer: Tokenizer) -> None:
-    """Write the checkpoint and its expected output."""
+def save(folder: Path, weights: Weights, tokenizer: Tokenizer, loss: float) -> None:
+    """Write the checkpoint, its expected output and its held-out loss."""
     config = {
         "architectures": ["GPT2LMHeadModel"],
         "model_type": "gpt2",
@@ -233,7 +242,9 @@ def save(folder: Path, weights: Weights, tokenizer: Tokenizer) -> None:
     tensors = {f"transformer.{name}": np.asarray(value, np.float16) for name, value in weights.items()}
     save_file(tensors, str(folder / "model.safetensors"), metadata={"format": "pt"})
     cases = ",\n".join(json.dumps(greedy_case(weights, tokenizer, prompt)) for prompt in PROMPTS)
-    header = f'"public_prefix_ids": [{BOUNDARY_ID}], "end_token_id": {BOUNDARY_ID}'
+    header = (
+        f'"public_prefix_ids": [{BOUNDARY_ID}], "end_token_id": {BOUNDARY_ID}, "held_out_loss": {loss:.4f}'
+    )
     (folder / "expected.json").write_text(f'{{{header}, "cases": [\n{cases}\n]}}\n', encoding="utf-8")
 
 
@@ -242,7 +253,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Train the bundled model.")
     parser.add_argument("text", type=Path, help="Tiny Shakespeare, as one text file")
     parser.add_argument("folder", type=Path, help="where to write the checkpoint")
-    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--steps", type=int, default=4000)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     rng = np.random.default_rng(arguments.seed)
@@ -256,9 +267,9 @@ def main() -> None:
 
     # Everything below describes the weights as they are stored.
     weights = {name: value.astype(jnp.float16).astype(jnp.float32) for name, value in weights.items()}
-    save(arguments.folder, weights, tokenizer)
     held_out = np.array(tokenizer.encode(text[split:]).ids)
     loss = held_out_loss(weights, held_out)
+    save(arguments.folder, weights, tokenizer, loss)
     scored = tokenizer.decode(held_out[: len(held_out) // POSITIONS * POSITIONS].tolist())
     per_character = loss * (len(held_out) // POSITIONS * POSITIONS) / len(scored)
     print(f"{len(encoding.ids)} training tokens, {len(held_out)} held out")
