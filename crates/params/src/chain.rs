@@ -17,7 +17,7 @@ pub(crate) struct ChainLiteral {
 /// The moduli of a preset. A prime is named everywhere by its index in [`Chain::primes`].
 ///
 /// From index 0: the bottom prime, two primes for slots-to-coefficients, one for each usable level,
-/// eight for the modular reduction (EvalMod), two for coefficients-to-slots, then the special primes.
+/// nine for the modular reduction (EvalMod), two for coefficients-to-slots, then the special primes.
 #[derive(Debug)]
 pub struct Chain {
     primes: Vec<u64>,
@@ -32,22 +32,22 @@ const DIGIT_MARGIN: f64 = 6.0;
 impl Chain {
     /// Primes of a ciphertext at level 0: the bottom one, and those that slots-to-coefficients spends.
     pub const BASE: usize = 3;
-    /// Primes that the modular reduction spends.
-    pub const MODULAR_REDUCTION: usize = 8;
+    /// Primes that the modular reduction spends, on eight products. The second product spends two.
+    pub const MODULAR_REDUCTION: usize = 9;
     /// Primes of the chain that coefficients-to-slots spends. Its first stage borrows a special prime.
     pub const COEFFICIENTS_TO_SLOTS: usize = 2;
     /// Special primes, whose product `P` divides the noise of a key switch.
     pub const SPECIAL: usize = 7;
-    /// A ciphertext with at most this many primes switches keys with as many special primes as it
-    /// has primes. Beyond it, the saving is not worth the memory of another copy of each key.
-    pub const NARROW: usize = 5;
 
     pub(crate) fn new(literal: &ChainLiteral) -> Self {
         let mut search = PrimeSearch { step: 2 << literal.log_degree, taken: Vec::new() };
         let mut below =
             |bits: u32, count: usize| -> Vec<u64> { (0..count).map(|_| search.below(1 << bits)).collect() };
         let special = below(literal.special, Self::SPECIAL);
-        let reduction = below(literal.modular_reduction, Self::MODULAR_REDUCTION);
+        // The noise of the first square weighs most, so it is held at a scale 4 bits above the others.
+        // Its own square must then shed more than one prime can hold.
+        let size = literal.modular_reduction;
+        let reduction = [below(size, 6), below(size / 2 + 3, 2), below(size - 5, 1)].concat();
         let to_slots = below(literal.coefficients_to_slots, Self::COEFFICIENTS_TO_SLOTS);
         let to_coefficients = below(literal.slots_to_coefficients, Self::BASE - 1);
         let bottom = below(literal.bottom, 1);
@@ -74,7 +74,7 @@ impl Chain {
         let mut digits: Vec<Range<usize>> = Vec::new();
         for index in 0..self.length() {
             match digits.last_mut() {
-                Some(digit) if self.bits(digit.start..index + 1) <= limit => digit.end += 1,
+                Some(digit) if self.bits(digit.start..=index) <= limit => digit.end += 1,
                 _ => digits.push(index..index + 1),
             }
         }
@@ -94,6 +94,17 @@ impl Chain {
     /// The indices of the special primes.
     pub fn special(&self) -> Range<usize> {
         self.length()..self.primes.len()
+    }
+
+    /// The indices of the modular reduction's primes. Those of coefficients-to-slots follow them.
+    pub fn modular_reduction(&self) -> Range<usize> {
+        let end = self.length() - Self::COEFFICIENTS_TO_SLOTS;
+        end - Self::MODULAR_REDUCTION..end
+    }
+
+    /// The product of some primes, to the precision of `f64`.
+    pub fn product(&self, indices: impl IntoIterator<Item = usize>) -> f64 {
+        indices.into_iter().map(|index| self.primes[index] as f64).product()
     }
 
     /// The groups of primes into which a key switch splits a polynomial.

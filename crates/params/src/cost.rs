@@ -3,7 +3,7 @@
 //! Plans are made from these tables and never from timings taken on the spot, so that every machine
 //! makes the same plan.
 
-use crate::{Chain, KeyPurpose, Preset};
+use crate::{Chain, Preset};
 
 /// The root-mean-square error that operations add to the real part of a slot.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,7 +14,8 @@ pub struct Noise {
     pub rotation: f64,
     /// Of a bootstrap, before its boost is divided out.
     pub bootstrap: f64,
-    /// A bootstrap returns `ratio/(2π)·sin(2πx/ratio)`, plus noise.
+    /// A bootstrap maps each slot `x` to `ratio/(2π·boost)·sin(2π·boost·x/ratio)`, plus noise. The sine acts
+    /// on slots, not on coefficients: a large slot is bent however small the others are.
     pub message_ratio: f64,
 }
 
@@ -40,9 +41,6 @@ const MESSAGE_RATIO: f64 = 1536.0;
 /// Measured by `cargo run --release -p hushloop-ckks --example costs`, as are the timings.
 const BOOTSTRAP_NOISE: f64 = 7e-7;
 
-/// The levels at which the timings were taken. Costs between them are interpolated.
-const MEASURED_LEVELS: [usize; 9] = [0, 1, 2, 3, 5, 6, 13, 14, 17];
-
 /// Milliseconds on one thread at degree 2^16.
 fn milliseconds(op: Cost) -> [f64; 9] {
     match op {
@@ -55,6 +53,9 @@ fn milliseconds(op: Cost) -> [f64; 9] {
 }
 
 impl Preset {
+    /// The levels at which the timings were taken. Costs between them are interpolated.
+    pub const MEASURED_LEVELS: [usize; 9] = [0, 1, 2, 3, 5, 6, 13, 14, 17];
+
     /// The most memory that a matrix product spends on rotated copies of its inputs, in limbs (one
     /// polynomial modulo one prime). It also covers the working space of a bootstrap.
     pub const WORKING_LIMBS: usize = 1280;
@@ -71,8 +72,8 @@ impl Preset {
     /// The time of an operation on one thread of a reference machine. Only ratios carry over.
     pub fn seconds(&self, op: Cost, level: usize) -> f64 {
         let table = milliseconds(op);
-        let upper = MEASURED_LEVELS.partition_point(|&known| known < level).clamp(1, table.len() - 1);
-        let (from, to) = (MEASURED_LEVELS[upper - 1], MEASURED_LEVELS[upper]);
+        let upper = Self::MEASURED_LEVELS.partition_point(|&known| known < level).clamp(1, table.len() - 1);
+        let (from, to) = (Self::MEASURED_LEVELS[upper - 1], Self::MEASURED_LEVELS[upper]);
         let share = (level - from) as f64 / (to - from) as f64;
         let reference = table[upper - 1] + share * (table[upper] - table[upper - 1]);
         reference * 1e-3 * self.degree() as f64 / 65536.0
@@ -86,17 +87,12 @@ impl Preset {
     /// The memory of an evaluator at its fullest: keys, bootstrap tables and working space.
     pub fn evaluator_bytes(&self) -> u64 {
         let chain = self.chain();
-        let key_limbs = self.key_set().into_iter().map(|key| {
-            let narrow_copies = match key.purpose {
-                KeyPurpose::ToSparse | KeyPurpose::FromSparse(_) => 0,
-                _ => (Chain::BASE..=Chain::NARROW.min(key.length)).map(|length| 4 * length).sum(),
-            };
-            2 * key.digits(chain).len() * key.primes(chain).len() + narrow_copies
-        });
-        // The coarse stage's diagonals are stored whole, the middle one's at an eighth, and the fine
-        // one's take next to nothing.
-        let [_, middle, coarse] = self.fourier_stages();
-        let tables = (coarse.radix + 2 * middle.radix / 8) * (chain.primes().len() + Chain::BASE);
+        let key_limbs =
+            self.key_set().into_iter().map(|key| 2 * key.digits(chain).len() * key.primes(chain).len());
+        // Only the coarse stages' diagonals are stored whole. The periodic ones and the transforms' tables
+        // together take less than the rounding up here.
+        let [_, _, coarse] = self.fourier_stages();
+        let tables = coarse.radix * (chain.primes().len() + Chain::BASE + Chain::SPECIAL);
         self.limb_bytes(key_limbs.sum::<usize>() + tables + Self::WORKING_LIMBS * 5 / 4)
     }
 

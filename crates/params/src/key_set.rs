@@ -91,8 +91,8 @@ impl Preset {
             *known = length.max(*known);
         };
 
-        need(KeyPurpose::Relinearisation, top);
-        need(KeyPurpose::Conjugation, top);
+        need(KeyPurpose::Relinearisation, self.chain().modular_reduction().end);
+        need(KeyPurpose::Conjugation, top - 1);
         for step in (0..self.slots().ilog2()).map(|bit| 1 << bit) {
             need(KeyPurpose::Rotation(step), Chain::BASE + self.levels());
             need(KeyPurpose::Rotation(self.slots() - step), Chain::BASE + self.right_rotation_level());

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::chain::{Chain, ChainLiteral};
-use crate::security::KeySecurity;
+use crate::security::{KeySecurity, SecretKind};
 
 /// Why a preset could not be had.
 #[derive(Debug, thiserror::Error)]
@@ -98,6 +98,12 @@ impl Preset {
     /// Whether every key meets the table for 128-bit classical security.
     pub fn is_secure(&self) -> bool {
         self.keys().iter().all(KeySecurity::is_secure)
+    }
+
+    /// Whether anything may be encrypted modulo these primes under a secret of this kind. Only the preset
+    /// that is named as insecure admits what the security table does not.
+    pub fn admits(&self, kind: SecretKind, primes: &[usize]) -> bool {
+        self.name == INSECURE || self.security(kind, primes.iter().copied()).is_secure()
     }
 
     /// The binary logarithm of the ring's degree `N`.

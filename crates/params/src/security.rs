@@ -1,5 +1,7 @@
 //! The security table, and how each secret of a preset stands against it.
 
+use std::collections::BTreeSet;
+
 use crate::Preset;
 use crate::key_set::KeyPurpose;
 
@@ -77,15 +79,19 @@ impl KeySecurity {
 impl Preset {
     /// One entry for each secret, covering every key of [`Preset::key_set`] that is encrypted under it.
     pub fn keys(&self) -> Vec<KeySecurity> {
-        let secrets = [(SecretKind::UniformTernary, None), (SecretKind::SparseTernary, Some(SPARSE_WEIGHT))];
-        let describe = |(kind, weight): (SecretKind, Option<usize>)| {
-            let primes: std::collections::BTreeSet<usize> = (self.key_set().iter())
-                .filter(|key| (key.purpose == KeyPurpose::ToSparse) == weight.is_some())
+        let describe = |kind: SecretKind| {
+            let primes: BTreeSet<usize> = (self.key_set().iter())
+                .filter(|key| (key.purpose == KeyPurpose::ToSparse) == (kind == SecretKind::SparseTernary))
                 .flat_map(|key| key.primes(self.chain()))
                 .collect();
-            let log_modulus = self.chain().bits(primes).ceil() as u32;
-            KeySecurity { dimension: self.degree(), log_modulus, kind, weight, noise: NOISE_DEVIATION }
+            self.security(kind, primes)
         };
-        secrets.into_iter().map(describe).collect()
+        [SecretKind::UniformTernary, SecretKind::SparseTernary].map(describe).into()
+    }
+
+    pub(crate) fn security(&self, kind: SecretKind, primes: impl IntoIterator<Item = usize>) -> KeySecurity {
+        let log_modulus = self.chain().bits(primes).ceil() as u32;
+        let weight = (kind == SecretKind::SparseTernary).then_some(SPARSE_WEIGHT);
+        KeySecurity { dimension: self.degree(), log_modulus, kind, weight, noise: NOISE_DEVIATION }
     }
 }

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::buffer::Buffer;
-use crate::kernel::{Dot, Forward, GROUP, Operand, Overflow, STRIP};
+use crate::kernel::{Dot, Forward, Operand, Overflow, STRIP};
 use crate::{Coefficients, Poly, Ring, Sum};
 
 /// A polynomial over the integers, ready to be evaluated modulo any prime.
@@ -38,9 +38,12 @@ impl Lift {
 }
 
 impl Ring {
-    /// The integer polynomial of least magnitude that has these residues, modulo at most eight primes.
+    /// The integer polynomial of least magnitude that has these residues.
+    ///
+    /// There are at most twelve primes, and their sum is at most 2^53.
     pub fn lift(&self, poly: Poly) -> Lift {
-        assert!(poly.basis.len() <= GROUP);
+        let sum: u64 = poly.basis.iter().map(|&prime| self.modulus(prime).value).sum();
+        assert!(poly.basis.len() <= 12 && sum <= 1 << 53, "too many primes for one base conversion");
         let share = |&prime: &usize| {
             let others = poly.basis.iter().filter(|&&other| other != prime);
             let factor = self.modulus(prime).product(others.map(|&other| self.tables.inverses[prime][other]));
@@ -74,7 +77,6 @@ impl Ring {
             .chain([-product_without(None)])
             .map(|weight| [weight; STRIP])
             .collect();
-        // The overflow is at most 4, so it fits beside a full group.
         let terms: Vec<_> = (shares.iter().chain([overflow]).zip(&weights))
             .map(|(share, weight)| [Operand::new(share), Operand::new(weight)])
             .collect();
@@ -86,7 +88,8 @@ impl Ring {
         limb
     }
 
-    /// Divides by the product of the primes that are not in `basis`, at most eight, and rounds.
+    /// Divides by the product of the primes that are not in `basis`, and rounds. The limits of
+    /// [`Ring::lift`] apply to them.
     pub fn divide(&self, poly: &Poly, basis: &[usize]) -> Poly {
         let divisors: Vec<usize> =
             poly.basis.iter().copied().filter(|prime| !basis.contains(prime)).collect();

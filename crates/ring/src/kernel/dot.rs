@@ -53,7 +53,9 @@ fn gather<'a>(values: &[f64], start: usize, spare: &'a mut [f64; STRIP]) -> &'a 
 
 /// Sets `out` to the reduced sum of products, plus its old value if it `accumulates`.
 ///
-/// The second factor of each product is reduced, and the magnitudes of the first ones sum to under 2^52.
+/// There are at most 13 products. Each second factor is reduced, and the magnitudes of the first ones sum
+/// to under 2^52.
+///
 /// Each product is split exactly into a multiple of 2^50 and a rest, and both are summed exactly, which
 /// takes four operations a term and one reduction for all.
 pub(crate) struct Dot<'a> {

@@ -1,0 +1,48 @@
+//! The bootstrap benchmark, on keys and data of its own.
+
+use std::time::Instant;
+
+use hushloop_params::Preset;
+use rand::Rng;
+
+use crate::{Context, SecretKey};
+
+/// What [`bootstrap`] measured.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BootstrapReport {
+    /// The wall time of one bootstrap: the median of three.
+    pub seconds: f64,
+    /// The number of complex slots.
+    pub slots: usize,
+    /// The level of the result.
+    pub levels_left: usize,
+    /// Minus the binary logarithm of the largest error of any complex slot, in any of the three.
+    pub worst_bits: f64,
+}
+
+/// Bootstraps complex slots whose parts are uniform in [-1, 1], from level 0 to the highest level.
+pub fn bootstrap(preset: &'static Preset) -> BootstrapReport {
+    let context = Context::new(preset);
+    let secret = SecretKey::generate(&context);
+    let evaluator = secret.evaluator();
+    let mut generator = rand::rng();
+
+    let (mut worst, mut levels_left) = (0.0, 0);
+    let mut seconds = [(); 3].map(|()| {
+        let parts: [Vec<f64>; 2] =
+            [(); 2].map(|()| (0..preset.slots()).map(|_| generator.random_range(-1.0..=1.0)).collect());
+        let [real, imaginary] = parts.each_ref().map(|part| secret.encrypt(part, 0).expand(&context));
+
+        let start = Instant::now();
+        let refreshed = evaluator.bootstrap(&[(&real, 1), (&imaginary, 1)], preset.levels());
+        let elapsed = start.elapsed().as_secs_f64();
+
+        let [real, imaginary] = [0, 1].map(|part| secret.decrypt(&refreshed[part]));
+        let error = |slot: usize| (real[slot] - parts[0][slot]).hypot(imaginary[slot] - parts[1][slot]);
+        worst = (0..preset.slots()).map(error).fold(worst, f64::max);
+        levels_left = refreshed[0].level();
+        elapsed
+    });
+    seconds.sort_by(f64::total_cmp);
+    BootstrapReport { seconds: seconds[1], slots: preset.slots(), levels_left, worst_bits: -worst.log2() }
+}

@@ -1,0 +1,153 @@
+//! Bootstrapping, with slots-to-coefficients first.
+//!
+//! The slots are moved into the coefficients at the bottom prime `q`. Read modulo a larger modulus, each
+//! has gained an unknown multiple of `q`, which is small because the secret is sparse at that moment
+//! (Bossuat et al., *Bootstrapping for Approximate Homomorphic Encryption with Negligible
+//! Failure-Probability by Using Sparse-Secret Encapsulation*). The coefficients are moved back into the
+//! slots, where a sine removes those multiples.
+
+mod fourier;
+mod raise;
+mod reduction;
+
+use std::sync::atomic::Ordering;
+
+use hushloop_params::Chain;
+use hushloop_ring::{Complex, Poly, SHORTEST_PERIOD, Sum};
+
+use self::fourier::{Direction, Stage};
+use self::raise::RaisingStage;
+use self::reduction::Reduction;
+use crate::ciphertext::Pair;
+use crate::keys::Keys;
+use crate::{Ciphertext, Context, Evaluator};
+
+/// The shares of the fine, middle and coarse stages in the scale of slots-to-coefficients, as factors
+/// around an even split. A diagonal of a shorter period has fewer coefficients to round, so it needs less.
+const TO_COEFFICIENTS_SHARES: [f64; 3] = [0.125, 1.0, 8.0];
+
+/// How far the scale between the stages of coefficients-to-slots lies above its last value, so that only
+/// the last rescale adds noise.
+const TO_SLOTS_HEADROOM: f64 = 8.0;
+
+/// The encoded transforms.
+pub(crate) struct BootstrapTables {
+    to_coefficients: [Stage; 3],
+    raising: RaisingStage,
+    /// The stages that follow the raising one.
+    to_slots: [Stage; 2],
+    reduction: Reduction,
+    /// `i` and `-i` in every slot.
+    imaginary_units: [Poly; 2],
+}
+
+impl BootstrapTables {
+    /// Takes the keys that switch from the sparse secret out of `keys`.
+    pub fn new(context: &Context, keys: &mut Keys) -> Self {
+        let (preset, chain, ring) = (context.preset(), context.chain(), &context.ring);
+        let with_special = |length: usize| -> Vec<usize> { (0..length).chain(chain.special()).collect() };
+        let reduction = Reduction::new(preset);
+
+        // From twice the scale of level 0, to the bottom prime over the message ratio.
+        let gain = chain.product(0..Chain::BASE) / preset.noise().message_ratio / (2.0 * chain.scale(0));
+        let to_coefficients = [0, 1, 2].map(|index| {
+            let scale = gain.cbrt() * TO_COEFFICIENTS_SHARES[index];
+            let basis = with_special(Chain::BASE - index / 2);
+            Stage::new(context, Direction::ToCoefficients, index, scale, &basis)
+        });
+
+        // A coefficient `q·t` makes slots of magnitude `q·t·sqrt(slots)`, and each stage multiplies that by
+        // the root of its radix. Adding the conjugate doubles it at the end.
+        let [fine, middle, coarse] = preset.fourier_stages().map(|stage| (stage.radix as f64).sqrt());
+        let (top, last) = (chain.length(), reduction.input_unit() / 2.0);
+        let first = chain.product([0]) * fine * middle * coarse;
+        let borrowed = chain.product([chain.special().start + 1]);
+        let raising = RaisingStage::new(context, keys, last * TO_SLOTS_HEADROOM / first * borrowed / coarse);
+        let to_slots =
+            [(1, top, middle), (0, top - 1, fine * TO_SLOTS_HEADROOM)].map(|(index, length, loss)| {
+                let scale = chain.product([length - 1]) / loss;
+                Stage::new(context, Direction::ToSlots, index, scale, &with_special(length))
+            });
+
+        let imaginary_units = [Complex::I, -Complex::I].map(|unit| {
+            ring.to_poly(&ring.encode(SHORTEST_PERIOD, [unit; SHORTEST_PERIOD], 1.0), &with_special(top))
+        });
+        Self { to_coefficients, raising, to_slots, reduction, imaginary_units }
+    }
+}
+
+impl Evaluator {
+    /// Refreshes one or two vectors, from any levels, to `level`. Lower levels cost less.
+    ///
+    /// Each vector is multiplied by its boost on the way in and divided on the way out, which divides the
+    /// noise by it. A slot `x` also shrinks by the share `(2π·boost·x/ratio)²/6`, with the preset's message
+    /// ratio: by 3·10⁻⁶ where `boost·x` is 1, and by 7·10⁻⁴ where it is 16.
+    pub fn bootstrap(&self, vectors: &[(&Ciphertext, u32)], level: usize) -> Vec<Ciphertext> {
+        assert!(vectors.iter().all(|&(_, boost)| boost > 0), "a boost is at least 1");
+        let working = self.chain().modular_reduction().start..self.chain().length();
+        let basis: Vec<usize> = self.context().basis(level).into_iter().chain(working).collect();
+
+        let packed = self.pack(vectors);
+        let coefficients = self.slots_to_coefficients(&packed);
+        let raised = self.tables.raising.apply(self, &coefficients, &basis);
+        let parts = self.coefficients_to_slots(&raised, vectors.len());
+        let refreshed = (parts.into_iter().zip(vectors))
+            .map(|(part, &(_, boost))| self.tables.reduction.apply(self, &part, boost, level))
+            .collect();
+        self.bootstraps.fetch_add(1, Ordering::Relaxed);
+        refreshed
+    }
+
+    /// How many times [`Self::bootstrap`] has run.
+    pub fn bootstraps(&self) -> u64 {
+        self.bootstraps.load(Ordering::Relaxed)
+    }
+
+    /// Twice the boosted vectors, as the real and imaginary parts of one ciphertext at level 0.
+    fn pack(&self, vectors: &[(&Ciphertext, u32)]) -> Pair {
+        let boosted = |(vector, boost): (&Ciphertext, u32), factor: i64| {
+            self.multiply_integer(&self.lower(vector, 0), factor * i64::from(boost)).0
+        };
+        match *vectors {
+            [only] => boosted(only, 2),
+            // Noise gives each vector an imaginary part. `a + ib + conj(a - ib)` keeps it from the other.
+            [first, second] => {
+                let (a, b) = (boosted(first, 1), boosted(second, 1));
+                let [plus, minus] = self.tables.imaginary_units.each_ref().map(|unit| {
+                    let sum =
+                        |part: usize| Sum::of(&a[part], hushloop_ring::Factor::ONE).plus(&b[part], unit);
+                    self.ring().evaluate(a[0].basis(), [0, 1].map(sum))
+                });
+                self.settle(&self.conjugate_and_add(&minus, Some(&plus)))
+            }
+            _ => panic!("a bootstrap takes one or two vectors, not {}", vectors.len()),
+        }
+    }
+
+    /// Three stages on two primes. The result has the bottom prime only.
+    fn slots_to_coefficients(&self, packed: &Pair) -> Pair {
+        let [fine, middle, coarse] = &self.tables.to_coefficients;
+        let pair = self.settle(&fine.apply(self, packed));
+        let pair = self.divide(&middle.apply(self, &pair), &[0, 1]);
+        self.divide(&coarse.apply(self, &pair), &[0])
+    }
+
+    /// The last two stages. Gives the real part, and the imaginary part too if `count` is 2.
+    fn coefficients_to_slots(&self, raised: &Pair, count: usize) -> Vec<Pair> {
+        let ([middle, fine], basis) = (&self.tables.to_slots, raised[0].basis());
+        let pair = self.divide(&middle.apply(self, raised), &basis[..basis.len() - 1]);
+        let slots = fine.apply(self, &pair);
+
+        let mut parts = vec![self.conjugate_and_add(&slots, Some(&slots))];
+        if count == 2 {
+            // 2·Im z = i·(z + conj z) - 2i·z
+            let [plus, minus] = &self.tables.imaginary_units;
+            let sum = |part: usize| {
+                Sum::of(&parts[0][part], plus).plus(&slots[part], minus).plus(&slots[part], minus)
+            };
+            let imaginary = self.ring().evaluate(slots[0].basis(), [0, 1].map(sum));
+            parts.push(imaginary);
+        }
+        parts.iter().map(|part| self.divide(part, &basis[..basis.len() - 2])).collect()
+    }
+}

@@ -1,0 +1,143 @@
+//! Chebyshev series at the least depth, by the Paterson-Stockmeyer method.
+//!
+//! The series is split as `q·T_g + r` until its parts are short sums of known `T_k`. All products and
+//! sums along a chain of remainders share one relinearisation and one rescale. Scales are tracked
+//! exactly, as in Bossuat et al., *Efficient Bootstrapping for Approximate Homomorphic Encryption with
+//! Non-Sparse Keys*, so dropping primes is free.
+
+use std::collections::BTreeMap;
+
+use crate::ciphertext::Pair;
+use crate::switching::Quadratic;
+use crate::{Ciphertext, Evaluator};
+
+/// A ciphertext at a scale of its own.
+#[derive(Clone)]
+pub(crate) struct Scaled {
+    pub pair: Pair,
+    pub scale: f64,
+}
+
+/// How the factor 2 in `T_(a+b) = 2·T_a·T_b - T_(a-b)` is applied.
+#[derive(Clone, Copy)]
+pub(crate) enum Doubling {
+    /// By adding the product to itself, which suits scales as large as the primes.
+    Add,
+    /// By halving the scale, which suits scales twice as large as the primes, and so halves the noise.
+    HalveScale,
+}
+
+/// The `T_k` of one input, each computed when it is first needed.
+pub(crate) struct Powers<'a> {
+    evaluator: &'a Evaluator,
+    /// The primes that remain at each depth.
+    ladder: &'a [Vec<usize>],
+    doubling: Doubling,
+    known: BTreeMap<usize, Scaled>,
+}
+
+/// The depth of `T_k`, and that of a series with `k` coefficients.
+fn depth_of(k: usize) -> usize {
+    k.next_power_of_two().ilog2() as usize
+}
+
+impl<'a> Powers<'a> {
+    pub fn new(
+        evaluator: &'a Evaluator,
+        input: Scaled,
+        ladder: &'a [Vec<usize>],
+        doubling: Doubling,
+    ) -> Self {
+        Self { evaluator, ladder, doubling, known: BTreeMap::from([(1, input)]) }
+    }
+
+    /// The product of the primes that are spent on reaching `depth`.
+    fn divisor(&self, depth: usize) -> f64 {
+        self.evaluator.chain().product(self.ladder[depth - 1][self.ladder[depth].len()..].iter().copied())
+    }
+
+    fn descend(&self, terms: &Quadratic, depth: usize) -> Pair {
+        self.evaluator.divide(&self.evaluator.quadratic(terms, &self.ladder[depth - 1]), &self.ladder[depth])
+    }
+
+    /// `T_k`, for `k >= 1`.
+    pub fn get(&mut self, k: usize) -> Scaled {
+        if let Some(known) = self.known.get(&k) {
+            return known.clone();
+        }
+        let half = k.next_power_of_two() / 2;
+        let (a, b) = (self.get(half), self.get(k - half));
+        let (copies, scale) = match self.doubling {
+            Doubling::Add => (2, a.scale * b.scale),
+            Doubling::HalveScale => (1, a.scale * b.scale / 2.0),
+        };
+        let mut terms = Quadratic { products: vec![(a.pair, b.pair); copies], ..Quadratic::default() };
+        self.add_multiple(&mut terms, 2 * half - k, -scale);
+        let power =
+            Scaled { pair: self.descend(&terms, depth_of(k)), scale: scale / self.divisor(depth_of(k)) };
+        self.known.insert(k, power.clone());
+        power
+    }
+
+    fn add_multiple(&mut self, terms: &mut Quadratic, k: usize, multiplier: f64) {
+        if k == 0 {
+            terms.constant += multiplier;
+        } else if multiplier != 0.0 {
+            let power = self.get(k);
+            terms.multiples.push((power.pair, self.evaluator.ring().integer(multiplier / power.scale)));
+        }
+    }
+
+    /// `Σ c_k·T_k` at the foot of the ladder, at exactly `scale`.
+    pub fn series(&mut self, coefficients: &[f64], scale: f64) -> Pair {
+        self.part(coefficients.to_vec(), self.ladder.len() - 1, scale)
+    }
+
+    fn part(&mut self, mut coefficients: Vec<f64>, depth: usize, scale: f64) -> Pair {
+        let scale = scale * self.divisor(depth);
+        // Each baby step costs a key switch, and each two short sums cost one and a rescale.
+        let babies = 1 << ((self.ladder.len() - 1) / 2).max(1);
+        let longest_sum = babies.min((1 << (depth - 1)) + 1);
+        let mut terms = Quadratic::default();
+        loop {
+            while coefficients.last() == Some(&0.0) {
+                coefficients.pop();
+            }
+            if coefficients.len() <= longest_sum {
+                break;
+            }
+            let giant = coefficients.len().next_power_of_two() / 2;
+            let mut quotient = coefficients.split_off(giant);
+            for (k, coefficient) in quotient.iter_mut().enumerate().skip(1) {
+                coefficients[giant - k] -= *coefficient;
+                *coefficient *= 2.0;
+            }
+            if let [constant] = quotient[..] {
+                self.add_multiple(&mut terms, giant, constant * scale);
+            } else {
+                let power = self.get(giant);
+                terms.products.push((self.part(quotient, depth - 1, scale / power.scale), power.pair));
+            }
+        }
+        for (k, coefficient) in coefficients.iter().enumerate() {
+            self.add_multiple(&mut terms, k, coefficient * scale);
+        }
+        self.descend(&terms, depth)
+    }
+}
+
+impl Evaluator {
+    /// `Σ c_k·T_k(a)`, for slots in [-1, 1]. It spends exactly `ceil(log2(coefficients.len()))` levels.
+    pub fn chebyshev(&self, a: &Ciphertext, coefficients: &[f64]) -> Ciphertext {
+        let depth = depth_of(coefficients.len());
+        if depth == 0 {
+            return self.add_constant(&self.multiply_integer(a, 0), coefficients.iter().sum());
+        }
+        let level = a.level().checked_sub(depth).expect("the series needs more levels than its input has");
+        let ladder: Vec<_> = (level..=a.level()).rev().map(|level| self.context().basis(level)).collect();
+        let input = Scaled { pair: a.0.clone(), scale: self.chain().scale(a.level()) };
+        Ciphertext(
+            Powers::new(self, input, &ladder, Doubling::Add).series(coefficients, self.chain().scale(level)),
+        )
+    }
+}

@@ -1,0 +1,126 @@
+//! Ciphertexts: the working form, and the two small forms that travel.
+
+use std::fmt;
+use std::io::{self, Read, Write};
+
+use hushloop_params::Chain;
+use hushloop_ring::{Poly, Seed};
+
+use crate::Context;
+
+/// `[c0, c1]`, which decrypts to `c0 + c1·s`. If it has the special primes it is *extended*, and decrypts
+/// to their product `P` times its message.
+pub(crate) type Pair = [Poly; 2];
+
+/// An encrypted vector. Clones share their memory.
+#[derive(Clone)]
+pub struct Ciphertext(pub(crate) Pair);
+
+impl Ciphertext {
+    /// How many more products it can take before a bootstrap.
+    pub fn level(&self) -> usize {
+        self.0[0].basis().len() - Chain::BASE
+    }
+}
+
+/// A ring-LWE sample whose uniform half is given by a seed.
+#[derive(Clone)]
+pub(crate) struct Sample {
+    pub seed: Seed,
+    pub body: Poly,
+}
+
+impl Sample {
+    pub fn expand(&self, context: &Context) -> Pair {
+        [self.body.clone(), context.ring.uniform(&self.seed, self.body.basis())]
+    }
+
+    pub fn write_to(&self, context: &Context, writer: &mut dyn Write) -> io::Result<()> {
+        writer.write_all(&self.seed)?;
+        context.ring.write(&self.body, writer)
+    }
+
+    pub fn read_from(context: &Context, basis: &[usize], reader: &mut dyn Read) -> io::Result<Self> {
+        let mut seed = Seed::default();
+        reader.read_exact(&mut seed)?;
+        Ok(Self { seed, body: context.ring.read(basis, reader)? })
+    }
+}
+
+/// A fresh ciphertext, at half the size.
+#[derive(Clone)]
+pub struct SeededCiphertext(pub(crate) Sample);
+
+impl SeededCiphertext {
+    /// The level at which it was encrypted.
+    pub fn level(&self) -> usize {
+        self.0.body.basis().len() - Chain::BASE
+    }
+
+    /// The form to compute on.
+    pub fn expand(&self, context: &Context) -> Ciphertext {
+        Ciphertext(self.0.expand(context))
+    }
+
+    /// Writes the level, the seed and the residues.
+    pub fn write_to(&self, context: &Context, writer: &mut dyn Write) -> io::Result<()> {
+        writer.write_all(&[self.level() as u8])?;
+        self.0.write_to(context, writer)
+    }
+
+    /// Reads what [`Self::write_to`] wrote, and no further.
+    pub fn read_from(context: &Context, reader: &mut dyn Read) -> io::Result<Self> {
+        let mut level = [0];
+        reader.read_exact(&mut level)?;
+        let level = usize::from(level[0]);
+        if level > context.preset().levels() {
+            let message = format!("a ciphertext claims level {level}, which its preset does not have");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+        }
+        Sample::read_from(context, &context.basis(level), reader).map(Self)
+    }
+}
+
+/// A ciphertext modulo one prime, good only for decryption.
+///
+/// It holds a vector whose mean magnitude is under 2^13, with noise near 2^-22.
+#[derive(Clone)]
+pub struct ResultCiphertext(pub(crate) Pair);
+
+impl ResultCiphertext {
+    /// The largest prime that every level has.
+    pub(crate) const PRIME: usize = 1;
+
+    pub(crate) fn scale(context: &Context) -> f64 {
+        context.chain().product([Self::PRIME]) / f64::from(1 << 14)
+    }
+
+    /// Writes the residues.
+    pub fn write_to(&self, context: &Context, writer: &mut dyn Write) -> io::Result<()> {
+        self.0.iter().try_for_each(|part| context.ring.write(part, writer))
+    }
+
+    /// Reads what [`Self::write_to`] wrote, and no further.
+    pub fn read_from(context: &Context, reader: &mut dyn Read) -> io::Result<Self> {
+        let mut read = || context.ring.read(&[Self::PRIME], reader);
+        Ok(Self([read()?, read()?]))
+    }
+}
+
+impl fmt::Debug for Ciphertext {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Ciphertext").field("level", &self.level()).finish()
+    }
+}
+
+impl fmt::Debug for SeededCiphertext {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("SeededCiphertext").field("level", &self.level()).finish()
+    }
+}
+
+impl fmt::Debug for ResultCiphertext {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("ResultCiphertext")
+    }
+}

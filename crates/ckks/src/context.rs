@@ -1,0 +1,58 @@
+//! A preset with its ring.
+
+use std::sync::Arc;
+
+use hushloop_params::{Chain, KeySpec, Preset};
+use hushloop_ring::{Coefficients, Complex, Kernel, Ring, Seed};
+
+/// The tables of a preset, which keys and ciphertexts share.
+pub struct Context {
+    preset: &'static Preset,
+    pub(crate) ring: Ring,
+}
+
+impl Context {
+    /// Builds the tables.
+    pub fn new(preset: &'static Preset) -> Arc<Context> {
+        let ring = Ring::new(preset.degree(), preset.chain().primes(), Kernel::selected());
+        Arc::new(Self { preset, ring })
+    }
+
+    /// The preset.
+    pub fn preset(&self) -> &'static Preset {
+        self.preset
+    }
+
+    /// The bytes that [`SecretKey::write_evaluation_keys`](crate::SecretKey::write_evaluation_keys) writes.
+    pub fn evaluation_key_bytes(&self) -> u64 {
+        self.preset.key_set().iter().map(|spec| self.key_bytes(spec)).sum()
+    }
+
+    pub(crate) fn key_bytes(&self, spec: &KeySpec) -> u64 {
+        let sample = size_of::<Seed>() + self.ring.packed_bytes(&spec.primes(self.chain()));
+        spec.digits(self.chain()).len() as u64 * sample as u64
+    }
+
+    pub(crate) fn chain(&self) -> &'static Chain {
+        self.preset.chain()
+    }
+
+    /// The primes of a ciphertext at `level`.
+    pub(crate) fn basis(&self, level: usize) -> Vec<usize> {
+        assert!(level <= self.preset.levels(), "{} has no level {level}", self.preset.name());
+        (0..Chain::BASE + level).collect()
+    }
+
+    /// Encodes at the scale of `level`. Slots beyond `values` are 0.
+    pub(crate) fn encode(&self, ring: &Ring, values: &[f64], level: usize) -> Coefficients {
+        let slots = self.preset.slots();
+        assert!(values.len() <= slots, "{} values do not fit {slots} slots", values.len());
+        ring.encode(slots, values.iter().map(Complex::from), self.chain().scale(level))
+    }
+}
+
+impl std::fmt::Debug for Context {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_tuple("Context").field(&self.preset.name()).finish()
+    }
+}

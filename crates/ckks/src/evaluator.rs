@@ -1,0 +1,159 @@
+//! The evaluator, and its slot-by-slot arithmetic.
+
+use std::io::{self, Read};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+
+use hushloop_params::{Chain, Preset};
+use hushloop_ring::{Factor, Lift, Ring, Scalar, Sum};
+use rayon::prelude::*;
+
+use crate::bootstrap::BootstrapTables;
+use crate::ciphertext::Pair;
+use crate::keys::Keys;
+use crate::switching::Quadratic;
+use crate::{Ciphertext, Context, ResultCiphertext};
+
+/// Computes on ciphertexts. It holds the evaluation keys, and no secret.
+pub struct Evaluator {
+    context: Arc<Context>,
+    pub(crate) keys: Keys,
+    /// `P`.
+    pub(crate) special_product: Scalar,
+    /// By level.
+    pub(crate) routes: Vec<OnceLock<Vec<usize>>>,
+    pub(crate) tables: BootstrapTables,
+    pub(crate) bootstraps: AtomicU64,
+}
+
+impl Evaluator {
+    pub(crate) fn new(context: &Arc<Context>, mut keys: Keys) -> Self {
+        let special: Vec<usize> = context.chain().special().collect();
+        Self {
+            context: context.clone(),
+            special_product: context.ring.times_primes(&context.ring.integer(1.0), &special),
+            routes: vec![OnceLock::new(); context.preset().levels() + 1],
+            tables: BootstrapTables::new(context, &mut keys),
+            keys,
+            bootstraps: AtomicU64::new(0),
+        }
+    }
+
+    /// Reads what [`SecretKey::write_evaluation_keys`](crate::SecretKey::write_evaluation_keys) wrote, and
+    /// no further. `progress` gets the share that is done.
+    pub fn read_keys(
+        context: &Arc<Context>,
+        reader: &mut dyn Read,
+        progress: &mut dyn FnMut(f64),
+    ) -> io::Result<Self> {
+        Ok(Self::new(context, Keys::read_from(context, reader, progress)?))
+    }
+
+    /// The context that its keys were made for.
+    pub fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    pub(crate) fn ring(&self) -> &Ring {
+        &self.context.ring
+    }
+
+    pub(crate) fn preset(&self) -> &'static Preset {
+        self.context.preset()
+    }
+
+    pub(crate) fn chain(&self) -> &'static Chain {
+        self.context.chain()
+    }
+
+    /// `a + b`.
+    pub fn add(&self, a: &Ciphertext, b: &Ciphertext) -> Ciphertext {
+        let level = a.level().min(b.level());
+        let (a, b) = (self.lower(a, level).0, self.lower(b, level).0);
+        let sums = [0, 1].map(|part| Sum::of(&a[part], Factor::ONE).plus(&b[part], Factor::ONE));
+        Ciphertext(self.ring().evaluate(a[0].basis(), sums))
+    }
+
+    /// Adds `constant` to every slot.
+    pub fn add_constant(&self, a: &Ciphertext, constant: f64) -> Ciphertext {
+        Ciphertext(self.plus(&a.0, &self.ring().integer(constant * self.chain().scale(a.level()))))
+    }
+
+    /// Adds a vector. Slots beyond `values` get 0.
+    pub fn add_values(&self, a: &Ciphertext, values: &[f64]) -> Ciphertext {
+        Ciphertext(self.plus(&a.0, &Lift::from(self.context.encode(self.ring(), values, a.level()))))
+    }
+
+    /// Multiplies every slot, and its noise, by an integer. It spends no level.
+    pub fn multiply_integer(&self, a: &Ciphertext, factor: i64) -> Ciphertext {
+        Ciphertext(self.times(&a.0, &self.ring().integer(factor as f64), a.0[0].basis()))
+    }
+
+    /// The same values at a level that is no higher. A change of level adds the noise of one rescale.
+    pub fn lower(&self, a: &Ciphertext, level: usize) -> Ciphertext {
+        assert!(level <= a.level(), "cannot lower level {} to {level}", a.level());
+        if level == a.level() { a.clone() } else { self.scale_to(a, 1.0, level) }
+    }
+
+    /// Multiplies every slot by `constant`. It spends one level.
+    pub fn multiply_constant(&self, a: &Ciphertext, constant: f64) -> Ciphertext {
+        self.scale_to(a, constant, level_below(a.level()))
+    }
+
+    /// Multiplies by a vector. Slots beyond `values` become 0. It spends one level.
+    pub fn multiply_values(&self, a: &Ciphertext, values: &[f64]) -> Ciphertext {
+        let plaintext = Lift::from(self.context.encode(self.ring(), values, a.level()));
+        self.rescale(&self.times(&a.0, &plaintext, a.0[0].basis()), a.level())
+    }
+
+    /// The sum of the products, folded as by [`Self::fold`]. It spends one level and one relinearisation.
+    /// The fold comes before the rescale, so it adds no noise.
+    pub fn sum_of_products(&self, pairs: &[(&Ciphertext, &Ciphertext)], fold: &[isize]) -> Ciphertext {
+        let level = pairs.iter().map(|(a, b)| a.level().min(b.level())).min().expect("no products to sum");
+        let products =
+            pairs.par_iter().map(|(a, b)| (self.lower(a, level).0, self.lower(b, level).0)).collect();
+        let sum = self.quadratic(&Quadratic { products, ..Quadratic::default() }, &self.context.basis(level));
+        self.rescale(&self.fold_pair(sum, fold), level)
+    }
+
+    /// The smallest form of `a`, to send back.
+    pub fn finish(&self, a: &Ciphertext) -> ResultCiphertext {
+        let ratio = ResultCiphertext::scale(&self.context) / self.chain().scale(a.level());
+        let factor = self.ring().integer(ratio * self.chain().product([0]));
+        let scaled = self.times(&a.0, &factor, &[0, ResultCiphertext::PRIME]);
+        ResultCiphertext(self.divide(&scaled, &[ResultCiphertext::PRIME]))
+    }
+
+    /// `constant·a` at a lower level.
+    fn scale_to(&self, a: &Ciphertext, constant: f64, level: usize) -> Ciphertext {
+        let squared = self.chain().scale(level + 1).powi(2);
+        let factor = self.ring().integer(constant * squared / self.chain().scale(a.level()));
+        self.rescale(&self.times(&a.0, &factor, &self.context.basis(level + 1)), level + 1)
+    }
+
+    /// Takes a product at `level`, which has the square of that level's scale, to the level below.
+    pub(crate) fn rescale(&self, product: &Pair, level: usize) -> Ciphertext {
+        Ciphertext(self.divide(product, &self.context.basis(level_below(level))))
+    }
+
+    pub(crate) fn times<'a>(&self, pair: &'a Pair, factor: impl Into<Factor<'a>>, basis: &[usize]) -> Pair {
+        let factor = factor.into();
+        self.ring().evaluate(basis, pair.each_ref().map(|part| Sum::of(part, factor)))
+    }
+
+    pub(crate) fn plus<'a>(&self, [body, mask]: &'a Pair, plaintext: impl Into<Factor<'a>>) -> Pair {
+        let [body] =
+            self.ring().evaluate(body.basis(), [Sum::of(body, Factor::ONE).plus(plaintext, Factor::ONE)]);
+        [body, mask.clone()]
+    }
+}
+
+fn level_below(level: usize) -> usize {
+    level.checked_sub(1).expect("a product at level 0 has no level to spend")
+}
+
+impl std::fmt::Debug for Evaluator {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Evaluator").field("context", &self.context).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,119 @@
+//! Products with plain matrices, by diagonals, in baby and giant steps.
+
+use std::collections::BTreeMap;
+
+use hushloop_params::{Chain, KeyPurpose, Preset};
+use hushloop_ring::{Factor, Lift, Sum};
+use rayon::prelude::*;
+
+use crate::ciphertext::Pair;
+use crate::{Ciphertext, Evaluator};
+
+/// `fill(output, input, m, slots)` writes every slot of one diagonal.
+pub type Fill<'a> = dyn Fn(usize, usize, usize, &mut [f64]) + Sync + 'a;
+
+/// Diagonals that are encoded at a time. More would leave the last-level cache.
+const BATCH: usize = 7;
+
+impl Evaluator {
+    /// `out[o] = fold(Σ_i Σ_m rotate(inputs[i], m·step) · P[o][i][m])` over `m < diagonals`, where `fill`
+    /// gives `P`. `step` is a power of two. It spends one level.
+    ///
+    /// Diagonals are encoded as they are needed, and those that are all zero are skipped.
+    pub fn matrix_product(
+        &self,
+        inputs: &[&Ciphertext],
+        outputs: usize,
+        step: usize,
+        diagonals: usize,
+        fill: &Fill<'_>,
+        fold: &[isize],
+    ) -> Vec<Ciphertext> {
+        assert!(step.is_power_of_two() && diagonals > 0);
+        let level = inputs.iter().map(|input| input.level()).min().expect("a matrix product needs an input");
+        let babies = baby_steps(inputs.len(), outputs, diagonals, level);
+        let rotated: Vec<Vec<Pair>> =
+            inputs.par_iter().map(|input| self.rotations(self.lower(input, level), step, babies)).collect();
+
+        let output = |output: usize| {
+            let giant = |first: usize| {
+                let terms = rotated.iter().enumerate().flat_map(|(input, pairs)| {
+                    (first..diagonals).zip(pairs).map(move |(m, pair)| (input, m, pair))
+                });
+                let fill = |input, m, slots: &mut [f64]| fill(output, input, m, slots);
+                self.weighted_sum(terms, &fill, first * step, level)
+            };
+            let giants: Vec<Pair> = (0..diagonals).into_par_iter().step_by(babies).map(giant).collect();
+            let stride = (babies * step) as isize;
+            let sum =
+                giants.into_iter().rev().reduce(|sum, next| self.rotate_and_add(&sum, stride, Some(&next)));
+            self.rescale(&self.fold_pair(sum.expect("there is a diagonal"), fold), level)
+        };
+        (0..outputs).into_par_iter().map(output).collect()
+    }
+
+    /// `a` rotated by each of the first `count` multiples of `step`. Each comes from an earlier one by
+    /// one key switch, and those that come from the same one share its digits.
+    fn rotations(&self, a: Ciphertext, step: usize, count: usize) -> Vec<Pair> {
+        let (slots, routes) = (self.preset().slots(), self.routes(a.level()));
+        let has_key = |multiple: usize| routes[multiple * step % slots] == multiple * step % slots;
+        let mut pairs = vec![a.0];
+        let mut digits = BTreeMap::new();
+        for index in 1..count {
+            let parent = if has_key(index) { 0 } else { index & (index - 1) };
+            let [body, mask] = &pairs[parent];
+            let rotated = match (index - parent) * step % slots {
+                0 => pairs[parent].clone(),
+                steps => {
+                    let digits = digits.entry(parent).or_insert_with(|| self.decompose(mask));
+                    let sums = self.switch(body, digits, KeyPurpose::Rotation(steps));
+                    self.settle(&self.ring().evaluate(&self.extended(body), sums))
+                }
+            };
+            pairs.push(rotated);
+        }
+        pairs
+    }
+
+    /// The sum of each `(input, m, pair)` times its diagonal, rotated to the right by `pending`.
+    fn weighted_sum<'a>(
+        &self,
+        terms: impl Iterator<Item = (usize, usize, &'a Pair)>,
+        fill: &dyn Fn(usize, usize, &mut [f64]),
+        pending: usize,
+        level: usize,
+    ) -> Pair {
+        let (slots, basis) = (self.preset().slots(), self.context().basis(level));
+        let mut values = vec![0.0; slots];
+        let mut encoded = terms.filter_map(|(input, m, pair)| {
+            fill(input, m, &mut values);
+            let is_zero = values.iter().all(|&value| value == 0.0);
+            (!is_zero).then(|| (pair, Lift::from(self.context().encode(self.ring(), &values, level))))
+        });
+
+        let mut total: Option<Pair> = None;
+        loop {
+            let batch: Vec<(&Pair, Lift)> =
+                encoded.by_ref().take(BATCH + usize::from(total.is_none())).collect();
+            if let Some(total) = total.take_if(|_| batch.is_empty()) {
+                return total;
+            }
+            let sums = [0, 1].map(|part| {
+                let start =
+                    total.as_ref().map_or_else(Sum::default, |total| Sum::of(&total[part], Factor::ONE));
+                batch.iter().fold(start, |sum, (pair, diagonal)| {
+                    sum.plus(&pair[part], Factor::from(diagonal).rotated(slots - pending % slots))
+                })
+            });
+            total = Some(self.ring().evaluate(&basis, sums));
+        }
+    }
+}
+
+/// The power of two that takes the fewest rotations, within the working memory. All outputs share the
+/// baby steps, and all inputs the giant steps. Giant steps win a tie, as they add no noise.
+fn baby_steps(inputs: usize, outputs: usize, diagonals: usize, level: usize) -> usize {
+    let fits = |babies: &usize| inputs * (babies - 1) * 2 * (Chain::BASE + level) <= Preset::WORKING_LIMBS;
+    let candidates = (0..=diagonals.ilog2()).map(|bit| 1 << bit).filter(fits);
+    candidates.min_by_key(|&babies| inputs * babies + outputs * diagonals.div_ceil(babies)).unwrap_or(1)
+}

@@ -1,0 +1,66 @@
+//! Rotations by any amount, composed from the fewest keys.
+
+use std::collections::VecDeque;
+
+use hushloop_params::{Chain, KeyPurpose};
+
+use crate::ciphertext::Pair;
+use crate::{Ciphertext, Evaluator};
+
+impl Evaluator {
+    /// `out[i] = a[i + steps]`, cyclically. A power of two takes one key switch, and so does its negative up
+    /// to the preset's `right_rotation_level`.
+    pub fn rotate(&self, a: &Ciphertext, steps: isize) -> Ciphertext {
+        Ciphertext(self.settle(&self.rotate_and_add(&a.0, steps, None)))
+    }
+
+    /// `a += rotate(a, k)` for each `k` of `steps` in turn.
+    pub fn fold(&self, a: &Ciphertext, steps: &[isize]) -> Ciphertext {
+        Ciphertext(self.settle(&self.fold_pair(a.0.clone(), steps)))
+    }
+
+    /// The result may be extended.
+    pub(crate) fn fold_pair(&self, pair: Pair, steps: &[isize]) -> Pair {
+        steps.iter().fold(pair, |pair, &steps| self.rotate_and_add(&pair, steps, Some(&pair)))
+    }
+
+    /// The result may be extended.
+    pub(crate) fn rotate_and_add(&self, pair: &Pair, steps: isize, addend: Option<&Pair>) -> Pair {
+        let mut remaining = steps.rem_euclid(self.preset().slots() as isize) as usize;
+        if let (0, Some(addend)) = (remaining, addend) {
+            let sum = |part: usize| {
+                let (a, b) = (&pair[part], &addend[part]);
+                hushloop_ring::Sum::of(a, self.extension(a)).plus(b, self.extension(b))
+            };
+            return self.ring().evaluate(&self.extended(&pair[0]), [0, 1].map(sum));
+        }
+
+        let routes = self.routes(self.ordinary(&pair[0]).len() - Chain::BASE);
+        let mut pair = pair.clone();
+        while remaining != 0 {
+            let key = routes[remaining];
+            remaining = (remaining + routes.len() - key) % routes.len();
+            pair = self.switch_and_add(&pair, KeyPurpose::Rotation(key), addend.filter(|_| remaining == 0));
+        }
+        pair
+    }
+
+    /// For each rotation, one key of a shortest sequence that makes it up at `level`.
+    pub(crate) fn routes(&self, level: usize) -> &[usize] {
+        self.routes[level].get_or_init(|| {
+            let keys: Vec<usize> = self.keys.rotations(Chain::BASE + level).collect();
+            let mut routes = vec![0; self.preset().slots()];
+            let mut frontier = VecDeque::from([0]);
+            while let Some(reached) = frontier.pop_front() {
+                for &key in &keys {
+                    let next = (reached + key) % routes.len();
+                    if next != 0 && routes[next] == 0 {
+                        routes[next] = key;
+                        frontier.push_back(next);
+                    }
+                }
+            }
+            routes
+        })
+    }
+}

@@ -1,0 +1,224 @@
+//! Everything that touches a secret: encryption, decryption and the making of evaluation keys.
+
+use std::convert::Infallible;
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+
+use hushloop_params::{KeyPurpose, KeySpec, NOISE_DEVIATION, SPARSE_WEIGHT, SecretKind};
+use hushloop_ring::{Coefficients, Factor, Lift, Poly, Ring, Sum};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha20Rng;
+use zeroize::Zeroizing;
+
+use crate::ciphertext::{Pair, Sample};
+use crate::keys::Keys;
+use crate::{Ciphertext, Context, Evaluator, ResultCiphertext, SeededCiphertext};
+
+/// Runs `draw` on a generator that the operating system seeded, and then overwrites its state.
+fn with_entropy<T>(draw: impl FnOnce(&mut ChaCha20Rng) -> T) -> T {
+    let mut generator = ChaCha20Rng::from_os_rng();
+    let drawn = draw(&mut generator);
+    generator = ChaCha20Rng::from_seed([0; 32]);
+    std::hint::black_box(&mut generator);
+    drawn
+}
+
+/// A secret `s`, modulo every prime.
+struct Secret {
+    kind: SecretKind,
+    positive: Poly,
+    negative: Poly,
+}
+
+impl Secret {
+    fn new(context: &Context, kind: SecretKind, coefficients: &Coefficients) -> Self {
+        let ring = context.ring.for_secrets();
+        let basis: Vec<usize> = (0..context.chain().primes().len()).collect();
+        let positive = ring.to_poly(coefficients, &basis);
+        let [negative] = ring.evaluate(&basis, [Sum::of(&positive, &ring.integer(-1.0))]);
+        Self { kind, positive, negative }
+    }
+
+    /// `message + e - a·s`. Every key and ciphertext is made here, and so meets the security table.
+    fn encrypt(&self, context: &Context, message: Sum<'_>, basis: &[usize]) -> Sample {
+        assert!(context.preset().admits(self.kind, basis), "a modulus exceeds the security table");
+        let ring = context.ring.for_secrets();
+        let (seed, noise) =
+            with_entropy(|generator| (generator.random(), ring.gaussian(NOISE_DEVIATION, generator)));
+        let (mask, noise) = (context.ring.uniform(&seed, basis), Lift::from(noise));
+        let [body] = ring.evaluate(basis, [message.plus(&noise, Factor::ONE).plus(&mask, &self.negative)]);
+        Sample { seed, body }
+    }
+}
+
+/// A uniform ternary secret. Its memory is zeroed when it is dropped.
+pub struct SecretKey {
+    context: Arc<Context>,
+    /// Wipes all that it makes.
+    ring: Ring,
+    coefficients: Coefficients,
+    secret: Secret,
+}
+
+impl SecretKey {
+    fn new(context: &Arc<Context>, coefficients: Coefficients) -> Self {
+        let secret = Secret::new(context, SecretKind::UniformTernary, &coefficients);
+        Self { context: context.clone(), ring: context.ring.for_secrets(), coefficients, secret }
+    }
+
+    /// Draws a new secret from the operating system's entropy.
+    pub fn generate(context: &Arc<Context>) -> Self {
+        Self::new(context, with_entropy(|generator| context.ring.for_secrets().ternary(generator)))
+    }
+
+    /// The context that it was made for.
+    pub fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    /// Writes one signed byte for each coefficient, from `X^0` up.
+    pub fn write_to(&self, writer: &mut dyn Write) -> io::Result<()> {
+        let mut bytes = Zeroizing::new(vec![0; self.ring.degree()]);
+        for (position, &value) in self.coefficients.values().iter().enumerate() {
+            bytes[self.ring.exponent(position)] = value as i8 as u8;
+        }
+        writer.write_all(&bytes)
+    }
+
+    /// Reads what [`Self::write_to`] wrote, and no further.
+    pub fn read_from(context: &Arc<Context>, reader: &mut dyn Read) -> io::Result<Self> {
+        let ring = context.ring.for_secrets();
+        let mut bytes = Zeroizing::new(vec![0; ring.degree()]);
+        reader.read_exact(&mut bytes)?;
+
+        // A blanked file would give a secret that hides nothing. Honest counts lie within 12 deviations.
+        let counts = [0xff, 0, 1].map(|value| bytes.iter().filter(|&&byte| byte == value).count());
+        let plausible = |count: &usize| count.abs_diff(ring.degree() / 3) < 6 * ring.degree().isqrt();
+        if counts.iter().sum::<usize>() != ring.degree() || !counts.iter().all(plausible) {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "the secret is not uniform ternary"));
+        }
+        Ok(Self::new(context, ring.coefficients(|position| f64::from(bytes[ring.exponent(position)] as i8))))
+    }
+
+    /// Encrypts finite values. Slots beyond `values` are 0.
+    pub fn encrypt(&self, values: &[f64], level: usize) -> SeededCiphertext {
+        assert!(values.iter().all(|value| value.is_finite()), "a value to encrypt is not finite");
+        let basis = self.context.basis(level);
+        let message = Lift::from(self.context.encode(&self.ring, values, level));
+        SeededCiphertext(self.secret.encrypt(&self.context, Sum::of(&message, Factor::ONE), &basis))
+    }
+
+    /// Every slot, with its noise. That noise can reveal the secret to whoever has the ciphertext.
+    pub fn decrypt(&self, ciphertext: &Ciphertext) -> Vec<f64> {
+        self.open(&ciphertext.0, &[0, 1], self.context.chain().scale(ciphertext.level()))
+    }
+
+    /// As [`Self::decrypt`], for a finished ciphertext.
+    pub fn decrypt_result(&self, result: &ResultCiphertext) -> Vec<f64> {
+        self.open(&result.0, &[ResultCiphertext::PRIME], ResultCiphertext::scale(&self.context))
+    }
+
+    fn open(&self, [body, mask]: &Pair, basis: &[usize], scale: f64) -> Vec<f64> {
+        let [message] =
+            self.ring.evaluate(basis, [Sum::of(body, Factor::ONE).plus(mask, &self.secret.positive)]);
+        self.ring.decode(self.ring.to_coefficients(&message), scale).iter().map(|slot| slot.re).collect()
+    }
+
+    /// Makes and writes the preset's keys, one at a time. `progress` gets the share that is done.
+    pub fn write_evaluation_keys(
+        &self,
+        writer: &mut dyn Write,
+        progress: &mut dyn FnMut(f64),
+    ) -> io::Result<()> {
+        let sparse = self.sparse_secret();
+        let (mut done, total) = (0, self.context.evaluation_key_bytes());
+        for spec in self.context.preset().key_set() {
+            for sample in self.switching_key(&spec, &sparse) {
+                sample.write_to(&self.context, writer)?;
+            }
+            done += self.context.key_bytes(&spec);
+            progress(done as f64 / total as f64);
+        }
+        Ok(())
+    }
+
+    /// An evaluator with fresh keys that never pass through a file. It holds no secret.
+    pub fn evaluator(&self) -> Evaluator {
+        let sparse = self.sparse_secret();
+        let Ok(keys) =
+            Keys::gather::<Infallible>(&self.context, |spec| Ok(self.switching_key(spec, &sparse)));
+        Evaluator::new(&self.context, keys)
+    }
+
+    /// The secret under which a bootstrap raises the modulus. It lives only while keys are made.
+    fn sparse_secret(&self) -> Secret {
+        let coefficients = with_entropy(|generator| self.ring.sparse_ternary(SPARSE_WEIGHT, generator));
+        Secret::new(&self.context, SecretKind::SparseTernary, &coefficients)
+    }
+
+    /// For each digit, an encryption of `P` times the old secret modulo the digit's primes, and of 0
+    /// modulo the others.
+    fn switching_key(&self, spec: &KeySpec, sparse: &Secret) -> Vec<Sample> {
+        let (ring, chain, own) = (&self.ring, self.context.chain(), &self.secret.positive);
+        let basis = spec.primes(chain);
+        let (old, rotation, new) = match spec.purpose {
+            KeyPurpose::Relinearisation => {
+                let [square] = ring.evaluate(&basis, [Sum::of(own, own)]);
+                (square, 0, &self.secret)
+            }
+            KeyPurpose::Conjugation => (ring.conjugate(own), 0, &self.secret),
+            KeyPurpose::Rotation(steps) => (own.clone(), steps, &self.secret),
+            KeyPurpose::ToSparse => (own.clone(), 0, sparse),
+            KeyPurpose::FromSparse(steps) => (sparse.positive.clone(), steps, &self.secret),
+        };
+        let special = ring.times_primes(&ring.integer(1.0), &spec.special(chain));
+        let sample = |digit: &Vec<usize>| {
+            let gadget = ring.only_at(&special, digit);
+            new.encrypt(&self.context, Sum::of(Factor::from(&old).rotated(rotation), &gadget), &basis)
+        };
+        spec.digits(chain).iter().map(sample).collect()
+    }
+}
+
+impl std::fmt::Debug for SecretKey {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("SecretKey").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hushloop_params::Preset;
+
+    use super::*;
+
+    /// Too little noise passes every test of correctness, and is insecure.
+    #[test]
+    fn every_key_has_the_stated_noise_and_its_own_mask() {
+        let context = Context::new(Preset::by_name("insecure-test").unwrap());
+        let (key, ring) = (SecretKey::generate(&context), &context.ring);
+        let sparse = key.sparse_secret();
+        let mut seeds = std::collections::BTreeSet::new();
+        for spec in context.preset().key_set() {
+            let secret = if spec.purpose == KeyPurpose::ToSparse { &sparse } else { &key.secret };
+            // Modulo a special prime, the message of a key vanishes.
+            let basis = [context.chain().special().start];
+            for sample in key.switching_key(&spec, &sparse) {
+                let [body, mask] = sample.expand(&context);
+                let [noise] =
+                    ring.evaluate(&basis, [Sum::of(&body, Factor::ONE).plus(&mask, &secret.positive)]);
+                let squares: f64 = ring.to_coefficients(&noise).values().iter().map(|e| e * e).sum();
+                let deviation = (squares / ring.degree() as f64).sqrt();
+                assert!((deviation - NOISE_DEVIATION).abs() < 0.25, "{spec:?}: {deviation}");
+                assert!(seeds.insert(sample.seed));
+            }
+        }
+    }
+
+    #[test]
+    #[should_panic(expected = "exceeds the security table")]
+    fn the_sparse_secret_refuses_a_large_modulus() {
+        let context = Context::new(Preset::secure_default());
+        SecretKey::generate(&context).sparse_secret().encrypt(&context, Sum::default(), &context.basis(6));
+    }
+}

@@ -1,0 +1,123 @@
+//! Hybrid key switching, after Han and Ki, *Better Bootstrapping for Approximate Homomorphic Encryption*.
+//!
+//! A switch leaves its result extended (see [`Pair`]). The division by `P` is put off for as long as
+//! possible, and is merged with a rescale where one follows.
+
+use hushloop_params::KeyPurpose;
+use hushloop_ring::{Factor, Lift, Poly, Scalar, Sum};
+
+use crate::Evaluator;
+use crate::ciphertext::Pair;
+
+/// A polynomial split into digits, each with its index. Any number of rotations can share one.
+pub(crate) struct Digits(Vec<(usize, Lift)>);
+
+/// A sum of products of ciphertexts, of multiples of ciphertexts, and of a constant, all at one scale.
+#[derive(Default)]
+pub(crate) struct Quadratic {
+    pub products: Vec<(Pair, Pair)>,
+    pub multiples: Vec<(Pair, Scalar)>,
+    pub constant: f64,
+}
+
+impl Evaluator {
+    /// The primes of `poly` that are not special.
+    pub(crate) fn ordinary(&self, poly: &Poly) -> Vec<usize> {
+        poly.basis().iter().copied().filter(|&prime| prime < self.chain().length()).collect()
+    }
+
+    /// The primes of `poly`, with the special ones.
+    pub(crate) fn extended(&self, poly: &Poly) -> Vec<usize> {
+        self.ordinary(poly).into_iter().chain(self.chain().special()).collect()
+    }
+
+    /// The factor with which `poly` enters an extended sum.
+    pub(crate) fn extension(&self, poly: &Poly) -> Factor<'_> {
+        let is_extended = poly.basis().contains(&self.chain().special().start);
+        if is_extended { Factor::ONE } else { (&self.special_product).into() }
+    }
+
+    /// Divides by every prime that is not in `basis`.
+    pub(crate) fn divide(&self, [body, mask]: &Pair, basis: &[usize]) -> Pair {
+        rayon::join(|| self.ring().divide(body, basis), || self.ring().divide(mask, basis)).into()
+    }
+
+    /// Undoes an extension.
+    pub(crate) fn settle(&self, pair: &Pair) -> Pair {
+        self.divide(pair, &self.ordinary(&pair[0]))
+    }
+
+    pub(crate) fn decompose(&self, poly: &Poly) -> Digits {
+        let poly = self.ring().divide(poly, &self.ordinary(poly));
+        let digits = self.chain().digits().iter().enumerate().filter_map(|(index, digit)| {
+            let primes: Vec<usize> = digit.clone().filter(|prime| poly.basis().contains(prime)).collect();
+            (!primes.is_empty()).then(|| (index, self.ring().lift(poly.restrict(&primes))))
+        });
+        Digits(digits.collect())
+    }
+
+    /// The extended switch of the ciphertext that has this body and the mask whose digits are given.
+    /// A rotation's key also rotates it.
+    pub(crate) fn switch<'a>(
+        &'a self,
+        body: &'a Poly,
+        mask: &'a Digits,
+        purpose: KeyPurpose,
+    ) -> [Sum<'a>; 2] {
+        let steps = if let KeyPurpose::Rotation(steps) = purpose { steps } else { 0 };
+        let key = self.keys.get(purpose);
+        let mut sums = [Sum::of(Factor::from(body).rotated(steps), self.extension(body)), Sum::default()];
+        for (index, digit) in &mask.0 {
+            for (sum, part) in sums.iter_mut().zip(&key[*index]) {
+                sum.push(Factor::from(digit).rotated(steps), part);
+            }
+        }
+        sums
+    }
+
+    /// The extended switch of `pair`, plus `addend`.
+    pub(crate) fn switch_and_add(
+        &self,
+        [body, mask]: &Pair,
+        purpose: KeyPurpose,
+        addend: Option<&Pair>,
+    ) -> Pair {
+        let digits = self.decompose(mask);
+        let mut sums = self.switch(body, &digits, purpose);
+        for (sum, part) in sums.iter_mut().zip(addend.into_iter().flatten()) {
+            sum.push(part, self.extension(part));
+        }
+        self.ring().evaluate(&self.extended(body), sums)
+    }
+
+    /// The conjugate of `pair`, plus `addend`, extended.
+    pub(crate) fn conjugate_and_add(&self, pair: &Pair, addend: Option<&Pair>) -> Pair {
+        let conjugate = pair.each_ref().map(|part| self.ring().conjugate(part));
+        self.switch_and_add(&conjugate, KeyPurpose::Conjugation, addend)
+    }
+
+    /// Computes `terms` modulo `basis` with at most one key switch. The result may be extended.
+    pub(crate) fn quadratic(&self, terms: &Quadratic, basis: &[usize]) -> Pair {
+        let constant = self.ring().integer(terms.constant);
+        let [mut body, mut mask, mut square] =
+            [Sum::of(&constant, Factor::ONE), Sum::default(), Sum::default()];
+        for (pair, multiplier) in &terms.multiples {
+            body.push(&pair[0], multiplier);
+            mask.push(&pair[1], multiplier);
+        }
+        if terms.products.is_empty() {
+            return self.ring().evaluate(basis, [body, mask]);
+        }
+
+        for (a, b) in &terms.products {
+            body.push(&a[0], &b[0]);
+            mask.push(&a[0], &b[1]);
+            mask.push(&a[1], &b[0]);
+            square.push(&a[1], &b[1]);
+        }
+        let [body, mask, square] = self.ring().evaluate(basis, [body, mask, square]);
+        let digits = self.decompose(&square);
+        let [new_body, new_mask] = self.switch(&body, &digits, KeyPurpose::Relinearisation);
+        self.ring().evaluate(&self.extended(&body), [new_body, new_mask.plus(&mask, &self.special_product)])
+    }
+}
