@@ -1,1 +1,18 @@
-//! Internal to hushloop.
+//! The client's side: it makes keys, encrypts prompts and reads answers.
+//!
+//! This is the only crate that holds a secret key, and it must not know weights. Decrypted values
+//! never leave it, since they can reveal the key: callers get token ids and statuses only.
+//! Internal to `hushloop`, with no stable interface.
+
+mod answer;
+mod client;
+mod error;
+mod folder;
+mod prompt;
+mod reading;
+
+pub use answer::Decryption;
+pub use client::Client;
+pub use error::ClientError;
+pub use prompt::Prompt;
+pub use reading::Reading;

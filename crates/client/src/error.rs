@@ -1,0 +1,54 @@
+//! Why the client refuses.
+
+use std::path::PathBuf;
+
+use hushloop_protocol::{FileError, Mismatch};
+use hushloop_text::TextError;
+
+/// Each message names the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    /// A file cannot be used.
+    #[error(transparent)]
+    File(#[from] FileError),
+    /// The manifest's tokenizer cannot be loaded.
+    #[error("the manifest's tokenizer cannot be used: {0}")]
+    Tokenizer(TextError),
+    /// The prompt cannot be tokenised.
+    #[error(transparent)]
+    Text(#[from] TextError),
+    /// The tokenizer and the model disagree.
+    #[error(
+        "the tokenizer turns the prompt into a token that the model does not have. Check the model's files"
+    )]
+    UnknownToken,
+    /// There is nothing to encrypt.
+    #[error("the prompt is empty. Give some text as an argument, in a file or on standard input")]
+    EmptyPrompt,
+    /// There is nothing to generate.
+    #[error("no tokens are asked for. Ask for at least one")]
+    NoTokens,
+    /// The job has too many positions.
+    #[error(
+        "the prompt and its new tokens do not fit the context of {context} positions: the public prefix takes {prefix}, \
+         the prompt {prompt} and the new tokens {new}. Shorten the prompt, ask for fewer tokens, or use a larger context if the model has one"
+    )]
+    TooLong {
+        /// Tokens of the public prefix.
+        prefix: usize,
+        /// Tokens of the prompt.
+        prompt: usize,
+        /// Tokens asked for.
+        new: usize,
+        /// The limit on their sum.
+        context: usize,
+    },
+    /// The key folder's own files disagree.
+    #[error(
+        "the secret key and the manifest in {0} do not belong together: {1}. Restore the manifest that the keys were made for"
+    )]
+    ForeignManifest(PathBuf, Mismatch),
+    /// The response answers someone else's request.
+    #[error("the response and the keys do not belong together: {0}. Use the keys that encrypted the request")]
+    ForeignResponse(Mismatch),
+}

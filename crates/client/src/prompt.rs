@@ -1,0 +1,67 @@
+//! From a prompt's text to its token ids.
+
+use hushloop_protocol::ManifestHeader;
+use hushloop_text::Tokenizer;
+
+use crate::ClientError;
+
+/// The tokens of a job that fits what a manifest offers.
+pub struct Prompt {
+    prefix: Vec<u32>,
+    private: Vec<u32>,
+    new_tokens: usize,
+}
+
+impl Prompt {
+    /// Tokenises the public `system` text and the `private` text, each by itself, and checks that
+    /// they and `new_tokens` fit.
+    pub fn new(
+        tokenizer: &Tokenizer,
+        manifest: &ManifestHeader,
+        system: &str,
+        private: &str,
+        new_tokens: usize,
+    ) -> Result<Self, ClientError> {
+        if new_tokens == 0 {
+            return Err(ClientError::NoTokens);
+        }
+        let prefix = [manifest.prefix.clone(), tokenizer.encode(system)?].concat();
+        let private = tokenizer.encode(private)?;
+        if private.is_empty() {
+            return Err(ClientError::EmptyPrompt);
+        }
+        if !manifest.terms.has_ids(&prefix) || !manifest.terms.has_ids(&private) {
+            return Err(ClientError::UnknownToken);
+        }
+        let context = manifest.terms.context;
+        if (prefix.len() + private.len()).saturating_add(new_tokens) > context {
+            return Err(ClientError::TooLong {
+                prefix: prefix.len(),
+                prompt: private.len(),
+                new: new_tokens,
+                context,
+            });
+        }
+        Ok(Self { prefix, private, new_tokens })
+    }
+
+    /// The tokens that the server reads in the clear.
+    pub fn prefix(&self) -> &[u32] {
+        &self.prefix
+    }
+
+    /// The tokens that are encrypted.
+    pub fn private(&self) -> &[u32] {
+        &self.private
+    }
+
+    /// The number of tokens to generate.
+    pub fn new_tokens(&self) -> usize {
+        self.new_tokens
+    }
+
+    /// The prefix, then the private tokens.
+    pub fn ids(&self) -> Vec<u32> {
+        [self.prefix(), self.private()].concat()
+    }
+}

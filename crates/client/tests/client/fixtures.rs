@@ -1,0 +1,58 @@
+//! Files of each released format version must stay readable, so their fixtures never change.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use hushloop_client::{Client, Reading};
+use hushloop_protocol::{EvaluationKeysReader, Fault, Reader, VERSION};
+
+use crate::{echo, manifest, opened_request, request};
+
+/// The evaluation keys are too large to keep. Their start holds the header and the length of the rest.
+const KEPT_KEY_BYTES: usize = 1024;
+
+fn folder(version: u32) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}"))
+}
+
+#[test]
+fn version_1_is_read_as_it_was_written() {
+    let folder = folder(1);
+    let client = Client::open(&folder).unwrap();
+    assert_eq!(client.manifest().header.terms.model_name, "words");
+    assert_eq!(client.tokenizer().encode("last").unwrap(), [2999]);
+
+    let (job, prompt) = opened_request(&fs::read(folder.join("request")).unwrap(), &folder);
+    assert_eq!((job.prefix, prompt), (vec![0, 7], vec![Reading::Ok(2999)]));
+    assert_eq!(
+        client.read_response(Reader::open(&folder.join("response")).unwrap()).unwrap(),
+        [Reading::Ok(2999)]
+    );
+}
+
+#[test]
+fn version_1_evaluation_keys_keep_their_header_and_their_length() {
+    let folder = folder(1);
+    let client = Client::open(&folder).unwrap();
+    let start = fs::read(folder.join("eval.keys.start")).unwrap();
+    let keys = EvaluationKeysReader::new(Reader::new(&start[..], "keys").unwrap()).unwrap();
+    keys.stamp().require_same(client.stamp()).unwrap();
+    let head = [*b"ckkskeys", client.evaluation_key_bytes().to_le_bytes()].concat();
+    assert!(start.windows(head.len()).any(|window| window == head));
+    let error = keys.load(&hushloop_ckks::Context::new(crate::preset()), &mut |_| {}).err().unwrap();
+    assert!(matches!(error.fault, Fault::Truncated(_)));
+}
+
+#[test]
+#[ignore = "writes the fixtures of a new format version"]
+fn write_fixtures() {
+    let folder = folder(VERSION);
+    let client = Client::generate(manifest()).unwrap();
+    client.save(&folder, &mut |_| {}).unwrap();
+    let request = request(&client, "seven", "last", 1);
+    fs::write(folder.join("response"), echo(&request, &folder)).unwrap();
+    fs::write(folder.join("request"), request).unwrap();
+    let keys = folder.join("eval.keys");
+    fs::write(folder.join("eval.keys.start"), &fs::read(&keys).unwrap()[..KEPT_KEY_BYTES]).unwrap();
+    fs::remove_file(keys).unwrap();
+}

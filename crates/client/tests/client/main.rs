@@ -1,0 +1,91 @@
+//! The client against the server's readers and writers, and against stored files.
+
+mod exchange;
+mod fixtures;
+
+use std::fs;
+use std::path::Path;
+
+use hushloop_ckks::{Context, SecretKey};
+use hushloop_client::{Client, Reading};
+use hushloop_params::Preset;
+use hushloop_protocol::{Hex, Job, Manifest, ManifestHeader, Reader, RequestReader, ResponseWriter, Terms};
+use serde_json::json;
+
+/// More than the slots of `insecure-test`, so that a token takes two ciphertexts.
+const VOCABULARY: usize = 3000;
+const CONTEXT: usize = 8;
+
+fn preset() -> &'static Preset {
+    Preset::by_name("insecure-test").unwrap()
+}
+
+/// A manifest whose tokens are words, named after their ids.
+fn manifest() -> Manifest {
+    let words = json!({ "start": 0, "seven": 7, "last": VOCABULARY - 1, "beyond": VOCABULARY });
+    let tokenizer = json!({
+        "model": { "type": "WordLevel", "vocab": words, "unk_token": "start" },
+        "pre_tokenizer": { "type": "Whitespace" },
+    });
+    let terms = Terms {
+        preset: preset(),
+        secure: false,
+        model_name: "words".into(),
+        model_digest: Hex([7; 32]),
+        vocabulary: VOCABULARY,
+        context: CONTEXT,
+    };
+    Manifest {
+        header: ManifestHeader { terms, prefix: vec![0], end_tokens: vec![0] },
+        tokenizer_json: tokenizer.to_string(),
+    }
+}
+
+/// Reads a request as a server does, then decrypts it with the secret in `folder`.
+fn opened_request(request: &[u8], folder: &Path) -> (Job, Vec<Reading>) {
+    let context = Context::new(preset());
+    let mut file = Reader::open(&folder.join("secret.key")).unwrap();
+    let secret = file.section(*b"ckkssecr", |section| SecretKey::read_from(&context, section)).unwrap();
+    let request = RequestReader::new(Reader::new(request, "request").unwrap()).unwrap();
+    let job = request.job().clone();
+    let read = |parts: &Vec<hushloop_ckks::SeededCiphertext>| {
+        Reading::of(
+            &parts.iter().map(|part| secret.decrypt(&part.expand(&context))).collect::<Vec<_>>(),
+            VOCABULARY,
+        )
+    };
+    (job, request.prompt(&context).unwrap().iter().map(read).collect())
+}
+
+/// The response of a server that repeats the prompt, made with the evaluation keys in `folder`.
+fn echo(request: &[u8], folder: &Path) -> Vec<u8> {
+    let context = Context::new(preset());
+    let keys = hushloop_protocol::EvaluationKeysReader::new(Reader::open(&folder.join("eval.keys")).unwrap());
+    let evaluator = keys.unwrap().load(&context, &mut |_| {}).unwrap();
+    let request = RequestReader::new(Reader::new(request, "request").unwrap()).unwrap();
+    let mut response = Vec::new();
+    let mut writer = ResponseWriter::new(&mut response, request.job()).unwrap();
+    for token in request.prompt(&context).unwrap() {
+        let parts: Vec<_> = token.iter().map(|part| evaluator.finish(&part.expand(&context))).collect();
+        writer.token(&context, &parts).unwrap();
+    }
+    writer.finish().unwrap();
+    response
+}
+
+fn request(client: &Client, system: &str, text: &str, new_tokens: usize) -> Vec<u8> {
+    let prompt =
+        hushloop_client::Prompt::new(client.tokenizer(), &client.manifest().header, system, text, new_tokens);
+    let mut file = Vec::new();
+    client.write_request(&mut file, &prompt.unwrap(), &mut |_| {}).unwrap();
+    file
+}
+
+fn names(folder: &Path) -> Vec<String> {
+    let mut names: Vec<_> = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect();
+    names.sort();
+    names
+}

@@ -1,0 +1,157 @@
+//! Requests and responses: one section for each token, which holds it as an encrypted one-hot vector.
+
+use std::io::{self, Read, Write};
+
+use hushloop_ckks::{Context, ResultCiphertext, SeededCiphertext};
+use serde::{Deserialize, Serialize};
+
+use crate::{FileError, Header, Kind, Reader, SectionName, Stamp, Writer};
+
+/// The level of a request's ciphertexts. It is part of the format.
+pub const PROMPT_LEVEL: usize = 2;
+
+const PROMPT_TOKEN: SectionName = *b"prompt  ";
+const NEW_TOKEN: SectionName = *b"token   ";
+
+/// The header of a request and of its response: all that the server learns about the job.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Job {
+    /// The key set.
+    pub stamp: Stamp,
+    /// The public tokens before the prompt.
+    pub prefix: Vec<u32>,
+    /// The number of encrypted tokens in the request.
+    pub prompt_tokens: usize,
+    /// The number of encrypted tokens in the response.
+    pub new_tokens: usize,
+}
+
+impl Job {
+    /// The positions that prefix, prompt and answer take together.
+    pub fn positions(&self) -> usize {
+        self.prefix.len() + self.prompt_tokens + self.new_tokens
+    }
+}
+
+impl Header for Job {
+    fn check(&self) -> Result<(), String> {
+        self.stamp.terms.check()?;
+        if self.prompt_tokens == 0 || self.new_tokens == 0 {
+            return Err("it has an empty prompt or asks for no tokens".into());
+        }
+        self.stamp.terms.check_prefix(&self.prefix, self.prompt_tokens.saturating_add(self.new_tokens))
+    }
+}
+
+/// Writes a request token by token.
+pub struct RequestWriter<W>(Writer<W>);
+
+impl<W: Write> RequestWriter<W> {
+    /// Writes the header.
+    pub fn new(sink: W, job: &Job) -> io::Result<Self> {
+        Writer::new(sink, Kind::Request, job).map(Self)
+    }
+
+    /// Writes the next token of the prompt.
+    pub fn token(&mut self, context: &Context, one_hot: &[SeededCiphertext]) -> io::Result<()> {
+        self.0.section(PROMPT_TOKEN, |section| {
+            one_hot.iter().try_for_each(|part| part.write_to(context, section))
+        })
+    }
+
+    /// Ends the file.
+    pub fn finish(self) -> io::Result<()> {
+        self.0.finish()
+    }
+}
+
+/// A request of which only the header has been read.
+pub struct RequestReader<R> {
+    reader: Reader<R>,
+    job: Job,
+}
+
+impl<R: Read> RequestReader<R> {
+    /// Checks the header.
+    pub fn new(reader: Reader<R>) -> Result<Self, FileError> {
+        Ok(Self { job: reader.header(Kind::Request)?, reader })
+    }
+
+    /// What is asked for.
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    /// Reads and checks the rest of the file. `context` must be that of the stamp's preset.
+    pub fn prompt(mut self, context: &Context) -> Result<Vec<Vec<SeededCiphertext>>, FileError> {
+        let parts = self.job.stamp.terms.ciphertexts_per_token();
+        let read_part = |section: &mut dyn Read| match SeededCiphertext::read_from(context, section)? {
+            part if part.level() == PROMPT_LEVEL => Ok(part),
+            part => Err(io::Error::other(format!(
+                "a ciphertext is at level {}, not {PROMPT_LEVEL}",
+                part.level()
+            ))),
+        };
+        let prompt = (0..self.job.prompt_tokens)
+            .map(|_| {
+                self.reader.section(PROMPT_TOKEN, |section| (0..parts).map(|_| read_part(section)).collect())
+            })
+            .collect::<Result<_, _>>()?;
+        self.reader.finish()?;
+        Ok(prompt)
+    }
+}
+
+/// Writes a response token by token. Each can be read as soon as it is written.
+pub struct ResponseWriter<W>(Writer<W>);
+
+impl<W: Write> ResponseWriter<W> {
+    /// Writes the header, which is that of the request.
+    pub fn new(sink: W, job: &Job) -> io::Result<Self> {
+        Writer::new(sink, Kind::Response, job).map(Self)
+    }
+
+    /// Writes the next generated token.
+    pub fn token(&mut self, context: &Context, one_hot: &[ResultCiphertext]) -> io::Result<()> {
+        self.0
+            .section(NEW_TOKEN, |section| one_hot.iter().try_for_each(|part| part.write_to(context, section)))
+    }
+
+    /// Ends the file.
+    pub fn finish(self) -> io::Result<()> {
+        self.0.finish()
+    }
+}
+
+/// Reads a response token by token.
+pub struct ResponseReader<R> {
+    reader: Reader<R>,
+    job: Job,
+}
+
+impl<R: Read> ResponseReader<R> {
+    /// Checks the header.
+    pub fn new(reader: Reader<R>) -> Result<Self, FileError> {
+        Ok(Self { job: reader.header(Kind::Response)?, reader })
+    }
+
+    /// What was asked for.
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    /// Reads the next of the job's new tokens, and not a byte beyond it.
+    /// `context` must be that of the stamp's preset.
+    pub fn token(&mut self, context: &Context) -> Result<Vec<ResultCiphertext>, FileError> {
+        let parts = self.job.stamp.terms.ciphertexts_per_token();
+        self.reader.section(NEW_TOKEN, |section| {
+            (0..parts).map(|_| ResultCiphertext::read_from(context, section)).collect()
+        })
+    }
+
+    /// Checks that the file ends after the last token.
+    pub fn finish(self) -> Result<(), FileError> {
+        self.reader.finish()
+    }
+}

@@ -1,0 +1,68 @@
+//! The server's description of its model: all that a client needs, and no weights.
+
+use std::io::{self, Read, Write};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{FileError, Header, Kind, Reader, SectionName, Terms, Writer};
+
+const TOKENIZER: SectionName = *b"tokenize";
+/// Twice the largest `tokenizer.json` in common use.
+const MAX_TOKENIZER_BYTES: u64 = 64 << 20;
+const MAX_END_TOKENS: usize = 256;
+
+/// All of a manifest but its tokenizer.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ManifestHeader {
+    /// The preset, the model and the context.
+    pub terms: Terms,
+    /// The tokens that the server puts before every prompt, in the clear.
+    pub prefix: Vec<u32>,
+    /// The tokens that end an answer.
+    pub end_tokens: Vec<u32>,
+}
+
+impl Header for ManifestHeader {
+    fn check(&self) -> Result<(), String> {
+        self.terms.check()?;
+        // The smallest job has one token of prompt and one of answer.
+        self.terms.check_prefix(&self.prefix, 2)?;
+        if self.end_tokens.len() > MAX_END_TOKENS || !self.terms.has_ids(&self.end_tokens) {
+            return Err("the end tokens are too many or outside the vocabulary".into());
+        }
+        Ok(())
+    }
+}
+
+/// A manifest in memory.
+#[derive(Clone)]
+pub struct Manifest {
+    /// All but the tokenizer.
+    pub header: ManifestHeader,
+    /// The text of the model's `tokenizer.json`.
+    pub tokenizer_json: String,
+}
+
+impl Manifest {
+    /// Reads and checks a whole manifest.
+    pub fn read(mut reader: Reader<impl Read>) -> Result<Self, FileError> {
+        let header = reader.header(Kind::Manifest)?;
+        let tokenizer_json = reader.section(TOKENIZER, |section| {
+            let mut bytes = Vec::new();
+            if section.take(MAX_TOKENIZER_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_TOKENIZER_BYTES {
+                return Err(io::Error::other("its tokenizer is over 64 MiB"));
+            }
+            String::from_utf8(bytes).map_err(|_| io::Error::other("its tokenizer is not UTF-8"))
+        })?;
+        reader.finish()?;
+        Ok(Self { header, tokenizer_json })
+    }
+
+    /// Writes the whole manifest.
+    pub fn write(&self, sink: impl Write) -> io::Result<()> {
+        let mut writer = Writer::new(sink, Kind::Manifest, &self.header)?;
+        writer.section(TOKENIZER, |section| section.write_all(self.tokenizer_json.as_bytes()))?;
+        writer.finish()
+    }
+}

@@ -1,0 +1,173 @@
+//! What ties a file to its preset, its model and its key.
+
+use std::fmt;
+
+use hushloop_params::Preset;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+/// The most positions that a manifest may offer. With the next two, it bounds what a header can make
+/// its reader allocate or print.
+pub const MAX_CONTEXT: usize = 1 << 20;
+const MAX_VOCABULARY: usize = 1 << 20;
+const MAX_NAME_CHARACTERS: usize = 128;
+
+/// Bytes that appear in JSON and in messages as hexadecimal digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hex<const N: usize>(pub [u8; N]);
+
+impl<const N: usize> fmt::Display for Hex<N> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(&self.0.map(|byte| format!("{byte:02x}")).concat())
+    }
+}
+
+impl<const N: usize> Serialize for Hex<N> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de, const N: usize> Deserialize<'de> for Hex<N> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let digits: Option<Vec<u32>> =
+            String::deserialize(deserializer)?.chars().map(|c| c.to_digit(16)).collect();
+        match digits {
+            Some(digits) if digits.len() == 2 * N => {
+                Ok(Self(std::array::from_fn(|i| (digits[2 * i] << 4 | digits[2 * i + 1]) as u8)))
+            }
+            _ => Err(de::Error::custom(format_args!("an identifier is not {} hexadecimal digits", 2 * N))),
+        }
+    }
+}
+
+/// What a manifest fixes, repeated in every file that descends from it.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Terms {
+    /// Stored by name only, so that a file cannot bring parameters of its own.
+    #[serde(serialize_with = "preset_name", deserialize_with = "named_preset")]
+    pub preset: &'static Preset,
+    /// Repeats the preset's rating, so that an insecure file says so itself.
+    pub secure: bool,
+    /// For people only: models are compared by digest.
+    pub model_name: String,
+    /// Covers the weights, the configuration and the tokenizer.
+    pub model_digest: Hex<32>,
+    /// The number of token ids.
+    pub vocabulary: usize,
+    /// The most positions that prefix, prompt and new tokens may take together.
+    pub context: usize,
+}
+
+fn preset_name<S: Serializer>(preset: &&'static Preset, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(preset.name())
+}
+
+fn named_preset<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'static Preset, D::Error> {
+    let refuse = |why: &dyn fmt::Display| {
+        de::Error::custom(format!("its parameters are not one of our presets ({why})"))
+    };
+    let name = String::deserialize(deserializer).map_err(|_| refuse(&"a preset is given by name"))?;
+    Preset::by_name(&name).map_err(|error| refuse(&error))
+}
+
+/// `name`, cut to what a header may carry: a short line of printable ASCII.
+pub fn presentable_name(name: &str) -> String {
+    name.chars()
+        .take(MAX_NAME_CHARACTERS)
+        .map(|c| if c.is_ascii_graphic() || c == ' ' { c } else { '?' })
+        .collect()
+}
+
+impl Terms {
+    /// The ciphertexts that hold one token as a one-hot vector.
+    pub fn ciphertexts_per_token(&self) -> usize {
+        self.vocabulary.div_ceil(self.preset.slots())
+    }
+
+    /// Checks that `other` has the same preset, model and context.
+    pub fn require_same(&self, other: &Self) -> Result<(), Mismatch> {
+        if self.preset.name() != other.preset.name() {
+            return Err(Mismatch::Preset(self.preset.name(), other.preset.name()));
+        }
+        if (self.model_digest, self.vocabulary) != (other.model_digest, other.vocabulary) {
+            let [own, other] =
+                [self, other].map(|terms| format!("{} ({:.12})", terms.model_name, terms.model_digest));
+            return Err(Mismatch::Model(own, other));
+        }
+        if self.context != other.context {
+            return Err(Mismatch::Context(self.context, other.context));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        if self.secure != self.preset.is_secure() {
+            return Err(format!("it misstates whether the preset {} is secure", self.preset.name()));
+        }
+        if self.model_name != presentable_name(&self.model_name) {
+            return Err("the model's name is not a short line of printable ASCII".into());
+        }
+        if !(2..=MAX_VOCABULARY).contains(&self.vocabulary) {
+            return Err(format!("the vocabulary of {} is not from 2 to {MAX_VOCABULARY}", self.vocabulary));
+        }
+        if self.context > MAX_CONTEXT {
+            return Err(format!("the context of {} is over {MAX_CONTEXT}", self.context));
+        }
+        Ok(())
+    }
+
+    /// Checks a public prefix, and that the context holds it and the `following` tokens.
+    pub(crate) fn check_prefix(&self, prefix: &[u32], following: usize) -> Result<(), String> {
+        if prefix.is_empty() || !self.has_ids(prefix) {
+            return Err("the public prefix is empty or outside the vocabulary".into());
+        }
+        if prefix.len().saturating_add(following) > self.context {
+            return Err(format!("the context of {} is too small for its tokens", self.context));
+        }
+        Ok(())
+    }
+
+    /// Whether all of `ids` are in the vocabulary.
+    pub fn has_ids(&self, ids: &[u32]) -> bool {
+        ids.iter().all(|&id| (id as usize) < self.vocabulary)
+    }
+}
+
+/// The mark of one key set.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Stamp {
+    /// Drawn at random with the key set, and independent of the secret.
+    pub key_id: Hex<16>,
+    /// Those of the manifest that the keys were made for.
+    pub terms: Terms,
+}
+
+impl Stamp {
+    /// Checks that `other` is the stamp of the same key set.
+    pub fn require_same(&self, other: &Self) -> Result<(), Mismatch> {
+        self.terms.require_same(&other.terms)?;
+        if self.key_id != other.key_id {
+            return Err(Mismatch::Key(self.key_id, other.key_id));
+        }
+        Ok(())
+    }
+}
+
+/// How two things that should belong together differ.
+#[derive(Debug, thiserror::Error)]
+pub enum Mismatch {
+    /// In their presets.
+    #[error("they are for different presets, {0} and {1}")]
+    Preset(&'static str, &'static str),
+    /// In their models.
+    #[error("they are for different models, {0} and {1}")]
+    Model(String, String),
+    /// In their contexts.
+    #[error("they are for different contexts, {0} and {1}")]
+    Context(usize, usize),
+    /// In their key sets.
+    #[error("they are for different keys, {0:.12} and {1:.12}")]
+    Key(Hex<16>, Hex<16>),
+}

@@ -1,0 +1,78 @@
+use hushloop_protocol::{Fault, FileError, Job, Kind, ManifestHeader, Mismatch, Reader, Writer};
+use serde_json::{Value, json};
+
+fn job() -> Value {
+    let terms = json!({
+        "preset": "insecure-test", "secure": false, "model_name": "tiny", "model_digest": "ab".repeat(32),
+        "vocabulary": 3000, "context": 8,
+    });
+    json!({ "stamp": { "key_id": "01".repeat(16), "terms": terms }, "prefix": [0], "prompt_tokens": 3, "new_tokens": 4 })
+}
+
+fn request(header: &Value) -> Reader<std::io::Cursor<Vec<u8>>> {
+    let mut file = Vec::new();
+    Writer::new(&mut file, Kind::Request, header).unwrap().finish().unwrap();
+    Reader::new(std::io::Cursor::new(file), "request").unwrap()
+}
+
+fn job_with(pointer: &str, value: Value) -> Result<Job, FileError> {
+    let mut header = job();
+    *header.pointer_mut(pointer).unwrap() = value;
+    request(&header).header(Kind::Request)
+}
+
+#[test]
+fn a_header_reads_and_writes_the_same_fields() {
+    let read: Job = request(&job()).header(Kind::Request).unwrap();
+    assert_eq!(read.stamp.terms.ciphertexts_per_token(), 2);
+    assert_eq!(serde_json::to_value(read).unwrap(), job());
+}
+
+#[test]
+fn impossible_values_are_refused_by_name() {
+    let cases = [
+        ("/stamp/terms/preset", json!("home-made"), "not one of our presets"),
+        ("/stamp/terms/preset", json!({ "log_degree": 10 }), "not one of our presets"),
+        ("/stamp/terms/secure", json!(true), "misstates"),
+        ("/stamp/terms/model_name", json!("\u{1b}[2J"), "printable"),
+        ("/stamp/terms/vocabulary", json!(1u64 << 40), "vocabulary"),
+        ("/stamp/terms/context", json!(1u64 << 40), "context"),
+        ("/stamp/key_id", json!("xyz"), "hexadecimal"),
+        ("/prefix", json!([]), "prefix"),
+        ("/prefix", json!([3000]), "prefix"),
+        ("/prompt_tokens", json!(0), "empty prompt"),
+        ("/new_tokens", json!(5), "context"),
+        ("/new_tokens", json!(u64::MAX), "context"),
+    ];
+    for (pointer, value, cause) in cases {
+        let message = job_with(pointer, value).err().expect(pointer).to_string();
+        assert!(message.contains(cause) && !message.contains('\u{1b}'), "{pointer}: {message}");
+    }
+}
+
+#[test]
+fn an_unknown_field_is_refused() {
+    let mut header = job();
+    header["temperature"] = json!(0.7);
+    let message = request(&header).header::<Job>(Kind::Request).err().unwrap().to_string();
+    assert!(message.contains("temperature") && message.contains("upgrade"), "{message}");
+}
+
+#[test]
+fn the_wrong_kind_is_named() {
+    let error = request(&job()).header::<ManifestHeader>(Kind::Manifest).err().unwrap();
+    assert!(matches!(error.fault, Fault::WrongKind { found: Kind::Request, expected: Kind::Manifest }));
+}
+
+#[test]
+fn stamps_differ_by_all_but_the_models_name() {
+    let own = job_with("/new_tokens", json!(1)).unwrap().stamp;
+    let compare = |pointer, value| own.require_same(&job_with(pointer, value).unwrap().stamp);
+    assert!(compare("/stamp/terms/model_name", json!("moved")).is_ok());
+    assert!(matches!(compare("/stamp/key_id", json!("02".repeat(16))), Err(Mismatch::Key(..))));
+    assert!(matches!(compare("/stamp/terms/model_digest", json!("cd".repeat(32))), Err(Mismatch::Model(..))));
+    assert!(matches!(compare("/stamp/terms/context", json!(9)), Err(Mismatch::Context(8, 9))));
+    let mut secure = own.clone();
+    secure.terms.preset = hushloop_params::Preset::secure_default();
+    assert!(matches!(own.require_same(&secure), Err(Mismatch::Preset(..))));
+}

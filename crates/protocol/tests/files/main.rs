@@ -1,0 +1,5 @@
+//! The framing, the headers and the writing of files.
+
+mod container;
+mod headers;
+mod output;
