@@ -1,1 +1,75 @@
-//! Internal to hushloop.
+//! Runs a pretrained language model on an encrypted prompt.
+//!
+//! The server holds the model and no secret. It chooses each token under encryption and feeds it back,
+//! so the client is needed only to encrypt the prompt and to decrypt the answer.
+//!
+//! # On one machine
+//!
+//! [`generate`] plays both sides, which talk only through the file formats.
+//!
+//! ```
+//! use hushloop::{Mode, Model, Options};
+//!
+//! let model = Model::bundled()?;
+//! // Leave the mode out to run under encryption.
+//! let options = Options::new().tokens(8).mode(Mode::Plain);
+//! let generation = hushloop::generate(&model, "ROMEO:", &options, |_| {})?;
+//! assert_eq!(generation.answer.tokens.len(), 8);
+//! println!("{}", generation.answer.text);
+//! # Ok::<(), hushloop::Error>(())
+//! ```
+//!
+//! # Client and server apart
+//!
+//! ```no_run
+//! use hushloop::{Client, Model, Options};
+//!
+//! let options = Options::new().tokens(4);
+//!
+//! // The server describes its model.
+//! let model = Model::load("openai-community/gpt2", |_| {})?;
+//! hushloop::write_manifest(&model, "gpt2.manifest", &options)?;
+//!
+//! // The client makes keys once, and then any number of requests.
+//! let client = Client::create("gpt2.manifest", "keys", &options, |_| {})?;
+//! client.encrypt("The capital of France is", "request", &options, |_| {})?;
+//!
+//! // The server gets the evaluation keys and the request.
+//! hushloop::run(&model, "keys/eval.keys", "request", "response", &options, |_| {})?;
+//!
+//! println!("{}", client.decrypt("response", &options)?.text);
+//! # Ok::<(), hushloop::Error>(())
+//! ```
+//!
+//! # Conventions
+//!
+//! - Calls that can take long report [`Event`]s to their last argument, on the calling thread.
+//! - Input and memory are checked before the long work, and a file appears whole or not at all.
+//! - Work runs on [rayon](https://docs.rs/rayon)'s current pool: all cores, unless `RAYON_NUM_THREADS` is set.
+//! - An answer can be unsound without an [`Error`]: look at each token's [`Status`].
+
+mod answer;
+mod bench;
+mod client;
+mod error;
+mod event;
+mod generate;
+mod inspect;
+mod memory;
+mod model;
+mod options;
+mod plain;
+mod server;
+mod workload;
+
+pub use answer::{Answer, Status, Token};
+pub use bench::{BootstrapBench, bench_bootstrap};
+pub use client::Client;
+pub use error::{Error, ErrorKind};
+pub use event::{Event, Stage};
+pub use generate::{Generation, generate};
+pub use inspect::{FileInfo, FileKind, JobInfo, inspect};
+pub use model::Model;
+pub use options::{Mode, Options, Params};
+pub use server::{run, write_manifest};
+pub use workload::{Step, StepKind};

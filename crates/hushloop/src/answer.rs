@@ -1,0 +1,117 @@
+//! From readings to the answer that a user sees.
+
+use hushloop_client::Reading;
+use hushloop_text::{StreamDecoder, Tokenizer};
+
+use crate::{Error, Event};
+
+/// What the model wrote.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Answer {
+    /// The text of `tokens`. It is the model's own, control characters included.
+    pub text: String,
+    /// The tokens before the end token, unless that is ignored. One that is out of range is the last.
+    pub tokens: Vec<Token>,
+    /// Whether it was computed under encryption at 128 bits.
+    pub secure: bool,
+}
+
+impl Answer {
+    /// Whether the answer stops early because a value left its range.
+    pub fn is_cut_short(&self) -> bool {
+        self.tokens.last().is_some_and(|token| token.status == Status::OutOfRange)
+    }
+}
+
+/// One generated token.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Token {
+    /// Its id, unless it is out of range.
+    pub id: Option<u32>,
+    /// How far it can be trusted.
+    pub status: Status,
+    /// In [`Mode::Plain`](crate::Mode::Plain), its lead over the runner-up in logits.
+    pub gap: Option<f64>,
+}
+
+/// What a token's one-hot vector looked like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// Clean.
+    Ok,
+    /// Split between a few tokens that were almost tied, and led by this one. The blend was fed back,
+    /// so later tokens may differ from the plain model's even if they are clean.
+    NearTie,
+    /// Meaningless: a value left the range that the circuit covers.
+    OutOfRange,
+}
+
+impl Status {
+    /// Its name in JSON: `ok`, `near_tie` or `out_of_range`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::NearTie => "near_tie",
+            Self::OutOfRange => "out_of_range",
+        }
+    }
+}
+
+/// Collects tokens as they come, and drops all that follows an end token or an alarm.
+pub(crate) struct Transcript<'a> {
+    decoder: StreamDecoder<'a>,
+    end_tokens: &'a [u32],
+    ended: bool,
+    answer: Answer,
+}
+
+impl<'a> Transcript<'a> {
+    pub fn new(tokenizer: &'a Tokenizer, end_tokens: &'a [u32], ignore_eos: bool, secure: bool) -> Self {
+        Self {
+            decoder: tokenizer.stream(),
+            end_tokens: if ignore_eos { &[] } else { end_tokens },
+            ended: false,
+            answer: Answer { text: String::new(), tokens: Vec::new(), secure },
+        }
+    }
+
+    pub fn push(
+        &mut self,
+        reading: Reading,
+        gap: Option<f64>,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<(), Error> {
+        let (id, status) = match reading {
+            Reading::Ok(id) => (Some(id), Status::Ok),
+            Reading::NearTie(id) => (Some(id), Status::NearTie),
+            Reading::OutOfRange => (None, Status::OutOfRange),
+        };
+        self.ended |= id.is_some_and(|id| self.end_tokens.contains(&id));
+        if self.ended {
+            return Ok(());
+        }
+        let token = Token { id, status, gap };
+        self.answer.tokens.push(token);
+        on_event(Event::Token(&token));
+        match id {
+            Some(id) => append(&mut self.answer, &self.decoder.push(id)?, on_event),
+            None => self.ended = true,
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, on_event: &mut dyn FnMut(Event)) -> Result<Answer, Error> {
+        append(&mut self.answer, &self.decoder.finish()?, on_event);
+        Ok(self.answer)
+    }
+}
+
+fn append(answer: &mut Answer, text: &str, on_event: &mut dyn FnMut(Event)) {
+    if !text.is_empty() {
+        answer.text.push_str(text);
+        on_event(Event::Text(text));
+    }
+}

@@ -1,0 +1,194 @@
+//! The command line's grammar and help.
+
+use std::path::PathBuf;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// Far more than any machine has cores, and few enough to start.
+const MAX_THREADS: u64 = 1024;
+
+const EXIT_CODES: &str =
+    "Exit codes: 0 done, 1 failed, 2 wrong usage, 3 the answer was cut short because a value left its range.";
+
+/// Run a pretrained language model on an encrypted prompt.
+#[derive(Parser)]
+#[command(name = "hushloop", version, after_help = EXIT_CODES)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print one JSON object on standard output
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Do the whole job on one machine, as both client and server
+    Generate(Generate),
+    /// Server: describe a model for clients, with no weights
+    Manifest(Manifest),
+    /// Client: make a secret key and the evaluation keys for a manifest
+    Keygen(Keygen),
+    /// Client: encrypt a prompt into a request
+    Encrypt(Encrypt),
+    /// Server: answer a request, with no secret and no client
+    Run(Run),
+    /// Client: decrypt a response and print its text
+    Decrypt(Decrypt),
+    /// Check any Hushloop file and show what it tells without a key
+    Inspect {
+        /// A manifest, key, request or response
+        file: PathBuf,
+    },
+    /// Measure the engine
+    #[command(subcommand)]
+    Bench(Bench),
+}
+
+#[derive(Args)]
+pub struct Generate {
+    #[command(flatten)]
+    pub model: ModelChoice,
+    #[command(flatten)]
+    pub request: Request,
+    #[command(flatten)]
+    pub ending: Ending,
+    /// How to compute
+    #[arg(long, value_enum, default_value_t = Mode::Encrypted)]
+    pub mode: Mode,
+    /// Refuse a job of more positions than this [default: the model's limit]
+    #[arg(long, value_name = "N")]
+    pub context: Option<usize>,
+    #[command(flatten)]
+    pub engine: Engine,
+}
+
+#[derive(Args)]
+pub struct Manifest {
+    #[command(flatten)]
+    pub model: ModelChoice,
+    /// The manifest to write
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+    /// The most positions that prefix, prompt and new tokens may take [default: 256, or the model's limit if lower]
+    #[arg(long, value_name = "N")]
+    pub context: Option<usize>,
+    #[command(flatten)]
+    pub engine: Engine,
+}
+
+#[derive(Args)]
+pub struct Keygen {
+    /// The server's manifest
+    pub manifest: PathBuf,
+    /// The folder for secret.key, eval.keys and the manifest
+    #[arg(short, long, value_name = "KEYS")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub engine: Engine,
+}
+
+#[derive(Args)]
+pub struct Encrypt {
+    /// The folder that keygen wrote
+    #[arg(long)]
+    pub keys: PathBuf,
+    #[command(flatten)]
+    pub request: Request,
+    /// The request to write
+    #[arg(short, long, value_name = "REQUEST")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub threads: Threads,
+}
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    pub model: ModelChoice,
+    /// The client's eval.keys
+    #[arg(long, value_name = "FILE")]
+    pub eval_keys: PathBuf,
+    /// The client's request
+    pub request: PathBuf,
+    /// The response to write
+    #[arg(short, long, value_name = "RESPONSE")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub engine: Engine,
+}
+
+#[derive(Args)]
+pub struct Decrypt {
+    /// The folder that keygen wrote
+    #[arg(long)]
+    pub keys: PathBuf,
+    /// The server's response
+    pub response: PathBuf,
+    #[command(flatten)]
+    pub ending: Ending,
+    #[command(flatten)]
+    pub threads: Threads,
+}
+
+#[derive(Subcommand)]
+pub enum Bench {
+    /// Time one bootstrap of full complex slots, and measure its precision
+    Bootstrap(Engine),
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Mode {
+    /// Under encryption
+    Encrypted,
+    /// The same circuit on clear values, with modelled noise
+    Simulate,
+    /// The exact model, in the clear
+    Plain,
+}
+
+#[derive(Args)]
+pub struct ModelChoice {
+    /// A Hugging Face id or a folder [default: the bundled model]
+    #[arg(short, long)]
+    pub model: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Request {
+    /// The private text, taken verbatim [default: standard input]
+    pub prompt: Option<String>,
+    /// Read the private text from a file
+    #[arg(short, long, conflicts_with = "prompt")]
+    pub file: Option<PathBuf>,
+    /// Tokens to generate
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 4, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pub tokens: usize,
+    /// Public text before the prompt, which the server reads in the clear
+    #[arg(long, value_name = "TEXT")]
+    pub system: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Ending {
+    /// Keep the end token and what follows it
+    #[arg(long)]
+    pub ignore_eos: bool,
+}
+
+#[derive(Args)]
+pub struct Engine {
+    /// The encryption preset. insecure-test is fast, protects nothing, and is refused unless named [default: secure-128-v1]
+    #[arg(long, value_name = "NAME")]
+    pub params: Option<String>,
+    #[command(flatten)]
+    pub threads: Threads,
+}
+
+#[derive(Args)]
+pub struct Threads {
+    /// Threads to use [default: all cores]
+    #[arg(long = "threads", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_THREADS))]
+    pub count: Option<usize>,
+}

@@ -1,0 +1,251 @@
+//! Each command, as calls to the library.
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use hushloop::{Answer, Client, Event, Model, Options, Params, Status};
+use hushloop_client::ClientError;
+use hushloop_text::{TextError, read_prompt};
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use crate::arguments::{
+    Bench, Command, Decrypt, Encrypt, Engine, Generate, Keygen, Manifest, Mode, ModelChoice, Request, Run,
+    Threads,
+};
+use crate::console::Console;
+use crate::report;
+
+/// Far beyond the context of any model that can run, and quick to tokenise.
+const MAX_PROMPT_BYTES: usize = 1 << 20;
+
+pub enum Outcome {
+    Done,
+    CutShort,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Library(#[from] hushloop::Error),
+    #[error(transparent)]
+    Prompt(#[from] TextError),
+    #[error("cannot read the prompt from {0}: {1}. Check the path and its permissions")]
+    PromptFile(PathBuf, io::Error),
+    #[error("{0} holds the prompt and is not overwritten. Choose another output path")]
+    OverwritesPrompt(PathBuf),
+    #[error(
+        "cannot start the threads: {0}. Ask for fewer with --threads, or raise the limits on memory and processes"
+    )]
+    Threads(#[from] rayon::ThreadPoolBuildError),
+    #[error("cannot write to standard output: {0}. Check where it leads")]
+    Stdout(io::Error),
+}
+
+pub fn execute(command: Command, console: &mut Console) -> Result<Outcome, Failure> {
+    match command {
+        Command::Generate(arguments) => return generate(arguments, console),
+        Command::Decrypt(arguments) => return decrypt(arguments, console),
+        Command::Manifest(arguments) => manifest(arguments, console)?,
+        Command::Keygen(arguments) => keygen(arguments, console)?,
+        Command::Encrypt(arguments) => encrypt(arguments, console)?,
+        Command::Run(arguments) => run(arguments, console)?,
+        Command::Inspect { file } => {
+            let info = hushloop::inspect(file, |event| console.show(event))?;
+            console.fields(&report::file(&info));
+        }
+        Command::Bench(Bench::Bootstrap(engine)) => bench_bootstrap(&engine, console)?,
+    }
+    Ok(Outcome::Done)
+}
+
+fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failure> {
+    let (options, params) = start(&arguments.engine)?;
+    let prompt = prompt_of(&arguments.request, console)?;
+    let options = with_context(with_request(options, &arguments.request), arguments.context);
+    let options = options.ignore_eos(arguments.ending.ignore_eos).mode(match arguments.mode {
+        Mode::Encrypted => hushloop::Mode::Encrypted,
+        Mode::Simulate => hushloop::Mode::Simulate,
+        Mode::Plain => hushloop::Mode::Plain,
+    });
+    let model = load(&arguments.model, console)?;
+
+    let mut count = 0;
+    let generation = hushloop::generate(&model, &prompt, &options, |event| {
+        match event {
+            Event::Accepted { .. } => warn_if_insecure(params, console),
+            Event::Token(token) => {
+                count += 1;
+                warn_if_unsound(count, token.status, console);
+            }
+            _ => {}
+        }
+        console.show(event);
+    })?;
+    console.end_text();
+    if generation.answer.is_cut_short() {
+        generation.escapes.iter().for_each(|escape| console.note(&format!("note: {escape}")));
+    }
+    console.json(&report::generation(&generation));
+    Ok(outcome_of(&generation.answer))
+}
+
+fn manifest(arguments: Manifest, console: &mut Console) -> Result<(), Failure> {
+    let (options, params) = start(&arguments.engine)?;
+    let model = load(&arguments.model, console)?;
+    hushloop::write_manifest(&model, &arguments.output, &with_context(options, arguments.context))?;
+    announce(&arguments.output, "a client makes its keys from it", params, console);
+    Ok(())
+}
+
+fn keygen(arguments: Keygen, console: &mut Console) -> Result<(), Failure> {
+    let options = start(&arguments.engine)?.0;
+    let client =
+        Client::create(&arguments.manifest, &arguments.output, &options, |event| console.show(event))?;
+    let advice = "give it to the server, and never the secret.key beside it";
+    announce(&arguments.output.join("eval.keys"), advice, client.params(), console);
+    Ok(())
+}
+
+fn encrypt(arguments: Encrypt, console: &mut Console) -> Result<(), Failure> {
+    start_threads(&arguments.threads)?;
+    if let Some(file) = &arguments.request.file
+        && matches!([file, &arguments.output].map(fs::canonicalize), [Ok(source), Ok(target)] if source == target)
+    {
+        return Err(Failure::OverwritesPrompt(arguments.output));
+    }
+    let client = Client::open(&arguments.keys)?;
+    let prompt = prompt_of(&arguments.request, console)?;
+    let options = with_request(Options::new(), &arguments.request);
+    client.encrypt(&prompt, &arguments.output, &options, |event| console.show(event))?;
+    if arguments.request.system.is_some() {
+        console.note("note: the text of --system is not encrypted, and the server can read it");
+    }
+    announce(&arguments.output, "give it to the server", client.params(), console);
+    Ok(())
+}
+
+fn run(arguments: Run, console: &mut Console) -> Result<(), Failure> {
+    // Insecure files pass only if their preset is named, so `params` rates them rightly.
+    let (options, params) = start(&arguments.engine)?;
+    let model = load(&arguments.model, console)?;
+    let Run { eval_keys, request, output, .. } = &arguments;
+    let steps = hushloop::run(&model, eval_keys, request, output, &options, |event| console.show(event))?;
+    let mut result = written(output, "give it to the client", params, console);
+    result["steps"] = report::steps(&steps);
+    console.json(&result);
+    Ok(())
+}
+
+fn decrypt(arguments: Decrypt, console: &mut Console) -> Result<Outcome, Failure> {
+    start_threads(&arguments.threads)?;
+    let client = Client::open(&arguments.keys)?;
+    let answer =
+        client.decrypt(&arguments.response, &Options::new().ignore_eos(arguments.ending.ignore_eos))?;
+    warn_if_insecure(client.params(), console);
+    console.show(Event::Text(&answer.text));
+    console.end_text();
+    (1..).zip(&answer.tokens).for_each(|(number, token)| warn_if_unsound(number, token.status, console));
+    console.json(&report::answer(&answer));
+    Ok(outcome_of(&answer))
+}
+
+fn bench_bootstrap(engine: &Engine, console: &mut Console) -> Result<(), Failure> {
+    let params = start(engine)?.1;
+    let bench = hushloop::bench_bootstrap(params, |event| {
+        console.show(event);
+        if let Event::Accepted { .. } = event {
+            warn_if_insecure(params, console);
+            console.note("Making keys, then timing one bootstrap");
+        }
+    })?;
+    console.fields(&report::bootstrap(&bench, params));
+    Ok(())
+}
+
+/// Starts the threads. Returns options that name the preset only if the user did, and the preset in force.
+fn start(engine: &Engine) -> Result<(Options, Params), Failure> {
+    start_threads(&engine.threads)?;
+    Ok(match engine.params.as_deref().map(Params::named).transpose()? {
+        Some(params) => (Options::new().params(params), params),
+        None => (Options::new(), Params::default()),
+    })
+}
+
+fn start_threads(threads: &Threads) -> Result<(), Failure> {
+    // Zero leaves the choice to rayon.
+    Ok(rayon::ThreadPoolBuilder::new().num_threads(threads.count.unwrap_or(0)).build_global()?)
+}
+
+fn with_request(options: Options, request: &Request) -> Options {
+    options.tokens(request.tokens).system(request.system.as_deref().unwrap_or_default())
+}
+
+fn with_context(options: Options, context: Option<usize>) -> Options {
+    context.into_iter().fold(options, Options::context)
+}
+
+fn load(choice: &ModelChoice, console: &mut Console) -> Result<Model, hushloop::Error> {
+    choice.model.as_deref().map_or_else(Model::bundled, |name| Model::load(name, |event| console.show(event)))
+}
+
+/// An empty prompt is refused here already, so that it costs no download.
+fn prompt_of(request: &Request, console: &Console) -> Result<String, Failure> {
+    let prompt = match (&request.prompt, &request.file) {
+        (Some(text), _) => text.clone(),
+        (None, Some(path)) => {
+            match File::open(path)
+                .map_err(TextError::Read)
+                .and_then(|file| read_prompt(file, MAX_PROMPT_BYTES))
+            {
+                Err(TextError::Read(error)) => return Err(Failure::PromptFile(path.clone(), error)),
+                other => other?,
+            }
+        }
+        (None, None) => {
+            if io::stdin().is_terminal() {
+                console.note("Type the prompt, then Ctrl-D on a line of its own");
+            }
+            read_prompt(io::stdin().lock(), MAX_PROMPT_BYTES)?
+        }
+    };
+    if prompt.is_empty() { Err(Failure::Library(ClientError::EmptyPrompt.into())) } else { Ok(prompt) }
+}
+
+fn announce(path: &Path, advice: &str, params: Params, console: &mut Console) {
+    let result = written(path, advice, params, console);
+    console.json(&result);
+}
+
+/// Says that a file was written, and returns the same as JSON.
+fn written(path: &Path, advice: &str, params: Params, console: &mut Console) -> serde_json::Value {
+    let bytes = fs::metadata(path).map_or(0, |about| about.len());
+    console.end_stage();
+    warn_if_insecure(params, console);
+    console.note(&format!("Wrote {} ({}): {advice}", path.display(), HumanBytes(bytes)));
+    json!({ "path": path.to_string_lossy(), "bytes": bytes, "secure": params.is_secure() })
+}
+
+fn warn_if_insecure(params: Params, console: &Console) {
+    if !params.is_secure() {
+        console.note(&format!("warning: the parameters {} are insecure and protect nothing", params.name()));
+    }
+}
+
+fn warn_if_unsound(number: usize, status: Status, console: &Console) {
+    let meaning = match status {
+        Status::Ok => return,
+        Status::NearTie => {
+            "a blend of the best few was fed back, so from here the text may differ from the plain model's"
+        }
+        _ => {
+            "a value left the range that the circuit covers, so the answer stops before it. Try another prompt; --mode simulate names the place"
+        }
+    };
+    console.note(&format!("warning: token {number} is {}: {meaning}", status.name()));
+}
+
+fn outcome_of(answer: &Answer) -> Outcome {
+    if answer.is_cut_short() { Outcome::CutShort } else { Outcome::Done }
+}

@@ -1,0 +1,127 @@
+//! The one error type, which hides those of the internal crates.
+
+use std::{fmt, io};
+
+use hushloop_circuit::CircuitError;
+use hushloop_client::ClientError;
+use hushloop_model::ModelError;
+use hushloop_params::ParamsError;
+use hushloop_plan::PlanError;
+use hushloop_protocol::{FileError, Mismatch};
+use hushloop_text::{TextError, terminal_safe};
+
+use crate::memory::Shortage;
+
+/// Why a call failed. Its message names the cause and the remedy, is safe to print in a terminal, and
+/// never quotes the prompt.
+#[derive(Debug)]
+pub struct Error(Box<Cause>);
+
+/// What an [`Error`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The prompt is empty, or no tokens are asked for.
+    Prompt,
+    /// The job does not fit the context, or the context does not fit the model.
+    Context,
+    /// The model cannot be found, read or run under encryption.
+    Model,
+    /// The parameters are unknown, differ from those named, or are insecure and not named.
+    Params,
+    /// A file cannot be read or written, is damaged, or is of the wrong kind.
+    File,
+    /// Keys, request, response and model do not belong together.
+    Mismatch,
+    /// There is too little memory, or the system refused a thread or a pipe.
+    Resources,
+}
+
+impl Error {
+    /// What the error is about.
+    pub fn kind(&self) -> ErrorKind {
+        match &*self.0 {
+            Cause::Client(error) => match error {
+                ClientError::EmptyPrompt | ClientError::NoTokens => ErrorKind::Prompt,
+                ClientError::TooLong { .. } => ErrorKind::Context,
+                ClientError::File(_) => ErrorKind::File,
+                ClientError::ForeignManifest(..) | ClientError::ForeignResponse(_) => ErrorKind::Mismatch,
+                ClientError::Tokenizer(_) | ClientError::Text(_) | ClientError::UnknownToken => {
+                    ErrorKind::Model
+                }
+            },
+            Cause::Context { .. } => ErrorKind::Context,
+            Cause::Model(_) | Cause::Text(_) | Cause::Circuit(_) | Cause::Plan(_) | Cause::Overflow => {
+                ErrorKind::Model
+            }
+            Cause::Params(_) | Cause::Insecure { .. } | Cause::OtherParams { .. } => ErrorKind::Params,
+            Cause::File(_) => ErrorKind::File,
+            Cause::ForeignRequest(_) | Cause::ForeignModel(_) | Cause::ForeignPrefix => ErrorKind::Mismatch,
+            Cause::Memory(_) | Cause::System(_) => ErrorKind::Resources,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&terminal_safe(&self.0.to_string()))
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[doc(hidden)]
+impl<E: Into<Cause>> From<E> for Error {
+    fn from(error: E) -> Self {
+        Self(Box::new(error.into()))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Cause {
+    #[error(transparent)]
+    Circuit(#[from] CircuitError),
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error(transparent)]
+    Memory(#[from] Shortage),
+    #[error(transparent)]
+    Model(#[from] ModelError),
+    #[error(transparent)]
+    Params(#[from] ParamsError),
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+    #[error(transparent)]
+    Text(#[from] TextError),
+    #[error("a context of {context} does not suit this model. Choose one from {least} to {most}")]
+    Context { context: usize, least: usize, most: usize },
+    #[error(
+        "{file} uses the insecure parameters {found}, which protect nothing. \
+         To use them for a test, name them with --params {found}"
+    )]
+    Insecure { file: String, found: &'static str },
+    #[error(
+        "{file} uses the parameters {found}, but {named} was asked for. Name the same ones at every step"
+    )]
+    OtherParams { file: String, found: &'static str, named: &'static str },
+    #[error(
+        "the request and the evaluation keys do not belong together: {0}. \
+         Use the eval.keys from the folder that encrypted the request"
+    )]
+    ForeignRequest(Mismatch),
+    #[error(
+        "the keys and the model do not belong together: {0}. Name the model that the manifest was made from"
+    )]
+    ForeignModel(Mismatch),
+    #[error(
+        "the request and the model do not belong together: its public prefix does not start as the model's does. \
+         Encrypt it again with this model's manifest"
+    )]
+    ForeignPrefix,
+    #[error("the model's logits are infinite or undefined on this prompt. Check its weights")]
+    Overflow,
+    #[error("the system refused a thread or a pipe: {0}. Raise this process's limits or use fewer threads")]
+    System(io::Error),
+}

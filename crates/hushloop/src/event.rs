@@ -1,0 +1,80 @@
+//! What long calls report while they work.
+
+use std::fmt;
+
+use crate::Token;
+
+/// News from a call in progress.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// The checks have passed, and an encrypted run will need this much. Comes before any long work.
+    #[non_exhaustive]
+    Accepted {
+        /// An estimate of the peak memory.
+        memory_bytes: u64,
+        /// The size of the evaluation keys as a file.
+        key_bytes: u64,
+    },
+    /// An encrypted run has been planned. Comes after calibration and before keys are made or loaded.
+    #[non_exhaustive]
+    Planned {
+        /// The exact count for the whole run.
+        bootstraps: u64,
+        /// A rough figure, from the costs of a reference machine and the number of threads.
+        estimated_seconds: f64,
+    },
+    /// A stage has advanced.
+    #[non_exhaustive]
+    Progress {
+        /// What is being done.
+        stage: Stage,
+        /// How much of it is done, from 0 to 1.
+        share: f64,
+    },
+    /// The answer has a new token. Its text follows, if it completes a character.
+    Token(&'a Token),
+    /// The answer's text has grown by this much. It is the model's own, control characters included.
+    Text(&'a str),
+}
+
+/// A part of the work that reports its progress.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// Fetching weights from Hugging Face.
+    Download,
+    /// Checking a file against its checksums.
+    Check,
+    /// Measuring the ranges of the model's activations, unless they are cached.
+    Calibration,
+    /// Making the evaluation keys.
+    KeyGeneration,
+    /// Reading the evaluation keys.
+    KeyLoading,
+    /// Encrypting the prompt.
+    Encryption,
+    /// Running the model.
+    Generation,
+}
+
+impl Stage {
+    /// This stage's progress, as the internal crates report it.
+    pub(crate) fn reporter(self, on_event: &mut dyn FnMut(Event)) -> impl FnMut(f64) {
+        move |share| on_event(Event::Progress { stage: self, share })
+    }
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(match self {
+            Self::Download => "Downloading the model",
+            Self::Check => "Checking the file",
+            Self::Calibration => "Calibrating",
+            Self::KeyGeneration => "Making keys",
+            Self::KeyLoading => "Loading keys",
+            Self::Encryption => "Encrypting",
+            Self::Generation => "Generating",
+        })
+    }
+}

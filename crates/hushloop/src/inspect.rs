@@ -1,0 +1,110 @@
+//! Describing a file without any key.
+
+use std::path::Path;
+
+use hushloop_protocol::{Job, KeyHeader, Kind, ManifestHeader, Reader};
+
+use crate::{Error, Event, Params, Stage};
+
+/// What a file holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FileKind {
+    /// The server's description of its model.
+    Manifest,
+    /// The client's secret.
+    SecretKey,
+    /// The public keys that the server computes with.
+    EvalKeys,
+    /// An encrypted prompt.
+    Request,
+    /// Encrypted generated tokens.
+    Response,
+}
+
+impl FileKind {
+    /// Its name in JSON: `manifest`, `secret_key`, `eval_keys`, `request` or `response`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Manifest => "manifest",
+            Self::SecretKey => "secret_key",
+            Self::EvalKeys => "eval_keys",
+            Self::Request => "request",
+            Self::Response => "response",
+        }
+    }
+}
+
+/// The public part of an intact file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileInfo {
+    /// What it holds.
+    pub kind: FileKind,
+    /// The version of its format.
+    pub version: u32,
+    /// Its size, unless it came through a pipe.
+    pub bytes: Option<u64>,
+    /// Its preset.
+    pub params: Params,
+    /// The name that the server gave its model.
+    pub model: String,
+    /// The hash by which models are compared, in hexadecimal.
+    pub model_digest: String,
+    /// The number of token ids.
+    pub vocabulary: usize,
+    /// The most positions that a job may take.
+    pub context: usize,
+    /// The key set that it belongs to, in hexadecimal. A manifest has none.
+    pub key_id: Option<String>,
+    /// What a request or a response tells the server.
+    pub job: Option<JobInfo>,
+}
+
+/// The public shape of a job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct JobInfo {
+    /// The tokens before the prompt, which are in the clear.
+    pub prefix_ids: Vec<u32>,
+    /// The number of encrypted tokens in the prompt.
+    pub prompt_tokens: usize,
+    /// The number of tokens asked for.
+    pub new_tokens: usize,
+}
+
+/// Checks every checksum of any Hushloop file, and describes it.
+pub fn inspect(file: impl AsRef<Path>, mut on_event: impl FnMut(Event)) -> Result<FileInfo, Error> {
+    let reader = Reader::open(file.as_ref())?;
+    let (terms, key_id, job) = match reader.kind() {
+        kind @ Kind::Manifest => (reader.header::<ManifestHeader>(kind)?.terms, None, None),
+        kind @ (Kind::SecretKey | Kind::EvaluationKeys) => {
+            let KeyHeader { stamp } = reader.header(kind)?;
+            (stamp.terms, Some(stamp.key_id), None)
+        }
+        kind @ (Kind::Request | Kind::Response) => {
+            let Job { stamp, prefix, prompt_tokens, new_tokens } = reader.header(kind)?;
+            (stamp.terms, Some(stamp.key_id), Some(JobInfo { prefix_ids: prefix, prompt_tokens, new_tokens }))
+        }
+    };
+    let info = FileInfo {
+        kind: match reader.kind() {
+            Kind::Manifest => FileKind::Manifest,
+            Kind::SecretKey => FileKind::SecretKey,
+            Kind::EvaluationKeys => FileKind::EvalKeys,
+            Kind::Request => FileKind::Request,
+            Kind::Response => FileKind::Response,
+        },
+        version: hushloop_protocol::VERSION,
+        bytes: reader.size(),
+        params: Params(terms.preset),
+        model: terms.model_name,
+        model_digest: terms.model_digest.to_string(),
+        vocabulary: terms.vocabulary,
+        context: terms.context,
+        key_id: key_id.map(|id| id.to_string()),
+        job,
+    };
+    reader.verify(&mut Stage::Check.reporter(&mut on_event))?;
+    Ok(info)
+}

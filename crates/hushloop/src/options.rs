@@ -1,0 +1,142 @@
+//! The choices that a caller makes.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use hushloop_params::Preset;
+
+use crate::Error;
+use crate::error::Cause;
+
+/// How [`generate`](crate::generate) computes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Under encryption.
+    #[default]
+    Encrypted,
+    /// The same planned circuit on clear values, with modelled noise.
+    Simulate,
+    /// The exact model, in the clear.
+    Plain,
+}
+
+/// A preset of encryption parameters. The default has 128-bit security.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Params(pub(crate) &'static Preset);
+
+impl Params {
+    /// The preset of this name: `secure-128-v1`, or `insecure-test`, a small ring that runs the same
+    /// code in seconds and protects nothing.
+    pub fn named(name: &str) -> Result<Self, Error> {
+        Ok(Self(Preset::by_name(name)?))
+    }
+
+    /// The name under which files record it.
+    pub fn name(self) -> &'static str {
+        self.0.name()
+    }
+
+    /// Whether every key has 128-bit classical security.
+    pub fn is_secure(self) -> bool {
+        self.0.is_secure()
+    }
+}
+
+impl Default for Params {
+    fn default() -> Self {
+        Self(Preset::secure_default())
+    }
+}
+
+/// The options of a job. One value can be passed to every step: each method says which calls read it,
+/// and [`generate`](crate::generate) reads them all.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Options {
+    pub(crate) params: Option<Params>,
+    pub(crate) context: Option<usize>,
+    pub(crate) tokens: usize,
+    pub(crate) system: String,
+    pub(crate) ignore_eos: bool,
+    pub(crate) mode: Mode,
+    pub(crate) cache: Option<PathBuf>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let user_cache = || variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        Self {
+            params: None,
+            context: None,
+            tokens: 4,
+            system: String::new(),
+            ignore_eos: false,
+            mode: Mode::default(),
+            cache: variable("HUSHLOOP_CACHE").or_else(|| Some(user_cache()?.join("hushloop"))),
+        }
+    }
+}
+
+impl Options {
+    /// The defaults: four tokens, encrypted at 128 bits.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The preset that [`write_manifest`](crate::write_manifest) offers, and the only one that
+    /// [`Client::create`](crate::Client::create) and [`run`](crate::run) then accept. Unless one is
+    /// named, those two accept any secure preset and no other.
+    pub fn params(self, params: Params) -> Self {
+        Self { params: Some(params), ..self }
+    }
+
+    /// The most positions that prefix, prompt and new tokens may take together, for
+    /// [`write_manifest`](crate::write_manifest). The default is 256, or the model's limit if lower;
+    /// for [`generate`](crate::generate) it is the model's limit.
+    pub fn context(self, positions: usize) -> Self {
+        Self { context: Some(positions), ..self }
+    }
+
+    /// How many tokens [`Client::encrypt`](crate::Client::encrypt) asks for.
+    pub fn tokens(self, count: usize) -> Self {
+        Self { tokens: count, ..self }
+    }
+
+    /// Text that [`Client::encrypt`](crate::Client::encrypt) puts before the prompt, **in the clear**.
+    pub fn system(self, public_text: impl Into<String>) -> Self {
+        Self { system: public_text.into(), ..self }
+    }
+
+    /// Whether [`Client::decrypt`](crate::Client::decrypt) keeps the end token and what follows it.
+    pub fn ignore_eos(self, ignore: bool) -> Self {
+        Self { ignore_eos: ignore, ..self }
+    }
+
+    /// How [`generate`](crate::generate) computes.
+    pub fn mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// Where [`run`](crate::run) keeps calibrations. The default is `HUSHLOOP_CACHE`, or else `hushloop`
+    /// in `XDG_CACHE_HOME` or `~/.cache`.
+    pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache: Some(folder.into()), ..self }
+    }
+
+    pub(crate) fn preset(&self) -> &'static Preset {
+        self.params.unwrap_or_default().0
+    }
+
+    /// Checks the preset that `file` came with.
+    pub(crate) fn accept(&self, preset: &'static Preset, file: &Path) -> Result<(), Cause> {
+        let (file, found) = (file.display().to_string(), preset.name());
+        match self.params {
+            Some(named) if named.0 == preset => Ok(()),
+            _ if !preset.is_secure() => Err(Cause::Insecure { file, found }),
+            Some(named) => Err(Cause::OtherParams { file, found, named: named.name() }),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Greedy decoding with the exact model.
+
+use std::time::Instant;
+
+use hushloop_client::{Prompt, Reading};
+use hushloop_model::{Cache, Forward};
+
+use crate::answer::Transcript;
+use crate::error::Cause;
+use crate::{Error, Event, Model, Step, StepKind, memory};
+
+pub(crate) fn generate(
+    model: &Model,
+    prompt: &Prompt,
+    transcript: &mut Transcript,
+    on_event: &mut dyn FnMut(Event),
+) -> Result<Vec<Step>, Error> {
+    let config = model.0.config();
+    let mut input = prompt.ids();
+    // The logits of every position of the prompt, and the cache.
+    let cached = 2 * config.layers * config.heads * config.head_width;
+    let values = input.len() * config.vocabulary + (input.len() + prompt.new_tokens()) * cached;
+    memory::require(model.weight_bytes() + (size_of::<f32>() * values) as u64)?;
+
+    let forward = Forward::new(&model.0);
+    let mut cache = Cache::new(config);
+    let mut steps = Vec::new();
+    for index in 0..prompt.new_tokens() {
+        let start = Instant::now();
+        let logits = forward.extend(&mut [(&mut cache, &input)], &mut ());
+        let (id, gap) = leader(logits.row(input.len() - 1)).ok_or(Cause::Overflow)?;
+        let kind = if index == 0 { StepKind::Prompt } else { StepKind::Generated };
+        steps.push(Step {
+            kind,
+            context: cache.len(),
+            bootstraps: 0,
+            seconds: start.elapsed().as_secs_f64(),
+        });
+        transcript.push(Reading::Ok(id), Some(gap), on_event)?;
+        input = vec![id];
+    }
+    Ok(steps)
+}
+
+/// The first of the largest logits and its lead over the runner-up, unless any logit is not finite.
+fn leader(logits: &[f32]) -> Option<(u32, f64)> {
+    let (mut id, mut top, mut second) = (0, f32::MIN, f32::MIN);
+    for (index, &logit) in logits.iter().enumerate() {
+        if !logit.is_finite() {
+            return None;
+        }
+        second = second.max(logit.min(top));
+        if logit > top {
+            (id, top) = (index as u32, logit);
+        }
+    }
+    Some((id, f64::from(top) - f64::from(second)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::leader;
+
+    #[test]
+    fn the_first_of_the_largest_logits_leads() {
+        assert_eq!(leader(&[-3.0, 2.0, 1.5, -1.0]), Some((1, 0.5)));
+        assert_eq!(leader(&[1.0, 4.0, 4.0]), Some((1, 0.0)));
+        assert_eq!(leader(&[1.0, f32::NAN]), None);
+    }
+}

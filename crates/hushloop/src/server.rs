@@ -1,0 +1,139 @@
+//! The server's steps. Nothing here sees a secret.
+
+use std::io::Write;
+use std::path::Path;
+
+use hushloop_circuit::check_fit;
+use hushloop_ckks::{Context, Evaluator, SeededCiphertext};
+use hushloop_plan::Plan;
+use hushloop_protocol::{
+    EvaluationKeysReader, Fault, FileError, Job, Kind, Output, Reader, RequestReader, ResponseWriter,
+};
+use hushloop_runtime::{Event as RunEvent, run_encrypted};
+
+use crate::error::Cause;
+use crate::workload::{Workload, cost_of};
+use crate::{Error, Event, Model, Options, Stage, Step};
+
+const DEFAULT_CONTEXT: usize = 256;
+
+const _: () = assert!(
+    hushloop_protocol::PROMPT_LEVEL >= hushloop_plan::PROMPT_LEVEL,
+    "requests must carry the levels that plans use"
+);
+
+/// Writes what a client must know of `model`: the preset, the context and the tokenizer, but no weights.
+pub fn write_manifest(model: &Model, manifest: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
+    let preset = options.preset();
+    check_fit(model.0.config(), preset.slots())?;
+    let content =
+        model.manifest(preset, options.context.unwrap_or(DEFAULT_CONTEXT.min(model.max_context())))?;
+    let mut output = Output::create(manifest.as_ref(), Kind::Manifest)?;
+    content.write(&mut output).map_err(|error| output.failed(error))?;
+    Ok(output.commit()?)
+}
+
+/// Answers the file `request` under encryption, into the file `response`. It needs no secret and no client.
+///
+/// Returns one step for each token.
+pub fn run(
+    model: &Model,
+    eval_keys: impl AsRef<Path>,
+    request: impl AsRef<Path>,
+    response: impl AsRef<Path>,
+    options: &Options,
+    mut on_event: impl FnMut(Event),
+) -> Result<Vec<Step>, Error> {
+    let (keys_path, response_path) = (eval_keys.as_ref(), response.as_ref());
+    let request = RequestReader::new(Reader::open(request.as_ref())?)?;
+    let keys = Reader::open(keys_path)?;
+    let keys_can_be_read_twice = keys.size().is_some();
+    let keys = EvaluationKeysReader::new(keys)?;
+    let job = request.job().clone();
+    job.stamp.require_same(keys.stamp()).map_err(Cause::ForeignRequest)?;
+    let preset = job.stamp.terms.preset;
+    options.accept(preset, keys_path)?;
+    require_model(model, &job)?;
+    let mut output = Output::create(response_path, Kind::Response)?;
+
+    let workload = Workload {
+        model,
+        preset,
+        prefix: &job.prefix,
+        prompt_tokens: job.prompt_tokens,
+        new_tokens: job.new_tokens,
+    };
+    let memory_bytes = workload.admit_encrypted()?;
+    let context = Context::new(preset);
+    let prompt = request.prompt(&context)?;
+    // The keys are loaded after calibration, to keep the peak low, but damage must show before it.
+    if keys_can_be_read_twice {
+        Reader::open(keys_path)?.verify(&mut Stage::Check.reporter(&mut on_event))?;
+    }
+    on_event(Event::Accepted { memory_bytes, key_bytes: context.evaluation_key_bytes() });
+
+    let steps = workload.with_plan(options, &mut on_event, |plan, on_event| {
+        on_event(cost_of(plan));
+        let evaluator = keys.load(&context, &mut Stage::KeyLoading.reporter(on_event))?;
+        let response = Response::start(&mut output, response_path.display(), &job)?;
+        response.compute(plan, &evaluator, prompt, on_event, &mut |_| Ok(()))
+    })?;
+    output.commit()?;
+    Ok(steps)
+}
+
+fn require_model(model: &Model, job: &Job) -> Result<(), Cause> {
+    let terms = &job.stamp.terms;
+    // Keys for a longer context than this model has are for another model, which the comparison says.
+    let offered = model.manifest(terms.preset, terms.context.min(model.max_context()))?.header;
+    terms.require_same(&offered.terms).map_err(Cause::ForeignModel)?;
+    if job.prefix.starts_with(&offered.prefix) { Ok(()) } else { Err(Cause::ForeignPrefix) }
+}
+
+/// Called once a token has been written.
+type AfterToken<'a> = dyn FnMut(&mut dyn FnMut(Event)) -> Result<(), Error> + 'a;
+
+/// A response of which only the header has been written.
+pub(crate) struct Response<W> {
+    writer: ResponseWriter<W>,
+    name: String,
+}
+
+impl<W: Write> Response<W> {
+    /// Errors call the sink `name`.
+    pub fn start(sink: W, name: impl ToString, job: &Job) -> Result<Self, FileError> {
+        let name = name.to_string();
+        Ok(Self {
+            writer: ResponseWriter::new(sink, job).map_err(|error| Fault::Write(error).of(&name))?,
+            name,
+        })
+    }
+
+    /// Runs the plan, writes each token as it is chosen, and ends the file.
+    pub fn compute(
+        self,
+        plan: &Plan,
+        evaluator: &Evaluator,
+        prompt: Vec<Vec<SeededCiphertext>>,
+        on_event: &mut dyn FnMut(Event),
+        after_token: &mut AfterToken,
+    ) -> Result<Vec<Step>, Error> {
+        let Self { mut writer, name } = self;
+        let failed = |error| Fault::Write(error).of(&name);
+        let mut steps = Vec::new();
+        on_event(Event::Progress { stage: Stage::Generation, share: 0.0 });
+        run_encrypted::<Error>(plan, evaluator, prompt, &mut |event| {
+            match event {
+                RunEvent::Progress(share) => on_event(Event::Progress { stage: Stage::Generation, share }),
+                RunEvent::Token { one_hot, bootstraps, seconds } => {
+                    writer.token(evaluator.context(), &one_hot).map_err(failed)?;
+                    steps.push(Step::measured(plan, steps.len(), bootstraps, seconds));
+                    after_token(on_event)?;
+                }
+            }
+            Ok(())
+        })?;
+        writer.finish().map_err(failed)?;
+        Ok(steps)
+    }
+}

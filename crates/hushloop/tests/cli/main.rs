@@ -1,0 +1,7 @@
+//! The program, through its command line. Encryption uses `insecure-test` and the bundled model.
+
+mod bad_files;
+mod bad_input;
+mod flow;
+mod sandbox;
+mod text;

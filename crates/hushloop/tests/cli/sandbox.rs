@@ -1,0 +1,142 @@
+//! A scratch folder in which the program runs, with no network and its own caches.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_hushloop");
+pub const INSECURE: &str = "--params insecure-test";
+
+pub struct Sandbox(TempDir);
+
+#[derive(Debug)]
+pub struct Run {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// With `manifest` for 16 positions, the key folder `keys`, and `request` for two tokens after `ROMEO:`.
+    pub fn with_request() -> Self {
+        let sandbox = Self::new();
+        sandbox.run(&format!("manifest {INSECURE} --context 16 -o manifest")).done();
+        sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
+        sandbox.run("encrypt --keys keys ROMEO: -n 2 -o request").done();
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    /// Copies the bundled model into the folder `name`, with `edit` applied to its configuration.
+    pub fn model(&self, name: &str, edit: impl FnOnce(&mut Value)) {
+        for file in ["tokenizer.json", "model.safetensors"] {
+            self.write(&format!("{name}/{file}"), bundled(file));
+        }
+        let mut config = serde_json::from_slice(&bundled("config.json")).unwrap();
+        edit(&mut config);
+        self.write(&format!("{name}/config.json"), config.to_string());
+    }
+
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.0.path()).env("HUSHLOOP_CACHE", self.path("cache"));
+        command.env("HF_HUB_CACHE", self.path("hub")).env("HF_HUB_OFFLINE", "1");
+        command
+    }
+
+    /// Runs the program with the words of `line`. The word `''` is an empty argument.
+    pub fn run(&self, line: &str) -> Run {
+        self.run_with(line, &[], b"")
+    }
+
+    pub fn run_with(&self, line: &str, more: &[&str], stdin: &[u8]) -> Run {
+        let words = line.split_whitespace().map(|word| if word == "''" { "" } else { word });
+        Run::of(self.command(PROGRAM).args(words).args(more), stdin)
+    }
+
+    /// Asserts that `line` fails with one message that has all of `causes`, before any long work, and
+    /// leaves no file.
+    #[track_caller]
+    pub fn refuses(&self, line: &str, causes: &[&str]) {
+        self.refused(|| self.run(line), causes);
+    }
+
+    #[track_caller]
+    pub fn refused(&self, run: impl FnOnce() -> Run, causes: &[&str]) {
+        let before = files(self.0.path());
+        let run = run();
+        // Only checking a file may take long enough to report progress.
+        let lines: Vec<_> = run.stderr.lines().filter(|line| !line.starts_with("Checking")).collect();
+        assert!(run.code == Some(1) && run.stdout.is_empty(), "{run:?}");
+        assert!(lines.len() == 1 && lines[0].starts_with("error: "), "{run:?}");
+        assert!(causes.iter().all(|cause| lines[0].contains(cause)), "{causes:?} in {run:?}");
+        assert_eq!(files(self.0.path()), before, "{run:?}");
+    }
+}
+
+impl Run {
+    pub fn of(command: &mut Command, stdin: &[u8]) -> Self {
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        // The program may leave without reading it.
+        let _ = child.stdin.take().unwrap().write_all(stdin);
+        let output = child.wait_with_output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { code: output.status.code(), stdout, stderr }
+    }
+
+    #[track_caller]
+    pub fn done(self) -> Self {
+        assert_eq!(self.code, Some(0), "{self:?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:?}"))
+    }
+}
+
+pub fn bundled(file: &str) -> Vec<u8> {
+    fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../model/bundled").join(file)).unwrap()
+}
+
+/// One field of each object in an array.
+pub fn column(rows: &Value, field: &str) -> Value {
+    rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+}
+
+/// Every path under `folder`, with its size.
+fn files(folder: &Path) -> BTreeSet<(PathBuf, u64)> {
+    let mut found = BTreeSet::new();
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.is_dir() {
+            found.extend(files(&path));
+            found.insert((path, 0));
+        } else {
+            found.insert((path.clone(), path.metadata().unwrap().len()));
+        }
+    }
+    found
+}

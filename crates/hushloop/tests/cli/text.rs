@@ -1,0 +1,109 @@
+//! How text comes in and goes out.
+
+use hushloop_ckks::{Context, SecretKey};
+use hushloop_protocol::{EvaluationKeysReader, Reader, RequestReader, ResponseWriter};
+use serde_json::{Value, json};
+
+use crate::sandbox::{Sandbox, bundled, column};
+
+#[test]
+fn a_prompt_gives_the_same_tokens_however_it_was_saved() {
+    let sandbox = Sandbox::new();
+    let ids = |more: &[&str], stdin: &[u8]| {
+        sandbox.run_with("generate --mode plain -n 1 --json", more, stdin).done().json()["prompt_ids"].take()
+    };
+    let expected = ids(&["Café:\nwe are"], b"");
+    let utf16: Vec<u8> = "\u{feff}Café:\r\nwe are\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in ["Café:\nwe are".as_bytes(), "\u{feff}Café:\r\nwe are\r\n".as_bytes(), &utf16] {
+        sandbox.write("prompt.txt", saved);
+        assert_eq!(ids(&["-f", "prompt.txt"], b""), expected);
+        assert_eq!(ids(&[], saved), expected);
+    }
+    assert_ne!(ids(&["Café:\nwe are\n"], b""), expected, "an argument is verbatim");
+    assert_eq!(ids(&[" "], b"").as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn generate_stops_at_the_end_token_but_computes_every_step() {
+    let sandbox = Sandbox::new();
+    let all = sandbox.run("generate --mode plain ROMEO: --json").done().json();
+    sandbox.model("brief", |config| config["eos_token_id"] = all["tokens"][0]["id"].clone());
+    let ended = sandbox.run("generate -m brief --mode plain ROMEO: --json").done().json();
+    assert_eq!((&ended["text"], &ended["tokens"]), (&json!(""), &json!([])));
+    assert_eq!(ended["steps"].as_array().unwrap().len(), 4);
+    let kept = sandbox.run("generate -m brief --mode plain ROMEO: --ignore-eos").done();
+    assert_eq!(kept.stdout, format!("{}\n", all["text"].as_str().unwrap()));
+}
+
+#[test]
+fn decrypt_never_passes_off_an_unclean_vector_as_sound() {
+    let sandbox = Sandbox::with_request();
+    let open = |name| Reader::open(&sandbox.path(name)).unwrap();
+    let mut job = RequestReader::new(open("request")).unwrap().job().clone();
+    let preset = job.stamp.terms.preset;
+    let context = Context::new(preset);
+    let secret = open("keys/secret.key")
+        .section(*b"ckkssecr", |section| SecretKey::read_from(&context, section))
+        .unwrap();
+    let evaluator =
+        EvaluationKeysReader::new(open("keys/eval.keys")).unwrap().load(&context, &mut |_| {}).unwrap();
+    // Writes the response that has these entries in each token's vector.
+    let mut respond = |tokens: &[&[(usize, f64)]]| {
+        job.new_tokens = tokens.len();
+        let mut file = Vec::new();
+        let mut writer = ResponseWriter::new(&mut file, &job).unwrap();
+        for entries in tokens {
+            let mut vector = vec![0.0; preset.slots()];
+            entries.iter().for_each(|&(id, value)| vector[id] = value);
+            writer
+                .token(&context, &[evaluator.finish(&secret.encrypt(&vector, 1).expand(&context))])
+                .unwrap();
+        }
+        writer.finish().unwrap();
+        sandbox.write("response", file);
+    };
+    let tokenizer: Value = serde_json::from_slice(&bundled("tokenizer.json")).unwrap();
+    // Byte-level tokens spell the escape character as U+011B.
+    let [a, b, escape] =
+        ["a", "b", "\u{11b}"].map(|token| tokenizer["model"]["vocab"][token].as_u64().unwrap() as usize);
+    let (clean, blend, garbage, end) =
+        (&[(a, 1.0)][..], &[(a, 0.3), (b, 0.7)][..], &[(a, 1.0), (b, -0.5)][..], &[(0, 1.0)][..]);
+
+    respond(&[clean, blend, garbage, clean]);
+    let run = sandbox.run("decrypt --keys keys response");
+    assert_eq!((run.code, run.stdout.as_str()), (Some(3), "ab\n"));
+    assert!(
+        run.stderr.contains("token 2 is near_tie") && run.stderr.contains("token 3 is out_of_range"),
+        "{run:?}"
+    );
+    let run = sandbox.run("decrypt --keys keys response --json");
+    assert_eq!(run.code, Some(3));
+    assert_eq!(column(&run.json()["tokens"], "id"), json!([a, b, null]));
+    assert_eq!(column(&run.json()["tokens"], "status"), json!(["ok", "near_tie", "out_of_range"]));
+
+    respond(&[blend, end, garbage]);
+    assert_eq!(sandbox.run("decrypt --keys keys response").done().stdout, "b\n");
+    let run = sandbox.run("decrypt --keys keys response --ignore-eos");
+    assert_eq!((run.code, run.stdout.as_str()), (Some(3), "b<|endoftext|>\n"));
+
+    respond(&[&[(escape, 1.0)], clean]);
+    assert_eq!(sandbox.run("decrypt --keys keys response").done().stdout, "\\u{1b}a\n");
+    assert_eq!(sandbox.run("decrypt --keys keys response --json").done().json()["text"], "\u{1b}a");
+
+    // Damage in the last token must hold back the first.
+    let mut file = sandbox.read("response");
+    sandbox.write("short", &file[..file.len() - 100]);
+    sandbox.refuses("decrypt --keys keys short", &["truncated"]);
+    *file.iter_mut().nth_back(100).unwrap() ^= 1;
+    sandbox.write("flipped", file);
+    sandbox.refuses("decrypt --keys keys flipped", &["checksum"]);
+}
+
+#[test]
+fn messages_do_not_pass_on_control_characters() {
+    let sandbox = Sandbox::new();
+    for line in ["inspect \u{1b}[2J", "generate x -m \u{1b}[2J", "generate x --mode \u{9b}2J"] {
+        let run = sandbox.run(line);
+        assert!(run.code != Some(0) && !run.stderr.contains(['\u{1b}', '\u{9b}']), "{run:?}");
+    }
+}
