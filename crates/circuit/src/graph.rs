@@ -47,7 +47,8 @@ pub struct State {
 /// A point where values may be bootstrapped. No other value ever is.
 #[derive(Clone, Copy, Debug)]
 pub struct Site {
-    /// An integer by which the values can be multiplied for the bootstrap, which divides its noise.
+    /// The values are multiplied by this for the bootstrap. That divides its noise, but its sine then bends
+    /// large values by the square of this.
     pub boost: u32,
     /// A fallback splits a stage that is deeper than any bootstrap can pay for, and is ignored otherwise.
     pub fallback: bool,
@@ -230,13 +231,4 @@ impl Graph {
 /// is copied to the `count` places that start at its own.
 pub fn fold_steps(stride: isize, count: usize) -> Vec<isize> {
     (0..count.ilog2()).map(|bit| stride << bit).collect()
-}
-
-/// The [`Site::boost`] for a vector in which each `entries` slots have a sum of squares of at most `squares`.
-///
-/// A bootstrap works on coefficients, and none exceeds the slots' mean magnitude.
-pub fn boost_for(entries: usize, squares: f64) -> u32 {
-    /// Beyond this, the noise of a product outweighs that of the bootstrap.
-    const LARGEST: u32 = 16;
-    ((entries as f64 / squares).sqrt() as u32).clamp(1, LARGEST)
 }

@@ -22,6 +22,7 @@ const PRECISION: Precision = Precision {
     exponential: 1.0 / (1 << 22) as f64,
     first_sum_bits: 20.0,
     total: Interval::new(0.999, 1.001),
+    boosts: [8, 2],
 };
 
 /// A key meets the query and a mask before the exponential. A value meets its weight and the output matrix.

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use hushloop_approx::{Interval, Series};
 use hushloop_model::Config;
 
-use crate::graph::{Graph, Op, Stage, Value, boost_for, fold_steps};
+use crate::graph::{Graph, Op, Stage, Value, fold_steps};
 use crate::{CircuitError, Layout};
 
 /// The relative error of the factor. It enters an attention score twice, and scores reach the hundreds.
 const TOLERANCE: f64 = 1.0 / 4096.0;
+
+/// Most channels are far under 1, but a few outliers come near it.
+const BOOST: u32 = 4;
 
 /// The residual stream and the factor that would normalise it.
 #[derive(Clone, Copy)]
@@ -26,7 +29,6 @@ pub(super) struct Norm {
     gain: f64,
     /// Turns the stream's sum of squares into the series' argument.
     constant: f64,
-    boost: u32,
     inverse_root: Arc<Series>,
 }
 
@@ -51,7 +53,6 @@ impl Norm {
             scale,
             gain: 1.0 / (scale * variance.low.sqrt()),
             constant: 2.0 * (f64::from(config.norm_epsilon) - variance.low) / variance.width() - 1.0,
-            boost: boost_for(config.width, 2.0 * variance.high / variance.width()),
             inverse_root: Arc::new(inverse_root),
         })
     }
@@ -69,7 +70,7 @@ impl Norm {
     /// `x` is in row form and has mean zero.
     pub fn apply(&self, g: &mut Graph, x: Value) -> Normed {
         g.enter(self.stage);
-        let residual = g.site(&[x], self.boost)[0];
+        let residual = g.site(&[x], BOOST)[0];
         let channels = fold_steps(self.layout.lanes as isize, self.layout.slots / self.layout.lanes);
         let squares = g.apply(Op::Products(channels), &[residual, residual]);
         let t = g.apply(Op::Affine { factor: 1, constant: self.constant }, &[squares]);

@@ -15,9 +15,14 @@ use crate::{CircuitError, Layout};
 
 const STAGE: Stage = Stage { layer: None, name: "token selection" };
 
-/// The total may fall a little short of 1, since the smooth steps pull a winner back up.
-const PRECISION: Precision =
-    Precision { exponential: 1.0 / (1 << 24) as f64, first_sum_bits: 16.0, total: Interval::new(0.98, 1.0) };
+/// The total may fall a little short of 1, since the smooth steps pull a winner back up. The boosts
+/// can be large, since a bootstrap's sine keeps the order.
+const PRECISION: Precision = Precision {
+    exponential: 1.0 / (1 << 24) as f64,
+    first_sum_bits: 16.0,
+    total: Interval::new(0.98, 1.0),
+    boosts: [16, 16],
+};
 
 /// Each pass of `3x² - 2x³` squares the distance from 0 or 1.
 const SMOOTH_STEPS: usize = 2;

@@ -6,16 +6,13 @@ use hushloop_approx::{Interval, Round, Series, Sharpening};
 
 use crate::CircuitError;
 use crate::calibration::Window;
-use crate::graph::{Graph, Op, Pattern, Stage, Value, boost_for};
+use crate::graph::{Graph, Op, Pattern, Stage, Value};
 
 /// A sum may be bootstrapped once it cannot be under this share of its range's top.
 const SMALLEST_REFRESHED_SUM: f64 = 1.0 / 64.0;
 
 /// A sum this far under its range, as noise can leave one, only converges a little less.
 const HARMLESS_SHORTFALL: f64 = 0.95;
-
-/// No round's sum of squares exceeds this.
-const LARGEST_SUM: f64 = 4.0;
 
 /// What a softmax may ask of the arithmetic.
 pub(super) struct Precision {
@@ -25,13 +22,15 @@ pub(super) struct Precision {
     pub first_sum_bits: f64,
     /// Where the result's sum ends up.
     pub total: Interval,
+    /// The boost of the exponentials, which are mostly small, and of the probabilities.
+    pub boosts: [u32; 2],
 }
 
 pub(super) struct Softmax {
     /// The inputs' range, and the temperature that the first round leaves.
     pub window: Window,
     exponential: Series,
-    total: Interval,
+    precision: &'static Precision,
 }
 
 /// Where a softmax's entries lie.
@@ -58,7 +57,7 @@ impl Softmax {
     pub fn new(
         stage: Stage,
         windows: &[Window],
-        precision: &Precision,
+        precision: &'static Precision,
         later_sums: impl Fn(usize) -> Vec<Interval>,
     ) -> Result<Self, CircuitError> {
         let candidate = |(index, window): (usize, &Window)| {
@@ -67,7 +66,7 @@ impl Softmax {
             }
             let exponent = Interval::new(window.lowest / (2.0 * window.temperature), 0.0);
             let exponential = Series::fit(f64::exp, exponent, precision.exponential).ok()?;
-            let softmax = Self { window: window.clone(), exponential, total: precision.total };
+            let softmax = Self { window: window.clone(), exponential, precision };
             Some((softmax.exponential_depth() + softmax.rounds(&later_sums(index)).depth(), softmax))
         };
         let best = windows.iter().enumerate().filter_map(candidate).min_by_key(|(depth, _)| *depth);
@@ -88,7 +87,7 @@ impl Softmax {
 
     fn rounds(&self, later_sums: &[Interval]) -> Sharpening {
         let first = Interval::new((-self.window.span / self.window.temperature).exp(), 1.0);
-        Sharpening::new(&[&[first], later_sums].concat(), self.total)
+        Sharpening::new(&[&[first], later_sums].concat(), self.precision.total)
     }
 
     /// The probabilities at the window's temperature, halved once for each of `later_sums`.
@@ -113,12 +112,12 @@ impl Softmax {
             g.apply(Op::AddPattern(correction), &[y])
         };
         let mut y: Vec<Value> = inputs.iter().enumerate().map(weights).collect();
-        let boost = boost_for(1 << entries.fold.len(), LARGEST_SUM);
+        y = g.site(&y, self.precision.boosts[0]);
         for round in &sharpening.rounds {
-            y = g.site(&y, boost);
             y = square_and_normalise(g, &y, round, &entries.fold);
+            y = g.site(&y, self.precision.boosts[1]);
         }
-        g.site(&y, boost)
+        y
     }
 }
 
