@@ -39,7 +39,7 @@ pub enum Cost {
 const MESSAGE_RATIO: f64 = 1536.0;
 
 /// Measured by `cargo run --release -p hushloop-ckks --example costs`, as are the timings.
-const BOOTSTRAP_NOISE: f64 = 7e-7;
+const BOOTSTRAP_NOISE: f64 = 4.3e-7;
 
 /// Milliseconds on one thread at degree 2^16.
 fn milliseconds(op: Cost) -> [f64; 9] {

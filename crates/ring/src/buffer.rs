@@ -10,11 +10,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use memmap2::MmapMut;
 use zeroize::Zeroize;
 
+use crate::kernel::{Operand, STRIP};
+
 const SLAB_BYTES: usize = 32 << 20;
 
-/// Values left between buffers. An odd number of cache lines keeps limbs that are read side by side
-/// out of each other's cache sets.
-const GAP: usize = 9 * 8;
+/// Values left between buffers. With the strip after each, that is an odd number of cache lines, which
+/// keeps limbs that are read side by side out of each other's cache sets.
+const GAP: usize = 5 * 8;
 
 struct Pool {
     /// By the logarithm of their length. The last one in is the likeliest to be in a cache.
@@ -39,6 +41,7 @@ fn new_slab() -> &'static mut [f64] {
 
 /// A power-of-two number of values, aligned to a cache line.
 pub(crate) struct Buffer {
+    /// The values, then room for a strip.
     values: &'static mut [f64],
     wipe: bool,
 }
@@ -46,15 +49,41 @@ pub(crate) struct Buffer {
 impl Buffer {
     /// A buffer that holds arbitrary values. With `wipe`, it is zeroed when dropped.
     pub fn new(length: usize, wipe: bool) -> Self {
-        assert!(length.is_power_of_two() && length >= 8);
+        assert!(length.is_power_of_two() && length >= STRIP);
         let mut pool = pool();
         let values = pool.free[length.ilog2() as usize].pop().unwrap_or_else(|| {
-            let slab = pool.slab.take().filter(|slab| slab.len() >= length + GAP).unwrap_or_else(new_slab);
-            let (values, rest) = slab.split_at_mut(length);
+            let slab =
+                pool.slab.take().filter(|slab| slab.len() >= length + STRIP + GAP).unwrap_or_else(new_slab);
+            let (values, rest) = slab.split_at_mut(length + STRIP);
             pool.slab = Some(&mut rest[GAP..]);
             values
         });
         Self { values, wipe }
+    }
+}
+
+/// A finished limb. Its first strip is repeated after its end, so that a strip can be read from anywhere.
+pub(crate) struct Limb(Buffer);
+
+impl From<Buffer> for Limb {
+    fn from(buffer: Buffer) -> Self {
+        buffer.values.copy_within(..STRIP, buffer.values.len() - STRIP);
+        Self(buffer)
+    }
+}
+
+impl Limb {
+    /// The limb repeated endlessly, from `offset` on.
+    pub fn operand(&self, offset: usize) -> Operand<'_> {
+        Operand { values: self.0.values, offset }
+    }
+}
+
+impl Deref for Limb {
+    type Target = [f64];
+
+    fn deref(&self) -> &[f64] {
+        &self.0
     }
 }
 
@@ -64,7 +93,7 @@ impl Drop for Buffer {
         if self.wipe {
             values.zeroize();
         }
-        pool().free[values.len().ilog2() as usize].push(values);
+        pool().free[(values.len() - STRIP).ilog2() as usize].push(values);
     }
 }
 
@@ -72,13 +101,14 @@ impl Deref for Buffer {
     type Target = [f64];
 
     fn deref(&self) -> &[f64] {
-        self.values
+        &self.values[..self.values.len() - STRIP]
     }
 }
 
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [f64] {
-        self.values
+        let length = self.values.len() - STRIP;
+        &mut self.values[..length]
     }
 }
 
@@ -89,11 +119,11 @@ mod tests {
     #[test]
     fn a_secret_does_not_reach_the_next_user() {
         // No other test uses this length, so the same storage comes back.
-        let mut secret = Buffer::new(8, true);
+        let mut secret = Buffer::new(32, true);
         secret.fill(7.0);
         let address = secret.as_ptr();
         drop(secret);
-        let next = Buffer::new(8, false);
-        assert_eq!((next.as_ptr(), &next[..]), (address, &[0.0; 8][..]));
+        let next = Buffer::new(32, false);
+        assert_eq!((next.as_ptr(), &next[..]), (address, &[0.0; 32][..]));
     }
 }

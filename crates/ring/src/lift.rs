@@ -2,8 +2,9 @@
 
 use rayon::prelude::*;
 
-use crate::buffer::Buffer;
-use crate::kernel::{Dot, Forward, Operand, Overflow, STRIP};
+use crate::buffer::{Buffer, Limb};
+use crate::kernel::{Conversion, Convert, Forward, MOST_SHARES};
+use crate::modulus::Modulus;
 use crate::{Coefficients, Poly, Ring, Sum};
 
 /// A polynomial over the integers, ready to be evaluated modulo any prime.
@@ -13,11 +14,10 @@ pub struct Lift(Source);
 
 enum Source {
     Integers(Coefficients),
-    /// With `Q` the product of the primes `q_i` of `poly`, the integer is `Σ shares_i·Q/q_i - overflow·Q`.
+    /// With `Q` the product of the primes `q_i` of `poly`, the integer is `Σ shares_i·Q/q_i` modulo `Q`.
     Residues {
         poly: Poly,
         shares: Vec<Buffer>,
-        overflow: Option<Buffer>,
     },
 }
 
@@ -29,10 +29,10 @@ impl From<Coefficients> for Lift {
 
 impl Lift {
     /// The limb at `prime`, if it exists already.
-    pub(crate) fn known_limb(&self, prime: usize) -> Option<&[f64]> {
+    pub(crate) fn known_limb(&self, prime: usize) -> Option<&Limb> {
         match &self.0 {
             Source::Integers(_) => None,
-            Source::Residues { poly, .. } => poly.find(prime).map(|limb| &limb[..]),
+            Source::Residues { poly, .. } => poly.find(prime).map(|limb| &**limb),
         }
     }
 }
@@ -40,52 +40,56 @@ impl Lift {
 impl Ring {
     /// The integer polynomial of least magnitude that has these residues.
     ///
-    /// There are at most twelve primes, and their sum is at most 2^53.
+    /// There are at most nine primes, and their sum is at most 2^53.
     pub fn lift(&self, poly: Poly) -> Lift {
         let sum: u64 = poly.basis.iter().map(|&prime| self.modulus(prime).value).sum();
-        assert!(poly.basis.len() <= 12 && sum <= 1 << 53, "too many primes for one base conversion");
+        assert!(poly.basis.len() <= MOST_SHARES && sum <= 1 << 53, "too many primes for one base conversion");
         let share = |&prime: &usize| {
             let others = poly.basis.iter().filter(|&&other| other != prime);
             let factor = self.modulus(prime).product(others.map(|&other| self.tables.inverses[prime][other]));
             self.interpolate(&poly, prime, factor)
         };
-        let shares: Vec<Buffer> = poly.basis.par_iter().map(share).collect();
-        let overflow = (shares.len() > 1).then(|| {
-            let limbs: Vec<_> = (shares.iter().zip(&poly.basis))
-                .map(|(share, &prime)| (&share[..], 1.0 / self.modulus(prime).value as f64))
-                .collect();
-            let mut overflow = self.buffer(shares[0].len());
-            self.kernel.run(Overflow { out: &mut overflow, limbs: &limbs });
-            overflow
-        });
-        Lift(Source::Residues { poly, shares, overflow })
+        let shares = poly.basis.par_iter().map(share).collect();
+        Lift(Source::Residues { poly, shares })
     }
 
-    /// Makes the limb of `lift` at `prime`.
-    pub(crate) fn lifted_limb(&self, lift: &Lift, prime: usize) -> Buffer {
-        let (basis, shares, overflow) = match &lift.0 {
-            Source::Integers(coefficients) => return self.transform(&coefficients.0, prime),
-            Source::Residues { shares, overflow: None, .. } => return self.transform(&shares[0], prime),
-            Source::Residues { poly, shares, overflow: Some(overflow) } => (&poly.basis, shares, overflow),
+    /// Starts the limbs of `lift` at several primes. Each is finished by [`Ring::lifted_limb`].
+    pub(crate) fn convert(&self, lift: &Lift, primes: &[usize]) -> Vec<Option<Buffer>> {
+        let (basis, shares) = match &lift.0 {
+            Source::Residues { poly, shares } if shares.len() > 1 && !primes.is_empty() => {
+                (&poly.basis, shares)
+            }
+            _ => return primes.iter().map(|_| None).collect(),
         };
-        let modulus = self.modulus(prime);
-        let product_without = |skipped: Option<usize>| {
-            let kept = basis.iter().filter(|&&other| Some(other) != skipped);
-            modulus.centre(modulus.product(kept.map(|&other| self.modulus(other).value)))
-        };
-        let weights: Vec<[f64; STRIP]> = (basis.iter().map(|&own| product_without(Some(own))))
-            .chain([-product_without(None)])
-            .map(|weight| [weight; STRIP])
+        let mut limbs: Vec<Buffer> = primes.iter().map(|_| self.buffer(shares[0].len())).collect();
+        let targets = limbs.iter_mut().zip(primes).map(|(out, &prime)| {
+            let modulus = self.modulus(prime);
+            let product_without = |skipped: Option<usize>| {
+                let kept = basis.iter().filter(|&&other| Some(other) != skipped);
+                modulus.centre(modulus.product(kept.map(|&other| self.modulus(other).value)))
+            };
+            let weights = basis.iter().map(|&own| product_without(Some(own))).collect();
+            Conversion { out, prime: modulus.value, weights, wrap: -product_without(None) }
+        });
+        let shares: Vec<_> = (shares.iter().zip(basis))
+            .map(|(share, &prime)| (&share[..], 1.0 / self.modulus(prime).value as f64))
             .collect();
-        let terms: Vec<_> = (shares.iter().chain([overflow]).zip(&weights))
-            .map(|(share, weight)| [Operand::new(share), Operand::new(weight)])
-            .collect();
+        self.kernel.run(Convert { shares: &shares, targets: &mut targets.collect::<Vec<_>>() });
+        limbs.into_iter().map(Some).collect()
+    }
 
-        let mut limb = self.buffer(overflow.len());
-        let (prime, twiddles) = (modulus.value, &modulus.twiddles);
-        self.kernel.run(Dot { out: &mut limb, start: 0, terms: &terms, accumulates: false, prime });
-        self.kernel.run(Forward { values: &mut limb, source: None, prime, twiddles });
-        limb
+    /// The limb of `lift` at `prime`, from what [`Ring::convert`] gave for it.
+    pub(crate) fn lifted_limb(&self, lift: &Lift, prime: usize, converted: Option<Buffer>) -> Limb {
+        let limb = match (converted, &lift.0) {
+            (Some(mut values), _) => {
+                let Modulus { value, twiddles } = self.modulus(prime);
+                self.kernel.run(Forward { values: &mut values, source: None, prime: *value, twiddles });
+                values
+            }
+            (None, Source::Integers(coefficients)) => self.transform(&coefficients.0, prime),
+            (None, Source::Residues { shares, .. }) => self.transform(&shares[0], prime),
+        };
+        limb.into()
     }
 
     /// Divides by the product of the primes that are not in `basis`, and rounds. The limits of

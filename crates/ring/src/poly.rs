@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Limb};
 
 /// A polynomial as its evaluations modulo some primes: one *limb* for each, named by the prime's index.
 ///
@@ -10,12 +10,12 @@ use crate::buffer::Buffer;
 #[derive(Clone)]
 pub struct Poly {
     pub(crate) basis: Vec<usize>,
-    pub(crate) limbs: Vec<Arc<Buffer>>,
+    pub(crate) limbs: Vec<Arc<Limb>>,
 }
 
 impl Poly {
     pub(crate) fn new(basis: &[usize], limbs: Vec<Buffer>) -> Self {
-        Self { basis: basis.to_vec(), limbs: limbs.into_iter().map(Arc::new).collect() }
+        Self { basis: basis.to_vec(), limbs: limbs.into_iter().map(|limb| Arc::new(limb.into())).collect() }
     }
 
     /// The indices of its primes.
@@ -28,11 +28,11 @@ impl Poly {
         Self { basis: basis.to_vec(), limbs: basis.iter().map(|&prime| self.limb(prime).clone()).collect() }
     }
 
-    pub(crate) fn find(&self, prime: usize) -> Option<&Arc<Buffer>> {
+    pub(crate) fn find(&self, prime: usize) -> Option<&Arc<Limb>> {
         self.basis.iter().position(|&own| own == prime).map(|position| &self.limbs[position])
     }
 
-    pub(crate) fn limb(&self, prime: usize) -> &Arc<Buffer> {
+    pub(crate) fn limb(&self, prime: usize) -> &Arc<Limb> {
         self.find(prime).expect("an operand lacks a prime of the result")
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Limb};
 use crate::kernel::{Forward, Inverse, Kernel, LEAF, SwapPairs};
 use crate::modulus::Modulus;
 use crate::{Coefficients, Poly, embedding};
@@ -147,7 +147,7 @@ impl Ring {
 
     /// Substitutes `1/X` for `X`, which conjugates every slot.
     pub fn conjugate(&self, poly: &Poly) -> Poly {
-        let swapped = |source: &Arc<Buffer>| {
+        let swapped = |source: &Arc<Limb>| {
             let mut limb = self.buffer(source.len());
             self.kernel.run(SwapPairs { out: &mut limb, source });
             limb

@@ -2,13 +2,17 @@
 
 use rayon::prelude::*;
 
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, Limb};
 use crate::kernel::{Dot, GROUP, Operand, STRIP};
 use crate::{Lift, Poly, Ring, Scalar};
 
 /// The values of each sum that are computed before turning to the next, so that operands which sums
 /// share are still in the second-level cache.
 const TILE: usize = 2048;
+
+/// The most primes in one task. They share each base conversion's pass over its input, and their
+/// converted limbs wait in the last-level cache.
+const PRIMES_PER_TASK: usize = 5;
 
 /// One side of a product: a [`Poly`], a [`Lift`] or a [`Scalar`].
 #[derive(Clone, Copy)]
@@ -72,14 +76,14 @@ impl<'a> Sum<'a> {
 /// A factor modulo one prime.
 #[expect(clippy::large_enum_variant, reason = "few exist at a time")]
 enum Resolved<'a> {
-    Constant([f64; STRIP]),
+    Constant([f64; 1 + STRIP]),
     Limb(Operand<'a>),
 }
 
 impl Resolved<'_> {
     fn operand(&self) -> Operand<'_> {
         match self {
-            Self::Constant(strip) => Operand::new(strip),
+            Self::Constant(strip) => Operand { values: strip, offset: 0 },
             Self::Limb(operand) => *operand,
         }
     }
@@ -94,34 +98,56 @@ impl Ring {
 
     /// [`Ring::evaluate`] for any number of sums.
     pub fn evaluate_all(&self, basis: &[usize], sums: &[Sum<'_>]) -> Vec<Poly> {
-        let mut by_prime: Vec<_> = (basis.par_iter().with_max_len(1))
-            .map(|&prime| self.evaluate_limbs(prime, sums).into_iter())
+        let mut lifts: Vec<&Lift> = Vec::new();
+        for factor in sums.iter().flat_map(|sum| sum.0.as_flattened()) {
+            match factor.source {
+                Source::Lift(lift) if !lifts.iter().any(|&known| std::ptr::eq(known, lift)) => {
+                    lifts.push(lift)
+                }
+                _ => {}
+            }
+        }
+
+        // Primes are dealt out in turn, since those of a lift's own digit are neighbours and cost less.
+        let tasks = basis.len().div_ceil(PRIMES_PER_TASK).next_multiple_of(rayon::current_num_threads());
+        let task = |first: usize| {
+            let primes: Vec<usize> = basis.iter().copied().skip(first).step_by(tasks).collect();
+            self.evaluate_primes(&primes, &lifts, sums)
+        };
+        let mut by_task: Vec<_> = (0..tasks).into_par_iter().with_max_len(1).map(task).collect();
+        let mut by_prime: Vec<_> = (0..basis.len())
+            .map(|index| std::mem::take(&mut by_task[index % tasks][index / tasks]).into_iter())
             .collect();
         sums.iter()
             .map(|_| Poly::new(basis, by_prime.iter_mut().flat_map(Iterator::next).collect()))
             .collect()
     }
 
-    fn evaluate_limbs(&self, prime: usize, sums: &[Sum<'_>]) -> Vec<Buffer> {
+    /// For each prime, its limb of each sum.
+    fn evaluate_primes(&self, primes: &[usize], lifts: &[&Lift], sums: &[Sum<'_>]) -> Vec<Vec<Buffer>> {
+        let convert = |lift: &&Lift| {
+            let missing: Vec<usize> =
+                primes.iter().copied().filter(|&prime| lift.known_limb(prime).is_none()).collect();
+            self.convert(lift, &missing).into_iter()
+        };
+        let mut converted: Vec<_> = lifts.iter().map(convert).collect();
+        let limbs = |&prime: &usize| {
+            let lifted: Vec<(&Lift, Limb)> = (lifts.iter().zip(&mut converted))
+                .filter(|(lift, _)| lift.known_limb(prime).is_none())
+                .map(|(&lift, converted)| (lift, self.lifted_limb(lift, prime, converted.next().flatten())))
+                .collect();
+            self.evaluate_limbs(prime, &lifted, sums)
+        };
+        primes.iter().map(limbs).collect()
+    }
+
+    fn evaluate_limbs(&self, prime: usize, lifted: &[(&Lift, Limb)], sums: &[Sum<'_>]) -> Vec<Buffer> {
         let modulus = self.modulus(prime);
         let vanishes =
             |factor: &Factor| matches!(factor.source, Source::Scalar(scalar) if scalar.0[prime] == 0);
-        let live: Vec<Vec<[Factor; 2]>> = (sums.iter())
-            .map(|sum| sum.0.iter().copied().filter(|term| !term.iter().any(vanishes)).collect())
-            .collect();
-
-        let mut lifted: Vec<(&Lift, Buffer)> = Vec::new();
-        for factor in live.iter().flatten().flatten() {
-            if let Source::Lift(lift) = factor.source
-                && lift.known_limb(prime).is_none()
-                && !lifted.iter().any(|(known, _)| std::ptr::eq(*known, lift))
-            {
-                lifted.push((lift, self.lifted_limb(lift, prime)));
-            }
-        }
-
-        let resolved: Vec<Vec<[Resolved; 2]>> = (live.iter())
-            .map(|terms| terms.iter().map(|term| term.map(|x| self.resolve(x, prime, &lifted))).collect())
+        let resolved: Vec<Vec<[Resolved; 2]>> = (sums.iter())
+            .map(|sum| sum.0.iter().filter(|term| !term.iter().any(vanishes)))
+            .map(|terms| terms.map(|term| term.map(|factor| self.resolve(factor, prime, lifted))).collect())
             .collect();
         let operands: Vec<Vec<[Operand; 2]>> = (resolved.iter())
             .map(|terms| terms.iter().map(|[a, b]| [a.operand(), b.operand()]).collect())
@@ -143,17 +169,17 @@ impl Ring {
         limbs
     }
 
-    fn resolve<'a>(&self, factor: Factor<'a>, prime: usize, lifted: &'a [(&Lift, Buffer)]) -> Resolved<'a> {
-        let values: &[f64] = match factor.source {
-            Source::One => return Resolved::Constant([1.0; STRIP]),
+    fn resolve<'a>(&self, factor: Factor<'a>, prime: usize, lifted: &'a [(&Lift, Limb)]) -> Resolved<'a> {
+        let limb: &Limb = match factor.source {
+            Source::One => return Resolved::Constant([1.0; _]),
             Source::Scalar(scalar) => {
-                return Resolved::Constant([self.modulus(prime).centre(scalar.0[prime]); STRIP]);
+                return Resolved::Constant([self.modulus(prime).centre(scalar.0[prime]); _]);
             }
             Source::Poly(poly) => poly.limb(prime),
             Source::Lift(lift) => lift.known_limb(prime).unwrap_or_else(|| {
                 &lifted.iter().find(|(known, _)| std::ptr::eq(*known, lift)).expect("it was just made").1
             }),
         };
-        Resolved::Limb(Operand { values, offset: 2 * factor.rotation })
+        Resolved::Limb(limb.operand(2 * factor.rotation))
     }
 }

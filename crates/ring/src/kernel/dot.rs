@@ -1,10 +1,10 @@
-//! Pointwise kernels. The sum of products serves for all arithmetic outside the transforms.
+//! Pointwise kernels. Sums of products are all the arithmetic there is outside the transforms.
 
 use super::Job;
 use super::field::{Field, ROUNDER, Residues};
 use super::lanes::{Lanes, Line};
 
-/// The values that [`Dot`] handles in one step, and so the shortest operand.
+/// The values that [`Dot`] handles in one step.
 pub(crate) const STRIP: usize = 32;
 
 /// The most products of two values up to 2^49 that one [`Dot`] can sum.
@@ -16,48 +16,66 @@ const LOOKAHEAD: usize = 128;
 /// A sum that starts from this constant keeps its exponent, so it grows by exact multiples of 2^50.
 const ANCHOR: f64 = ROUNDER * (1u64 << 50) as f64;
 
-/// An endless sequence: `values`, whose length is a power of two, repeated and read from `offset`.
+/// The most limbs that [`Convert`] takes.
+pub(crate) const MOST_SHARES: usize = 9;
+
+/// An endless periodic sequence, read from `offset`.
 #[derive(Clone, Copy)]
 pub(crate) struct Operand<'a> {
+    /// One period, which is a power of two, and one strip more.
     pub values: &'a [f64],
     pub offset: usize,
 }
 
 impl<'a> Operand<'a> {
-    pub fn new(values: &'a [f64]) -> Self {
-        Self { values, offset: 0 }
-    }
-
-    /// `V::UNROLL` lines from `position`. They are gathered in `spare` if they wrap around.
+    /// `V::UNROLL` lines from `position`.
     #[inline(always)]
-    fn strip<V: Lanes>(self, position: usize, spare: &'a mut [f64; STRIP]) -> &'a [Line] {
-        let start = (position + self.offset) & (self.values.len() - 1);
-        let values = match self.values.get(start..start + 8 * V::UNROLL) {
-            Some(values) => values,
-            None => &gather(self.values, start, spare)[..8 * V::UNROLL],
-        };
-        if self.values.len() > LOOKAHEAD {
-            for line in 0..V::UNROLL {
-                V::prefetch(values.as_ptr().wrapping_add(LOOKAHEAD + 8 * line));
-            }
-        }
+    fn strip<V: Lanes>(self, position: usize) -> &'a [Line] {
+        let start = (position + self.offset) & (self.values.len() - STRIP - 1);
+        let values = &self.values[start..start + 8 * V::UNROLL];
+        prefetch_ahead::<V>(values);
         values.as_chunks().0
     }
 }
 
-#[cold]
-fn gather<'a>(values: &[f64], start: usize, spare: &'a mut [f64; STRIP]) -> &'a [f64; STRIP] {
-    *spare = std::array::from_fn(|index| values[(start + index) % values.len()]);
-    spare
+#[inline(always)]
+fn prefetch_ahead<V: Lanes>(strip: &[f64]) {
+    for line in 0..V::UNROLL {
+        V::prefetch(strip.as_ptr().wrapping_add(LOOKAHEAD + 8 * line));
+    }
 }
 
-/// Sets `out` to the reduced sum of products, plus its old value if it `accumulates`.
+/// An exact sum of products of reduced values, whose first factors sum to under 2^52 in magnitude.
 ///
-/// There are at most 13 products. Each second factor is reduced, and the magnitudes of the first ones sum
-/// to under 2^52.
-///
-/// Each product is split exactly into a multiple of 2^50 and a rest, and both are summed exactly, which
-/// takes four operations a term and one reduction for all.
+/// Each product is split into a multiple of 2^50 and a rest of at most 2^49, and each kind is summed on its
+/// own. That takes four operations a term, and one reduction for all.
+#[derive(Clone, Copy)]
+struct Accumulator<V> {
+    high: V,
+    low: V,
+}
+
+impl<V: Lanes> Accumulator<V> {
+    /// `start` and the rests must sum to at most 14·2^49.
+    #[inline(always)]
+    fn new(start: V) -> Self {
+        Self { high: V::splat(ANCHOR), low: start }
+    }
+
+    #[inline(always)]
+    fn add_product(&mut self, a: V, b: V) {
+        let high = a.mul_add(b, self.high);
+        self.low = self.low.add(a.mul_sub(b, high.sub(self.high)));
+        self.high = high;
+    }
+
+    #[inline(always)]
+    fn reduced(self, field: Residues<V>) -> V {
+        field.reduce(field.reduce(self.high.sub(V::splat(ANCHOR))).add(self.low))
+    }
+}
+
+/// Sets `out` to the reduced sum of at most [`GROUP`] products, plus its old value if it `accumulates`.
 pub(crate) struct Dot<'a> {
     pub out: &'a mut [f64],
     /// The position in the operands of the first value of `out`.
@@ -71,49 +89,86 @@ impl Job for Dot<'_> {
     #[inline(always)]
     fn run<V: Lanes>(self) {
         let field = Residues::<V>::new(self.prime);
-        let anchor = V::splat(ANCHOR);
-        let (mut spare_a, mut spare_b) = ([0.0; STRIP], [0.0; STRIP]);
         for (step, out) in self.out.as_chunks_mut().0.chunks_exact_mut(V::UNROLL).enumerate() {
             let position = self.start + step * 8 * V::UNROLL;
-            let (mut high, mut low) = ([anchor; 4], [V::splat(0.0); 4]);
+            let mut sums = [Accumulator::new(V::splat(0.0)); 4];
+            prefetch_ahead::<V>(out.as_flattened());
             if self.accumulates {
                 for line in 0..V::UNROLL {
-                    low[line] = V::load(&out[line]);
+                    sums[line] = Accumulator::new(V::load(&out[line]));
                 }
             }
             for [a, b] in self.terms {
-                let (a, b) = (a.strip::<V>(position, &mut spare_a), b.strip::<V>(position, &mut spare_b));
+                let (a, b) = (a.strip::<V>(position), b.strip::<V>(position));
                 for line in 0..V::UNROLL {
-                    let (a, b) = (V::load(&a[line]), V::load(&b[line]));
-                    let grown = a.mul_add(b, high[line]);
-                    low[line] = low[line].add(a.mul_sub(b, grown.sub(high[line])));
-                    high[line] = grown;
+                    sums[line].add_product(V::load(&a[line]), V::load(&b[line]));
                 }
             }
             for line in 0..V::UNROLL {
-                field.reduce(field.reduce(high[line].sub(anchor)).add(low[line])).store(&mut out[line]);
+                sums[line].reduced(field).store(&mut out[line]);
             }
         }
     }
 }
 
-/// Sets `out` to the nearest integer to the sum of each limb over its prime.
-pub(crate) struct Overflow<'a> {
+/// One target of a [`Convert`].
+pub(crate) struct Conversion<'a> {
     pub out: &'a mut [f64],
-    /// Each limb, with the reciprocal of its prime.
-    pub limbs: &'a [(&'a [f64], f64)],
+    pub prime: u64,
+    /// `Q/q_i` for each share, reduced.
+    pub weights: Vec<f64>,
+    /// `-Q`, reduced.
+    pub wrap: f64,
 }
 
-impl Job for Overflow<'_> {
+/// Computes `Σ share_i·Q/q_i - v·Q` modulo each target, for the integer `v` that makes it least.
+///
+/// Reading the shares costs more than the arithmetic, so several targets are served in one pass.
+pub(crate) struct Convert<'a, 'b> {
+    /// Reduced limbs, each with the reciprocal of its prime `q_i`. Those primes sum to at most 2^53.
+    pub shares: &'a [(&'a [f64], f64)],
+    pub targets: &'a mut [Conversion<'b>],
+}
+
+impl Job for Convert<'_, '_> {
     #[inline(always)]
     fn run<V: Lanes>(self) {
-        let rounder = V::splat(ROUNDER);
-        for (index, out) in self.out.as_chunks_mut().0.iter_mut().enumerate() {
-            let mut sum = V::splat(0.0);
-            for &(limb, reciprocal) in self.limbs {
-                sum = V::load(&limb.as_chunks().0[index]).mul_add(V::splat(reciprocal), sum);
+        let (rounder, width) = (V::splat(ROUNDER), 8 * V::UNROLL);
+        let mut fields = Vec::new();
+        for target in self.targets.iter() {
+            fields.push(Residues::<V>::new(target.prime));
+        }
+        let mut strips = [[rounder; 4]; MOST_SHARES];
+        for start in (0..self.shares[0].0.len()).step_by(width) {
+            let mut wraps = [V::splat(0.0); 4];
+            for (&(share, reciprocal), strip) in self.shares.iter().zip(&mut strips) {
+                let values = &share[start..start + width];
+                prefetch_ahead::<V>(values);
+                for line in 0..V::UNROLL {
+                    strip[line] = V::load(&values.as_chunks().0[line]);
+                    wraps[line] = strip[line].mul_add(V::splat(reciprocal), wraps[line]);
+                }
             }
-            sum.add(rounder).sub(rounder).store(out);
+            for wrap in &mut wraps {
+                *wrap = wrap.add(rounder).sub(rounder);
+            }
+
+            for (target, &field) in self.targets.iter_mut().zip(&fields) {
+                let mut sums = [Accumulator::new(rounder); 4];
+                for line in 0..V::UNROLL {
+                    sums[line] = Accumulator::new(wraps[line].mul(V::splat(target.wrap)));
+                }
+                for (&weight, strip) in target.weights.iter().zip(&strips) {
+                    for line in 0..V::UNROLL {
+                        sums[line].add_product(strip[line], V::splat(weight));
+                    }
+                }
+                let out = &mut target.out[start..start + width];
+                prefetch_ahead::<V>(out);
+                for line in 0..V::UNROLL {
+                    sums[line].reduced(field).store(&mut out.as_chunks_mut().0[line]);
+                }
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ mod x86;
 
 use std::sync::LazyLock;
 
-pub(crate) use dot::{Dot, GROUP, Operand, Overflow, STRIP, SwapPairs};
+pub(crate) use dot::{Conversion, Convert, Dot, GROUP, MOST_SHARES, Operand, STRIP, SwapPairs};
 use lanes::{Lanes, Portable};
 pub(crate) use transform::{Encode, Forward, Inverse, LEAF, transpose_leaves};
 

@@ -1,0 +1,74 @@
+//! Bootstraps against their input, and their noise against the preset's table.
+
+mod common;
+
+use common::{Party, SMALL, bent, structured};
+use hushloop_params::Preset;
+
+#[test]
+fn every_level_can_be_reached_and_computed_on() {
+    let (p, e, x) = (&*SMALL, &SMALL.evaluator, SMALL.random(0));
+    for level in 0..=p.preset.levels() {
+        let refreshed = e.bootstrap(&[(&p.encrypt(&x, p.preset.levels() - level), 1)], level).remove(0);
+        p.expect(&refreshed, level, &x, 16.0);
+        p.precision(&refreshed, &bent(p.preset, &x, 1)).expect_rms(p.preset.noise().bootstrap, 0.3);
+        if level > 0 {
+            let square = e.sum_of_products(&[(&refreshed, &refreshed)], &[]);
+            p.expect(&square, level - 1, &p.slots(|i| x[i] * x[i]), 15.0);
+        }
+    }
+}
+
+#[test]
+fn structured_vectors_are_as_accurate_as_random_ones() {
+    let p = &*SMALL;
+    for [x, y] in structured(p).as_chunks().0 {
+        let refreshed = p.evaluator.bootstrap(&[(&p.encrypt(x, 0), 1), (&p.encrypt(y, 3), 1)], 4);
+        for (refreshed, values) in refreshed.iter().zip([x, y]) {
+            p.expect(refreshed, 4, values, 16.0);
+            p.precision(refreshed, &bent(p.preset, values, 1)).expect_rms(p.preset.noise().bootstrap, 0.3);
+        }
+    }
+}
+
+#[test]
+fn each_boost_divides_the_noise_of_its_own_vector() {
+    let (p, x, y) = (&*SMALL, SMALL.random(1), SMALL.random(2));
+    let refreshed = p.evaluator.bootstrap(&[(&p.encrypt(&x, 0), 8), (&p.encrypt(&y, 0), 3)], 2);
+    for (refreshed, (values, boost)) in refreshed.iter().zip([(&x, 8), (&y, 3)]) {
+        let noise = p.preset.noise().bootstrap / f64::from(boost);
+        p.precision(refreshed, &bent(p.preset, values, boost)).expect_rms(noise, 0.3);
+    }
+}
+
+#[test]
+fn the_noise_of_one_vector_does_not_reach_its_partner() {
+    let (p, zeros) = (&*SMALL, SMALL.slots(|_| 0.0));
+    let (noisy, quiet) = (p.evaluator.multiply_integer(&p.encrypt(&zeros, 0), 1 << 20), p.encrypt(&zeros, 0));
+    p.expect(&p.evaluator.bootstrap(&[(&noisy, 1), (&quiet, 1)], 0)[1], 0, &zeros, 16.0);
+    p.expect(&p.evaluator.bootstrap(&[(&quiet, 1), (&noisy, 1)], 0)[0], 0, &zeros, 16.0);
+}
+
+#[test]
+fn the_benchmark_reports_what_the_preset_promises() {
+    let report = hushloop_ckks::bench::bootstrap(SMALL.preset);
+    assert_eq!((report.slots, report.levels_left), (2048, 17));
+    assert!((16.0..19.0).contains(&report.worst_bits), "{report:?}");
+}
+
+#[test]
+fn the_secure_preset_keeps_sixteen_bits() {
+    let p = &Party::new(Preset::secure_default());
+    let (top, noise) = (p.preset.levels(), p.preset.noise());
+    let (x, [ones, ..]) = (p.random(0), structured(p));
+    let refreshed = p.evaluator.bootstrap(&[(&p.encrypt(&x, 0), 1), (&p.encrypt(&ones, 0), 1)], top);
+    assert_eq!(p.evaluator.bootstraps(), 1);
+    for (refreshed, values) in refreshed.iter().zip([&x, &ones]) {
+        p.expect(refreshed, top, values, 16.0);
+        assert!(p.precision(refreshed, values).rms < 0.5f64.powi(18));
+        let precision = p.precision(refreshed, &bent(p.preset, values, 1));
+        precision.expect_rms(noise.bootstrap, 0.1);
+        assert!(precision.mean.abs() < 2e-8, "{precision:?}");
+    }
+    p.precision(&p.evaluator.lower(&p.encrypt(&x, top), 5), &x).expect_rms(noise.rescale, 0.05);
+}
