@@ -27,7 +27,7 @@ fn same_tokens(tokens: &[Value], case: &Value, end_token: &Value, exact: bool) -
             "ok" if agrees && !exact && id == end_token => return Ok(step + 1),
             "ok" if agrees => {}
             "ok" if gap < if exact { PLAIN_TIE } else { CIRCUIT_TIE } => return Ok(step),
-            "near_tie" if !exact && gap < if agrees { CLEAR_LEAD } else { CIRCUIT_TIE } => return Ok(step),
+            "near_tie" if !exact && gap < CLEAR_LEAD => return Ok(step),
             _ => return fault(),
         }
     }
