@@ -28,6 +28,9 @@ pub struct Layout {
 
 /// Checks, without weights, that one position of the model fits in `slots` slots.
 pub fn check_fit(config: &Config, slots: usize) -> Result<(), CircuitError> {
+    if config.rotary.is_some() {
+        return Err(CircuitError::PlainOnly);
+    }
     let layout = Layout::new(config, slots);
     let needed = config.width.next_power_of_two().max(layout.attention_period());
     if needed > slots { Err(CircuitError::TooWide { needed, slots }) } else { Ok(()) }

@@ -12,6 +12,8 @@ pub enum Activation {
     Gelu,
     /// GELU's tanh form, called `gelu_new` or `gelu_pytorch_tanh`.
     GeluTanh,
+    /// `x / (1 + e^-x)`.
+    Silu,
 }
 
 impl Activation {
@@ -20,6 +22,7 @@ impl Activation {
         match self {
             Self::Gelu => 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
             Self::GeluTanh => x / (1.0 + (-2.0 * SQRT_2_OVER_PI * (x + GELU_CUBIC * x * x * x)).exp()),
+            Self::Silu => x / (1.0 + (-x).exp()),
         }
     }
 
@@ -28,6 +31,7 @@ impl Activation {
         match self {
             Self::Gelu => values.iter_mut().for_each(|x| *x = gelu(*x)),
             Self::GeluTanh => values.iter_mut().for_each(|x| *x = gelu_tanh(*x)),
+            Self::Silu => values.iter_mut().for_each(|x| *x /= 1.0 + exp(-*x)),
         }
     }
 }

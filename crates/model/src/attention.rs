@@ -31,7 +31,7 @@ pub(crate) fn attend(
     let mut blocks = Vec::new();
     let mut first_row = 0;
     for (cache, tokens) in batch {
-        let end = cache.layer(layer).0.len() / query.columns;
+        let end = cache.layer(layer).0.len() / (config.kv_heads * config.head_width);
         for first_position in (end - tokens.len()..end).step_by(BLOCK_ROWS) {
             let rows = BLOCK_ROWS.min(end - first_position);
             blocks.push(Block { cache, first_position, first_row, rows });
@@ -53,30 +53,36 @@ pub(crate) fn attend(
 }
 
 impl Block<'_> {
-    /// The block's mixed values, and for each of its rows the scores `[heads, position + 1]`.
+    /// The block's mixed values, and for each of its rows the scores `[heads, attended positions]`.
     fn attend(&self, config: &Config, layer: usize, query: &Matrix) -> (Matrix, Vec<Vec<f32>>) {
         let (head_width, channels) = (config.head_width, query.columns);
+        let (kv_channels, group) = (config.kv_heads * head_width, config.heads / config.kv_heads);
         let (keys, values) = self.cache.layer(layer);
-        let seen = self.first_position + self.rows;
+        let window = config.window(layer).unwrap_or(usize::MAX);
+        let oldest = (self.first_position + 1).saturating_sub(window);
+        let seen = self.first_position + self.rows - oldest;
         let mut mixed = Matrix::zeros(self.rows, channels);
         let mut scores: Vec<_> = (0..self.rows).map(|_| Vec::with_capacity(config.heads * seen)).collect();
         let (mut weights, mut head_mix) = (Vec::new(), Vec::new());
 
         for head in (0..channels).step_by(head_width) {
+            let start = oldest * kv_channels + head / head_width / group * head_width;
             let queries =
                 View::new(&query.data[self.first_row * channels + head..], self.rows, head_width, channels);
             multiply(
                 queries,
-                View::new(&keys[head..], seen, head_width, channels).transposed(),
+                View::new(&keys[start..], seen, head_width, kv_channels).transposed(),
                 &mut weights,
             );
             for (row, weights) in weights.chunks_mut(seen).enumerate() {
-                let (past, future) = weights.split_at_mut(self.first_position + row + 1);
-                scores[row].extend_from_slice(past);
-                softmax(past);
+                let (past, future) = weights.split_at_mut(self.first_position + row + 1 - oldest);
+                let (forgotten, attended) = past.split_at_mut(past.len().saturating_sub(window));
+                scores[row].extend_from_slice(attended);
+                softmax(attended);
+                forgotten.fill(0.0);
                 future.fill(0.0);
             }
-            let values = View::new(&values[head..], seen, head_width, channels);
+            let values = View::new(&values[start..], seen, head_width, kv_channels);
             multiply(View::new(&weights, self.rows, seen, seen), values, &mut head_mix);
             for (row, mix) in head_mix.chunks(head_width).enumerate() {
                 mixed.row_mut(row)[head..][..head_width].copy_from_slice(mix);

@@ -1,9 +1,22 @@
-//! A model's shape, in words that belong to no one family, and checked access to `config.json`.
+//! A model's shape, in words that belong to no one family.
+
+use std::path::Path;
 
 use hushloop_text::terminal_excerpt;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::{Activation, ModelError};
+use crate::settings::Settings;
+use crate::source::{CONFIG, File};
+use crate::{Activation, ModelError, family, shapes};
+
+/// What a norm divides by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NormKind {
+    /// The standard deviation, after subtracting the mean.
+    Layer,
+    /// The root mean square. No mean is subtracted.
+    Rms,
+}
 
 /// The shape and settings of a decoder-only transformer.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,16 +29,29 @@ pub struct Config {
     pub layers: usize,
     /// Attention heads in a block.
     pub heads: usize,
+    /// Heads of keys and values. Head `h` reads number `h / (heads / kv_heads)`.
+    pub kv_heads: usize,
     /// Channels of one head.
     pub head_width: usize,
     /// Channels inside the MLP.
     pub hidden: usize,
     /// The longest sequence.
     pub positions: usize,
+    /// The kind of every norm on the residual stream.
+    pub norm: NormKind,
     /// Added to a variance before its inverse square root.
     pub norm_epsilon: f32,
     /// The MLP's function.
     pub activation: Activation,
+    /// Whether the MLP is `down(activation(gate(x)) * up(x))`, and not `down(activation(up(x)))`.
+    pub gated: bool,
+    /// For rotary positions, `head_width / 2` angles with any scaling applied. At position `p`, channels `j`
+    /// and `j + head_width / 2` of each query and key turn by `p * angles[j]`, from the first to the second.
+    pub rotary: Option<Vec<f64>>,
+    /// Whether each head's query and key pass an RMS norm before they are turned.
+    pub head_norms: bool,
+    /// Each layer's [`window`](Self::window).
+    pub windows: Vec<Option<usize>>,
     /// The token at position 0.
     pub start_token: u32,
     /// The tokens that end a text.
@@ -37,45 +63,30 @@ pub struct Config {
 }
 
 impl Config {
+    /// The shape of a well-known model: one of [`SHAPES`](crate::SHAPES).
+    pub fn shape(name: &str) -> Result<Self, ModelError> {
+        let Some(Value::Object(fields)) = shapes::settings(name) else {
+            return Err(ModelError::UnknownShape(terminal_excerpt(name)));
+        };
+        Ok(family::read(&Settings(fields))?.0)
+    }
+
+    /// Reads a `config.json`, or the one in a folder. No weights are needed.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ModelError> {
+        let path = path.as_ref();
+        let file = if path.is_dir() { File::map(&path.join(CONFIG)) } else { File::map(path) }?;
+        Ok(family::read(&Settings(file.json()?))?.0)
+    }
+
+    /// The most positions that a query attends to in `layer`, its own included, if there is a limit.
+    pub fn window(&self, layer: usize) -> Option<usize> {
+        self.windows.get(layer).copied().flatten()
+    }
+
     /// What the product of a query and a key is multiplied by in `layer`.
     pub fn score_scale(&self, layer: usize) -> f32 {
         let by_width = if self.scale_by_width { (self.head_width as f32).sqrt() } else { 1.0 };
         let by_depth = if self.scale_by_depth { (layer + 1) as f32 } else { 1.0 };
         1.0 / (by_width * by_depth)
-    }
-}
-
-/// The fields of a `config.json`. A null counts as absent.
-pub(crate) struct Settings(pub Map<String, Value>);
-
-impl Settings {
-    pub fn get(&self, field: &str) -> Option<&Value> {
-        self.0.get(field).filter(|value| !value.is_null())
-    }
-
-    /// The field as `convert` accepts it, or as it accepts `default` when the field is absent.
-    pub fn read<T>(
-        &self,
-        field: &'static str,
-        default: impl Into<Value>,
-        expected: &str,
-        convert: impl Fn(&Value) -> Option<T>,
-    ) -> Result<T, ModelError> {
-        let default = default.into();
-        convert(self.get(field).unwrap_or(&default)).ok_or_else(|| ModelError::Config {
-            field,
-            found: self.get(field).map_or("nothing".into(), |value| terminal_excerpt(&value.to_string())),
-            expected: expected.to_owned(),
-        })
-    }
-
-    pub fn size(&self, field: &'static str, default: usize, most: usize) -> Result<usize, ModelError> {
-        self.read(field, default, &format!("a whole number from 1 to {most}"), |value| {
-            value.as_u64().filter(|size| (1..=most as u64).contains(size)).map(|size| size as usize)
-        })
-    }
-
-    pub fn flag(&self, field: &'static str, default: bool) -> Result<bool, ModelError> {
-        self.read(field, default, "true or false", Value::as_bool)
     }
 }

@@ -53,9 +53,17 @@ pub enum ModelError {
     #[error("{file} is truncated or damaged ({cause}); delete it and copy or download it again")]
     Damaged { file: String, cause: String },
     #[error(
-        "unsupported architecture: {0}; use a GPT-2-family language model, such as openai-community/gpt2"
+        "unsupported architecture: {0}; use a GPT-2, Llama, Mistral, Qwen2 or Qwen3 language model, such as \
+         openai-community/gpt2"
     )]
     UnsupportedArchitecture(String),
+    #[error(
+        "the model is quantised (config.json has `{0}`); use the checkpoint that it was made from, in float32, \
+         float16 or bfloat16"
+    )]
+    Quantised(&'static str),
+    #[error("unknown shape `{0}`; use one of {names}", names = crate::SHAPES.join(", "))]
+    UnknownShape(String),
     #[error(
         "config.json has `{field}` = {found}, but it must be {expected}; correct it or use another model"
     )]
@@ -64,6 +72,11 @@ pub enum ModelError {
         "missing tensor `{0}`, which config.json calls for; use a complete checkpoint with its own config.json"
     )]
     MissingTensor(String),
+    #[error(
+        "the weights hold tensor `{0}`, which config.json has no use for, so the result could be wrong; use the \
+         config.json that was saved with these weights, or remove the tensor"
+    )]
+    UnusedTensor(String),
     #[error(
         "tensor `{name}` has shape {found}, but config.json calls for {expected:?}; use the config.json that was \
          saved with these weights"

@@ -4,23 +4,33 @@ use rayon::prelude::*;
 
 use crate::attention::attend;
 use crate::product::PackedLinear;
-use crate::{Cache, Config, Layer, Matrix, Model, Norm};
+use crate::{Cache, Config, Layer, Matrix, Model, Norm, NormKind};
 
 /// Sees the input of every nonlinear function during [`Forward::extend`].
 ///
 /// Rows are the new tokens of that call, in batch order.
 #[allow(unused_variables)]
 pub trait Observer {
-    /// Each row's variance at a norm, without epsilon. `site` is `2 * layer` before attention,
-    /// `2 * layer + 1` before the MLP, and `2 * layers` before the head.
+    /// Each row's variance at a norm, or its mean square at an RMS norm, without epsilon. `site` is
+    /// `2 * layer` before attention, `2 * layer + 1` before the MLP, and `2 * layers` before the head.
     fn variance(&mut self, site: usize, rows: &[f32]) {}
 
-    /// One row's query for all heads, and its scores `[heads, position + 1]` before the softmax. Both carry
-    /// the score scale. Rows come in order.
+    /// Each head's mean square before its norm, without epsilon: `[rows, heads]` and `[rows, kv_heads]`. Only
+    /// called if [`Config::head_norms`].
+    fn head_squares(&mut self, layer: usize, query: &Matrix, key: &Matrix) {}
+
+    /// One row's query for all heads, after norm and rotation, and its scores `[heads, attended positions]`
+    /// before the softmax. Both carry the score scale. Rows come in order.
     fn scores(&mut self, layer: usize, row: usize, query: &[f32], scores: &[f32]) {}
 
-    /// The MLP's values `[rows, hidden]` before the activation.
+    /// The activation's input `[rows, hidden]`, which in a gated MLP is the gate's output.
     fn hidden(&mut self, layer: usize, before_activation: &Matrix) {}
+
+    /// What the activation's output is multiplied by, `[rows, hidden]`. Only called if [`Config::gated`].
+    fn gated(&mut self, layer: usize, up: &Matrix) {}
+
+    /// The state `[rows, width]` after the final norm.
+    fn final_state(&mut self, state: &Matrix) {}
 }
 
 impl Observer for () {}
@@ -29,6 +39,7 @@ impl Observer for () {}
 pub struct Forward {
     config: Config,
     token_embedding: Matrix,
+    /// Empty if positions are rotary.
     position_embedding: Vec<Vec<f32>>,
     blocks: Vec<Block>,
     final_norm: Norm,
@@ -41,17 +52,28 @@ struct Block {
     query: PackedLinear,
     key: PackedLinear,
     value: PackedLinear,
+    head_gains: Option<(Vec<f32>, Vec<f32>)>,
     output: PackedLinear,
     mlp_norm: Norm,
+    gate: Option<PackedLinear>,
     up: PackedLinear,
     down: PackedLinear,
 }
 
 impl Block {
-    fn new(Layer { attention_norm, query, key, value, output, mlp_norm, up, down }: Layer) -> Self {
-        let [query, key, value, output, up, down] =
-            [query, key, value, output, up, down].map(PackedLinear::new);
-        Self { attention_norm, query, key, value, output, mlp_norm, up, down }
+    fn new(layer: Layer) -> Self {
+        Self {
+            attention_norm: layer.attention_norm,
+            query: PackedLinear::new(layer.query),
+            key: PackedLinear::new(layer.key),
+            value: PackedLinear::new(layer.value),
+            head_gains: layer.query_norm.zip(layer.key_norm),
+            output: PackedLinear::new(layer.output),
+            mlp_norm: layer.mlp_norm,
+            gate: layer.gate.map(PackedLinear::new),
+            up: PackedLinear::new(layer.up),
+            down: PackedLinear::new(layer.down),
+        }
     }
 }
 
@@ -59,10 +81,11 @@ impl Forward {
     /// Copies the weights, at four bytes each.
     pub fn new(model: &Model) -> Self {
         let config = model.config().clone();
+        let learned = if config.rotary.is_some() { 0 } else { config.positions };
         Self {
             head: PackedLinear::from_rows(&model.head()),
             token_embedding: model.token_embedding(),
-            position_embedding: (0..config.positions).map(|at| model.position_embedding(at)).collect(),
+            position_embedding: (0..learned).map(|at| model.position_embedding(at)).collect(),
             blocks: (0..config.layers).into_par_iter().map(|index| Block::new(model.layer(index))).collect(),
             final_norm: model.final_norm(),
             config,
@@ -77,24 +100,38 @@ impl Forward {
     /// If a token is beyond the vocabulary, or a sequence would outgrow the model's positions.
     pub fn extend(&self, batch: &mut [(&mut Cache, &[u32])], observer: &mut dyn Observer) -> Matrix {
         let mut x = self.embed(batch); // [rows, width]
+        let turns = self.turns(batch);
         for (layer, block) in self.blocks.iter().enumerate() {
             let normed = self.norm(&x, &block.attention_norm, 2 * layer, observer);
-            add(&mut x, &self.attention(layer, &normed, batch, observer));
+            add(&mut x, &self.attention(layer, &normed, &turns, batch, observer));
             let normed = self.norm(&x, &block.mlp_norm, 2 * layer + 1, observer);
             add(&mut x, &self.mlp(layer, &normed, observer));
         }
-        self.head.apply(&self.norm(&x, &self.final_norm, 2 * self.blocks.len(), observer)) // [rows, vocabulary]
+        let state = self.norm(&x, &self.final_norm, 2 * self.blocks.len(), observer);
+        observer.final_state(&state);
+        self.head.apply(&state) // [rows, vocabulary]
+    }
+
+    /// The sines and cosines of each new position, or nothing if positions are not rotary.
+    fn turns(&self, batch: &[(&mut Cache, &[u32])]) -> Vec<Vec<(f32, f32)>> {
+        let Some(angles) = &self.config.rotary else { return Vec::new() };
+        let at = |position: usize| {
+            let turns = angles.iter().map(|angle| (position as f64 * angle).sin_cos());
+            turns.map(|(sin, cos)| (sin as f32, cos as f32)).collect()
+        };
+        batch.iter().flat_map(|(cache, tokens)| cache.len()..cache.len() + tokens.len()).map(at).collect()
     }
 
     fn embed(&self, batch: &[(&mut Cache, &[u32])]) -> Matrix {
         let mut data = Vec::new();
         for (cache, tokens) in batch {
             assert!(cache.len() + tokens.len() <= self.config.positions, "a sequence outgrew the model");
-            for (&token, position) in tokens.iter().zip(&self.position_embedding[cache.len()..]) {
+            for (position, &token) in (cache.len()..).zip(*tokens) {
                 assert!((token as usize) < self.config.vocabulary, "a token is beyond the vocabulary");
-                data.extend(
-                    self.token_embedding.row(token as usize).iter().zip(position).map(|(t, p)| t + p),
-                );
+                let start = data.len();
+                data.extend(self.token_embedding.row(token as usize));
+                let offsets = self.position_embedding.get(position).into_iter().flatten();
+                data[start..].iter_mut().zip(offsets).for_each(|(x, offset)| *x += offset);
             }
         }
         Matrix { rows: data.len() / self.config.width, columns: self.config.width, data }
@@ -104,7 +141,10 @@ impl Forward {
         let mut normed = x.clone();
         let normalise = |row: &mut [f32]| {
             let count = row.len() as f64;
-            let mean = (row.iter().map(|&x| f64::from(x)).sum::<f64>() / count) as f32;
+            let mean = match self.config.norm {
+                NormKind::Layer => (row.iter().map(|&x| f64::from(x)).sum::<f64>() / count) as f32,
+                NormKind::Rms => 0.0,
+            };
             let variance = (row.iter().map(|&x| f64::from(x - mean).powi(2)).sum::<f64>() / count) as f32;
             let scale = 1.0 / (variance + self.config.norm_epsilon).sqrt();
             for (x, (gain, bias)) in row.iter_mut().zip(norm.gain.iter().zip(&norm.bias)) {
@@ -121,12 +161,19 @@ impl Forward {
         &self,
         layer: usize,
         x: &Matrix,
+        turns: &[Vec<(f32, f32)>],
         batch: &mut [(&mut Cache, &[u32])],
         observer: &mut dyn Observer,
     ) -> Matrix {
         let block = &self.blocks[layer];
-        // Each is [rows, heads * head_width].
-        let (mut query, key, value) = (block.query.apply(x), block.key.apply(x), block.value.apply(x));
+        // [rows, heads * head_width], then twice [rows, kv_heads * head_width].
+        let (mut query, mut key, value) = (block.query.apply(x), block.key.apply(x), block.value.apply(x));
+        if let Some((query_gain, key_gain)) = &block.head_gains {
+            let squares = (self.norm_heads(&mut query, query_gain), self.norm_heads(&mut key, key_gain));
+            observer.head_squares(layer, &squares.0, &squares.1);
+        }
+        rotate(&mut query, turns);
+        rotate(&mut key, turns);
         let scale = self.config.score_scale(layer);
         query.data.iter_mut().for_each(|q| *q *= scale);
         let mut start = 0;
@@ -139,10 +186,40 @@ impl Forward {
     }
 
     fn mlp(&self, layer: usize, x: &Matrix, observer: &mut dyn Observer) -> Matrix {
-        let mut hidden = self.blocks[layer].up.apply(x); // [rows, hidden]
+        let block = &self.blocks[layer];
+        let mut hidden = block.gate.as_ref().unwrap_or(&block.up).apply(x); // [rows, hidden]
         observer.hidden(layer, &hidden);
         hidden.data.par_chunks_mut(hidden.columns).for_each(|row| self.config.activation.apply_all(row));
-        self.blocks[layer].down.apply(&hidden)
+        if block.gate.is_some() {
+            let up = block.up.apply(x);
+            observer.gated(layer, &up);
+            hidden.data.iter_mut().zip(&up.data).for_each(|(hidden, up)| *hidden *= up);
+        }
+        block.down.apply(&hidden)
+    }
+
+    /// Applies an RMS norm to each head, and returns the mean squares `[rows, heads]`.
+    fn norm_heads(&self, x: &mut Matrix, gain: &[f32]) -> Matrix {
+        let normalise = |head: &mut [f32]| {
+            let square = (head.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>() / head.len() as f64) as f32;
+            let scale = 1.0 / (square + self.config.norm_epsilon).sqrt();
+            head.iter_mut().zip(gain).for_each(|(x, gain)| *x *= scale * gain);
+            square
+        };
+        let data = x.data.chunks_mut(gain.len()).map(normalise).collect();
+        Matrix { rows: x.rows, columns: x.columns / gain.len(), data }
+    }
+}
+
+/// Turns each head of each row by the row's `turns`: a sine and a cosine for each pair of channels.
+fn rotate(x: &mut Matrix, turns: &[Vec<(f32, f32)>]) {
+    for (row, turns) in x.data.chunks_mut(x.columns).zip(turns) {
+        for head in row.chunks_mut(2 * turns.len()) {
+            let (first, second) = head.split_at_mut(turns.len());
+            for ((a, b), (sin, cos)) in first.iter_mut().zip(second).zip(turns) {
+                (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
+            }
+        }
     }
 }
 

@@ -3,28 +3,33 @@
 //!
 //! This crate knows nothing of cryptography. It is internal to `hushloop` and has no stable interface.
 //!
-//! Only `gpt2.rs` knows how a model family spells its settings and tensors. The rest works on [`Config`]
+//! Only `family` knows how a model family spells its settings and tensors. The rest works on [`Config`]
 //! and [`Layer`].
 
 mod activation;
 mod attention;
 mod cache;
+mod checkpoint;
 mod config;
 mod error;
+mod family;
 mod forward;
-mod gpt2;
 mod hub;
 mod model;
 mod product;
+mod random;
+mod settings;
+mod shapes;
 mod source;
 mod tensors;
 mod weights;
 
 pub use activation::Activation;
 pub use cache::Cache;
-pub use config::Config;
+pub use config::{Config, NormKind};
 pub use error::ModelError;
 pub use forward::{Forward, Observer};
 pub use hub::Hub;
 pub use model::Model;
+pub use shapes::SHAPES;
 pub use weights::{Layer, Linear, Matrix, Norm};

@@ -1,30 +1,35 @@
-//! A checked checkpoint.
+//! A checked checkpoint, or random weights in a known shape.
 
 use std::fmt;
+use std::sync::OnceLock;
 
 use hushloop_text::Tokenizer;
 use serde_json::{Map, Value};
 
-use crate::config::Settings;
+use crate::checkpoint::Checkpoint;
+use crate::random::{self, Random};
+use crate::settings::Settings;
 use crate::source::{CONFIG, Source, TOKENIZER};
-use crate::tensors::Tensors;
-use crate::{Activation, Config, Hub, Layer, Matrix, ModelError, Norm, gpt2};
+use crate::weights::Weights;
+use crate::{Activation, Config, Hub, Layer, Matrix, ModelError, Norm, NormKind, family};
+
+const RANDOM: &str = "random:";
 
 /// A model whose every tensor is present, well shaped and finite.
 ///
-/// The weights stay mapped from their files. Each accessor returns a fresh single-precision copy.
+/// The weights stay mapped from their files, or are not made until they are asked for. Each accessor returns
+/// a fresh single-precision copy.
 pub struct Model {
     name: String,
     config: Config,
     digest: [u8; 32],
-    tokenizer: Tokenizer,
-    tokenizer_json: String,
-    tensors: Tensors,
-    ends: gpt2::Ends,
+    /// The tokenizer and its JSON. A random model makes them on first use.
+    text: OnceLock<(Tokenizer, String)>,
+    weights: Box<dyn Weights>,
 }
 
 impl Model {
-    /// Loads a folder or a Hugging Face id, or the bundled model for `None`.
+    /// Loads a folder, a Hugging Face id or `random:SHAPE`, or the bundled model for `None`.
     ///
     /// `progress` is called only while weights are being downloaded, with the share that is done.
     pub fn load(spec: Option<&str>, progress: &dyn Fn(f64)) -> Result<Self, ModelError> {
@@ -33,11 +38,14 @@ impl Model {
 
     /// Like [`load`](Self::load), with hub settings that do not come from the environment.
     pub fn load_with(spec: Option<&str>, hub: &Hub, progress: &dyn Fn(f64)) -> Result<Self, ModelError> {
+        if let Some(shape) = spec.and_then(|spec| spec.strip_prefix(RANDOM)) {
+            return Self::random(shape);
+        }
         let source = Source::find(spec, hub)?;
 
         // The small files come first, so that a model that cannot run costs no long download.
         let settings = Settings(source.open(CONFIG, &|_| {})?.json()?);
-        let config = gpt2::config(&settings)?;
+        let (config, naming) = family::read(&settings)?;
         let tokenizer_file = source.open(TOKENIZER, &|_| {})?;
         let tokenizer_json = canonical(tokenizer_file.json()?);
         let tokenizer = Tokenizer::from_json(&tokenizer_json)?;
@@ -46,15 +54,32 @@ impl Model {
             return Err(ModelError::TokenizerTooLarge { highest, vocabulary: config.vocabulary });
         }
 
-        let tensors = Tensors::new(source.weights(progress)?, gpt2::short_name)?;
-        let ends = gpt2::Ends::find(&settings, &tensors)?;
-        gpt2::check_depth(&config, &tensors)?;
-        let weights = tensors.check(&gpt2::shapes(&config, &ends))?;
-        let digest = digest(&config, &tokenizer_json, &weights);
-        Ok(Self { name: source.name(), config, digest, tokenizer, tokenizer_json, tensors, ends })
+        let (checkpoint, hash) = Checkpoint::new(&config, naming, source.weights(progress)?)?;
+        let digest = digest(&config, &tokenizer_json, &hash);
+        let text = OnceLock::from((tokenizer, tokenizer_json));
+        Ok(Self { name: source.name(), config, digest, text, weights: Box::new(checkpoint) })
     }
 
-    /// The Hugging Face id, the folder's own name without its path, or `bundled`.
+    fn random(shape: &str) -> Result<Self, ModelError> {
+        let config = Config::shape(shape)?;
+        let digest = digest(&config, "", &blake3::hash(random::RECIPE.as_bytes()));
+        Ok(Self {
+            name: format!("{RANDOM}{shape}"),
+            config,
+            digest,
+            text: OnceLock::new(),
+            weights: Box::new(Random),
+        })
+    }
+
+    fn text(&self) -> &(Tokenizer, String) {
+        self.text.get_or_init(|| {
+            let json = random::tokenizer_json(&self.config);
+            (Tokenizer::from_json(&json).expect("a random model's tokenizer is well formed"), json)
+        })
+    }
+
+    /// The Hugging Face id, the folder's own name without its path, `random:SHAPE`, or `bundled`.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -69,12 +94,12 @@ impl Model {
 
     /// The model's tokenizer.
     pub fn tokenizer(&self) -> &Tokenizer {
-        &self.tokenizer
+        &self.text().0
     }
 
     /// The content of `tokenizer.json`, without spacing and with sorted keys.
     pub fn tokenizer_json(&self) -> &str {
-        &self.tokenizer_json
+        &self.text().1
     }
 
     /// The shape and settings.
@@ -85,27 +110,37 @@ impl Model {
     /// The weights of block `index`, which must be below `config().layers`.
     pub fn layer(&self, index: usize) -> Layer {
         assert!(index < self.config.layers, "layer {index} is beyond the model");
-        gpt2::layer(&self.config, &self.tensors, index)
+        self.weights.layer(&self.config, index)
     }
 
     /// The norm before the head.
     pub fn final_norm(&self) -> Norm {
-        gpt2::final_norm(&self.tensors)
+        self.weights.final_norm(&self.config)
     }
 
     /// Each token's vector: `[vocabulary, width]`.
     pub fn token_embedding(&self) -> Matrix {
-        self.tensors.columns(self.ends.embedding, 0..self.config.width)
+        let &Config { vocabulary, width, .. } = &self.config;
+        let mut matrix = Matrix::zeros(vocabulary, width);
+        (0..vocabulary).for_each(|token| matrix.row_mut(token).copy_from_slice(&self.token_vector(token)));
+        matrix
+    }
+
+    /// One row of [`token_embedding`](Self::token_embedding).
+    pub fn token_vector(&self, token: usize) -> Vec<f32> {
+        assert!(token < self.config.vocabulary, "a token is beyond the vocabulary");
+        self.weights.token_vector(&self.config, token)
     }
 
     /// The vectors whose products with the final state are the logits: `[vocabulary, width]`.
     pub fn head(&self) -> Matrix {
-        self.tensors.columns(self.ends.head, 0..self.config.width)
+        self.weights.head(&self.config)
     }
 
-    /// The vector that is added at `position`, which must be below `config().positions`.
+    /// The vector that is added at `position`, which must be below `config().positions`: zeros if positions
+    /// are rotary.
     pub fn position_embedding(&self, position: usize) -> Vec<f32> {
-        self.tensors.row(gpt2::POSITION_EMBEDDING, position)
+        self.weights.position_vector(&self.config, position)
     }
 }
 
@@ -143,10 +178,17 @@ fn digest(config: &Config, tokenizer_json: &str, weights: &blake3::Hash) -> [u8;
         ref end_tokens,
         scale_by_width,
         scale_by_depth,
+        kv_heads,
+        norm,
+        gated,
+        ref rotary,
+        head_norms,
+        ref windows,
     } = config;
     let activation = match activation {
         Activation::Gelu => 0,
         Activation::GeluTanh => 1,
+        Activation::Silu => 2,
     };
     let sizes = [vocabulary, width, layers, heads, head_width, hidden, positions].map(|size| size as u32);
     let settings =
@@ -157,6 +199,17 @@ fn digest(config: &Config, tokenizer_json: &str, weights: &blake3::Hash) -> [u8;
     hasher.update(blake3::hash(tokenizer_json.as_bytes()).as_bytes());
     for word in sizes.iter().chain(&settings).chain(end_tokens) {
         hasher.update(&word.to_le_bytes());
+    }
+    // What GPT-2 lacks is hashed only where it is used. Angles are rounded, since libraries differ in the last
+    // bit of a power.
+    let extras = [heads - kv_heads, (norm == NormKind::Rms).into(), gated.into(), head_norms.into()];
+    let extras = extras.into_iter().chain(windows.iter().map(|window| window.unwrap_or(0)));
+    let angles = rotary.iter().flatten().map(|&angle| (angle as f32).to_bits());
+    let extras: Vec<u32> = extras.map(|size| size as u32).chain(angles).collect();
+    if extras.iter().any(|&word| word != 0) {
+        for word in [u32::MAX].iter().chain(&extras) {
+            hasher.update(&word.to_le_bytes());
+        }
     }
     hasher.finalize().into()
 }

@@ -34,7 +34,7 @@ pub(crate) struct File {
 
 impl File {
     #[allow(unsafe_code)]
-    fn map(path: &Path) -> Result<Self, ModelError> {
+    pub fn map(path: &Path) -> Result<Self, ModelError> {
         let name = printable(path);
         let map = fs::File::open(path).and_then(|file| {
             // SAFETY: the map is read-only and is only read as bytes. It relies on no other process

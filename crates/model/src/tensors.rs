@@ -1,6 +1,6 @@
 //! The tensors of safetensors files, checked once and widened to single precision on request.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use half::{bf16, f16};
@@ -9,6 +9,7 @@ use rayon::prelude::*;
 use safetensors::tensor::TensorInfo;
 use safetensors::{Dtype, SafeTensors};
 
+use crate::family::Shapes;
 use crate::source::File;
 use crate::{Matrix, ModelError};
 
@@ -19,23 +20,23 @@ struct Entry {
     info: TensorInfo,
 }
 
-/// All tensors of a checkpoint. Reading one that has not passed [`Tensors::check`] may panic.
+/// All tensors of a checkpoint. Reading one that has not passed [`Tensors::check_shapes`] may panic.
 pub(crate) struct Tensors {
     files: Vec<File>,
-    entries: HashMap<String, Entry>,
+    entries: BTreeMap<String, Entry>,
 }
 
 impl Tensors {
-    /// Reads the files' headers, and files each tensor under `rename` of its name.
-    pub fn new(files: Vec<File>, rename: fn(&str) -> &str) -> Result<Self, ModelError> {
-        let mut entries = HashMap::new();
+    /// Reads the files' headers, and files each tensor under its name without `prefix`.
+    pub fn new(files: Vec<File>, prefix: &str) -> Result<Self, ModelError> {
+        let mut entries = BTreeMap::new();
         for (index, file) in files.iter().enumerate() {
             // This also proves that the tensors tile the rest of the file.
             let (header, metadata) = SafeTensors::read_metadata(file.bytes())
                 .map_err(|error| ModelError::damaged(file.name(), error))?;
             for (name, info) in metadata.tensors() {
                 let entry = Entry { file: index, data_start: size_of::<u64>() + header, info: info.clone() };
-                if entries.insert(rename(&name).to_owned(), entry).is_some() {
+                if entries.insert(name.strip_prefix(prefix).unwrap_or(&name).to_owned(), entry).is_some() {
                     return Err(ModelError::damaged(file.name(), format!("tensor `{name}` is stored twice")));
                 }
             }
@@ -47,8 +48,14 @@ impl Tensors {
         self.entries.contains_key(name)
     }
 
-    /// Checks the presence, shape, type and finiteness of each tensor, and returns a hash of them all.
-    pub fn check(&self, shapes: &[(String, Vec<usize>)]) -> Result<blake3::Hash, ModelError> {
+    /// The stored tensors that `shapes` does not list, in order.
+    pub fn names_outside<'a>(&'a self, shapes: &'a Shapes) -> impl Iterator<Item = &'a String> {
+        let listed: HashSet<_> = shapes.iter().map(|(name, _)| name).collect();
+        self.entries.keys().filter(move |name| !listed.contains(name))
+    }
+
+    /// Checks the presence, shape and type of each tensor.
+    pub fn check_shapes(&self, shapes: &Shapes) -> Result<(), ModelError> {
         for (name, expected) in shapes {
             let info = &self.entries.get(name).ok_or_else(|| ModelError::MissingTensor(name.clone()))?.info;
             if !matches!(info.dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16) {
@@ -62,6 +69,11 @@ impl Tensors {
                 return Err(ModelError::Shape { name: name.clone(), found, expected: expected.clone() });
             }
         }
+        Ok(())
+    }
+
+    /// A hash of the tensors, which must all be finite.
+    pub fn hash(&self, shapes: &Shapes) -> Result<blake3::Hash, ModelError> {
         let hashes: Vec<_> = shapes.par_iter().map(|(name, _)| self.hash_if_finite(name)).collect();
         let mut hasher = blake3::Hasher::new();
         for ((name, _), hash) in shapes.iter().zip(hashes) {
@@ -115,6 +127,22 @@ impl Tensors {
         let mut values = Vec::new();
         self.widen(name, row * length..(row + 1) * length, &mut values);
         values
+    }
+
+    pub fn transposed(&self, name: &str) -> Matrix {
+        // Rows are taken a few at a time, so that each write fills a cache line.
+        const BAND: usize = 16;
+        let shape = &self.entries[name].info.shape;
+        let (mut matrix, mut band) = (Matrix::zeros(shape[1], shape[0]), Vec::new());
+        for first in (0..shape[0]).step_by(BAND) {
+            band.clear();
+            self.widen(name, first * shape[1]..shape[0].min(first + BAND) * shape[1], &mut band);
+            for column in 0..shape[1] {
+                let values = band[column..].iter().step_by(shape[1]);
+                matrix.row_mut(column)[first..].iter_mut().zip(values).for_each(|(to, from)| *to = *from);
+            }
+        }
+        matrix
     }
 
     pub fn columns(&self, name: &str, columns: Range<usize>) -> Matrix {

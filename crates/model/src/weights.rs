@@ -1,5 +1,16 @@
 //! Weights and activations as plain single-precision data.
 
+use crate::Config;
+
+/// Gives a fresh copy of any part of a model.
+pub(crate) trait Weights: Send + Sync {
+    fn layer(&self, config: &Config, index: usize) -> Layer;
+    fn final_norm(&self, config: &Config) -> Norm;
+    fn token_vector(&self, config: &Config, token: usize) -> Vec<f32>;
+    fn position_vector(&self, config: &Config, position: usize) -> Vec<f32>;
+    fn head(&self, config: &Config) -> Matrix;
+}
+
 /// A row-major matrix.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Matrix {
@@ -33,17 +44,23 @@ impl Matrix {
 pub struct Linear {
     /// Shape `[inputs, outputs]`.
     pub weight: Matrix,
-    /// One value for each output.
+    /// One value for each output: zeros if the model has no bias.
     pub bias: Vec<f32>,
 }
 
-/// The map `(x - mean) / sqrt(variance + epsilon) * gain + bias`.
+/// The map `(x - mean) / sqrt(variance + epsilon) * gain + bias`. An RMS norm takes the mean to be 0.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Norm {
     /// One factor for each channel.
     pub gain: Vec<f32>,
     /// One offset for each channel.
     pub bias: Vec<f32>,
+}
+
+impl Norm {
+    pub(crate) fn unbiased(gain: Vec<f32>) -> Self {
+        Self { bias: vec![0.0; gain.len()], gain }
+    }
 }
 
 /// One pre-norm block.
@@ -53,14 +70,20 @@ pub struct Layer {
     pub attention_norm: Norm,
     /// `[width, heads * head_width]`, head by head, without the score scale.
     pub query: Linear,
-    /// Laid out like `query`.
+    /// `[width, kv_heads * head_width]`, head by head.
     pub key: Linear,
-    /// Laid out like `query`.
+    /// Laid out like `key`.
     pub value: Linear,
+    /// The gain `[head_width]` of the RMS norm on each head's query, if [`Config::head_norms`].
+    pub query_norm: Option<Vec<f32>>,
+    /// The same for keys.
+    pub key_norm: Option<Vec<f32>>,
     /// `[heads * head_width, width]`.
     pub output: Linear,
     /// The norm before the MLP.
     pub mlp_norm: Norm,
+    /// `[width, hidden]`, if [`Config::gated`].
+    pub gate: Option<Linear>,
     /// `[width, hidden]`.
     pub up: Linear,
     /// `[hidden, width]`.

@@ -8,7 +8,7 @@ mod expected;
 use std::path::PathBuf;
 use std::{env, fs};
 
-use hushloop_model::{Cache, Forward, Model, ModelError};
+use hushloop_model::{Cache, Forward, Model};
 use serde_json::Value;
 
 fn shared(path: &str) -> PathBuf {
@@ -58,21 +58,15 @@ fn distilgpt2_gives_the_reference_tokens_and_perplexities() {
 
 #[test]
 #[ignore = "needs HUSHLOOP_SHARED"]
-fn saved_gpt2_checkpoints_match_and_other_families_are_refused() {
+fn saved_checkpoints_of_every_family_match() {
     let mut matched = 0;
     for entry in fs::read_dir(shared("reference/checkpoints")).unwrap() {
         let folder = entry.unwrap().path();
-        let config: Value = serde_json::from_slice(&fs::read(folder.join("config.json")).unwrap()).unwrap();
-        let loaded = Model::load(Some(folder.to_str().unwrap()), &|_| {});
-        if config["model_type"] == "gpt2" {
-            let json = fs::read_to_string(folder.join("expected.json")).unwrap();
-            expected::assert_matches(&loaded.unwrap(), &json);
-            matched += 1;
-        } else {
-            assert!(matches!(loaded, Err(ModelError::UnsupportedArchitecture(_))), "{folder:?}");
-        }
+        let json = fs::read_to_string(folder.join("expected.json")).unwrap();
+        expected::assert_matches(&Model::load(folder.to_str(), &|_| {}).unwrap(), &json);
+        matched += 1;
     }
-    assert!(matched >= 2);
+    assert!(matched >= 7);
 }
 
 #[test]

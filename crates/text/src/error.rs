@@ -26,6 +26,17 @@ pub enum TextError {
          save it as plain UTF-8 text"
     )]
     NotText,
+    /// The vocabulary cannot spell one of the characters.
+    #[error(
+        "the model has no token for the character at line {line}, column {column} of the text; remove it or use \
+         another model"
+    )]
+    NoToken {
+        /// The line, counted from 1.
+        line: usize,
+        /// The character in that line, counted from 1.
+        column: usize,
+    },
     /// The tokenizer cannot be built, or failed on its input.
     #[error("the tokenizer is unusable ({0}); get an intact tokenizer.json from the model's publisher")]
     Tokenizer(String),

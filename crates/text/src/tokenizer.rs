@@ -7,6 +7,9 @@ use serde_json::{Map, Value};
 use crate::contain::contain;
 use crate::{StreamDecoder, TextError};
 
+/// A name that no vocabulary has, so that needing it is an error that can be told from others.
+const NO_TOKEN: &str = "<no token for this character>";
+
 /// A model's tokenizer.
 #[derive(Clone)]
 pub struct Tokenizer {
@@ -25,6 +28,10 @@ impl Tokenizer {
             }
             if let Some(Value::Object(model)) = settings.get_mut("model") {
                 model.remove("dropout");
+                // Byte-pair encoding silently drops what it has no token for, unless a token stands for that.
+                if model.contains_key("merges") && model.get("unk_token").is_none_or(Value::is_null) {
+                    model.insert("unk_token".into(), NO_TOKEN.into());
+                }
             }
             // A position in this rewritten text would mean nothing in the user's file.
             let mut inner: tokenizers::Tokenizer = serde_json::from_str(&serde_json::to_string(&settings)?)
@@ -44,7 +51,30 @@ impl Tokenizer {
 
     /// The ids of `text` and nothing else. A special token's spelling is treated as ordinary text.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, TextError> {
-        contain(|| Ok(self.inner.encode_fast(text, false)?.get_ids().to_vec()))
+        self.encode_if_covered(text)?.ok_or_else(|| {
+            let before = &text[..text.find(|character| !self.covers(character)).unwrap_or(0)];
+            let column = 1 + before.chars().rev().take_while(|&character| character != '\n').count();
+            TextError::NoToken { line: 1 + before.matches('\n').count(), column }
+        })
+    }
+
+    /// Like [`encode`](Self::encode), but leaves out the characters that have no token.
+    pub fn encode_lossy(&self, text: &str) -> Result<Vec<u32>, TextError> {
+        match self.encode_if_covered(text)? {
+            Some(ids) => Ok(ids),
+            None => self.encode(&text.replace(|character| !self.covers(character), "")),
+        }
+    }
+
+    fn covers(&self, character: char) -> bool {
+        !matches!(self.encode_if_covered(character.encode_utf8(&mut [0; 4])), Ok(None))
+    }
+
+    fn encode_if_covered(&self, text: &str) -> Result<Option<Vec<u32>>, TextError> {
+        contain(|| match self.inner.encode_fast(text, false) {
+            Err(error) if error.to_string().contains(NO_TOKEN) => Ok(None),
+            encoding => Ok(Some(encoding?.get_ids().to_vec())),
+        })
     }
 
     /// The text of `ids`, with special tokens spelled out.

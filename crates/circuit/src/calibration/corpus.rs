@@ -70,7 +70,7 @@ pub(super) fn run(
     progress(0.0);
     let config = model.config();
     let snippets =
-        SNIPPETS.iter().map(|text| model.tokenizer().encode(text)).collect::<Result<Vec<_>, _>>()?;
+        SNIPPETS.iter().map(|text| model.tokenizer().encode_lossy(text)).collect::<Result<Vec<_>, _>>()?;
     let mut writer =
         Writer { random: ChaCha8Rng::seed_from_u64(0), vocabulary: config.vocabulary as u32, snippets };
     let room = context - prefix.len();

@@ -7,6 +7,7 @@ mod expected;
 mod forward;
 mod loading;
 mod mock_hub;
+mod random;
 mod refusals;
 mod schoolbook;
 mod settings;

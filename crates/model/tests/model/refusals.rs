@@ -29,14 +29,15 @@ fn a_name_that_is_no_model() {
 #[test]
 fn an_unsupported_architecture() {
     for (field, value, named) in [
-        ("model_type", json!("llama"), "llama"),
+        ("model_type", json!("mamba"), "mamba"),
         ("model_type", Value::Null, "no model_type"),
         ("architectures", json!(["GPT2ForSequenceClassification\x1b"]), "GPT2ForSequenceClassification"),
         ("add_cross_attention", json!(true), "cross-attention"),
-        ("quantization_config", json!({"bits": 4}), "quantised"),
     ] {
         assert_refused(Checkpoint::new().set(field, value).load(), &["unsupported architecture", named]);
     }
+    let quantised = Checkpoint::new().set("quantization_config", json!({"bits": 4}));
+    assert_refused(quantised.load(), &["quantised", "float16"]);
 }
 
 #[test]

@@ -1,0 +1,78 @@
+//! Weights that are stored in files.
+
+use hushloop_text::terminal_excerpt;
+
+use crate::family::{Names, Naming};
+use crate::source::File;
+use crate::tensors::Tensors;
+use crate::weights::Weights;
+use crate::{Config, Layer, Matrix, ModelError, Norm};
+
+const HEAD: &str = "lm_head.weight";
+
+/// Mapped files in which every tensor that the model needs is sound, and no other could matter.
+pub(crate) struct Checkpoint {
+    naming: Box<dyn Naming>,
+    tensors: Tensors,
+    embedding: &'static str,
+    head: &'static str,
+}
+
+impl Checkpoint {
+    /// Checks the files against `config`, and returns a hash of the weights too.
+    pub fn new(
+        config: &Config,
+        naming: Box<dyn Naming>,
+        files: Vec<File>,
+    ) -> Result<(Self, blake3::Hash), ModelError> {
+        let Names { prefix, blocks, depth, token_embedding, tied, .. } = naming.names();
+        let tensors = Tensors::new(files, prefix)?;
+        // A tied checkpoint may store the shared matrix under either name. If it stores both, both are used.
+        let (embedding, head) = match (tied, tensors.contains(token_embedding), tensors.contains(HEAD)) {
+            (true, _, false) => (token_embedding, token_embedding),
+            (true, false, true) => (HEAD, HEAD),
+            _ => (token_embedding, HEAD),
+        };
+        let ends = if embedding == head { &[head][..] } else { &[embedding, head] };
+        let mut shapes: Vec<_> =
+            ends.iter().map(|&name| (name.to_owned(), vec![config.vocabulary, config.width])).collect();
+        shapes.extend(naming.shapes(config));
+        tensors.check_shapes(&shapes)?;
+
+        let unused: Vec<_> = tensors.names_outside(&shapes).filter(|name| !naming.is_idle(name)).collect();
+        let next_block = format!("{blocks}{}.", config.layers);
+        if let Some(name) = unused.iter().find(|name| name.starts_with(&next_block)) {
+            let expected =
+                format!("the number of layers in the weights, which also hold `{}`", terminal_excerpt(name));
+            return Err(ModelError::Config { field: depth, found: config.layers.to_string(), expected });
+        }
+        if let Some(name) = unused.first() {
+            return Err(ModelError::UnusedTensor(terminal_excerpt(name)));
+        }
+        let hash = tensors.hash(&shapes)?;
+        Ok((Self { naming, tensors, embedding, head }, hash))
+    }
+}
+
+impl Weights for Checkpoint {
+    fn layer(&self, config: &Config, index: usize) -> Layer {
+        self.naming.layer(config, &self.tensors, index)
+    }
+
+    fn final_norm(&self, _: &Config) -> Norm {
+        self.naming.final_norm(&self.tensors)
+    }
+
+    fn token_vector(&self, _: &Config, token: usize) -> Vec<f32> {
+        self.tensors.row(self.embedding, token)
+    }
+
+    fn head(&self, config: &Config) -> Matrix {
+        self.tensors.columns(self.head, 0..config.width)
+    }
+
+    fn position_vector(&self, config: &Config, position: usize) -> Vec<f32> {
+        let name = self.naming.names().position_embedding;
+        name.map_or_else(|| vec![0.0; config.width], |name| self.tensors.row(name, position))
+    }
+}

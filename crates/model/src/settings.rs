@@ -1,0 +1,80 @@
+//! Checked access to `config.json`.
+
+use hushloop_text::terminal_excerpt;
+use serde_json::{Map, Value};
+
+use crate::{Activation, ModelError};
+
+/// The fields of a `config.json`. A null counts as absent.
+pub(crate) struct Settings(pub Map<String, Value>);
+
+impl Settings {
+    pub fn get(&self, field: &str) -> Option<&Value> {
+        self.0.get(field).filter(|value| !value.is_null())
+    }
+
+    /// The field as `convert` accepts it, or as it accepts `default` when the field is absent.
+    pub fn read<T>(
+        &self,
+        field: &'static str,
+        default: impl Into<Value>,
+        expected: &str,
+        convert: impl Fn(&Value) -> Option<T>,
+    ) -> Result<T, ModelError> {
+        let default = default.into();
+        convert(self.get(field).unwrap_or(&default)).ok_or_else(|| ModelError::Config {
+            field,
+            found: self.get(field).map_or("nothing".into(), |value| terminal_excerpt(&value.to_string())),
+            expected: expected.to_owned(),
+        })
+    }
+
+    pub fn size(&self, field: &'static str, default: usize, most: usize) -> Result<usize, ModelError> {
+        self.read(field, default, &format!("a whole number from 1 to {most}"), |value| {
+            value.as_u64().filter(|size| (1..=most as u64).contains(size)).map(|size| size as usize)
+        })
+    }
+
+    pub fn flag(&self, field: &'static str, default: bool) -> Result<bool, ModelError> {
+        self.read(field, default, "true or false", Value::as_bool)
+    }
+
+    pub fn epsilon(&self, field: &'static str, default: f64) -> Result<f32, ModelError> {
+        self.read(field, default, "above 0 and at most 1", |value| {
+            Some(value.as_f64()? as f32).filter(|&epsilon| epsilon > 0.0 && epsilon <= 1.0)
+        })
+    }
+
+    pub fn activation(&self, field: &'static str, default: &str) -> Result<Activation, ModelError> {
+        let expected = "a supported activation: gelu, gelu_new, gelu_pytorch_tanh or silu";
+        self.read(field, default, expected, |value| match value.as_str()? {
+            "gelu" => Some(Activation::Gelu),
+            "gelu_new" | "gelu_pytorch_tanh" => Some(Activation::GeluTanh),
+            "silu" | "swish" => Some(Activation::Silu),
+            _ => None,
+        })
+    }
+
+    /// `eos_token_id`, which may be one id or a list.
+    pub fn end_tokens(&self, vocabulary: usize, default: &[u32]) -> Result<Vec<u32>, ModelError> {
+        self.read("eos_token_id", default, &a_token(vocabulary), |value| {
+            let ids = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            ids.iter().map(|id| token(id, vocabulary)).collect()
+        })
+    }
+
+    /// With no start token of its own, a text opens where the previous one ended.
+    pub fn start_token(&self, vocabulary: usize, end_tokens: &[u32]) -> Result<u32, ModelError> {
+        self.read("bos_token_id", end_tokens.first().copied(), &a_token(vocabulary), |id| {
+            token(id, vocabulary)
+        })
+    }
+}
+
+fn token(id: &Value, vocabulary: usize) -> Option<u32> {
+    id.as_u64().filter(|&id| id < vocabulary as u64).map(|id| id as u32)
+}
+
+fn a_token(vocabulary: usize) -> String {
+    format!("a token id below vocab_size, which is {vocabulary}")
+}
