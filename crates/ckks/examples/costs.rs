@@ -8,6 +8,9 @@ use hushloop_ckks::{Ciphertext, Context, SecretKey, kernel_name};
 use hushloop_params::Preset;
 use rand::Rng;
 
+/// The table is measured this many times over and keeps each least time, so a busy minute does not skew it.
+const ROUNDS: usize = 5;
+
 /// The least time of several runs, in milliseconds.
 fn milliseconds<T>(runs: usize, work: impl Fn() -> T) -> f64 {
     let time = |_| {
@@ -49,8 +52,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     report("the same, boosted by 16", &refresh(&zeros, 16), &zeros);
     report("bootstrap of [-1, 1]", &refresh(&values, 1), &values);
 
-    println!("level  rotation  multiplication  plain product  bootstrap  pair (ms)");
-    for level in levels {
+    let measure = |level: usize| {
         // Products cannot run at level 0, so that row times them at level 1.
         let (a, b, low) = (encrypt(&values, level), encrypt(&values, level.max(1)), encrypt(&values, 0));
         let rotation = milliseconds(9, || evaluator.rotate(&a, 1));
@@ -59,9 +61,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let inputs: Vec<Ciphertext> = (0..32).map(|factor| evaluator.multiply_integer(&b, factor)).collect();
         let fill = |_, _, _, slots: &mut [f64]| slots.copy_from_slice(&values);
         let product = || evaluator.matrix_product(&Vec::from_iter(&inputs), 2, 1, 1, &fill, &[]);
-        let plain = milliseconds(3, product) / 64.0;
-        let single = milliseconds(3, || evaluator.bootstrap(&[(&low, 1)], level));
-        let pair = milliseconds(3, || evaluator.bootstrap(&[(&low, 1), (&low, 1)], level));
+        let plain = milliseconds(2, product) / 64.0;
+        let single = milliseconds(1, || evaluator.bootstrap(&[(&low, 1)], level));
+        let pair = milliseconds(1, || evaluator.bootstrap(&[(&low, 1), (&low, 1)], level));
+        [rotation, multiplication, plain, single, pair]
+    };
+    let mut table = vec![[f64::INFINITY; 5]; levels.len()];
+    for _ in 0..ROUNDS {
+        for (row, &level) in table.iter_mut().zip(&levels) {
+            row.iter_mut().zip(measure(level)).for_each(|(least, time)| *least = least.min(time));
+        }
+    }
+    println!("level  rotation  multiplication  plain product  bootstrap  pair (ms)");
+    for (level, [rotation, multiplication, plain, single, pair]) in levels.iter().zip(table) {
         println!(
             "{level:>5}  {rotation:>8.2}  {multiplication:>14.2}  {plain:>13.3}  {single:>9.0}  {pair:>4.0}"
         );

@@ -18,8 +18,8 @@ use crate::{Ciphertext, Context, ResultCiphertext};
 pub struct Evaluator {
     context: Arc<Context>,
     pub(crate) keys: Keys,
-    /// `P`.
-    pub(crate) special_product: Scalar,
+    /// `P`, by the number of special primes in use.
+    pub(crate) special_products: Vec<Scalar>,
     /// By level.
     pub(crate) routes: Vec<OnceLock<Vec<usize>>>,
     pub(crate) tables: BootstrapTables,
@@ -29,9 +29,10 @@ pub struct Evaluator {
 impl Evaluator {
     pub(crate) fn new(context: &Arc<Context>, mut keys: Keys) -> Self {
         let special: Vec<usize> = context.chain().special().collect();
+        let product = |count| context.ring.times_primes(&context.ring.integer(1.0), &special[..count]);
         Self {
             context: context.clone(),
-            special_product: context.ring.times_primes(&context.ring.integer(1.0), &special),
+            special_products: (0..=special.len()).map(product).collect(),
             routes: vec![OnceLock::new(); context.preset().levels() + 1],
             tables: BootstrapTables::new(context, &mut keys),
             keys,

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use hushloop_params::{Chain, KeyPurpose};
+use hushloop_ring::Sum;
 
 use crate::ciphertext::Pair;
 use crate::{Ciphertext, Evaluator};
@@ -30,7 +31,7 @@ impl Evaluator {
         if let (0, Some(addend)) = (remaining, addend) {
             let sum = |part: usize| {
                 let (a, b) = (&pair[part], &addend[part]);
-                hushloop_ring::Sum::of(a, self.extension(a)).plus(b, self.extension(b))
+                Sum::of(a, self.extension(a)).plus(b, self.extension(b))
             };
             return self.ring().evaluate(&self.extended(&pair[0]), [0, 1].map(sum));
         }

@@ -2,9 +2,13 @@
 //!
 //! A switch leaves its result extended (see [`Pair`]). The division by `P` is put off for as long as
 //! possible, and is merged with a rescale where one follows.
+//!
+//! At low levels `P` is the product of only some special primes. The keys hide the old secret times all of
+//! them, so the digits are first divided by the others, and one key serves every level.
 
 use hushloop_params::KeyPurpose;
 use hushloop_ring::{Factor, Lift, Poly, Scalar, Sum};
+use rayon::prelude::*;
 
 use crate::Evaluator;
 use crate::ciphertext::Pair;
@@ -26,15 +30,19 @@ impl Evaluator {
         poly.basis().iter().copied().filter(|&prime| prime < self.chain().length()).collect()
     }
 
-    /// The primes of `poly`, with the special ones.
+    /// The primes of `poly`, with the special ones that it needs.
     pub(crate) fn extended(&self, poly: &Poly) -> Vec<usize> {
-        self.ordinary(poly).into_iter().chain(self.chain().special()).collect()
+        let ordinary = self.ordinary(poly);
+        let special = self.chain().special_for(&ordinary);
+        ordinary.into_iter().chain(special).collect()
     }
 
     /// The factor with which `poly` enters an extended sum.
     pub(crate) fn extension(&self, poly: &Poly) -> Factor<'_> {
-        let is_extended = poly.basis().contains(&self.chain().special().start);
-        if is_extended { Factor::ONE } else { (&self.special_product).into() }
+        if poly.basis().contains(&self.chain().special().start) {
+            return Factor::ONE;
+        }
+        (&self.special_products[self.chain().special_for(poly.basis()).len()]).into()
     }
 
     /// Divides by every prime that is not in `basis`.
@@ -48,10 +56,15 @@ impl Evaluator {
     }
 
     pub(crate) fn decompose(&self, poly: &Poly) -> Digits {
-        let poly = self.ring().divide(poly, &self.ordinary(poly));
-        let digits = self.chain().digits().iter().enumerate().filter_map(|(index, digit)| {
+        let (ring, basis) = (self.ring(), self.ordinary(poly));
+        let mut poly = ring.divide(poly, &basis);
+        let unused: Vec<usize> = (self.chain().special_for(&basis).end..self.chain().special().end).collect();
+        if !unused.is_empty() {
+            [poly] = ring.evaluate(&basis, [Sum::of(&poly, &ring.over_primes(&ring.integer(1.0), &unused))]);
+        }
+        let digits = self.chain().digits().par_iter().enumerate().filter_map(|(index, digit)| {
             let primes: Vec<usize> = digit.clone().filter(|prime| poly.basis().contains(prime)).collect();
-            (!primes.is_empty()).then(|| (index, self.ring().lift(poly.restrict(&primes))))
+            (!primes.is_empty()).then(|| (index, ring.lift(poly.restrict(&primes))))
         });
         Digits(digits.collect())
     }
@@ -118,6 +131,6 @@ impl Evaluator {
         let [body, mask, square] = self.ring().evaluate(basis, [body, mask, square]);
         let digits = self.decompose(&square);
         let [new_body, new_mask] = self.switch(&body, &digits, KeyPurpose::Relinearisation);
-        self.ring().evaluate(&self.extended(&body), [new_body, new_mask.plus(&mask, &self.special_product)])
+        self.ring().evaluate(&self.extended(&body), [new_body, new_mask.plus(&mask, self.extension(&mask))])
     }
 }

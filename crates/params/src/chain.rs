@@ -10,14 +10,14 @@ pub(crate) struct ChainLiteral {
     pub scale: u32,
     pub levels: usize,
     pub modular_reduction: u32,
-    pub coefficients_to_slots: u32,
+    pub coefficients_to_slots: [u32; Chain::COEFFICIENTS_TO_SLOTS],
     pub special: u32,
 }
 
 /// The moduli of a preset. A prime is named everywhere by its index in [`Chain::primes`].
 ///
 /// From index 0: the bottom prime, two primes for slots-to-coefficients, one for each usable level,
-/// nine for the modular reduction (EvalMod), two for coefficients-to-slots, then the special primes.
+/// nine for the modular reduction (EvalMod), three for coefficients-to-slots, then the special primes.
 #[derive(Debug)]
 pub struct Chain {
     primes: Vec<u64>,
@@ -35,7 +35,7 @@ impl Chain {
     /// Primes that the modular reduction spends, on eight products. The second product spends two.
     pub const MODULAR_REDUCTION: usize = 9;
     /// Primes of the chain that coefficients-to-slots spends. Its first stage borrows a special prime.
-    pub const COEFFICIENTS_TO_SLOTS: usize = 2;
+    pub const COEFFICIENTS_TO_SLOTS: usize = 3;
     /// Special primes, whose product `P` divides the noise of a key switch.
     pub const SPECIAL: usize = 7;
 
@@ -47,8 +47,9 @@ impl Chain {
         // The noise of the first square weighs most, so it is held at a scale 4 bits above the others.
         // Its own square must then shed more than one prime can hold.
         let size = literal.modular_reduction;
-        let reduction = [below(size, 6), below(size / 2 + 3, 2), below(size - 5, 1)].concat();
-        let to_slots = below(literal.coefficients_to_slots, Self::COEFFICIENTS_TO_SLOTS);
+        let (full, halves, first) = (below(size, 6), below(size / 2 + 3, 2), below(size - 5, 1));
+        // One half goes first, where it fills a digit that would otherwise leave too much for the last.
+        let reduction = [&halves[..1], &full, &halves[1..], &first].concat();
         let to_coefficients = below(literal.slots_to_coefficients, Self::BASE - 1);
         let bottom = below(literal.bottom, 1);
 
@@ -63,6 +64,7 @@ impl Chain {
             scales[level - 1] = squared / usable[level - 1] as f64;
         }
 
+        let to_slots = literal.coefficients_to_slots.map(|bits| search.below(1 << bits)).into();
         let primes = [bottom, to_coefficients, usable, reduction, to_slots, special].concat();
         let mut chain = Self { primes, scales, digits: Vec::new() };
         chain.digits = chain.split_into_digits();
@@ -96,10 +98,15 @@ impl Chain {
         self.length()..self.primes.len()
     }
 
-    /// The indices of the modular reduction's primes. Those of coefficients-to-slots follow them.
-    pub fn modular_reduction(&self) -> Range<usize> {
-        let end = self.length() - Self::COEFFICIENTS_TO_SLOTS;
-        end - Self::MODULAR_REDUCTION..end
+    /// The indices of the modular reduction's primes. It spends them from the last to the first.
+    pub fn modular_reduction(&self) -> [usize; Self::MODULAR_REDUCTION] {
+        let start = self.coefficients_to_slots().start - Self::MODULAR_REDUCTION;
+        [1, 2, 3, 4, 5, 6, 0, 7, 8].map(|offset| start + offset)
+    }
+
+    /// The indices of the primes of coefficients-to-slots, which spends them from the last to the first.
+    pub fn coefficients_to_slots(&self) -> Range<usize> {
+        self.length() - Self::COEFFICIENTS_TO_SLOTS..self.length()
     }
 
     /// The product of some primes, to the precision of `f64`.
@@ -110,6 +117,15 @@ impl Chain {
     /// The groups of primes into which a key switch splits a polynomial.
     pub fn digits(&self) -> &[Range<usize>] {
         &self.digits
+    }
+
+    /// The special primes that a key switch needs for a polynomial with these primes: the fewest whose
+    /// product exceeds each of its digits by the margin.
+    pub fn special_for(&self, basis: &[usize]) -> Range<usize> {
+        let bits = |digit: &Range<usize>| self.bits(digit.clone().filter(|prime| basis.contains(prime)));
+        let needed = self.digits.iter().map(bits).fold(0.0, f64::max) + DIGIT_MARGIN;
+        let Range { start, end } = self.special();
+        start..(start + 1..end).find(|&end| self.bits(start..end) >= needed).unwrap_or(end)
     }
 
     /// The scale of every ciphertext at `level`.

@@ -39,7 +39,7 @@ pub enum Cost {
 const MESSAGE_RATIO: f64 = 1536.0;
 
 /// Measured by `cargo run --release -p hushloop-ckks --example costs`, as are the timings.
-const BOOTSTRAP_NOISE: f64 = 4.3e-7;
+const BOOTSTRAP_NOISE: f64 = 4.6e-7;
 
 /// Milliseconds on one thread at degree 2^16.
 fn milliseconds(op: Cost) -> [f64; 9] {
@@ -91,8 +91,7 @@ impl Preset {
             self.key_set().into_iter().map(|key| 2 * key.digits(chain).len() * key.primes(chain).len());
         // Only the coarse stages' diagonals are stored whole. The periodic ones and the transforms' tables
         // together take less than the rounding up here.
-        let [_, _, coarse] = self.fourier_stages();
-        let tables = coarse.radix * (chain.primes().len() + Chain::BASE + Chain::SPECIAL);
+        let tables = self.raising_stage().radix * (chain.primes().len() + Chain::BASE + Chain::SPECIAL);
         self.limb_bytes(key_limbs.sum::<usize>() + tables + Self::WORKING_LIMBS * 5 / 4)
     }
 

@@ -57,8 +57,7 @@ impl KeySpec {
     }
 }
 
-/// One of the three factors of the bootstrap's Fourier transforms: it mixes `radix` slots that lie
-/// `stride` apart.
+/// One factor of the bootstrap's Fourier transforms: it mixes `radix` slots that lie `stride` apart.
 #[derive(Clone, Copy, Debug)]
 pub struct FourierStage {
     /// The distance between the slots that it mixes.
@@ -69,41 +68,72 @@ pub struct FourierStage {
     pub babies: usize,
 }
 
-impl Preset {
-    /// The stages in the order of slots-to-coefficients. Coefficients-to-slots runs them backwards.
-    pub fn fourier_stages(&self) -> [FourierStage; 3] {
-        let bits = self.slots().ilog2();
+impl FourierStage {
+    /// Splits a transform of `2^bits` slots as evenly as can be, from the finest stage to the coarsest.
+    fn split<const COUNT: usize>(bits: u32) -> [Self; COUNT] {
         let mut stride = 1;
-        [2, 1, 0].map(|extra| {
-            let log_radix = (bits + extra) / 3;
-            let stage = FourierStage { stride, radix: 1 << log_radix, babies: 2 << (log_radix / 2) };
-            stride <<= log_radix;
+        std::array::from_fn(|index| {
+            let radix = 1 << ((bits as usize + index) / COUNT);
+            // There are `2·radix - 1` diagonals. More baby steps would be a little faster, but each is a key.
+            let stage = Self { stride, radix, babies: if radix <= 8 { 5.min(radix) } else { 8 } };
+            stride *= radix;
             stage
         })
     }
 
+    fn rotations(self) -> impl Iterator<Item = usize> {
+        (1..=self.babies).map(move |step| step * self.stride)
+    }
+}
+
+impl Preset {
+    /// The stages of slots-to-coefficients, from the finest, which runs first.
+    pub fn to_coefficients_stages(&self) -> [FourierStage; 3] {
+        FourierStage::split(self.slots().ilog2())
+    }
+
+    /// The first and coarsest stage of coefficients-to-slots, which is merged with raising the modulus.
+    pub fn raising_stage(&self) -> FourierStage {
+        let radix = 1 << (self.slots().ilog2() / 3);
+        FourierStage { stride: self.slots() / radix, radix, babies: radix }
+    }
+
+    /// The rotation that each diagonal of the raising stage multiplies. The later stages together rotate
+    /// by one less than its stride, and the 1 here makes up for that.
+    pub fn raising_rotations(&self) -> impl Iterator<Item = usize> + use<> {
+        (1..self.slots()).step_by(self.raising_stage().stride)
+    }
+
+    /// The other stages of coefficients-to-slots, each with the index of the prime that it spends. They run
+    /// from the last, which is the coarsest, to the first.
+    pub fn to_slots_stages(&self) -> [(FourierStage, usize); Chain::COEFFICIENTS_TO_SLOTS] {
+        let stages =
+            FourierStage::split::<{ Chain::COEFFICIENTS_TO_SLOTS }>(self.raising_stage().stride.ilog2());
+        std::array::from_fn(|index| (stages[index], self.chain().coefficients_to_slots().start + index))
+    }
+
     /// The evaluation keys, in the order in which they are stored.
     pub fn key_set(&self) -> Vec<KeySpec> {
-        let top = self.chain().length();
+        let (below_transform, top) = (self.chain().coefficients_to_slots().start, self.chain().length());
         let mut lengths = BTreeMap::new();
         let mut need = |purpose: KeyPurpose, length: usize| {
             let known = lengths.entry(purpose).or_insert(length);
             *known = length.max(*known);
         };
 
-        need(KeyPurpose::Relinearisation, self.chain().modular_reduction().end);
-        need(KeyPurpose::Conjugation, top - 1);
+        need(KeyPurpose::Relinearisation, below_transform);
+        need(KeyPurpose::Conjugation, below_transform + 1);
         for step in (0..self.slots().ilog2()).map(|bit| 1 << bit) {
             need(KeyPurpose::Rotation(step), Chain::BASE + self.levels());
             need(KeyPurpose::Rotation(self.slots() - step), Chain::BASE + self.right_rotation_level());
         }
 
-        let [fine, middle, coarse] = self.fourier_stages();
-        for (stage, length) in [(fine, top - 1), (middle, top), (coarse, Chain::BASE)] {
-            (1..=stage.babies).for_each(|step| need(KeyPurpose::Rotation(step * stage.stride), length));
+        let to_coefficients = self.to_coefficients_stages().map(|stage| (stage, Chain::BASE - 1));
+        for (stage, last_prime) in to_coefficients.into_iter().chain(self.to_slots_stages()) {
+            stage.rotations().for_each(|steps| need(KeyPurpose::Rotation(steps), last_prime + 1));
         }
         need(KeyPurpose::ToSparse, 1);
-        (0..coarse.radix).for_each(|step| need(KeyPurpose::FromSparse(step * coarse.stride), top));
+        self.raising_rotations().for_each(|steps| need(KeyPurpose::FromSparse(steps), top));
 
         lengths.into_iter().map(|(purpose, length)| KeySpec { purpose, length }).collect()
     }

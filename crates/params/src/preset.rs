@@ -27,7 +27,7 @@ static SECURE_PRESET: LazyLock<Preset> = LazyLock::new(|| {
         scale: 40,
         levels: 17,
         modular_reduction: 50,
-        coefficients_to_slots: 44,
+        coefficients_to_slots: [40, 39, 41],
         special: 50,
     };
     let preset = Preset::new(SECURE, &literal);
@@ -45,7 +45,7 @@ static INSECURE_PRESET: LazyLock<Preset> = LazyLock::new(|| {
         scale: 36,
         levels: 17,
         modular_reduction: 46,
-        coefficients_to_slots: 43,
+        coefficients_to_slots: [39, 39, 39],
         special: 47,
     };
     Preset::new(INSECURE, &literal)

@@ -11,10 +11,11 @@ fn released_presets_never_change() {
     let digests = presets().map(|preset| {
         let chain = preset.chain();
         let scales: Vec<u64> = (0..=preset.levels()).map(|level| chain.scale(level).to_bits()).collect();
-        let text = format!("{} {:?} {scales:?} {:?}", preset.degree(), chain.primes(), chain.digits());
+        let (degree, keys) = (preset.degree(), preset.key_set());
+        let text = format!("{degree} {:?} {scales:?} {:?} {keys:?}", chain.primes(), chain.digits());
         blake3::hash(text.as_bytes()).to_hex()[..16].to_string()
     });
-    assert_eq!(digests, ["eb2cb67d5cb18b82", "5274c30827923305"]);
+    assert_eq!(digests, ["38fd937ae8200531", "7076de8afffc04da"]);
 }
 
 #[test]
@@ -24,7 +25,7 @@ fn primes_are_distinct_primes_that_suit_the_ring() {
         for (index, &prime) in primes.iter().enumerate() {
             assert!(prime < 1 << 50 && prime % (2 * preset.degree() as u64) == 1);
             assert!(!primes[..index].contains(&prime));
-            let divides = |base: u64| prime % (base - 1) == 0 || prime % (base + 1) == 0;
+            let divides = |base: u64| prime.is_multiple_of(base - 1) || prime.is_multiple_of(base + 1);
             assert!(prime % 3 != 0 && !(6..=prime.isqrt() + 1).step_by(6).any(divides), "{prime}");
         }
     }
@@ -50,7 +51,7 @@ fn every_key_of_the_default_is_within_the_security_table() {
         assert!(preset.chain().bits(key.primes(preset.chain())) <= limit, "{key:?}");
     }
     let moduli: Vec<_> = preset.keys().iter().map(|key| (key.dimension, key.log_modulus)).collect();
-    assert_eq!(moduli, [(65536, 1661), (65536, 92)]);
+    assert_eq!(moduli, [(65536, 1693), (65536, 92)]);
     assert!(preset.is_secure());
     assert!(!Preset::by_name("insecure-test").unwrap().is_secure());
 }

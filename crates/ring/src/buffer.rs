@@ -67,12 +67,18 @@ pub(crate) struct Limb(Buffer);
 
 impl From<Buffer> for Limb {
     fn from(buffer: Buffer) -> Self {
-        buffer.values.copy_within(..STRIP, buffer.values.len() - STRIP);
-        Self(buffer)
+        let mut limb = Self(buffer);
+        limb.rewrite(|_| ());
+        limb
     }
 }
 
 impl Limb {
+    pub fn rewrite(&mut self, write: impl FnOnce(&mut [f64])) {
+        write(&mut self.0);
+        self.0.values.copy_within(..STRIP, self.0.values.len() - STRIP);
+    }
+
     /// The limb repeated endlessly, from `offset` on.
     pub fn operand(&self, offset: usize) -> Operand<'_> {
         Operand { values: self.0.values, offset }

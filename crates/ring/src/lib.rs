@@ -10,6 +10,7 @@
 
 mod buffer;
 mod embedding;
+mod evaluation;
 mod kernel;
 mod lift;
 mod modulus;

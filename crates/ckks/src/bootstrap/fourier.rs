@@ -4,7 +4,7 @@
 //! each stage leaves its output rotated, by just enough to make every offset positive. The coarse stage's
 //! offsets wrap around, which lets it undo the sum of those rotations, or prepare for it, at no cost.
 
-use hushloop_params::{FourierStage, KeyPurpose, Preset};
+use hushloop_params::{FourierStage, KeyPurpose};
 use hushloop_ring::{Complex, Factor, Poly, SHORTEST_PERIOD, Sum, slot_twiddles};
 use rayon::prelude::*;
 
@@ -26,12 +26,18 @@ pub(super) struct Stage {
 }
 
 impl Stage {
-    /// Stage `index` of [`Preset::fourier_stages`]. Its entries have magnitude `scale`.
-    pub fn new(context: &Context, direction: Direction, index: usize, scale: f64, basis: &[usize]) -> Self {
+    /// Its entries have magnitude `scale`.
+    pub fn new(
+        context: &Context,
+        direction: Direction,
+        shape: FourierStage,
+        scale: f64,
+        basis: &[usize],
+    ) -> Self {
         let ring = &context.ring;
         let encode = |values: Vec<Complex>| ring.to_poly(&ring.encode(values.len(), values, scale), basis);
-        let diagonals = diagonals(context.preset(), direction, index).into_par_iter().map(encode).collect();
-        Self { shape: context.preset().fourier_stages()[index], diagonals }
+        let diagonals = diagonals(context.preset().slots(), direction, shape);
+        Self { shape, diagonals: diagonals.into_par_iter().map(encode).collect() }
     }
 
     /// Applies the stage with double hoisting: the baby steps share their digits and stay extended, as
@@ -40,25 +46,21 @@ impl Stage {
         let FourierStage { stride, babies, .. } = self.shape;
         let (ring, basis, slots) =
             (evaluator.ring(), evaluator.extended(&pair[0]), evaluator.preset().slots());
-        let rotated = {
-            let digits = evaluator.decompose(&pair[1]);
-            let unrotated = pair.iter().map(|part| Sum::of(part, &evaluator.special_product));
-            let switched = |baby| evaluator.switch(&pair[0], &digits, KeyPurpose::Rotation(baby * stride));
-            ring.evaluate_all(&basis, &unrotated.chain((1..babies).flat_map(switched)).collect::<Vec<_>>())
-        };
+        let digits = evaluator.decompose(&pair[1]);
+        let unrotated = pair.iter().map(|part| Sum::of(part, evaluator.extension(part)));
+        let switched = |baby| evaluator.switch(&pair[0], &digits, KeyPurpose::Rotation(baby * stride));
+        let rotated: Vec<Sum> = unrotated.chain((1..babies).flat_map(switched)).collect();
 
         let mut sums = Vec::new();
         for (giant, diagonals) in self.diagonals.chunks(babies).enumerate() {
             let pending = giant * babies * stride;
             sums.extend([0, 1].map(|part| {
-                let terms = rotated.chunks(2).zip(diagonals);
-                terms.fold(Sum::default(), |sum, (baby, diagonal)| {
-                    sum.plus(&baby[part], Factor::from(diagonal).rotated(slots - pending))
+                diagonals.iter().enumerate().fold(Sum::default(), |sum, (baby, diagonal)| {
+                    sum.plus(Factor::inner(2 * baby + part), Factor::from(diagonal).rotated(slots - pending))
                 })
             }));
         }
-        let giants = ring.evaluate_all(&basis, &sums);
-        drop(rotated);
+        let giants = ring.evaluate_nested(&basis, &rotated, &sums);
 
         let giant_step = KeyPurpose::Rotation(babies * stride);
         (giants.as_chunks().0.iter().rev().cloned())
@@ -68,16 +70,15 @@ impl Stage {
 }
 
 /// One period of each diagonal of a stage.
-fn diagonals(preset: &Preset, direction: Direction, index: usize) -> Vec<Vec<Complex>> {
-    let (slots, stages) = (preset.slots(), preset.fourier_stages());
-    let FourierStage { stride, radix, .. } = stages[index];
-    let rotations = [0, stages[1].stride, stages[2].stride, 0];
+fn diagonals(slots: usize, direction: Direction, shape: FourierStage) -> Vec<Vec<Complex>> {
+    let FourierStage { stride, radix, .. } = shape;
+    let block = stride * radix;
     let (input_rotation, output_rotation) = match direction {
-        Direction::ToCoefficients => (rotations[index], rotations[index + 1]),
-        Direction::ToSlots => (slots - rotations[index + 1], slots - rotations[index]),
+        Direction::ToCoefficients => (if stride == 1 { 0 } else { stride }, block % slots),
+        Direction::ToSlots => (if block == slots { 0 } else { slots + 1 - block }, slots + 1 - stride),
     };
 
-    let period = (stride * radix).max(SHORTEST_PERIOD);
+    let period = block.max(SHORTEST_PERIOD);
     let mut twiddles: Vec<_> = (0..radix.ilog2()).map(|bit| slot_twiddles(stride << bit)).collect();
     if direction == Direction::ToSlots {
         twiddles.reverse();

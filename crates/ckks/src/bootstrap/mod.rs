@@ -12,8 +12,9 @@ mod reduction;
 
 use std::sync::atomic::Ordering;
 
-use hushloop_params::Chain;
-use hushloop_ring::{Complex, Poly, SHORTEST_PERIOD, Sum};
+use hushloop_params::{Chain, FourierStage};
+use hushloop_ring::{Complex, Factor, Poly, SHORTEST_PERIOD, Sum};
+use rayon::prelude::*;
 
 use self::fourier::{Direction, Stage};
 use self::raise::RaisingStage;
@@ -28,14 +29,14 @@ const TO_COEFFICIENTS_SHARES: [f64; 3] = [0.125, 1.0, 8.0];
 
 /// How far the scale between the stages of coefficients-to-slots lies above its last value, so that only
 /// the last rescale adds noise.
-const TO_SLOTS_HEADROOM: f64 = 8.0;
+const TO_SLOTS_HEADROOM: f64 = 5.0;
 
 /// The encoded transforms.
 pub(crate) struct BootstrapTables {
     to_coefficients: [Stage; 3],
     raising: RaisingStage,
-    /// The stages that follow the raising one.
-    to_slots: [Stage; 2],
+    /// The stages that follow the raising one, from the last to run.
+    to_slots: [Stage; Chain::COEFFICIENTS_TO_SLOTS],
     reduction: Reduction,
     /// `i` and `-i` in every slot.
     imaginary_units: [Poly; 2],
@@ -45,7 +46,9 @@ impl BootstrapTables {
     /// Takes the keys that switch from the sparse secret out of `keys`.
     pub fn new(context: &Context, keys: &mut Keys) -> Self {
         let (preset, chain, ring) = (context.preset(), context.chain(), &context.ring);
-        let with_special = |length: usize| -> Vec<usize> { (0..length).chain(chain.special()).collect() };
+        let with_special = |length: usize| -> Vec<usize> {
+            (0..length).chain(chain.special_for(&Vec::from_iter(0..length))).collect()
+        };
         let reduction = Reduction::new(preset);
 
         // From twice the scale of level 0, to the bottom prime over the message ratio.
@@ -53,24 +56,32 @@ impl BootstrapTables {
         let to_coefficients = [0, 1, 2].map(|index| {
             let scale = gain.cbrt() * TO_COEFFICIENTS_SHARES[index];
             let basis = with_special(Chain::BASE - index / 2);
-            Stage::new(context, Direction::ToCoefficients, index, scale, &basis)
+            Stage::new(
+                context,
+                Direction::ToCoefficients,
+                preset.to_coefficients_stages()[index],
+                scale,
+                &basis,
+            )
         });
 
         // A coefficient `q·t` makes slots of magnitude `q·t·sqrt(slots)`, and each stage multiplies that by
         // the root of its radix. Adding the conjugate doubles it at the end.
-        let [fine, middle, coarse] = preset.fourier_stages().map(|stage| (stage.radix as f64).sqrt());
-        let (top, last) = (chain.length(), reduction.input_unit() / 2.0);
-        let first = chain.product([0]) * fine * middle * coarse;
-        let borrowed = chain.product([chain.special().start + 1]);
-        let raising = RaisingStage::new(context, keys, last * TO_SLOTS_HEADROOM / first * borrowed / coarse);
-        let to_slots =
-            [(1, top, middle), (0, top - 1, fine * TO_SLOTS_HEADROOM)].map(|(index, length, loss)| {
-                let scale = chain.product([length - 1]) / loss;
-                Stage::new(context, Direction::ToSlots, index, scale, &with_special(length))
-            });
+        let growth = |stage: FourierStage| (stage.radix as f64).sqrt();
+        let first = chain.product([0]) * (preset.slots() as f64).sqrt() * growth(preset.raising_stage());
+        let between = TO_SLOTS_HEADROOM * reduction.input_unit() / 2.0;
+        let raising = RaisingStage::new(context, keys, between / first);
+        let to_slots = preset.to_slots_stages().map(|(stage, prime)| {
+            let headroom = if stage.stride == 1 { TO_SLOTS_HEADROOM } else { 1.0 };
+            let scale = chain.product([prime]) / growth(stage) / headroom;
+            Stage::new(context, Direction::ToSlots, stage, scale, &with_special(prime + 1))
+        });
 
         let imaginary_units = [Complex::I, -Complex::I].map(|unit| {
-            ring.to_poly(&ring.encode(SHORTEST_PERIOD, [unit; SHORTEST_PERIOD], 1.0), &with_special(top))
+            ring.to_poly(
+                &ring.encode(SHORTEST_PERIOD, [unit; SHORTEST_PERIOD], 1.0),
+                &with_special(chain.length()),
+            )
         });
         Self { to_coefficients, raising, to_slots, reduction, imaginary_units }
     }
@@ -84,14 +95,15 @@ impl Evaluator {
     /// ratio: by 3·10⁻⁶ where `boost·x` is 1, and by 7·10⁻⁴ where it is 16.
     pub fn bootstrap(&self, vectors: &[(&Ciphertext, u32)], level: usize) -> Vec<Ciphertext> {
         assert!(vectors.iter().all(|&(_, boost)| boost > 0), "a boost is at least 1");
-        let working = self.chain().modular_reduction().start..self.chain().length();
+        let working =
+            self.chain().modular_reduction().into_iter().chain(self.chain().coefficients_to_slots());
         let basis: Vec<usize> = self.context().basis(level).into_iter().chain(working).collect();
 
         let packed = self.pack(vectors);
         let coefficients = self.slots_to_coefficients(&packed);
         let raised = self.tables.raising.apply(self, &coefficients, &basis);
-        let parts = self.coefficients_to_slots(&raised, vectors.len());
-        let refreshed = (parts.into_iter().zip(vectors))
+        let parts = self.coefficients_to_slots(raised, vectors.len());
+        let refreshed = (parts.into_par_iter().zip(vectors))
             .map(|(part, &(_, boost))| self.tables.reduction.apply(self, &part, boost, level))
             .collect();
         self.bootstraps.fetch_add(1, Ordering::Relaxed);
@@ -114,8 +126,7 @@ impl Evaluator {
             [first, second] => {
                 let (a, b) = (boosted(first, 1), boosted(second, 1));
                 let [plus, minus] = self.tables.imaginary_units.each_ref().map(|unit| {
-                    let sum =
-                        |part: usize| Sum::of(&a[part], hushloop_ring::Factor::ONE).plus(&b[part], unit);
+                    let sum = |part: usize| Sum::of(&a[part], Factor::ONE).plus(&b[part], unit);
                     self.ring().evaluate(a[0].basis(), [0, 1].map(sum))
                 });
                 self.settle(&self.conjugate_and_add(&minus, Some(&plus)))
@@ -132,11 +143,15 @@ impl Evaluator {
         self.divide(&coarse.apply(self, &pair), &[0])
     }
 
-    /// The last two stages. Gives the real part, and the imaginary part too if `count` is 2.
-    fn coefficients_to_slots(&self, raised: &Pair, count: usize) -> Vec<Pair> {
-        let ([middle, fine], basis) = (&self.tables.to_slots, raised[0].basis());
-        let pair = self.divide(&middle.apply(self, raised), &basis[..basis.len() - 1]);
-        let slots = fine.apply(self, &pair);
+    /// The stages after the raising one. Gives the real part, and the imaginary part too if `count` is 2.
+    fn coefficients_to_slots(&self, raised: Pair, count: usize) -> Vec<Pair> {
+        let rescale = |pair: &Pair| {
+            let basis = self.ordinary(&pair[0]);
+            self.divide(pair, &basis[..basis.len() - 1])
+        };
+        let [last, earlier @ ..] = &self.tables.to_slots;
+        let slots =
+            last.apply(self, &earlier.iter().rfold(raised, |pair, stage| rescale(&stage.apply(self, &pair))));
 
         let mut parts = vec![self.conjugate_and_add(&slots, Some(&slots))];
         if count == 2 {
@@ -148,6 +163,6 @@ impl Evaluator {
             let imaginary = self.ring().evaluate(slots[0].basis(), [0, 1].map(sum));
             parts.push(imaginary);
         }
-        parts.iter().map(|part| self.divide(part, &basis[..basis.len() - 2])).collect()
+        parts.iter().map(rescale).collect()
     }
 }

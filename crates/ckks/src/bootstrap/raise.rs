@@ -22,18 +22,19 @@ pub(super) struct RaisingStage {
 }
 
 impl RaisingStage {
-    pub fn new(context: &Context, keys: &mut Keys, scale: f64) -> Self {
+    /// With its rescale, the stage's entries have magnitude `gain`.
+    pub fn new(context: &Context, keys: &mut Keys, gain: f64) -> Self {
         let (ring, chain) = (&context.ring, context.chain());
         let special = [chain.special().start, chain.special().start + 1];
         let basis: Vec<usize> = (0..chain.length()).chain(special).collect();
         let extension = ring.times_primes(&ring.integer(1.0), &special[..1]);
-        let stride = context.preset().fourier_stages()[2].stride;
+        let (shape, scale) = (context.preset().raising_stage(), gain * chain.product([special[1]]));
 
-        let diagonals = Stage::new(context, Direction::ToSlots, 2, scale, &basis).diagonals;
-        let terms = diagonals.into_iter().enumerate().map(|(index, diagonal)| {
-            let [body, mask] = &keys.take(KeyPurpose::FromSparse(index * stride))[0];
+        let diagonals = Stage::new(context, Direction::ToSlots, shape, scale, &basis).diagonals;
+        let terms = context.preset().raising_rotations().zip(diagonals).map(|(steps, diagonal)| {
+            let [body, mask] = &keys.take(KeyPurpose::FromSparse(steps))[0];
             let sums = [Sum::of(&diagonal, &extension), Sum::of(&diagonal, body), Sum::of(&diagonal, mask)];
-            (index * stride, ring.evaluate(&basis, sums))
+            (steps, ring.evaluate(&basis, sums))
         });
         Self { special, terms: terms.collect() }
     }

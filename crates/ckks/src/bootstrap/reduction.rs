@@ -50,10 +50,10 @@ impl Reduction {
         };
         let bias = (-15..=15).map(|integer| probability(integer) * error_at(integer)).sum();
 
-        let (chain, top) = (preset.chain(), preset.chain().modular_reduction().end);
-        let fourth = POWER_SCALE * chain.product([top - 4]);
-        let second = (2.0 * fourth * chain.product(top - 3..top - 1)).sqrt();
-        Self { coefficients, input_scale: (2.0 * second * chain.product([top - 1])).sqrt(), bias }
+        let (chain, [.., third, low, high, first]) = (preset.chain(), preset.chain().modular_reduction());
+        let fourth_power = POWER_SCALE * chain.product([third]);
+        let square = (2.0 * fourth_power * chain.product([low, high])).sqrt();
+        Self { coefficients, input_scale: (2.0 * square * chain.product([first])).sqrt(), bias }
     }
 
     /// The scale at which [`Self::apply`] takes `t`.
@@ -70,7 +70,7 @@ impl Reduction {
         // The sine's scale is the one at which it reads as the message. Each double angle squares a scale.
         let sine_scale =
             chain.scale(level) * evaluator.preset().noise().message_ratio / TAU / f64::from(boost);
-        let doubling_primes = chain.modular_reduction().take(DOUBLINGS as usize);
+        let doubling_primes = chain.modular_reduction().into_iter().take(DOUBLINGS as usize);
         let scale =
             doubling_primes.fold(sine_scale, |scale, prime| (2.0 * scale * chain.product([prime])).sqrt());
 

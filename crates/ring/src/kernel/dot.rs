@@ -11,7 +11,7 @@ pub(crate) const STRIP: usize = 32;
 pub(crate) const GROUP: usize = 8;
 
 /// How far ahead operands are prefetched, in values. The hardware loses track of so many streams.
-const LOOKAHEAD: usize = 128;
+const LOOKAHEAD: usize = 64;
 
 /// A sum that starts from this constant keeps its exponent, so it grows by exact multiples of 2^50.
 const ANCHOR: f64 = ROUNDER * (1u64 << 50) as f64;
@@ -165,8 +165,8 @@ impl Job for Convert<'_, '_> {
                 }
                 let out = &mut target.out[start..start + width];
                 prefetch_ahead::<V>(out);
-                for line in 0..V::UNROLL {
-                    sums[line].reduced(field).store(&mut out.as_chunks_mut().0[line]);
+                for (sum, line) in sums.iter().zip(out.as_chunks_mut().0) {
+                    sum.reduced(field).store(line);
                 }
             }
         }

@@ -12,6 +12,9 @@ use super::lanes::{Lanes, Line};
 /// The values in a leaf, and so the shortest transform.
 pub(crate) const LEAF: usize = 64;
 
+/// Blocks of this many lines, with their twiddles, are too large for the second-level cache to hold.
+const LARGE_BLOCK: usize = 2048;
+
 /// Converts between bit-reversed order and the order in which coefficients are kept.
 pub(crate) fn transpose_leaves(values: &mut [f64]) {
     for leaf in values.chunks_exact_mut(LEAF) {
@@ -48,6 +51,22 @@ fn load_rows<V: Lanes>(lines: &[Line]) -> [V; 8] {
         *row = V::load(line);
     }
     rows
+}
+
+/// Asks for the leaf that will be needed a few leaves after the one that starts at `leaf`.
+#[inline(always)]
+fn prefetch_leaf<V: Lanes>(leaf: &Line) {
+    for line in 0..8 {
+        V::prefetch(leaf.as_ptr().wrapping_add(4 * LEAF + 8 * line));
+    }
+}
+
+/// Asks for what a pass will need a few steps after it needs these lines.
+#[inline(always)]
+fn prefetch_pass<V: Lanes>(lines: [&Line; 7]) {
+    for line in lines {
+        V::prefetch(line.as_ptr().wrapping_add(LEAF));
+    }
 }
 
 #[inline(always)]
@@ -89,7 +108,9 @@ impl Job for Forward<'_> {
         let length = lines.len();
         for end in (8..=length).step_by(8) {
             let mut rows: [V; 8];
+            prefetch_leaf::<V>(&lines[end - 8]);
             if let Some(source) = self.source {
+                prefetch_leaf::<V>(&source.as_chunks().0[end - 8]);
                 rows = load_rows(&source.as_chunks().0[end - 8..]);
                 for row in &mut rows {
                     *row = field.reduce(*row);
@@ -148,6 +169,9 @@ fn forward_pass<V: Lanes, const LAST: bool>(field: Residues<V>, block: &mut [Lin
     let [inner, outer_low, outer_high] = pass_twiddles(table, quarter);
     let [a, b, c, d] = quarters(block);
     for i in 0..quarter {
+        if 4 * quarter >= LARGE_BLOCK {
+            prefetch_pass::<V>([&a[i], &b[i], &c[i], &d[i], &inner[i], &outer_low[i], &outer_high[i]]);
+        }
         let twiddle = V::load(&inner[i]);
         let (x0, x1) = (field.reduce(V::load(&a[i])), field.multiply(V::load(&b[i]), twiddle));
         let (x2, x3) = (V::load(&c[i]), field.multiply(V::load(&d[i]), twiddle));
@@ -186,6 +210,17 @@ fn inverse_passes<V: Lanes>(field: impl Field<V>, lines: &mut [Line], start: usi
             let [inner, outer_low, outer_high] = pass_twiddles(table, quarter);
             let [a, b, c, d] = quarters(&mut lines[start..][..size]);
             for i in 0..quarter {
+                if size >= LARGE_BLOCK {
+                    prefetch_pass::<V>([
+                        &a[i],
+                        &b[i],
+                        &c[i],
+                        &d[i],
+                        &inner[i],
+                        &outer_low[i],
+                        &outer_high[i],
+                    ]);
+                }
                 let (z0, z1, z2, z3) = (V::load(&a[i]), V::load(&b[i]), V::load(&c[i]), V::load(&d[i]));
                 let (y0, y2) = (z0.add(z2), field.divide(z0.sub(z2), V::load(&outer_low[i])));
                 let (y1, y3) = (z1.add(z3), field.divide(z1.sub(z3), V::load(&outer_high[i])));

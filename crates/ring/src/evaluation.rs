@@ -1,0 +1,154 @@
+//! Computing sums of products, in an order that spares main memory.
+
+use rayon::prelude::*;
+
+use crate::buffer::{Buffer, Limb};
+use crate::kernel::{Dot, GROUP, Operand, STRIP};
+use crate::sum::Source;
+use crate::{Factor, Lift, Poly, Ring, Sum};
+
+/// The values of each sum that are computed before turning to the next, so that operands which sums
+/// share are still in a cache.
+const TILE: usize = 2048;
+
+/// The most primes in one task. They share each base conversion's pass over its input, and their
+/// converted limbs wait in the last-level cache.
+const PRIMES_PER_TASK: usize = 5;
+
+/// A factor modulo one prime.
+#[expect(clippy::large_enum_variant, reason = "few exist at a time")]
+enum Resolved<'a> {
+    Constant([f64; 1 + STRIP]),
+    Limb(Operand<'a>),
+    Inner(usize),
+}
+
+impl Resolved<'_> {
+    fn operand<'a>(&'a self, inner: &'a [Limb]) -> Operand<'a> {
+        match self {
+            Self::Constant(values) => Operand { values, offset: 0 },
+            Self::Limb(operand) => *operand,
+            Self::Inner(index) => inner[*index].operand(0),
+        }
+    }
+}
+
+impl Ring {
+    /// Computes several sums modulo the primes of `basis`, reading the factors that they share once.
+    pub fn evaluate<const COUNT: usize>(&self, basis: &[usize], sums: [Sum<'_>; COUNT]) -> [Poly; COUNT] {
+        let mut results = self.evaluate_nested(basis, &[], &sums).into_iter();
+        std::array::from_fn(|_| results.next().expect("one result for each sum"))
+    }
+
+    /// Computes the `outer` sums, in which [`Factor::inner`] stands for the `inner` ones. Those exist only a
+    /// tile at a time.
+    pub fn evaluate_nested(&self, basis: &[usize], inner: &[Sum<'_>], outer: &[Sum<'_>]) -> Vec<Poly> {
+        let mut lifts: Vec<&Lift> = Vec::new();
+        for factor in inner.iter().chain(outer).flat_map(|sum| sum.0.as_flattened()) {
+            if let Source::Lift(lift) = factor.source
+                && !lifts.iter().any(|&known| std::ptr::eq(known, lift))
+            {
+                lifts.push(lift);
+            }
+        }
+
+        // Primes are dealt out in turn, since those of a lift's own digit are neighbours and cost less.
+        let tasks = basis.len().div_ceil(PRIMES_PER_TASK).next_multiple_of(rayon::current_num_threads());
+        let task = |first: usize| {
+            let primes: Vec<usize> = basis.iter().copied().skip(first).step_by(tasks).collect();
+            self.with_lifted(&primes, &lifts, |prime, lifted| {
+                self.evaluate_limbs(prime, lifted, inner, outer)
+            })
+        };
+        let mut by_task: Vec<_> = (0..tasks).into_par_iter().with_max_len(1).map(task).collect();
+        let mut by_prime: Vec<_> = (0..basis.len())
+            .map(|index| std::mem::take(&mut by_task[index % tasks][index / tasks]).into_iter())
+            .collect();
+        outer
+            .iter()
+            .map(|_| Poly::new(basis, by_prime.iter_mut().flat_map(Iterator::next).collect()))
+            .collect()
+    }
+
+    /// Calls `work` for each prime, with the limbs there of the lifts that had none.
+    fn with_lifted<T>(
+        &self,
+        primes: &[usize],
+        lifts: &[&Lift],
+        work: impl Fn(usize, &[(&Lift, Limb)]) -> T,
+    ) -> Vec<T> {
+        let convert = |lift: &&Lift| {
+            let missing = primes.iter().copied().filter(|&prime| lift.known_limb(prime).is_none());
+            self.convert(lift, &missing.collect::<Vec<_>>()).into_iter()
+        };
+        let mut converted: Vec<_> = lifts.iter().map(convert).collect();
+        let at_prime = |&prime: &usize| {
+            let lifted: Vec<(&Lift, Limb)> = (lifts.iter().zip(&mut converted))
+                .filter(|(lift, _)| lift.known_limb(prime).is_none())
+                .map(|(&lift, converted)| (lift, self.lifted_limb(lift, prime, converted.next().flatten())))
+                .collect();
+            work(prime, &lifted)
+        };
+        primes.iter().map(at_prime).collect()
+    }
+
+    fn evaluate_limbs(
+        &self,
+        prime: usize,
+        lifted: &[(&Lift, Limb)],
+        inner: &[Sum],
+        outer: &[Sum],
+    ) -> Vec<Buffer> {
+        let vanishes =
+            |factor: &Factor| matches!(factor.source, Source::Scalar(scalar) if scalar.0[prime] == 0);
+        let [inner, outer]: [Vec<Vec<[Resolved; 2]>>; 2] = [inner, outer].map(|sums| {
+            (sums.iter().map(|sum| sum.0.iter().filter(|term| !term.iter().any(vanishes))))
+                .map(|terms| {
+                    terms.map(|term| term.map(|factor| self.resolve(factor, prime, lifted))).collect()
+                })
+                .collect()
+        });
+
+        let mut limbs: Vec<Buffer> = outer.iter().map(|_| self.buffer(self.degree())).collect();
+        let tile = TILE.min(self.degree());
+        let mut tiles: Vec<Limb> = inner.iter().map(|_| self.buffer(tile).into()).collect();
+        for start in (0..self.degree()).step_by(tile) {
+            for (tile, terms) in tiles.iter_mut().zip(&inner) {
+                tile.rewrite(|out| self.dot(out, start, terms, &[], prime));
+            }
+            for (limb, terms) in limbs.iter_mut().zip(&outer) {
+                self.dot(&mut limb[start..][..tile], start, terms, &tiles, prime);
+            }
+        }
+        limbs
+    }
+
+    fn dot(&self, out: &mut [f64], start: usize, terms: &[[Resolved; 2]], inner: &[Limb], prime: usize) {
+        if terms.is_empty() {
+            out.fill(0.0);
+        }
+        let mut operands = [[Operand { values: &[], offset: 0 }; 2]; GROUP];
+        for (group, terms) in terms.chunks(GROUP).enumerate() {
+            for (operands, [a, b]) in operands.iter_mut().zip(terms) {
+                *operands = [a.operand(inner), b.operand(inner)];
+            }
+            let (terms, prime) = (&operands[..terms.len()], self.modulus(prime).value);
+            self.kernel.run(Dot { out, start, terms, accumulates: group > 0, prime });
+        }
+    }
+
+    fn resolve<'a>(&self, factor: Factor<'a>, prime: usize, lifted: &'a [(&Lift, Limb)]) -> Resolved<'a> {
+        let limb: &Limb = match factor.source {
+            Source::One => return Resolved::Constant([1.0; _]),
+            Source::Scalar(scalar) => {
+                return Resolved::Constant([self.modulus(prime).centre(scalar.0[prime]); _]);
+            }
+            Source::Inner(index) => return Resolved::Inner(index),
+            Source::Poly(poly) => poly.limb(prime),
+            Source::Lift(lift) => lift.known_limb(prime).unwrap_or_else(|| {
+                &lifted.iter().find(|(known, _)| std::ptr::eq(*known, lift)).expect("it was just made").1
+            }),
+        };
+        Resolved::Limb(limb.operand(2 * factor.rotation))
+    }
+}
