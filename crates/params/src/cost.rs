@@ -6,11 +6,13 @@
 use crate::{Chain, Preset};
 
 /// The root-mean-square error that operations add to the real part of a slot.
+///
+/// Its tails are heavier than a Gaussian's: the worst of 2^15 slots errs by about ten times as much.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Noise {
-    /// Of anything that spends a level.
+    /// Of anything that spends a level, and of lowering a ciphertext by any number of levels.
     pub rescale: f64,
-    /// Of one rotation by a power of two.
+    /// Of one key switch: a rotation by a power of two, or a step of a fold that no rescale follows.
     pub rotation: f64,
     /// Of a bootstrap, before its boost is divided out.
     pub bootstrap: f64,
@@ -41,14 +43,15 @@ const MESSAGE_RATIO: f64 = 1536.0;
 /// Measured by `cargo run --release -p hushloop-ckks --example costs`, as are the timings.
 const BOOTSTRAP_NOISE: f64 = 4.6e-7;
 
-/// Milliseconds on one thread at degree 2^16.
+/// Milliseconds on one thread of an AMD EPYC with AVX-512, at degree 2^16. No product runs at level 0, so
+/// those entries were timed at level 1.
 fn milliseconds(op: Cost) -> [f64; 9] {
     match op {
-        Cost::Rotation => [3.2, 4.4, 5.6, 7.8, 9.4, 14.0, 22.0, 30.0, 35.0],
-        Cost::Multiplication => [4.0, 5.2, 6.6, 9.0, 11.0, 16.0, 25.0, 33.0, 39.0],
-        Cost::PlainProduct => [0.75, 0.9, 1.05, 1.2, 1.5, 1.65, 2.7, 2.85, 3.3],
-        Cost::Bootstrap => [1050., 1090., 1130., 1170., 1250., 1500., 1900., 1950., 2150.],
-        Cost::BootstrapPair => [1300., 1350., 1400., 1450., 1550., 1900., 2400., 2470., 2750.],
+        Cost::Rotation => [3.38, 4.47, 5.88, 7.49, 9.37, 13.32, 21.03, 22.99, 28.90],
+        Cost::Multiplication => [5.10, 5.14, 6.78, 8.45, 10.77, 15.07, 23.70, 28.47, 32.60],
+        Cost::PlainProduct => [0.770, 0.795, 0.960, 1.108, 1.432, 1.692, 2.937, 3.121, 3.639],
+        Cost::Bootstrap => [653., 676., 719., 755., 859., 1019., 1368., 1372., 1493.],
+        Cost::BootstrapPair => [807., 832., 912., 967., 1154., 1329., 1784., 1795., 1986.],
     }
 }
 
@@ -89,8 +92,8 @@ impl Preset {
         let chain = self.chain();
         let key_limbs =
             self.key_set().into_iter().map(|key| 2 * key.digits(chain).len() * key.primes(chain).len());
-        // Only the coarse stages' diagonals are stored whole. The periodic ones and the transforms' tables
-        // together take less than the rounding up here.
+        // The coarsest stage of each transform has whole diagonals. The periodic ones and the twiddles are
+        // small, and a quarter of the working space is added for them.
         let tables = self.raising_stage().radix * (chain.primes().len() + Chain::BASE + Chain::SPECIAL);
         self.limb_bytes(key_limbs.sum::<usize>() + tables + Self::WORKING_LIMBS * 5 / 4)
     }

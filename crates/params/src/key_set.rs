@@ -29,7 +29,7 @@ pub struct KeySpec {
 }
 
 impl KeySpec {
-    /// The special primes by which a switch with this key divides.
+    /// The special primes whose product multiplies the secret that it hides.
     pub fn special(&self, chain: &Chain) -> Vec<usize> {
         match self.purpose {
             // Their input is no larger than the bottom prime.

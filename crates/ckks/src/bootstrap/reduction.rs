@@ -12,7 +12,7 @@ use crate::ciphertext::Pair;
 use crate::{Ciphertext, Evaluator};
 
 /// Covers `|I| < 16`. `I` is a rounded sum of 33 terms that are uniform in [-1/2, 1/2], so it is larger
-/// with a probability under 2^-121.
+/// with a probability under 2^-147.
 const RANGE: f64 = 15.26;
 
 const COEFFICIENTS: usize = 16;
