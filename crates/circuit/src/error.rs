@@ -13,9 +13,6 @@ pub enum CircuitError {
         /// The slots of a ciphertext.
         slots: usize,
     },
-    /// The circuit does not cover the model's family.
-    #[error("only `--mode plain` runs Llama, Mistral and Qwen models; for the other modes use a GPT-2 model")]
-    PlainOnly,
     /// The job has more positions than the model, or none after the prefix.
     #[error(
         "a context of {context} does not fit between the public prefix ({prefix} tokens) and the model's limit of {limit}"

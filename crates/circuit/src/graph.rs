@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use hushloop_approx::{Interval, Series};
 
+use crate::attending::{Pairing, Table};
 use crate::linear::LinearMap;
 
 /// One vector of slots: an index into a graph's values.
@@ -36,7 +37,7 @@ impl Pattern {
 }
 
 /// Names a vector that outlives its graph.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct State {
     /// The table that it belongs to.
     pub table: usize,
@@ -57,8 +58,13 @@ pub struct Site {
 /// What a node computes.
 #[derive(Clone)]
 pub enum Op {
-    /// One piece of the one-hot vector of this position's token.
-    Token(usize),
+    /// One piece of a token's one-hot vector.
+    Token {
+        /// The token's place in the text.
+        position: usize,
+        /// Which piece.
+        piece: usize,
+    },
     /// A vector stored by an earlier graph, which can bear `depth` more products.
     Load {
         /// Which vector.
@@ -75,6 +81,8 @@ pub enum Op {
     },
     /// The inputs are the pieces of the next token's one-hot vector. No output.
     Emit,
+    /// Hands the input to the client beside the token, as a check. No output.
+    Probe,
     /// Passes each input on, bootstrapped if the plan says so.
     Site(Site),
     /// The sum of the inputs.
@@ -90,8 +98,8 @@ pub enum Op {
     Scale(f64),
     /// The input plus a public vector.
     AddPattern(Pattern),
-    /// The input times a public vector.
-    MultiplyPattern(Pattern),
+    /// The input times a public vector, then folded by these rotations as in [`Op::Fold`].
+    MultiplyPattern(Pattern, Vec<isize>),
     /// `x0·x1 + x2·x3 + ...`, then folded by these rotations as in [`Op::Fold`].
     Products(Vec<isize>),
     /// Slot `s` receives slot `s + k`.
@@ -102,25 +110,45 @@ pub enum Op {
     Series(Arc<Series>),
     /// A matrix product.
     Linear(Arc<LinearMap>),
+    /// The packed scores of the input, a query, against one group of the stored keys.
+    Scores {
+        /// The pass's pairs.
+        pairing: Arc<Pairing>,
+        /// The keys.
+        table: Arc<Table>,
+        /// Which group.
+        group: usize,
+        /// Multiplies every score.
+        slope: f64,
+    },
+    /// The stored values, weighted by the inputs: one packed vector for each group.
+    Mix {
+        /// The pass's pairs.
+        pairing: Arc<Pairing>,
+        /// The values.
+        table: Arc<Table>,
+    },
 }
 
 impl Op {
     /// The number of products between its inputs and its outputs.
     pub fn depth(&self) -> usize {
         match self {
-            Self::Scale(_) | Self::MultiplyPattern(_) | Self::Products(_) => 1,
+            Self::Scale(_) | Self::MultiplyPattern(..) | Self::Products(_) => 1,
             Self::Series(series) => series.depth(),
             Self::Linear(map) => map.depth(),
+            Self::Scores { .. } => 2,
+            Self::Mix { pairing, .. } => 1 + usize::from(pairing.masks_weights()),
             _ => 0,
         }
     }
 
-    /// If it rotates to the right, the number of products that come before it does.
-    pub fn depth_before_right_rotation(&self) -> Option<usize> {
+    /// If it reads stored vectors, the most depth that its inputs can usefully have left.
+    pub fn stored_depth(&self) -> Option<usize> {
         match self {
-            Self::Rotate(k) => (*k < 0).then_some(0),
-            Self::Fold(steps) | Self::Products(steps) => steps.iter().any(|k| *k < 0).then_some(0),
-            Self::Linear(map) => (!map.spread().is_empty()).then_some(map.depth()),
+            Self::Load { depth, .. } => Some(*depth),
+            Self::Scores { table, .. } => Some(table.depth),
+            Self::Mix { table, .. } => Some(table.depth + self.depth() - 1),
             _ => None,
         }
     }
@@ -159,7 +187,7 @@ pub struct Node {
     pub stage: Stage,
 }
 
-/// The work of one position, and the means to write it down.
+/// The work of one pass, and the means to write it down.
 #[derive(Clone, Default)]
 pub struct Graph {
     nodes: Vec<Node>,
@@ -186,7 +214,7 @@ impl Graph {
     /// Appends a node and returns its outputs.
     pub fn push(&mut self, op: Op, inputs: &[Value]) -> Vec<Value> {
         let count = match &op {
-            Op::Store { .. } | Op::Emit => 0,
+            Op::Store { .. } | Op::Emit | Op::Probe => 0,
             Op::Site(_) => inputs.len(),
             Op::Linear(map) => map.outputs(),
             _ => 1,
@@ -212,6 +240,21 @@ impl Graph {
     /// `a · b`.
     pub fn multiply(&mut self, a: Value, b: Value) -> Value {
         self.apply(Op::Products(Vec::new()), &[a, b])
+    }
+
+    /// `x` plus a public vector.
+    pub fn add_pattern(&mut self, x: Value, pattern: Pattern) -> Value {
+        self.apply(Op::AddPattern(pattern), &[x])
+    }
+
+    /// `x` times a public vector.
+    pub fn multiply_pattern(&mut self, x: Value, pattern: Pattern) -> Value {
+        self.apply(Op::MultiplyPattern(pattern, Vec::new()), &[x])
+    }
+
+    /// The sum of one or more values.
+    pub fn sum(&mut self, terms: &[Value]) -> Value {
+        if let [only] = terms { *only } else { self.apply(Op::Add, terms) }
     }
 
     /// Starts a stage: the values are bootstrapped here if they could not reach the next site.

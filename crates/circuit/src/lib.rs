@@ -1,17 +1,20 @@
 //! A language model's decoding step as a graph of slot-wise operations.
 //!
 //! [`calibrate`] finds where the model's activations lie, and [`Transformer`] turns weights and ranges into
-//! one [`graph::Graph`] for each position. This crate knows the depth of its operations but no levels, keys
+//! one [`graph::Graph`] for each [`Pass`]. This crate knows the depth of its operations but no levels, keys
 //! or threads. It is internal to `hushloop` and has no stable interface.
 
+pub mod attending;
 mod calibration;
 mod error;
 pub mod graph;
 mod layout;
 pub mod linear;
+mod pass;
 mod transformer;
 
 pub use calibration::{Calibration, calibrate, calibration_bytes};
 pub use error::CircuitError;
 pub use layout::{Layout, check_fit};
-pub use transformer::{Position, Transformer};
+pub use pass::{Form, Pass, Product};
+pub use transformer::Transformer;

@@ -1,62 +1,83 @@
-//! Matrix products between row form and periodic form, as a dense matrix and as diagonals.
+//! Matrix products between the forms of [`Layout`](crate::Layout), as a dense matrix and as diagonals.
 //!
-//! Rotating by a multiple of `lanes` pairs each slot with another channel (row form) or another entry
-//! (periodic form), while the slot itself fixes the other index. Every slot of every diagonal therefore holds
-//! a different weight, and a padded `m × n` matrix takes `m·n / slots` diagonals.
+//! For one position, rotating by a multiple of `lanes` pairs each slot with another channel (row form) or
+//! another entry (periodic form), while the slot itself fixes the other index. Every slot of every diagonal
+//! therefore holds a different weight, and a padded `m × n` matrix takes `m·n / slots` diagonals.
+//!
+//! For a chunk, every place holds the same weights. A square takes twice as many diagonals as it has rows,
+//! since a rotation does not wrap within a place, but they repeat and so are cheap to encode.
+
+use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use crate::graph::fold_steps;
 
+/// A matrix with one row for each channel of the residual stream, and one column for each entry of the vector
+/// on its other side.
+pub struct Weights {
+    /// The channels.
+    pub rows: usize,
+    /// The entries.
+    pub columns: usize,
+    /// Row-major. Empty in an outline, which can be planned but not run.
+    pub data: Vec<f32>,
+}
+
 /// Which way a map goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
-    /// From one vector in row form to periodic pieces.
+    /// From one position in row form to periodic pieces.
     FromRows,
-    /// From periodic pieces to one vector in row form.
+    /// From periodic pieces to one position in row form.
     ToRows,
+    /// From a chunk's residual stream to pieces of the same form.
+    FromChunk,
+    /// From such pieces to a chunk's residual stream.
+    ToChunk,
+    /// From one position's periodic pieces to a chunk's residual stream, the same in every place.
+    ToEveryPlace,
 }
 
-/// A matrix with one row for each channel of the row form and one column for each periodic entry.
+/// A matrix and the forms on its two sides.
 pub struct LinearMap {
     direction: Direction,
+    weights: Arc<Weights>,
     slots: usize,
-    lanes: usize,
+    /// The residual stream's lanes in row form, or the slots of a place in a chunk.
+    stride: usize,
+    /// Column `c` is entry `c % period` of piece `c / period`.
     period: usize,
-    columns: usize,
-    weights: Vec<f32>,
 }
 
 impl LinearMap {
-    /// `weights` is row-major with `columns` columns. Column `c` is entry `c % period` of piece `c / period`.
+    /// `stride` is the residual stream's lanes in row form, or the slots of a place in a chunk.
     pub fn new(
         direction: Direction,
+        weights: Arc<Weights>,
         slots: usize,
-        lanes: usize,
+        stride: usize,
         period: usize,
-        columns: usize,
-        weights: Vec<f32>,
     ) -> Self {
-        assert!(
-            weights.len().is_multiple_of(columns)
-                && weights.len() / columns * lanes <= slots
-                && period <= slots
-        );
-        Self { direction, slots, lanes, period, columns, weights }
+        Self { direction, weights, slots, stride, period }
     }
 
     fn pieces(&self) -> usize {
-        self.columns.div_ceil(self.period)
+        self.weights.columns.div_ceil(self.period)
+    }
+
+    fn reads_residual(&self) -> bool {
+        matches!(self.direction, Direction::FromRows | Direction::FromChunk)
     }
 
     /// The number of input vectors.
     pub fn inputs(&self) -> usize {
-        if self.direction == Direction::FromRows { 1 } else { self.pieces() }
+        if self.reads_residual() { 1 } else { self.pieces() }
     }
 
     /// The number of output vectors.
     pub fn outputs(&self) -> usize {
-        if self.direction == Direction::FromRows { self.pieces() } else { 1 }
+        if self.reads_residual() { self.pieces() } else { 1 }
     }
 
     /// One product for the diagonals, and one more if there is a [`mask`](Self::mask).
@@ -64,95 +85,154 @@ impl LinearMap {
         1 + usize::from(self.direction == Direction::ToRows)
     }
 
-    /// Diagonal `m` multiplies the input rotated by `m · step`.
+    /// The inputs are first rotated to the right by this, so that all diagonals lie to the left.
+    pub fn shift(&self) -> usize {
+        match self.direction {
+            Direction::FromChunk => self.weights.columns.min(self.period),
+            Direction::ToChunk => self.weights.rows,
+            _ => 0,
+        }
+    }
+
+    /// Diagonal `m` multiplies the shifted input rotated by `m · step`.
     pub fn step(&self) -> usize {
-        self.lanes
+        if matches!(self.direction, Direction::FromRows | Direction::ToRows) { self.stride } else { 1 }
     }
 
     /// The number of diagonals between one input and one output.
     pub fn diagonals(&self) -> usize {
-        (self.period / self.lanes).max(1)
+        match self.direction {
+            Direction::FromRows | Direction::ToRows => (self.period / self.stride).max(1),
+            Direction::FromChunk | Direction::ToChunk => {
+                self.weights.rows + self.weights.columns.min(self.period)
+            }
+            Direction::ToEveryPlace => self.period.min(self.stride),
+        }
     }
 
-    /// Writes diagonal `m` between an input and an output.
+    /// The slots after which a diagonal repeats.
+    pub fn diagonal_period(&self) -> usize {
+        if matches!(self.direction, Direction::FromRows | Direction::ToRows) {
+            self.slots
+        } else {
+            self.period.max(self.stride)
+        }
+    }
+
+    /// Writes diagonal `m` between an input and an output, over whole periods.
     pub fn fill_diagonal(&self, output: usize, input: usize, m: usize, diagonal: &mut [f64]) {
-        let (lanes, padded_rows) = (self.lanes, self.slots / self.lanes);
-        let run = lanes.min(self.period);
-        diagonal.fill(0.0);
-        for (row, slots) in diagonal.chunks_exact_mut(lanes).enumerate() {
-            let (source, first, copies) = match self.direction {
-                Direction::FromRows => {
-                    ((row + m) % padded_rows, output * self.period + row * lanes % self.period, lanes / run)
-                }
-                Direction::ToRows => (row, input * self.period + (row + m) * lanes % self.period, 1),
-            };
-            let Some(weights) = self.weights.get(source * self.columns..(source + 1) * self.columns) else {
-                continue;
-            };
-            for copy in slots.chunks_exact_mut(run).take(copies) {
-                copy.iter_mut()
-                    .zip(weights.iter().skip(first))
-                    .for_each(|(slot, &weight)| *slot = weight.into());
+        let Weights { rows, columns, data } = &*self.weights;
+        let (period, stride, first) = (self.period, self.stride, (output + input) * self.period);
+        let weight = |row: usize, entry: usize| {
+            let is_inside = row < *rows && entry < period && first + entry < *columns;
+            if is_inside { data[row * columns + first + entry].into() } else { 0.0 }
+        };
+        // All sizes are powers of two, and a mask is far quicker than a remainder.
+        let (in_period, in_stride, lane_bits) = (period - 1, stride - 1, stride.ilog2());
+        let (in_rows, offset) = (self.slots / stride - 1, m.wrapping_sub(self.shift()));
+        let slots = diagonal.iter_mut().enumerate();
+        match self.direction {
+            Direction::FromRows => {
+                slots.for_each(|(s, x)| *x = weight(((s >> lane_bits) + m) & in_rows, s & in_period))
+            }
+            Direction::ToRows => slots.for_each(|(s, x)| {
+                *x = if s & in_stride < period {
+                    weight(s >> lane_bits, (s + m * stride) & in_period)
+                } else {
+                    0.0
+                };
+            }),
+            Direction::FromChunk => {
+                slots.for_each(|(s, x)| *x = weight((s & in_period).wrapping_add(offset), s & in_period))
+            }
+            Direction::ToChunk => {
+                slots.for_each(|(s, x)| *x = weight(s & in_period, (s & in_period).wrapping_add(offset)))
+            }
+            Direction::ToEveryPlace => {
+                slots.for_each(|(s, x)| *x = weight(s & in_stride, (s + m) & in_period))
             }
         }
     }
 
     /// The fold that adds up the partial sums which the diagonals leave.
     pub fn gather(&self) -> Vec<isize> {
+        let widest = self.period.max(self.stride);
         match self.direction {
-            Direction::FromRows => {
-                let stride = self.period.max(self.lanes);
-                fold_steps(stride as isize, self.slots / stride)
-            }
-            Direction::ToRows => fold_steps(1, self.lanes.min(self.period)),
+            Direction::FromRows => fold_steps(widest as isize, self.slots / widest),
+            Direction::ToRows => fold_steps(1, self.stride.min(self.period)),
+            Direction::FromChunk | Direction::ToChunk => Vec::new(),
+            Direction::ToEveryPlace => fold_steps(self.stride as isize, widest / self.stride),
         }
     }
 
     /// What to multiply by after [`gather`](Self::gather), if only some slots then hold whole sums.
     pub fn mask(&self) -> Option<Vec<f64>> {
-        let first_lanes = || (0..self.slots).map(|slot| f64::from(slot % self.lanes == 0)).collect();
+        let first_lanes = || (0..self.slots).map(|slot| f64::from(slot % self.stride == 0)).collect();
         (self.direction == Direction::ToRows).then(first_lanes)
     }
 
-    /// The last fold, which copies the masked sums to the other lanes.
+    /// The fold that copies the masked sums to the other lanes.
     pub fn spread(&self) -> Vec<isize> {
-        if self.direction == Direction::ToRows { fold_steps(-1, self.lanes) } else { Vec::new() }
+        if self.direction == Direction::ToRows { fold_steps(-1, self.stride) } else { Vec::new() }
     }
 
-    /// The same map on clear slots, as a dense product. It reads one copy of each input entry.
+    /// The same map on clear slots, as a dense product. Of an entry with several copies, it reads one.
     pub fn apply(&self, inputs: &[&[f64]]) -> Vec<Vec<f64>> {
-        let rows = self.weights.chunks_exact(self.columns);
-        match self.direction {
-            Direction::FromRows => {
-                let mut sums = vec![0f32; self.pieces() * self.period];
-                sums[..self.columns].par_chunks_mut(COLUMNS_A_TASK).enumerate().for_each(|(task, sums)| {
-                    for (weights, &x) in rows.clone().zip(inputs[0].iter().step_by(self.lanes)) {
-                        let weights = &weights[task * COLUMNS_A_TASK..];
-                        sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += weight * x as f32);
-                    }
-                });
-                let repeated = |piece: &[f32]| {
-                    piece.iter().map(|&x| f64::from(x)).collect::<Vec<_>>().repeat(self.slots / self.period)
-                };
-                sums.chunks_exact(self.period).map(repeated).collect()
-            }
-            Direction::ToRows => {
-                let entries = inputs.iter().flat_map(|piece| &piece[..self.period]);
-                let x: Vec<f32> = entries.take(self.columns).map(|&x| x as f32).collect();
-                let mut output = vec![0.0; self.slots];
-                let rows = self.weights.par_chunks_exact(self.columns);
-                output
-                    .par_chunks_exact_mut(self.lanes)
-                    .zip(rows)
-                    .for_each(|(lanes, row)| lanes.fill(dot(row, &x)));
-                vec![output]
-            }
+        let (slots, stride, period) = (self.slots, self.stride, self.period);
+        let is_chunk = matches!(self.direction, Direction::FromChunk | Direction::ToChunk);
+        let places = 0..if is_chunk { slots / period } else { 1 };
+        if self.reads_residual() {
+            let channel = |place: usize, row: usize| {
+                inputs[0][if is_chunk { place * period + row } else { row * stride }] as f32
+            };
+            let x: Vec<Vec<f32>> =
+                places.map(|place| (0..self.weights.rows).map(|row| channel(place, row)).collect()).collect();
+            let sums = self.weights.combine_rows(&x);
+            let entry = |piece: usize, slot: usize| {
+                sums[slot / period % sums.len()]
+                    .get(piece * period + slot % period)
+                    .map_or(0.0, |&x| x.into())
+            };
+            return (0..self.pieces())
+                .map(|piece| (0..slots).map(|slot| entry(piece, slot)).collect())
+                .collect();
         }
+        let entries = |place: usize| {
+            inputs.iter().flat_map(move |piece| &piece[place * period..][..period]).take(self.weights.columns)
+        };
+        let x: Vec<Vec<f32>> = places.map(|place| entries(place).map(|&x| x as f32).collect()).collect();
+        let sums = self.weights.dot_rows(&x);
+        let channel = |slot: usize| match self.direction {
+            Direction::ToRows => sums.get(slot / stride).map(|sums| sums[0]),
+            _ => sums.get(slot % stride).map(|sums| sums[slot / stride % sums.len()]),
+        };
+        vec![(0..slots).map(|slot| channel(slot).unwrap_or(0.0)).collect()]
     }
 }
 
-/// Long enough for the memory to stream, short enough for the sums to stay in the first-level cache.
-const COLUMNS_A_TASK: usize = 2048;
+impl Weights {
+    /// `x · self` for each `x`.
+    fn combine_rows(&self, x: &[Vec<f32>]) -> Vec<Vec<f32>> {
+        // Wide enough for the memory to stream, narrow enough for the sums to stay in the nearest cache.
+        let band = (4096 / x.len()).max(256);
+        let of_band = |first: usize| {
+            let mut sums = vec![vec![0f32; band.min(self.columns - first)]; x.len()];
+            for (row, weights) in self.data.chunks_exact(self.columns).enumerate() {
+                for (sums, x) in sums.iter_mut().zip(x) {
+                    sums.iter_mut().zip(&weights[first..]).for_each(|(sum, weight)| *sum += weight * x[row]);
+                }
+            }
+            sums
+        };
+        let bands: Vec<_> = (0..self.columns).into_par_iter().step_by(band).map(of_band).collect();
+        (0..x.len()).map(|at| bands.iter().flat_map(|band| &band[at]).copied().collect()).collect()
+    }
+
+    /// For each row, its product with each `x`.
+    fn dot_rows(&self, x: &[Vec<f32>]) -> Vec<Vec<f64>> {
+        self.data.par_chunks_exact(self.columns).map(|row| x.iter().map(|x| dot(row, x)).collect()).collect()
+    }
+}
 
 /// Sixteen running sums, so that the compiler may use vector instructions.
 fn dot(a: &[f32], b: &[f32]) -> f64 {

@@ -4,7 +4,7 @@
 
 use std::time::Instant;
 
-use hushloop_ckks::{Ciphertext, Context, SecretKey, kernel_name};
+use hushloop_ckks::{Ciphertext, Context, Diagonals, SecretKey, kernel_name};
 use hushloop_params::Preset;
 use rand::Rng;
 
@@ -59,23 +59,27 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let multiplication = milliseconds(9, || evaluator.sum_of_products(&[(&b, &b)], &[]));
         // Distinct inputs with one diagonal each take no rotation, and one rescale for 32 products.
         let inputs: Vec<Ciphertext> = (0..32).map(|factor| evaluator.multiply_integer(&b, factor)).collect();
-        let fill = |_, _, _, slots: &mut [f64]| slots.copy_from_slice(&values);
-        let product = || evaluator.matrix_product(&Vec::from_iter(&inputs), 2, 1, 1, &fill, &[]);
+        let fill = |_, _, _, slots: &mut [f64]| slots.copy_from_slice(&values[..slots.len()]);
+        let matrix = Diagonals { outputs: 2, step: 1, count: 1, period: values.len(), fill: &fill };
+        let product = || evaluator.matrix_product(&Vec::from_iter(&inputs), &matrix, &[]);
         let plain = milliseconds(2, product) / 64.0;
+        let matrix = Diagonals { outputs: 1, step: 1, count: 1024, period: values.len() / 32, fill: &fill };
+        let periodic =
+            (milliseconds(1, || evaluator.matrix_product(&[&b], &matrix, &[])) - 64.0 * rotation) / 1024.0;
         let single = milliseconds(1, || evaluator.bootstrap(&[(&low, 1)], level));
         let pair = milliseconds(1, || evaluator.bootstrap(&[(&low, 1), (&low, 1)], level));
-        [rotation, multiplication, plain, single, pair]
+        [rotation, multiplication, plain, periodic, single, pair]
     };
-    let mut table = vec![[f64::INFINITY; 5]; levels.len()];
+    let mut table = vec![[f64::INFINITY; 6]; levels.len()];
     for _ in 0..ROUNDS {
         for (row, &level) in table.iter_mut().zip(&levels) {
             row.iter_mut().zip(measure(level)).for_each(|(least, time)| *least = least.min(time));
         }
     }
-    println!("level  rotation  multiplication  plain product  bootstrap  pair (ms)");
-    for (level, [rotation, multiplication, plain, single, pair]) in levels.iter().zip(table) {
+    println!("level  rotation  multiplication  plain product  periodic  bootstrap  pair (ms)");
+    for (level, [rotation, multiplication, plain, periodic, single, pair]) in levels.iter().zip(table) {
         println!(
-            "{level:>5}  {rotation:>8.2}  {multiplication:>14.2}  {plain:>13.3}  {single:>9.0}  {pair:>4.0}"
+            "{level:>5}  {rotation:>8.2}  {multiplication:>14.2}  {plain:>13.3}  {periodic:>8.3}  {single:>9.0}  {pair:>4.0}"
         );
     }
     Ok(())

@@ -21,6 +21,30 @@ impl Ciphertext {
     pub fn level(&self) -> usize {
         self.0[0].basis().len() - Chain::BASE
     }
+
+    /// Writes the level and the residues.
+    pub fn write_to(&self, context: &Context, writer: &mut dyn Write) -> io::Result<()> {
+        writer.write_all(&[self.level() as u8])?;
+        self.0.iter().try_for_each(|part| context.ring.write(part, writer))
+    }
+
+    /// Reads what [`Self::write_to`] wrote, and no further.
+    pub fn read_from(context: &Context, reader: &mut dyn Read) -> io::Result<Self> {
+        let basis = read_basis(context, reader)?;
+        Ok(Self([context.ring.read(&basis, reader)?, context.ring.read(&basis, reader)?]))
+    }
+}
+
+/// Reads a level, and gives its primes.
+fn read_basis(context: &Context, reader: &mut dyn Read) -> io::Result<Vec<usize>> {
+    let mut level = [0];
+    reader.read_exact(&mut level)?;
+    let level = usize::from(level[0]);
+    if level > context.preset().levels() {
+        let message = format!("a ciphertext claims level {level}, which its preset does not have");
+        return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+    }
+    Ok(context.basis(level))
 }
 
 /// A ring-LWE sample whose uniform half is given by a seed.
@@ -70,14 +94,7 @@ impl SeededCiphertext {
 
     /// Reads what [`Self::write_to`] wrote, and no further.
     pub fn read_from(context: &Context, reader: &mut dyn Read) -> io::Result<Self> {
-        let mut level = [0];
-        reader.read_exact(&mut level)?;
-        let level = usize::from(level[0]);
-        if level > context.preset().levels() {
-            let message = format!("a ciphertext claims level {level}, which its preset does not have");
-            return Err(io::Error::new(io::ErrorKind::InvalidData, message));
-        }
-        Sample::read_from(context, &context.basis(level), reader).map(Self)
+        Sample::read_from(context, &read_basis(context, reader)?, reader).map(Self)
     }
 }
 

@@ -21,7 +21,7 @@ mod switching;
 pub use ciphertext::{Ciphertext, ResultCiphertext, SeededCiphertext};
 pub use context::Context;
 pub use evaluator::Evaluator;
-pub use matrix::Fill;
+pub use matrix::Diagonals;
 pub use secret::SecretKey;
 
 /// The instruction set that the arithmetic runs on: `avx512`, `avx2` or `portable`.

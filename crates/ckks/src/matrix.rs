@@ -3,53 +3,110 @@
 use std::collections::BTreeMap;
 
 use hushloop_params::{Chain, KeyPurpose, Preset};
-use hushloop_ring::{Factor, Lift, Sum};
+use hushloop_ring::{Complex, Factor, Lift, Poly, SHORTEST_PERIOD, Sum};
 use rayon::prelude::*;
 
 use crate::ciphertext::Pair;
 use crate::{Ciphertext, Evaluator};
 
-/// `fill(output, input, m, slots)` writes every slot of one diagonal.
-pub type Fill<'a> = dyn Fn(usize, usize, usize, &mut [f64]) + Sync + 'a;
+/// A plain matrix, as the vectors `P[output][input][m]` for `m < count`.
+pub struct Diagonals<'a> {
+    /// The number of results.
+    pub outputs: usize,
+    /// Diagonal `m` meets its input rotated by `m·step`. A power of two.
+    pub step: usize,
+    /// The diagonals between one input and one output.
+    pub count: usize,
+    /// Every diagonal repeats after this many slots, a power of two. Short periods are much cheaper.
+    pub period: usize,
+    /// `fill(output, input, m, slots)` writes one or more whole periods of a diagonal.
+    pub fill: &'a Fill<'a>,
+}
+
+type Fill<'a> = dyn Fn(usize, usize, usize, &mut [f64]) + Sync + 'a;
 
 /// Diagonals that are encoded at a time. More would leave the last-level cache.
 const BATCH: usize = 7;
 
+/// Periodic diagonals are small, so this many giant steps share each pass over the baby steps.
+const GIANTS_AT_ONCE: usize = 4;
+
 impl Evaluator {
-    /// `out[o] = fold(Σ_i Σ_m rotate(inputs[i], m·step) · P[o][i][m])` over `m < diagonals`, where `fill`
-    /// gives `P`. `step` is a power of two. It spends one level.
+    /// `out[o] = fold(Σ_i Σ_m rotate(inputs[i], m·step) · P[o][i][m])`. It spends one level.
     ///
     /// Diagonals are encoded as they are needed, and those that are all zero are skipped.
     pub fn matrix_product(
         &self,
         inputs: &[&Ciphertext],
-        outputs: usize,
-        step: usize,
-        diagonals: usize,
-        fill: &Fill<'_>,
+        matrix: &Diagonals<'_>,
         fold: &[isize],
     ) -> Vec<Ciphertext> {
-        assert!(step.is_power_of_two() && diagonals > 0);
+        let &Diagonals { outputs, step, count, period, fill } = matrix;
+        assert!(step.is_power_of_two() && period.is_power_of_two() && count > 0);
         let level = inputs.iter().map(|input| input.level()).min().expect("a matrix product needs an input");
-        let babies = baby_steps(inputs.len(), outputs, diagonals, level);
+        let babies = baby_steps(inputs.len(), outputs, count, level);
         let rotated: Vec<Vec<Pair>> =
             inputs.par_iter().map(|input| self.rotations(self.lower(input, level), step, babies)).collect();
+        let terms = |first: usize| {
+            let of_input =
+                move |(input, pairs)| (first..count).zip(pairs).map(move |(m, pair)| (input, m, pair));
+            rotated.iter().enumerate().flat_map(of_input)
+        };
 
+        let is_periodic = period < self.preset().slots();
+        let firsts: Vec<usize> = (0..count).step_by(babies).collect();
         let output = |output: usize| {
-            let giant = |first: usize| {
-                let terms = rotated.iter().enumerate().flat_map(|(input, pairs)| {
-                    (first..diagonals).zip(pairs).map(move |(m, pair)| (input, m, pair))
-                });
-                let fill = |input, m, slots: &mut [f64]| fill(output, input, m, slots);
-                self.weighted_sum(terms, &fill, first * step, level)
+            let fill = |input, m, slots: &mut [f64]| fill(output, input, m, slots);
+            let giants = |firsts: &[usize]| {
+                if is_periodic {
+                    let giants: Vec<_> =
+                        firsts.iter().map(|&first| (first * step, terms(first).collect())).collect();
+                    return self.periodic_sums(&giants, &fill, period.max(SHORTEST_PERIOD), level);
+                }
+                firsts
+                    .par_iter()
+                    .map(|&first| self.weighted_sum(terms(first), &fill, first * step, level))
+                    .collect()
             };
-            let giants: Vec<Pair> = (0..diagonals).into_par_iter().step_by(babies).map(giant).collect();
-            let stride = (babies * step) as isize;
+            let at_once = if is_periodic { GIANTS_AT_ONCE } else { firsts.len() };
+            let giants = firsts.chunks(at_once).rev().flat_map(|firsts| giants(firsts).into_iter().rev());
             let sum =
-                giants.into_iter().rev().reduce(|sum, next| self.rotate_and_add(&sum, stride, Some(&next)));
+                giants.reduce(|sum, next| self.rotate_and_add(&sum, (babies * step) as isize, Some(&next)));
             self.rescale(&self.fold_pair(sum.expect("there is a diagonal"), fold), level)
         };
         (0..outputs).into_par_iter().map(output).collect()
+    }
+
+    /// [`Self::weighted_sum`] for several `(pending, terms)` at once.
+    fn periodic_sums(
+        &self,
+        giants: &[(usize, Vec<(usize, usize, &Pair)>)],
+        fill: &(dyn Fn(usize, usize, &mut [f64]) + Sync),
+        period: usize,
+        level: usize,
+    ) -> Vec<Pair> {
+        let (ring, slots, basis) = (self.ring(), self.preset().slots(), self.context().basis(level));
+        let encode = |&(input, m, _): &(usize, usize, &Pair)| {
+            let mut values = vec![0.0; period];
+            fill(input, m, &mut values);
+            let encoded = || ring.encode(period, values.iter().map(Complex::from), self.chain().scale(level));
+            values.iter().any(|&value| value != 0.0).then(|| ring.to_poly(&encoded(), &basis))
+        };
+        let encoded: Vec<Vec<Option<Poly>>> =
+            giants.iter().map(|(_, terms)| terms.par_iter().map(encode).collect()).collect();
+        let sums = giants.iter().zip(&encoded).flat_map(|((pending, terms), diagonals)| {
+            [0, 1].map(|part| {
+                let products = terms
+                    .iter()
+                    .zip(diagonals)
+                    .filter_map(|((.., pair), diagonal)| Some((pair, diagonal.as_ref()?)));
+                products.fold(Sum::default(), |sum, (pair, diagonal)| {
+                    sum.plus(&pair[part], Factor::from(diagonal).rotated(slots - pending % slots))
+                })
+            })
+        });
+        let mut parts = ring.evaluate_nested(&basis, &[], &sums.collect::<Vec<_>>()).into_iter();
+        std::iter::from_fn(|| Some([parts.next()?, parts.next()?])).collect()
     }
 
     /// `a` rotated by each of the first `count` multiples of `step`. Each comes from an earlier one by

@@ -101,19 +101,25 @@ fn matrix_products_of_many_shapes() {
         (1, 9, 512, 9, 3),
         (9, 0, 2, 2, 1),
     ];
-    for (inputs, outputs, step, diagonals, level) in shapes {
+    let periods = [p.slots(|_| 0.0).len(), 256, 2];
+    for ((inputs, outputs, step, diagonals, level), period) in
+        shapes.into_iter().flat_map(|shape| periods.map(|period| (shape, period)))
+    {
         let vectors: Vec<_> = (0..inputs).map(|input| p.random(input)).collect();
         let encrypted: Vec<_> = (0..inputs).map(|i| p.encrypt(&vectors[i], (level + i).min(17))).collect();
         let diagonal = |output: usize, input: usize, m: usize| {
             if output == 2 || m % 5 == 4 {
                 p.slots(|_| 0.0)
             } else {
-                p.random(100 + output + 10 * input + 100 * m)
+                let random = p.random(100 + output + 10 * input + 100 * m);
+                p.slots(|i| random[i % period])
             }
         };
-        let fill = |output, input, m, slots: &mut [f64]| slots.copy_from_slice(&diagonal(output, input, m));
-        let got =
-            p.evaluator.matrix_product(&Vec::from_iter(&encrypted), outputs, step, diagonals, &fill, &[1, 2]);
+        let fill = |output, input, m, slots: &mut [f64]| {
+            slots.copy_from_slice(&diagonal(output, input, m)[..slots.len()])
+        };
+        let matrix = hushloop_ckks::Diagonals { outputs, step, count: diagonals, period, fill: &fill };
+        let got = p.evaluator.matrix_product(&Vec::from_iter(&encrypted), &matrix, &[1, 2]);
 
         assert_eq!(got.len(), outputs);
         for (output, got) in got.iter().enumerate() {

@@ -78,7 +78,7 @@ fn simulated(
         let escapes = hushloop_runtime::simulate::<Error>(plan, prompt.private(), &mut |event| {
             match event {
                 RunEvent::Progress(share) => on_event(Event::Progress { stage: Stage::Generation, share }),
-                RunEvent::Token { one_hot, bootstraps, seconds } => {
+                RunEvent::Token { one_hot, bootstraps, seconds, .. } => {
                     steps.push(Step::measured(plan, steps.len(), bootstraps, seconds));
                     transcript.push(Reading::of(&one_hot, vocabulary), None, on_event)?;
                 }

@@ -125,7 +125,7 @@ impl<W: Write> Response<W> {
         run_encrypted::<Error>(plan, evaluator, prompt, &mut |event| {
             match event {
                 RunEvent::Progress(share) => on_event(Event::Progress { stage: Stage::Generation, share }),
-                RunEvent::Token { one_hot, bootstraps, seconds } => {
+                RunEvent::Token { one_hot, bootstraps, seconds, .. } => {
                     writer.token(evaluator.context(), &one_hot).map_err(failed)?;
                     steps.push(Step::measured(plan, steps.len(), bootstraps, seconds));
                     after_token(on_event)?;

@@ -30,6 +30,8 @@ pub enum Cost {
     Multiplication,
     /// One diagonal of a matrix product: encoding it, multiplying and accumulating.
     PlainProduct,
+    /// The same for a diagonal that repeats many times over.
+    PeriodicProduct,
     /// A bootstrap of one real vector, up to the level.
     Bootstrap,
     /// A bootstrap of two real vectors, up to the level.
@@ -50,6 +52,8 @@ fn milliseconds(op: Cost) -> [f64; 9] {
         Cost::Rotation => [3.38, 4.47, 5.88, 7.49, 9.37, 13.32, 21.03, 22.99, 28.90],
         Cost::Multiplication => [5.10, 5.14, 6.78, 8.45, 10.77, 15.07, 23.70, 28.47, 32.60],
         Cost::PlainProduct => [0.770, 0.795, 0.960, 1.108, 1.432, 1.692, 2.937, 3.121, 3.639],
+        // Projected, as the accumulation's share of the row above.
+        Cost::PeriodicProduct => milliseconds(Cost::PlainProduct).map(|whole| whole / 6.0),
         Cost::Bootstrap => [653., 676., 719., 755., 859., 1019., 1368., 1372., 1493.],
         Cost::BootstrapPair => [807., 832., 912., 967., 1154., 1329., 1784., 1795., 1986.],
     }

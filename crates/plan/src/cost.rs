@@ -1,81 +1,102 @@
-//! The time of an instruction and the memory of a job, from the preset's cost table.
+//! The time of an instruction, from the preset's cost table.
 
-use hushloop_circuit::Layout;
+use hushloop_circuit::Form;
 use hushloop_circuit::graph::{Node, Op};
-use hushloop_model::Config;
+use hushloop_circuit::linear::LinearMap;
 use hushloop_params::{Cost, Preset};
 
-use crate::{Instruction, PROMPT_LEVEL};
+use crate::{Instruction, Schedule};
 
 /// A rescale with no key switch takes about this share of a product of ciphertexts.
 const RESCALE_SHARE: f64 = 0.25;
 
-/// The levels at which the cache is assumed to rest: the deepest exponential's, and a value's.
-const KEY_LEVEL: usize = 11;
-const VALUE_LEVEL: usize = 3;
-
-/// Top-level ciphertexts in use at once: the powers of the deepest series and the values beside them.
-const WORKING_CIPHERTEXTS: usize = 56;
-
 /// The time of one instruction on one thread of the reference machine.
-pub(crate) fn seconds(preset: &Preset, instruction: &Instruction, node: &Node) -> f64 {
-    let level = instruction.level;
-    let time = |cost: Cost, level: usize| preset.seconds(cost, level);
-    let rotations = |count: usize, level: usize| count as f64 * time(Cost::Rotation, level);
-    let rescale = RESCALE_SHARE * time(Cost::Multiplication, level);
+pub(crate) fn seconds(preset: &Preset, schedule: &Schedule, instruction: &Instruction, node: &Node) -> f64 {
+    let at = |level: usize| Clock { preset, level };
+    let clock = at(instruction.level);
     match &node.op {
         Op::Site(_) if instruction.bootstraps => {
-            let vectors = node.inputs.len();
-            (vectors / 2) as f64 * time(Cost::BootstrapPair, level)
-                + (vectors % 2) as f64 * time(Cost::Bootstrap, level)
+            let pairs = if schedule.sharing() > 1 { node.inputs.len() / 2 } else { 0 };
+            clock.times(pairs, Cost::BootstrapPair)
+                + clock.times(node.inputs.len() - 2 * pairs, Cost::Bootstrap)
         }
-        Op::Scale(_) => rescale,
-        Op::AddPattern(_) => time(Cost::PlainProduct, level),
-        Op::MultiplyPattern(_) => time(Cost::PlainProduct, level) + rescale,
-        Op::Products(fold) => time(Cost::Multiplication, level) + rotations(fold.len(), level),
-        Op::Rotate(_) => rotations(1, level),
-        Op::Fold(steps) => rotations(steps.len(), level),
+        Op::Scale(_) => clock.rescale(),
+        Op::AddPattern(_) => clock.times(1, Cost::PlainProduct),
+        Op::MultiplyPattern(_, fold) => clock.mask() + clock.fold(fold),
+        Op::Products(fold) => clock.times(1, Cost::Multiplication) + clock.fold(fold),
+        Op::Rotate(step) => clock.fold(&[*step]),
+        Op::Fold(steps) => clock.fold(steps),
         Op::Series(series) => {
             // Baby and giant steps, at levels about halfway down.
-            let products = 2.0 * (series.coefficients().len() as f64).sqrt() + series.depth() as f64;
-            products * time(Cost::Multiplication, level - series.depth() / 2)
+            let products = 2 * series.coefficients().len().isqrt() + series.depth();
+            at(clock.level - series.depth() / 2).times(products, Cost::Multiplication)
         }
-        Op::Linear(map) => {
-            let (inputs, outputs, diagonals) = (map.inputs(), map.outputs(), map.diagonals());
-            let steps = 2 * (inputs * outputs * diagonals).isqrt() + outputs * map.gather().len();
-            let products = (inputs * outputs * diagonals) as f64 * time(Cost::PlainProduct, level);
-            products + rotations(steps, level) + rotations(map.spread().len(), level - map.depth())
+        Op::Linear(map) => clock.linear(map),
+        Op::Scores { pairing, group, .. } => {
+            let keys = clock.times(usize::from(pairing.form == Form::Chunk), Cost::Rotation);
+            let product = clock.times(1, Cost::Multiplication) + clock.fold(&pairing.over_channels());
+            let packing = at(clock.level - 1).mask() + at(clock.level - 2).times(1, Cost::Rotation);
+            pairing.group(*group).len() as f64 * (keys + product + packing)
         }
-        Op::Token(_)
-        | Op::Load { .. }
-        | Op::Store { .. }
-        | Op::Emit
-        | Op::Site(_)
-        | Op::Add
-        | Op::Affine { .. } => 0.0,
+        Op::Mix { pairing, .. } => {
+            let last = at(clock.level + 1 - node.op.depth());
+            let unpacking =
+                if pairing.masks_weights() { clock.times(1, Cost::Rotation) + clock.mask() } else { 0.0 };
+            let values = last.times(usize::from(pairing.form == Form::Chunk), Cost::Rotation);
+            let pair = unpacking + clock.fold(&pairing.to_channels()) + values + last.rescale();
+            pairing.pairs().len() as f64 * pair
+                + last.times(1, Cost::Multiplication)
+                + last.fold(&pairing.over_places())
+        }
+        Op::Token { .. } | Op::Load { .. } | Op::Store { .. } | Op::Emit | Op::Probe => 0.0,
+        Op::Site(_) | Op::Add | Op::Affine { .. } => 0.0,
     }
 }
 
-/// An upper estimate of the memory that a job's ciphertexts take. Keys and weights come on top.
-///
-/// It needs no calibration, so that a job which cannot fit is refused at once.
-pub fn memory_bytes(
-    config: &Config,
-    preset: &Preset,
-    prefix: usize,
-    prompt_tokens: usize,
-    new_tokens: usize,
-) -> u64 {
-    let layout = Layout::new(config, preset.slots());
-    let blocks = (prefix + prompt_tokens + new_tokens).div_ceil(layout.block_positions());
-    let pieces = layout.pieces(config.vocabulary);
-    let ciphertexts =
-        |count: usize, level: usize| count as u64 * preset.ciphertext_bytes(level.min(preset.levels()));
-    // One layer's blocks are loaded beside the cache. A prompt's ciphertexts are seeded, so half as large.
-    let cached = (config.layers + 2) * blocks;
-    let working = WORKING_CIPHERTEXTS + 3 * pieces.max(layout.pieces(config.hidden));
-    ciphertexts(cached, KEY_LEVEL)
-        + ciphertexts(cached, VALUE_LEVEL)
-        + ciphertexts(prompt_tokens * pieces, PROMPT_LEVEL) / 2
-        + ciphertexts(working, preset.levels())
+/// The times at one level.
+#[derive(Clone, Copy)]
+struct Clock<'a> {
+    preset: &'a Preset,
+    level: usize,
+}
+
+impl Clock<'_> {
+    fn times(self, count: usize, cost: Cost) -> f64 {
+        count as f64 * self.preset.seconds(cost, self.level)
+    }
+
+    fn rescale(self) -> f64 {
+        RESCALE_SHARE * self.times(1, Cost::Multiplication)
+    }
+
+    fn mask(self) -> f64 {
+        self.times(1, Cost::PlainProduct) + self.rescale()
+    }
+
+    /// A rotation without a key of its own is composed from powers of two.
+    fn fold(self, steps: &[isize]) -> f64 {
+        let keys = |&step: &isize| {
+            let has_own_keys = step >= 0 || self.level <= self.preset.right_rotation_level();
+            (if has_own_keys { step.unsigned_abs() } else { self.preset.slots() - step.unsigned_abs() })
+                .count_ones() as usize
+        };
+        self.times(steps.iter().map(keys).sum(), Cost::Rotation)
+    }
+
+    fn linear(self, map: &LinearMap) -> f64 {
+        let (inputs, outputs) = (map.inputs(), map.outputs());
+        let diagonals = inputs * outputs * map.diagonals();
+        let product = if map.diagonal_period() < self.preset.slots() {
+            Cost::PeriodicProduct
+        } else {
+            Cost::PlainProduct
+        };
+        let shifts = inputs as f64 * self.fold(&[-(map.shift() as isize)]);
+        let steps =
+            self.times(2 * diagonals.isqrt(), Cost::Rotation) + outputs as f64 * self.fold(&map.gather());
+        shifts
+            + self.times(diagonals, product)
+            + steps
+            + Self { level: self.level - map.depth(), ..self }.fold(&map.spread())
+    }
 }

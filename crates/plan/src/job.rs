@@ -1,11 +1,18 @@
-//! A whole job: the positions of each step, and their cost.
+//! A whole job: the passes of each step, and their cost.
 
-use hushloop_circuit::{Position, Transformer};
+use std::collections::BTreeMap;
+
+use hushloop_circuit::graph::Node;
+use hushloop_circuit::{Pass, Product, Transformer};
 use hushloop_params::Preset;
-use rayon::prelude::*;
 
 use crate::cost::seconds;
-use crate::{Levels, Schedule, TooDeep};
+use crate::memory::resting_bytes;
+use crate::passes::{Job, Price};
+use crate::{Instruction, Schedule, Settings, TooDeep};
+
+/// Change the number whenever a stored vector, or the order of passes, comes to mean something else.
+const DIGEST_CONTEXT: &str = "hushloop plan 1";
 
 /// Time falls with this power of the number of threads.
 const THREAD_SCALING: f64 = 0.9;
@@ -51,57 +58,86 @@ pub struct Step {
     pub bootstraps: u64,
     /// The cost table's time, on as many threads as there are now.
     pub estimated_seconds: f64,
+    /// The same by part of the model, over all layers, in the order of their first work.
+    pub stages: Vec<StageCost>,
+    /// For each width, the number of barriers: sets of bootstraps that could run side by side.
+    pub barriers: BTreeMap<usize, u64>,
+}
+
+/// What one part of the model takes in a step.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StageCost {
+    /// What the part does.
+    pub name: &'static str,
+    /// Its bootstraps.
+    pub bootstraps: u64,
+    /// Its time, theirs included.
+    pub seconds: f64,
 }
 
 /// A job that is known to fit its parameters.
 ///
-/// It keeps only the totals. A position's schedule is made again when it runs, and comes out the same.
+/// It keeps only the totals. A pass's schedule is made again when it runs, and comes out the same.
 pub struct Plan<'a> {
-    transformer: &'a Transformer<'a>,
-    preset: &'static Preset,
-    prompt_tokens: usize,
-    new_tokens: usize,
+    job: Job<'a>,
+    passes: Vec<Pass>,
+    /// For each pass and for the end, the time on one thread that comes before it.
+    starts: Vec<f64>,
     steps: Vec<Step>,
-    work: f64,
+    peak_bytes: u64,
 }
 
 impl<'a> Plan<'a> {
-    /// Plans `new_tokens` tokens after an encrypted prompt of `prompt_tokens`.
+    /// Plans `new_tokens` tokens after an encrypted prompt of `prompt_tokens`, with every optimisation.
     pub fn new(
         transformer: &'a Transformer<'a>,
         preset: &'static Preset,
         prompt_tokens: usize,
         new_tokens: usize,
     ) -> Result<Self, PlanError> {
-        assert_eq!(transformer.layout().slots, preset.slots(), "the model was laid out for another preset");
-        if prompt_tokens == 0 || new_tokens == 0 {
-            return Err(PlanError::Empty);
-        }
-        let needed = transformer.prefix().saturating_add(prompt_tokens).saturating_add(new_tokens - 1);
-        if needed > transformer.context() {
-            return Err(PlanError::Context { needed, context: transformer.context() });
-        }
-        let mut plan = Self { transformer, preset, prompt_tokens, new_tokens, steps: Vec::new(), work: 0.0 };
-        let positions: Vec<Position> = plan.positions().collect();
-        let cost = |&position: &Position| {
-            let schedule = plan.try_schedule(position)?;
-            let work: f64 = schedule.instructions().map(|(at, node)| seconds(preset, at, node)).sum();
-            Ok((schedule.bootstraps(), work))
-        };
-        let costs = positions.par_iter().map(cost).collect::<Result<Vec<_>, TooDeep>>()?;
+        Self::with(transformer, preset, prompt_tokens, new_tokens, Settings::default())
+    }
+
+    /// The same with other settings.
+    pub fn with(
+        transformer: &'a Transformer<'a>,
+        preset: &'static Preset,
+        prompt_tokens: usize,
+        new_tokens: usize,
+        settings: Settings,
+    ) -> Result<Self, PlanError> {
+        let job = checked_job(transformer, preset, prompt_tokens, new_tokens, settings)?;
+        let passes = job.passes()?;
+        let prices = job.prices(&passes)?;
 
         let speed = (rayon::current_num_threads() as f64).powf(THREAD_SCALING);
-        let (mut bootstraps, mut estimated_seconds) = (0, 0.0);
-        for (position, (count, work)) in positions.into_iter().zip(costs) {
-            plan.work += work;
-            (bootstraps, estimated_seconds) = (bootstraps + count, estimated_seconds + work / speed);
-            if position.selects {
-                let kind = if position.prompted { StepKind::Prompt } else { StepKind::Generated };
-                plan.steps.push(Step { kind, context: position.index + 1, bootstraps, estimated_seconds });
-                (bootstraps, estimated_seconds) = (0, 0.0);
+        let (mut steps, mut starts, mut total) = (Vec::new(), vec![0.0], Price::default());
+        for (pass, price) in passes.iter().zip(&prices) {
+            starts.push(starts[starts.len() - 1] + price.seconds());
+            price
+                .stages
+                .iter()
+                .for_each(|stage| total.charge(&StageCost { seconds: stage.seconds / speed, ..*stage }));
+            price
+                .barriers
+                .iter()
+                .for_each(|(&width, count)| *total.barriers.entry(width).or_default() += count);
+            if pass.product != Product::Cache {
+                let (bootstraps, estimated_seconds) = (total.bootstraps(), total.seconds());
+                let Price { stages, barriers, .. } = std::mem::take(&mut total);
+                let kind = if steps.is_empty() { StepKind::Prompt } else { StepKind::Generated };
+                steps.push(Step {
+                    kind,
+                    context: pass.positions.end,
+                    bootstraps,
+                    estimated_seconds,
+                    stages,
+                    barriers,
+                });
             }
         }
-        Ok(plan)
+        let working = prices.iter().map(|price| price.working_bytes).max().unwrap_or(0);
+        Ok(Self { peak_bytes: working + resting_bytes(&job), job, passes, starts, steps })
     }
 
     /// One for each token, the prompt step first.
@@ -109,41 +145,87 @@ impl<'a> Plan<'a> {
         &self.steps
     }
 
+    /// The model that it was made for.
+    pub fn transformer(&self) -> &'a Transformer<'a> {
+        self.job.transformer
+    }
+
     /// The parameters that it was made for.
     pub fn preset(&self) -> &'static Preset {
-        self.preset
+        self.job.preset
     }
 
     /// The length of the encrypted prompt.
     pub fn prompt_tokens(&self) -> usize {
-        self.prompt_tokens
+        self.job.prompt_end - self.job.transformer.prefix()
     }
 
     /// The ciphertexts of one token.
     pub fn token_pieces(&self) -> usize {
-        self.transformer.layout().pieces(self.transformer.config().vocabulary)
+        self.job.transformer.layout().pieces(self.job.transformer.config().vocabulary)
     }
 
-    /// The positions in the order in which they run.
-    pub fn positions(&self) -> impl Iterator<Item = Position> + use<> {
-        let (first, prompt) = (self.transformer.prefix(), self.prompt_tokens);
-        let position =
-            move |at| Position { index: first + at, prompted: at < prompt, selects: at + 1 >= prompt };
-        (0..prompt + self.new_tokens - 1).map(position)
+    /// The most memory that the job's ciphertexts take. Keys and weights come on top.
+    pub fn peak_bytes(&self) -> u64 {
+        self.peak_bytes
     }
 
-    /// The schedule of one of [`positions`](Self::positions).
-    pub fn schedule(&self, position: Position) -> Schedule {
-        self.try_schedule(position).expect("every position was placed when the plan was made")
+    /// The passes in the order in which they run.
+    pub fn passes(&self) -> &[Pass] {
+        &self.passes
+    }
+
+    /// The schedule of one of the [`passes`](Self::passes).
+    pub fn schedule(&self, pass: &Pass) -> Schedule {
+        self.job.schedule(pass).expect("every pass was placed when the plan was made")
+    }
+
+    /// The share of the job's time that comes before pass number `index`.
+    pub fn share_before(&self, index: usize) -> f64 {
+        self.starts[index] / self.starts[self.passes.len()]
     }
 
     /// The share of the job's time that an instruction takes.
-    pub fn share(&self, instruction: &crate::Instruction, node: &hushloop_circuit::graph::Node) -> f64 {
-        seconds(self.preset, instruction, node) / self.work
+    pub fn share(&self, schedule: &Schedule, instruction: &Instruction, node: &Node) -> f64 {
+        seconds(self.job.preset, schedule, instruction, node) / self.starts[self.passes.len()]
     }
 
-    fn try_schedule(&self, position: Position) -> Result<Schedule, TooDeep> {
-        let levels = Levels { top: self.preset.levels(), right_rotation: self.preset.right_rotation_level() };
-        Schedule::new(self.transformer.graph(position), levels)
+    /// The same for any two plans of which one can go on from the other's state between passes.
+    pub fn digest(&self) -> [u8; 32] {
+        let mut hasher = blake3::Hasher::new_derive_key(DIGEST_CONTEXT);
+        hasher
+            .update(self.job.transformer.digests().as_flattened())
+            .update(self.job.preset.name().as_bytes());
+        for pass in &self.passes {
+            for bound in [
+                pass.positions.start,
+                pass.positions.end,
+                pass.tokens.start,
+                pass.prompt_end,
+                pass.keeps_state.into(),
+            ] {
+                hasher.update(&(bound as u64).to_le_bytes());
+            }
+        }
+        hasher.finalize().into()
     }
+}
+
+pub(crate) fn checked_job<'a>(
+    transformer: &'a Transformer<'a>,
+    preset: &'static Preset,
+    prompt_tokens: usize,
+    new_tokens: usize,
+    settings: Settings,
+) -> Result<Job<'a>, PlanError> {
+    assert_eq!(transformer.layout().slots, preset.slots(), "the model was laid out for another preset");
+    if prompt_tokens == 0 || new_tokens == 0 {
+        return Err(PlanError::Empty);
+    }
+    let prompt_end = transformer.prefix().saturating_add(prompt_tokens);
+    let context = prompt_end.saturating_add(new_tokens - 1);
+    if context > transformer.context() {
+        return Err(PlanError::Context { needed: context, context: transformer.context() });
+    }
+    Ok(Job { transformer, preset, settings, prompt_end, context })
 }

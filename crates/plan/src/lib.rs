@@ -5,11 +5,17 @@
 
 mod cost;
 mod job;
+mod law;
+mod memory;
+mod passes;
 mod placement;
+mod settings;
 
-pub use cost::memory_bytes;
-pub use job::{Plan, PlanError, Step, StepKind};
-pub use placement::{Instruction, Levels, Schedule, TooDeep};
+pub use job::{Plan, PlanError, StageCost, Step, StepKind};
+pub use law::{Law, bootstrap_law};
+pub use memory::memory_bytes;
+pub use placement::{Instruction, Schedule, TooDeep};
+pub use settings::Settings;
 
 /// The level of a token's one-hot vector, which pays for its embedding and no more.
 pub const PROMPT_LEVEL: usize = 2;

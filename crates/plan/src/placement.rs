@@ -5,16 +5,7 @@
 
 use hushloop_circuit::graph::{Graph, Node, Op, Stage, Value};
 
-use crate::PROMPT_LEVEL;
-
-/// What the parameters allow.
-#[derive(Clone, Copy, Debug)]
-pub struct Levels {
-    /// The level after a bootstrap.
-    pub top: usize,
-    /// The highest level with keys for rotations to the right.
-    pub right_rotation: usize,
-}
+use crate::{PROMPT_LEVEL, Settings};
 
 /// A stage needs more levels than a bootstrap leaves.
 #[derive(Debug, thiserror::Error)]
@@ -38,15 +29,16 @@ pub struct Instruction {
 pub struct Schedule {
     graph: Graph,
     instructions: Vec<Instruction>,
+    sharing: usize,
 }
 
 impl Schedule {
-    /// Plans one graph.
-    pub fn new(graph: Graph, levels: Levels) -> Result<Self, TooDeep> {
-        let live = live_nodes(&graph);
+    /// Plans one graph, for a bootstrap that leaves `top` levels.
+    pub fn new(graph: Graph, top: usize, settings: Settings) -> Result<Self, TooDeep> {
+        let live = if settings.dead_work { live_nodes(&graph) } else { (0..graph.nodes().len()).collect() };
         let nodes: Vec<&Node> = live.iter().map(|&index| &graph.nodes()[index]).collect();
-        let sites = open_sites(&nodes, graph.values(), levels.top);
-        let bootstraps = threshold_rule(&nodes, &needs(&nodes, graph.values(), &sites), &sites, levels)?;
+        let sites = open_sites(&nodes, graph.values(), top);
+        let bootstraps = threshold_rule(&nodes, &needs(&nodes, graph.values(), &sites), &sites, top)?;
         let lowest = needs(&nodes, graph.values(), &bootstraps);
 
         let mut is_read = vec![false; graph.values()];
@@ -58,7 +50,7 @@ impl Schedule {
             instructions.push(Instruction { node: live[at], level, bootstraps: bootstraps[at], frees });
         }
         instructions.reverse();
-        Ok(Self { graph, instructions })
+        Ok(Self { graph, instructions, sharing: if settings.packing { 2 } else { 1 } })
     }
 
     /// The number of values that the instructions may name.
@@ -71,10 +63,20 @@ impl Schedule {
         self.instructions.iter().map(|instruction| (instruction, &self.graph.nodes()[instruction.node]))
     }
 
-    /// The number of bootstraps. Two vectors share one.
+    /// The vectors that share one bootstrap.
+    pub fn sharing(&self) -> usize {
+        self.sharing
+    }
+
+    /// The bootstraps of one instruction. None depends on another, so they form one of AR-HE's barriers.
+    pub fn barrier_width(&self, instruction: &Instruction) -> usize {
+        let vectors = self.graph.nodes()[instruction.node].inputs.len();
+        if instruction.bootstraps { vectors.div_ceil(self.sharing) } else { 0 }
+    }
+
+    /// The number of bootstraps.
     pub fn bootstraps(&self) -> u64 {
-        let sites = self.instructions().filter(|(instruction, _)| instruction.bootstraps);
-        sites.map(|(_, node)| node.inputs.len().div_ceil(2) as u64).sum()
+        self.instructions.iter().map(|instruction| self.barrier_width(instruction) as u64).sum()
     }
 }
 
@@ -130,22 +132,19 @@ fn threshold_rule(
     nodes: &[&Node],
     needs: &[usize],
     sites: &[bool],
-    levels: Levels,
+    top: usize,
 ) -> Result<Vec<bool>, TooDeep> {
     let mut available = vec![0; needs.len()];
     let visit = |(node, &is_site): (&&Node, &bool)| {
         let mut level = match node.op {
-            Op::Token(_) => PROMPT_LEVEL,
-            Op::Load { depth, .. } => depth,
-            _ => node.inputs.iter().map(|&input| available[input]).min().unwrap_or(levels.top),
+            Op::Token { .. } => PROMPT_LEVEL,
+            _ => node.inputs.iter().map(|&input| available[input]).min().unwrap_or(top),
         };
         let bootstraps = is_site && level < need(node, needs);
         if bootstraps {
-            level = levels.top;
+            level = top;
         }
-        if let Some(before) = node.op.depth_before_right_rotation() {
-            level = level.min(levels.right_rotation + before);
-        }
+        level = level.min(node.op.stored_depth().unwrap_or(level));
         if level < need(node, needs) {
             return Err(TooDeep(node.stage));
         }
@@ -161,7 +160,12 @@ mod tests {
 
     use super::*;
 
-    const LEVELS: Levels = Levels { top: 10, right_rotation: 4 };
+    const TOP: usize = 10;
+    const TOKEN: Op = Op::Token { position: 0, piece: 0 };
+
+    fn schedule(graph: Graph) -> Result<Schedule, TooDeep> {
+        Schedule::new(graph, TOP, Settings::default())
+    }
 
     fn deepen(graph: &mut Graph, x: Value, depth: usize) -> Value {
         (0..depth).fold(x, |x, _| graph.multiply(x, x))
@@ -170,7 +174,7 @@ mod tests {
     /// Stages of these depths with a site before each, from level 2 to level 0.
     fn chain(depths: &[usize]) -> Graph {
         let mut graph = Graph::default();
-        let mut x = graph.apply(Op::Token(0), &[]);
+        let mut x = graph.apply(TOKEN, &[]);
         for &depth in depths {
             x = graph.site(&[x], 1)[0];
             x = deepen(&mut graph, x, depth);
@@ -185,22 +189,18 @@ mod tests {
             let depths: Vec<usize> = (0..8).map(|i| (seed * (i + 3) + i * i * (seed / 7)) % 10 + 1).collect();
             let works = |choice: &u32| {
                 let step = |level: usize, (i, &depth)| {
-                    (if choice >> i & 1 == 1 { LEVELS.top } else { level }).checked_sub(depth)
+                    (if choice >> i & 1 == 1 { TOP } else { level }).checked_sub(depth)
                 };
                 depths.iter().enumerate().try_fold(PROMPT_LEVEL, step).is_some()
             };
             let fewest = (0..256).filter(works).map(u32::count_ones).min().unwrap();
-            assert_eq!(
-                Schedule::new(chain(&depths), LEVELS).unwrap().bootstraps(),
-                u64::from(fewest),
-                "{depths:?}"
-            );
+            assert_eq!(schedule(chain(&depths)).unwrap().bootstraps(), u64::from(fewest), "{depths:?}");
         }
     }
 
     #[test]
     fn a_bootstrap_raises_only_as_far_as_needed() {
-        let schedule = Schedule::new(chain(&[3, 4, 6]), LEVELS).unwrap();
+        let schedule = schedule(chain(&[3, 4, 6])).unwrap();
         let raised = schedule.instructions().filter(|(at, _)| at.bootstraps).map(|(at, _)| at.level);
         assert_eq!(raised.collect::<Vec<_>>(), [7, 6]);
     }
@@ -209,7 +209,7 @@ mod tests {
     fn a_fallback_is_used_only_in_a_stage_that_is_too_deep() {
         for (second_half, expected) in [(4, vec![8]), (8, vec![3, 8])] {
             let mut graph = Graph::default();
-            let token = graph.apply(Op::Token(0), &[]);
+            let token = graph.apply(TOKEN, &[]);
             let x = graph.site(&[token], 1)[0];
             let x = deepen(&mut graph, x, 1);
             let x = graph.fallback_site(&[x])[0];
@@ -217,7 +217,7 @@ mod tests {
             let x = graph.fallback_site(&[x])[0];
             let x = deepen(&mut graph, x, second_half - PROMPT_LEVEL);
             graph.push(Op::Emit, &[x]);
-            let schedule = Schedule::new(graph, LEVELS).unwrap();
+            let schedule = schedule(graph).unwrap();
             let raised: Vec<_> =
                 schedule.instructions().filter(|(at, _)| at.bootstraps).map(|(at, _)| at.level).collect();
             assert_eq!(raised, expected);
@@ -226,7 +226,7 @@ mod tests {
 
     #[test]
     fn a_stage_deeper_than_a_bootstrap_is_refused() {
-        assert!(Schedule::new(chain(&[3, 11]), LEVELS).is_err());
+        assert!(schedule(chain(&[3, 11])).is_err());
     }
 
     #[test]
@@ -235,7 +235,7 @@ mod tests {
         let kept = graph.nodes().len();
         let unread = graph.site(&[0], 1)[0];
         deepen(&mut graph, unread, 50);
-        let schedule = Schedule::new(graph, LEVELS).unwrap();
+        let schedule = schedule(graph).unwrap();
         assert_eq!((schedule.instructions().count(), schedule.bootstraps()), (kept, 0));
     }
 }

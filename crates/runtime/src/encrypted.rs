@@ -1,84 +1,112 @@
-//! Each kind of node as operations on ciphertexts.
+//! A job on ciphertexts, which can be saved and taken up again between passes.
 
-use hushloop_circuit::graph::{Node, Op};
-use hushloop_circuit::linear::LinearMap;
-use hushloop_ckks::{Ciphertext, Evaluator, ResultCiphertext, SeededCiphertext};
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+use std::rc::Rc;
+
+use hushloop_circuit::graph::State;
+use hushloop_ckks::{Ciphertext, Context, Evaluator, ResultCiphertext, SeededCiphertext};
 use hushloop_plan::Plan;
 
-use crate::executor::{Backend, Event, Executor};
+use crate::executor::{Event, Executor, Memory};
+use crate::lowering::Encrypted;
 
-/// Runs `plan` on an encrypted prompt: for each token, the pieces of its one-hot vector.
-///
-/// It stops only if `on_event` returns an error.
-///
-/// # Panics
-/// If the keys or the prompt's shape are not those that the plan was made for.
+/// Runs the whole of `plan`, as [`EncryptedRun`] does pass by pass.
 pub fn run_encrypted<E>(
     plan: &Plan,
     evaluator: &Evaluator,
     prompt: Vec<Vec<SeededCiphertext>>,
     on_event: &mut dyn FnMut(Event<ResultCiphertext>) -> Result<(), E>,
 ) -> Result<(), E> {
-    assert_eq!(evaluator.context().preset().name(), plan.preset().name(), "the keys are for another preset");
-    assert_eq!(prompt.len(), plan.prompt_tokens(), "the plan is for another prompt length");
-    let expand =
-        |token: Vec<SeededCiphertext>| token.iter().map(|piece| piece.expand(evaluator.context())).collect();
-    Executor::new(Encrypted(evaluator)).run(plan, prompt.into_iter().map(expand), on_event)
+    EncryptedRun::new(plan, evaluator, prompt).0.finish(on_event)
 }
 
-pub(crate) struct Encrypted<'a>(pub &'a Evaluator);
+/// A job under way.
+pub struct EncryptedRun<'a>(Executor<'a, Encrypted<'a>>);
 
-impl Encrypted<'_> {
-    fn linear(&self, map: &LinearMap, inputs: &[&Ciphertext]) -> Vec<Ciphertext> {
-        let fill = |output: usize, input: usize, m: usize, slots: &mut [f64]| {
-            map.fill_diagonal(output, input, m, slots)
-        };
-        let sums =
-            self.0.matrix_product(inputs, map.outputs(), map.step(), map.diagonals(), &fill, &map.gather());
-        let Some(mask) = map.mask() else { return sums };
-        sums.iter().map(|sum| self.0.fold(&self.0.multiply_values(sum, &mask), &map.spread())).collect()
+impl<'a> EncryptedRun<'a> {
+    /// Starts on an encrypted prompt: for each token, the pieces of its one-hot vector.
+    ///
+    /// Bootstraps are counted by `evaluator`, so it should serve one run at a time.
+    ///
+    /// # Panics
+    /// If the keys or the prompt's shape are not those that the plan was made for.
+    pub fn new(plan: &'a Plan<'a>, evaluator: &'a Evaluator, prompt: Vec<Vec<SeededCiphertext>>) -> Self {
+        assert_eq!(
+            evaluator.context().preset().name(),
+            plan.preset().name(),
+            "the keys are for another preset"
+        );
+        assert_eq!(prompt.len(), plan.prompt_tokens(), "the plan is for another prompt length");
+        assert!(
+            prompt.iter().all(|token| token.len() == plan.token_pieces()),
+            "the prompt has another vocabulary"
+        );
+        Self(Executor::new(plan, Encrypted { evaluator, prompt }))
+    }
+
+    /// Whether every pass has run.
+    pub fn is_done(&self) -> bool {
+        self.0.is_done()
+    }
+
+    /// Runs the next pass: a chunk of the prompt, or one position. A step's token comes in its last pass.
+    ///
+    /// It stops early only if `on_event` returns an error, and must then be neither saved nor advanced.
+    pub fn advance<E>(
+        &mut self,
+        on_event: &mut dyn FnMut(Event<ResultCiphertext>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.0.advance(on_event)
+    }
+
+    /// Writes all that later passes need, except the prompt: three counters and two lists of named ciphertexts.
+    pub fn save(&self, sink: &mut dyn Write) -> io::Result<()> {
+        let (memory, context) = (&self.0.memory, self.0.backend.evaluator.context());
+        write_words(sink, &[memory.passes as u64, memory.bootstraps, memory.seconds.to_bits()])?;
+        for vectors in [&memory.stored, &memory.tokens] {
+            write_words(sink, &[vectors.len() as u64])?;
+            for (state, vector) in vectors {
+                write_words(sink, &[state.table as u64, state.index as u64])?;
+                vector.write_to(context, sink)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads what [`save`](Self::save) wrote, and no further. The caller vouches that the bytes are whole and
+    /// come from a plan with the same [digest](Plan::digest). After an error, the run is as it was.
+    pub fn restore(&mut self, source: &mut dyn Read) -> io::Result<()> {
+        let context = self.0.backend.evaluator.context();
+        let [passes, bootstraps, seconds] = read_words(source)?;
+        if passes > self.0.plan.passes().len() as u64 {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "the saved state lies beyond the job's end",
+            ));
+        }
+        let (stored, tokens) = (read_vectors(context, source)?, read_vectors(context, source)?);
+        self.0.memory =
+            Memory { passes: passes as usize, bootstraps, seconds: f64::from_bits(seconds), stored, tokens };
+        Ok(())
     }
 }
 
-impl Backend for Encrypted<'_> {
-    type Vector = Ciphertext;
-    type Output = ResultCiphertext;
+fn write_words(sink: &mut dyn Write, words: &[u64]) -> io::Result<()> {
+    words.iter().try_for_each(|word| sink.write_all(&word.to_le_bytes()))
+}
 
-    fn lower(&mut self, x: &Ciphertext, level: usize) -> Option<Ciphertext> {
-        (x.level() != level).then(|| self.0.lower(x, level))
-    }
+fn read_words<const N: usize>(source: &mut dyn Read) -> io::Result<[u64; N]> {
+    let mut words = [[0; 8]; N];
+    source.read_exact(words.as_flattened_mut())?;
+    Ok(words.map(u64::from_le_bytes))
+}
 
-    fn compute(&mut self, node: &Node, inputs: &[&Ciphertext]) -> Vec<Ciphertext> {
-        let (evaluator, x) = (self.0, inputs[0]);
-        let slots = evaluator.context().preset().slots();
-        vec![match &node.op {
-            Op::Add => inputs[2..].iter().fold(evaluator.add(x, inputs[1]), |sum, y| evaluator.add(&sum, y)),
-            Op::Affine { factor: 1, constant } => evaluator.add_constant(x, *constant),
-            Op::Affine { factor, constant } => {
-                evaluator.add_constant(&evaluator.multiply_integer(x, *factor), *constant)
-            }
-            Op::Scale(factor) => evaluator.multiply_constant(x, *factor),
-            Op::AddPattern(pattern) => evaluator.add_values(x, &pattern.values(slots)),
-            Op::MultiplyPattern(pattern) => evaluator.multiply_values(x, &pattern.values(slots)),
-            Op::Products(fold) => {
-                let pairs: Vec<_> = inputs.chunks_exact(2).map(|pair| (pair[0], pair[1])).collect();
-                evaluator.sum_of_products(&pairs, fold)
-            }
-            Op::Rotate(step) => evaluator.rotate(x, *step),
-            Op::Fold(steps) => evaluator.fold(x, steps),
-            Op::Series(series) => evaluator.chebyshev(x, series.coefficients()),
-            Op::Linear(map) => return self.linear(map, inputs),
-            Op::Token(_) | Op::Load { .. } | Op::Store { .. } | Op::Emit | Op::Site(_) => {
-                unreachable!("not arithmetic")
-            }
-        }]
-    }
-
-    fn bootstrap(&mut self, _: &Node, inputs: &[&Ciphertext], boost: u32, level: usize) -> Vec<Ciphertext> {
-        self.0.bootstrap(&inputs.iter().map(|&x| (x, boost)).collect::<Vec<_>>(), level)
-    }
-
-    fn output(&mut self, x: &Ciphertext) -> ResultCiphertext {
-        self.0.finish(x)
-    }
+fn read_vectors(context: &Context, source: &mut dyn Read) -> io::Result<BTreeMap<State, Rc<Ciphertext>>> {
+    let [count] = read_words(source)?;
+    let read = |_| {
+        let [table, index] = read_words(source)?.map(|word| word as usize);
+        Ok((State { table, index }, Rc::new(Ciphertext::read_from(context, source)?)))
+    };
+    (0..count).map(read).collect()
 }

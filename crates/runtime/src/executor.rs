@@ -1,12 +1,13 @@
 //! Walks a plan's schedules, keeping values only as long as they are read.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Instant;
 
-use hushloop_circuit::Position;
+use hushloop_circuit::attending::{Pairing, Table};
 use hushloop_circuit::graph::{Node, Op, State};
-use hushloop_plan::{Instruction, Plan};
+use hushloop_circuit::{Layout, Pass, Product};
+use hushloop_plan::{Instruction, Plan, Schedule};
 
 /// What a run reports as it goes.
 pub enum Event<T> {
@@ -16,6 +17,8 @@ pub enum Event<T> {
     Token {
         /// The pieces of the chosen token's one-hot vector.
         one_hot: Vec<T>,
+        /// The final hidden state, if the plan asks for it.
+        probe: Option<T>,
         /// The bootstraps that the step performed.
         bootstraps: u64,
         /// Its wall time.
@@ -23,15 +26,32 @@ pub enum Event<T> {
     },
 }
 
+/// Where a block of the cache is.
+pub(crate) enum Block<V> {
+    Stored(Rc<V>),
+    /// It holds only the prefix, or nothing yet.
+    Public(Vec<f64>),
+}
+
+/// Gives a block of the table that a node reads.
+pub(crate) type Blocks<'a, V> = &'a dyn Fn(usize) -> Block<V>;
+
 /// The arithmetic that a plan runs on.
 pub(crate) trait Backend {
     type Vector;
     type Output;
 
+    /// A piece of the prompt's token number `index`.
+    fn prompt(&mut self, index: usize, piece: usize) -> Self::Vector;
     /// A copy at `level`, or nothing if `x` is already there.
     fn lower(&mut self, x: &Self::Vector, level: usize) -> Option<Self::Vector>;
     /// Runs an arithmetic node on inputs of one level.
-    fn compute(&mut self, node: &Node, inputs: &[&Self::Vector]) -> Vec<Self::Vector>;
+    fn compute(
+        &mut self,
+        node: &Node,
+        inputs: &[&Self::Vector],
+        blocks: Blocks<Self::Vector>,
+    ) -> Vec<Self::Vector>;
     /// Refreshes one or two vectors with one bootstrap.
     fn bootstrap(
         &mut self,
@@ -40,83 +60,140 @@ pub(crate) trait Backend {
         boost: u32,
         level: usize,
     ) -> Vec<Self::Vector>;
+    /// The bootstraps so far, as the arithmetic itself counts them.
+    fn bootstraps(&self) -> u64;
     fn output(&mut self, x: &Self::Vector) -> Self::Output;
-    /// Called before each position, with the number of its step.
-    fn begin(&mut self, _step: usize, _position: Position) {}
+    /// Called before each pass, with the number of its step.
+    fn begin(&mut self, _step: usize, _pass: &Pass, _layout: Layout) {}
 }
 
-/// A backend and what outlives a position.
-pub(crate) struct Executor<B: Backend> {
+/// All that outlives a pass.
+pub(crate) struct Memory<V> {
+    /// The passes that are done.
+    pub passes: usize,
+    /// What the step under way has taken so far.
+    pub bootstraps: u64,
+    pub seconds: f64,
+    pub stored: BTreeMap<State, Rc<V>>,
+    /// The generated tokens that are still to be read: the table is a token's position, the index a piece.
+    pub tokens: BTreeMap<State, Rc<V>>,
+}
+
+impl<V> Default for Memory<V> {
+    fn default() -> Self {
+        Self { passes: 0, bootstraps: 0, seconds: 0.0, stored: BTreeMap::new(), tokens: BTreeMap::new() }
+    }
+}
+
+pub(crate) struct Executor<'a, B: Backend> {
+    pub plan: &'a Plan<'a>,
     pub backend: B,
-    stored: HashMap<State, Rc<B::Vector>>,
-    /// The token that the next position reads.
-    token: Vec<Rc<B::Vector>>,
-    bootstraps: u64,
+    pub memory: Memory<B::Vector>,
+    probe: Option<Rc<B::Vector>>,
 }
 
-impl<B: Backend> Executor<B> {
-    pub fn new(backend: B) -> Self {
-        Self { backend, stored: HashMap::new(), token: Vec::new(), bootstraps: 0 }
+impl<'a, B: Backend> Executor<'a, B> {
+    pub fn new(plan: &'a Plan<'a>, backend: B) -> Self {
+        Self { plan, backend, memory: Memory::default(), probe: None }
     }
 
-    /// Runs the whole job. `prompt` yields the pieces of each prompt token.
-    pub fn run<E>(
+    pub fn is_done(&self) -> bool {
+        self.memory.passes == self.plan.passes().len()
+    }
+
+    /// Runs the rest of the job.
+    pub fn finish<E>(
         &mut self,
-        plan: &Plan,
-        mut prompt: impl Iterator<Item = Vec<B::Vector>>,
         on_event: &mut dyn FnMut(Event<B::Output>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (mut step, mut started, mut done) = (0, Instant::now(), 0.0);
-        for position in plan.positions() {
-            self.backend.begin(step, position);
-            if position.prompted {
-                let pieces = prompt.next().expect("the prompt is as long as the plan's");
-                assert_eq!(pieces.len(), plan.token_pieces(), "a prompt token has another vocabulary");
-                self.token = pieces.into_iter().map(Rc::new).collect();
-            }
-            let schedule = plan.schedule(position);
-            let mut values = vec![None; schedule.values()];
-            for (instruction, node) in schedule.instructions() {
-                self.execute(instruction, node, &mut values);
-                done += plan.share(instruction, node);
-                on_event(Event::Progress(done.min(1.0)))?;
-            }
-            if position.selects {
-                let one_hot = self.token.iter().map(|piece| self.backend.output(piece)).collect();
-                let bootstraps = std::mem::take(&mut self.bootstraps);
-                on_event(Event::Token { one_hot, bootstraps, seconds: started.elapsed().as_secs_f64() })?;
-                (step, started) = (step + 1, Instant::now());
-            }
+        while !self.is_done() {
+            self.advance(on_event)?;
         }
         Ok(())
     }
 
-    fn execute(&mut self, instruction: &Instruction, node: &Node, values: &mut [Option<Rc<B::Vector>>]) {
+    /// Runs the next pass. After an error, the memory is that of no point between passes.
+    pub fn advance<E>(
+        &mut self,
+        on_event: &mut dyn FnMut(Event<B::Output>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (plan, index, started, before) =
+            (self.plan, self.memory.passes, Instant::now(), self.backend.bootstraps());
+        let pass = &plan.passes()[index];
+        self.backend.begin(
+            plan.passes()[..index].iter().filter(|pass| pass.product != Product::Cache).count(),
+            pass,
+            plan.transformer().layout(),
+        );
+        // Without the cache a token is read twice: by its own step, and by the next one's last chunk.
+        self.memory.tokens.retain(|token, _| token.table + 2 >= pass.positions.end);
+
+        let schedule = plan.schedule(pass);
+        let (mut values, mut done) = (vec![None; schedule.values()], plan.share_before(index));
+        for (instruction, node) in schedule.instructions() {
+            self.execute(pass, &schedule, instruction, node, &mut values);
+            done += plan.share(&schedule, instruction, node);
+            on_event(Event::Progress(done.min(plan.share_before(index + 1))))?;
+        }
+
+        let Self { backend, memory, probe, .. } = self;
+        memory.passes += 1;
+        memory.bootstraps += backend.bootstraps() - before;
+        memory.seconds += started.elapsed().as_secs_f64();
+        if pass.product == Product::Cache {
+            return Ok(());
+        }
+        let pieces = memory.tokens.range(State { table: pass.positions.end, index: 0 }..);
+        on_event(Event::Token {
+            one_hot: pieces.map(|(_, piece)| backend.output(piece)).collect(),
+            probe: probe.take().map(|probe| backend.output(&probe)),
+            bootstraps: std::mem::take(&mut memory.bootstraps),
+            seconds: std::mem::take(&mut memory.seconds),
+        })
+    }
+
+    fn execute(
+        &mut self,
+        pass: &Pass,
+        schedule: &Schedule,
+        instruction: &Instruction,
+        node: &Node,
+        values: &mut [Option<Rc<B::Vector>>],
+    ) {
         let read = |&input: &usize| values[input].clone().expect("a value is defined before it is read");
         let mut inputs: Vec<_> = node.inputs.iter().map(read).collect();
         if !matches!(node.op, Op::Site(_)) {
             self.lower_all(&mut inputs, &node.inputs, instruction.level);
         }
         let borrowed: Vec<&B::Vector> = inputs.iter().map(Rc::as_ref).collect();
-        let outputs = match node.op {
-            Op::Token(piece) => vec![self.token[piece].clone()],
-            Op::Load { state, .. } => vec![self.stored[&state].clone()],
-            Op::Store { state, .. } => {
-                self.stored.insert(state, inputs[0].clone());
-                Vec::new()
+        let (Self { backend, memory, .. }, mut outputs) = (&mut *self, Vec::new());
+        match &node.op {
+            &Op::Token { position, piece } if position < pass.prompt_end => {
+                let index = position + self.plan.prompt_tokens() - pass.prompt_end;
+                outputs.push(Rc::new(self.backend.prompt(index, piece)));
             }
-            Op::Emit => {
-                self.token = inputs;
-                Vec::new()
+            &Op::Token { position, piece } => {
+                outputs.push(memory.tokens[&State { table: position, index: piece }].clone())
             }
+            Op::Load { state, .. } => outputs.push(memory.stored[state].clone()),
+            Op::Store { state, .. } => drop(memory.stored.insert(*state, inputs[0].clone())),
+            Op::Emit => memory
+                .tokens
+                .extend((0..).map(|index| State { table: pass.positions.end, index }).zip(inputs)),
+            Op::Probe => self.probe = inputs.pop(),
             Op::Site(site) if instruction.bootstraps => {
-                self.bootstraps += borrowed.len().div_ceil(2) as u64;
-                let refresh = |pair| self.backend.bootstrap(node, pair, site.boost, instruction.level);
-                borrowed.chunks(2).flat_map(refresh).map(Rc::new).collect()
+                let refresh = |vectors| backend.bootstrap(node, vectors, site.boost, instruction.level);
+                outputs.extend(borrowed.chunks(schedule.sharing()).flat_map(refresh).map(Rc::new));
             }
-            Op::Site(_) => inputs,
-            _ => self.backend.compute(node, &borrowed).into_iter().map(Rc::new).collect(),
-        };
+            Op::Site(_) => outputs = inputs,
+            Op::Scores { pairing, table, .. } | Op::Mix { pairing, table } => {
+                let blocks = |block| memory.block(pairing, table, block);
+                outputs.extend(backend.compute(node, &borrowed, &blocks).into_iter().map(Rc::new));
+            }
+            _ => outputs.extend(
+                backend.compute(node, &borrowed, &|_| unreachable!("no table")).into_iter().map(Rc::new),
+            ),
+        }
         node.outputs.clone().zip(outputs).for_each(|(value, output)| values[value] = Some(output));
         instruction.frees.iter().for_each(|&value| values[value] = None);
     }
@@ -129,6 +206,16 @@ impl<B: Backend> Executor<B> {
             } else if let Some(lowered) = self.backend.lower(&inputs[at], level) {
                 inputs[at] = Rc::new(lowered);
             }
+        }
+    }
+}
+
+impl<V> Memory<V> {
+    fn block(&self, pairing: &Pairing, table: &Table, block: usize) -> Block<V> {
+        if pairing.written_blocks(table).contains(&block) {
+            Block::Stored(self.stored[&table.state(block)].clone())
+        } else {
+            Block::Public(table.public_block(block, pairing.layout.slots).values(pairing.layout.slots))
         }
     }
 }

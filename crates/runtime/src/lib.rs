@@ -3,13 +3,15 @@
 //! One executor walks the schedule for both, so the simulator cannot drift from the real run. This crate knows
 //! nothing of transformers and holds no secret. It is internal to `hushloop` and has no stable interface.
 
+mod dense;
 mod encrypted;
 mod executor;
+mod lowering;
 mod noise;
 mod simulator;
 #[cfg(test)]
 mod tests;
 
-pub use encrypted::run_encrypted;
+pub use encrypted::{EncryptedRun, run_encrypted};
 pub use executor::Event;
 pub use simulator::{Escape, simulate};

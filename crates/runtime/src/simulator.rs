@@ -2,16 +2,18 @@
 
 use std::f64::consts::TAU;
 use std::fmt;
+use std::ops::Range;
 
 use hushloop_approx::{Interval, Series};
-use hushloop_circuit::Position;
+use hushloop_circuit::attending::Pairing;
 use hushloop_circuit::graph::{Node, Op, Stage};
 use hushloop_circuit::linear::LinearMap;
+use hushloop_circuit::{Form, Layout, Pass};
 use hushloop_params::Noise;
 use hushloop_plan::{PROMPT_LEVEL, Plan};
-use rayon::prelude::*;
 
-use crate::executor::{Backend, Event, Executor};
+use crate::dense::{add_scores, add_values, evaluate, fold, rotated, zip};
+use crate::executor::{Backend, Block, Blocks, Event, Executor};
 use crate::noise::NoiseSource;
 
 /// A value left the range that its approximation was made for.
@@ -45,16 +47,10 @@ pub fn simulate<E>(
     on_event: &mut dyn FnMut(Event<Vec<f64>>) -> Result<(), E>,
 ) -> Result<Vec<Escape>, E> {
     assert_eq!(prompt.len(), plan.prompt_tokens(), "the plan is for another prompt length");
-    let mut executor = Executor::new(Simulator::new(plan.preset().noise(), plan.preset().slots()));
-    executor.run(plan, prompt.iter().map(|&token| one_hot(plan, token)), on_event)?;
+    let mut executor =
+        Executor::new(plan, Simulator::new(plan.preset().noise(), plan.preset().slots(), prompt));
+    executor.finish(on_event)?;
     Ok(executor.backend.escape.into_iter().collect())
-}
-
-pub(crate) fn one_hot(plan: &Plan, token: u32) -> Vec<Slots> {
-    let slots = plan.preset().slots();
-    let piece =
-        |piece: usize| (0..slots).map(|slot| f64::from(piece * slots + slot == token as usize)).collect();
-    (0..plan.token_pieces()).map(|index| Slots { values: piece(index), level: PROMPT_LEVEL }).collect()
 }
 
 /// What a ciphertext would decrypt to.
@@ -63,24 +59,90 @@ pub(crate) struct Slots {
     pub level: usize,
 }
 
-pub(crate) struct Simulator {
+pub(crate) struct Simulator<'a> {
     noise: Noise,
+    slots: usize,
+    prompt: &'a [u32],
     source: NoiseSource,
-    /// The step and the position under way.
-    place: (usize, usize),
+    bootstraps: u64,
+    /// The step and the positions under way.
+    step: usize,
+    positions: Range<usize>,
+    /// The slots of each position, if they are a chunk.
+    place: Option<usize>,
     escape: Option<Escape>,
 }
 
-impl Simulator {
-    pub fn new(noise: Noise, slots: usize) -> Self {
-        Self { noise, source: NoiseSource::new(slots), place: (0, 0), escape: None }
+impl<'a> Simulator<'a> {
+    pub fn new(noise: Noise, slots: usize, prompt: &'a [u32]) -> Self {
+        let source = NoiseSource::new(slots);
+        Self {
+            noise,
+            slots,
+            prompt,
+            source,
+            bootstraps: 0,
+            step: 0,
+            positions: 0..1,
+            place: None,
+            escape: None,
+        }
     }
 
     fn check(&mut self, stage: Stage, domain: Interval, values: &[f64]) {
-        if let Some(&value) = values.iter().find(|&&value| !domain.contains(value)) {
-            let (step, position) = self.place;
-            self.escape.get_or_insert(Escape { step, position, stage, value, domain });
+        let Some(slot) = values.iter().position(|&value| !domain.contains(value)) else { return };
+        let Range { start, end } = self.positions;
+        let position = self
+            .place
+            .map_or(start, |place| start - start % (self.slots / place) + slot / place)
+            .clamp(start, end - 1);
+        self.escape.get_or_insert(Escape { step: self.step, position, stage, value: values[slot], domain });
+    }
+
+    fn scores(
+        &self,
+        pairing: &Pairing,
+        group: usize,
+        slope: f64,
+        query: &[f64],
+        blocks: Blocks<Slots>,
+    ) -> (Vec<f64>, f64) {
+        let (mut packed, pairs) =
+            (vec![0.0; self.slots], pairing.group(group).iter().copied().enumerate().collect::<Vec<_>>());
+        for of_block in pairs.chunk_by(|a, b| a.1.block == b.1.block) {
+            let keys = blocks(of_block[0].1.block);
+            of_block
+                .iter()
+                .for_each(|&pair| add_scores(pairing, pair, query, slots_of(&keys), slope, &mut packed));
         }
+        // Each pair's mask and rotation add noise to the whole vector.
+        (packed, self.noise.rescale.hypot(self.noise.rotation) * (pairs.len() as f64).sqrt())
+    }
+
+    fn mix(&mut self, pairing: &Pairing, weights: &[&[f64]], blocks: Blocks<Slots>) -> (Vec<f64>, f64) {
+        let (mut mixed, mut squares) = (vec![0.0; self.slots], 0.0);
+        for (group, packed) in weights.iter().enumerate() {
+            let pairs: Vec<_> = pairing.group(group).iter().copied().enumerate().collect();
+            let packed = self.noisy(packed.to_vec(), self.noise.rotation * (pairs.len() as f64 / 2.0).sqrt());
+            for of_block in pairs.chunk_by(|a, b| a.1.block == b.1.block) {
+                let values = blocks(of_block[0].1.block);
+                of_block
+                    .iter()
+                    .for_each(|&pair| add_values(pairing, pair, &packed, slots_of(&values), &mut mixed));
+                squares += of_block.len() as f64 * slots_of(&values).iter().map(|v| v * v).sum::<f64>()
+                    / self.slots as f64;
+            }
+        }
+        // Copying a weight to its channels gathers the noise of as many slots, unless a mask's product hides it.
+        let copying = if pairing.masks_weights() {
+            self.noise.rescale
+        } else {
+            self.fold_noise(pairing.to_channels().len())
+        };
+        let places = pairing.over_places();
+        let deviation =
+            self.noise.rescale.hypot(copying * (squares * f64::from(1u32 << places.len())).sqrt());
+        (fold(mixed, &places), deviation)
     }
 
     fn noisy(&mut self, mut values: Vec<f64>, deviation: f64) -> Vec<f64> {
@@ -94,9 +156,7 @@ impl Simulator {
     }
 
     fn linear(&mut self, map: &LinearMap, inputs: &[&[f64]]) -> Vec<Vec<f64>> {
-        let copies = f64::from(1u32 << map.spread().len());
-        let deviation = (self.noise.rescale * (copies + map.depth() as f64 - 1.0).sqrt())
-            .hypot(self.fold_noise(map.spread().len()));
+        let deviation = self.noise.rescale * (map.depth() as f64).sqrt();
         map.apply(inputs).into_iter().map(|output| self.noisy(output, deviation)).collect()
     }
 
@@ -107,16 +167,21 @@ impl Simulator {
     }
 }
 
-impl Backend for Simulator {
+impl Backend for Simulator<'_> {
     type Vector = Slots;
     type Output = Vec<f64>;
+
+    fn prompt(&mut self, index: usize, piece: usize) -> Slots {
+        let is_hot = |slot| f64::from(piece * self.slots + slot == self.prompt[index] as usize);
+        Slots { values: (0..self.slots).map(is_hot).collect(), level: PROMPT_LEVEL }
+    }
 
     fn lower(&mut self, x: &Slots, level: usize) -> Option<Slots> {
         assert!(level <= x.level, "the plan reads a value above its level");
         (level < x.level).then(|| Slots { values: self.noisy(x.values.clone(), self.noise.rescale), level })
     }
 
-    fn compute(&mut self, node: &Node, inputs: &[&Slots]) -> Vec<Slots> {
+    fn compute(&mut self, node: &Node, inputs: &[&Slots], blocks: Blocks<Slots>) -> Vec<Slots> {
         let level = inputs[0].level - node.op.depth();
         let inputs: Vec<&[f64]> = inputs.iter().map(|x| &x.values[..]).collect();
         if let Some(domain) = node.domain {
@@ -130,7 +195,11 @@ impl Backend for Simulator {
             }
             Op::Scale(factor) => (x.iter().map(|x| factor * x).collect(), rescale),
             Op::AddPattern(pattern) => (zip(x, &pattern.values(x.len()), |a, b| a + b), 0.0),
-            Op::MultiplyPattern(pattern) => (zip(x, &pattern.values(x.len()), |a, b| a * b), rescale),
+            Op::MultiplyPattern(pattern, steps) => {
+                (fold(zip(x, &pattern.values(x.len()), |a, b| a * b), steps), rescale)
+            }
+            Op::Scores { pairing, group, slope, .. } => self.scores(pairing, *group, *slope, x, blocks),
+            Op::Mix { pairing, .. } => self.mix(pairing, &inputs, blocks),
             Op::Products(steps) => {
                 let products = inputs.chunks_exact(2).map(|pair| zip(pair[0], pair[1], |a, b| a * b));
                 let sum = products.reduce(|sum, product| zip(&sum, &product, |a, b| a + b));
@@ -142,7 +211,7 @@ impl Backend for Simulator {
             Op::Linear(map) => {
                 return self.linear(map, &inputs).into_iter().map(|values| Slots { values, level }).collect();
             }
-            Op::Token(_) | Op::Load { .. } | Op::Store { .. } | Op::Emit | Op::Site(_) => {
+            Op::Token { .. } | Op::Probe | Op::Load { .. } | Op::Store { .. } | Op::Emit | Op::Site(_) => {
                 unreachable!("not arithmetic")
             }
         };
@@ -150,6 +219,7 @@ impl Backend for Simulator {
     }
 
     fn bootstrap(&mut self, node: &Node, inputs: &[&Slots], boost: u32, level: usize) -> Vec<Slots> {
+        self.bootstraps += 1;
         let boost = f64::from(boost);
         let turn = boost * TAU / self.noise.message_ratio;
         // The sine keeps the order of values up to a quarter of its period.
@@ -165,45 +235,24 @@ impl Backend for Simulator {
         inputs.iter().map(refresh).collect()
     }
 
+    fn bootstraps(&self) -> u64 {
+        self.bootstraps
+    }
+
     fn output(&mut self, x: &Slots) -> Vec<f64> {
         if self.escape.is_some() { vec![f64::NAN; x.values.len()] } else { x.values.clone() }
     }
 
-    fn begin(&mut self, step: usize, position: Position) {
-        self.place = (step, position.index);
+    fn begin(&mut self, step: usize, pass: &Pass, layout: Layout) {
+        (self.step, self.positions) = (step, pass.positions.clone());
+        self.place = (pass.form == Form::Chunk).then_some(layout.period());
     }
 }
 
-fn zip(a: &[f64], b: &[f64], combine: impl Fn(f64, f64) -> f64) -> Vec<f64> {
-    a.iter().zip(b).map(|(&a, &b)| combine(a, b)).collect()
-}
-
-fn rotated(x: &[f64], step: isize) -> Vec<f64> {
-    let (head, tail) = x.split_at(step.rem_euclid(x.len() as isize) as usize);
-    [tail, head].concat()
-}
-
-fn fold(mut x: Vec<f64>, steps: &[isize]) -> Vec<f64> {
-    for &step in steps {
-        let moved = rotated(&x, step);
-        x.iter_mut().zip(moved).for_each(|(x, y)| *x += y);
+/// A block's slots.
+fn slots_of(block: &Block<Slots>) -> &[f64] {
+    match block {
+        Block::Stored(stored) => &stored.values,
+        Block::Public(values) => values,
     }
-    x
-}
-
-/// Clenshaw's recurrence, on enough slots at once for vector instructions.
-fn evaluate(series: &Series, x: &[f64]) -> Vec<f64> {
-    const LANES: usize = 64;
-    let (constant, rest) = series.coefficients().split_first().expect("a series has terms");
-    let mut values = x.to_vec();
-    values.as_chunks_mut::<LANES>().0.par_iter_mut().with_min_len(32).for_each(|t| {
-        let (mut next, mut after) = ([0.0; LANES], [0.0; LANES]);
-        for coefficient in rest.iter().rev() {
-            for i in 0..LANES {
-                (next[i], after[i]) = (coefficient + 2.0 * t[i] * next[i] - after[i], next[i]);
-            }
-        }
-        (0..LANES).for_each(|i| t[i] = constant + t[i] * next[i] - after[i]);
-    });
-    values
 }

@@ -1,23 +1,26 @@
 //! The simulator against real ciphertexts: node by node, and over a whole job.
 
 use std::convert::Infallible;
+use std::mem::{Discriminant, discriminant};
+use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use hushloop_approx::{Interval, Series};
+use hushloop_circuit::attending::{Pairing, Slot, Table};
 use hushloop_circuit::graph::{Graph, Node, Op, Pattern, fold_steps};
-use hushloop_circuit::linear::{Direction, LinearMap};
-use hushloop_circuit::{Transformer, calibrate};
+use hushloop_circuit::linear::{Direction, LinearMap, Weights};
+use hushloop_circuit::{Form, Layout, Pass, Product, Transformer, calibrate};
 use hushloop_ckks::{Context, Evaluator, SecretKey};
 use hushloop_model::Model;
 use hushloop_params::{Noise, Preset};
-use hushloop_plan::Plan;
+use hushloop_plan::{PROMPT_LEVEL, Plan};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::Event;
-use crate::encrypted::Encrypted;
-use crate::executor::{Backend, Executor};
-use crate::simulator::{Simulator, Slots, one_hot};
+use crate::executor::{Backend, Block, Blocks, Executor};
+use crate::lowering::Encrypted;
+use crate::simulator::{Simulator, Slots};
 
 const EXACT: Noise = Noise { rescale: 0.0, rotation: 0.0, bootstrap: 0.0, message_ratio: 1e30 };
 
@@ -31,19 +34,43 @@ fn distance(a: &[f64], b: &[f64]) -> f64 {
     (a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>() / a.len() as f64).sqrt()
 }
 
+fn run<B: Backend>(
+    backend: &mut B,
+    node: &Node,
+    inputs: &[Vec<f64>],
+    blocks: &[Vec<f64>],
+    make: impl Fn(&[f64]) -> B::Vector,
+) -> Vec<B::Vector> {
+    let inputs: Vec<_> = inputs.iter().map(|x| make(x)).collect();
+    let block = |at: usize| {
+        if at == 0 { Block::Public(blocks[0].clone()) } else { Block::Stored(Rc::new(make(&blocks[at]))) }
+    };
+    backend.compute(node, &inputs.iter().collect::<Vec<_>>(), &block)
+}
+
 /// Runs one node on ciphertexts, and checks it against the exact result and against the modelled noise.
-fn compare(evaluator: &Evaluator, name: &str, op: Op, inputs: &[Vec<f64>], level: usize) {
+///
+/// `blocks` are the cache: the first is public.
+fn compare(
+    evaluator: &Evaluator,
+    name: &str,
+    op: Op,
+    inputs: &[Vec<f64>],
+    blocks: &[Vec<f64>],
+    level: usize,
+) {
     let mut graph = Graph::default();
     graph.push(op, &vec![0; inputs.len()]);
     let (node, slots) = (&graph.nodes()[0], preset().slots());
-    let encrypted: Vec<_> =
-        inputs.iter().map(|x| SECRET.encrypt(x, level).expand(evaluator.context())).collect();
-    let clear: Vec<_> = inputs.iter().map(|x| Slots { values: x.clone(), level }).collect();
-    let clear: Vec<_> = clear.iter().collect();
-
-    let real = Encrypted(evaluator).compute(node, &encrypted.iter().collect::<Vec<_>>());
-    let exact = Simulator::new(EXACT, slots).compute(node, &clear);
-    let modelled = Simulator::new(preset().noise(), slots).compute(node, &clear);
+    let real = run(&mut Encrypted { evaluator, prompt: Vec::new() }, node, inputs, blocks, |x| {
+        SECRET.encrypt(x, level).expand(evaluator.context())
+    });
+    let [exact, modelled] = [EXACT, preset().noise()].map(|noise| {
+        run(&mut Simulator::new(noise, slots, &[]), node, inputs, blocks, |x| Slots {
+            values: x.to_vec(),
+            level,
+        })
+    });
     assert_eq!((real.len(), exact.len()), (node.outputs.len(), node.outputs.len()), "{name}");
     for ((real, exact), modelled) in real.iter().zip(exact).zip(modelled) {
         assert_eq!(real.level(), exact.level, "{name}");
@@ -70,7 +97,7 @@ fn each_kind_of_node_matches_its_lowering() {
         ("constant", Op::Affine { factor: 0, constant: 0.5 }, 1, 3),
         ("scale", Op::Scale(0.3), 1, 1),
         ("add pattern", Op::AddPattern(ramp()), 1, 0),
-        ("multiply pattern", Op::MultiplyPattern(ramp()), 1, 5),
+        ("multiply pattern", Op::MultiplyPattern(ramp(), fold_steps(1, 4)), 1, 5),
         ("products", Op::Products(fold_steps(4, 16)), 4, 9),
         ("left", Op::Rotate(4), 1, 12),
         ("right", Op::Rotate(-4), 1, 4),
@@ -78,29 +105,77 @@ fn each_kind_of_node_matches_its_lowering() {
         ("series", Op::Series(Arc::new(wave)), 1, 10),
     ];
     for (name, op, inputs, level) in cases {
-        compare(&evaluator, name, op, &(0..inputs).map(|_| draw(slots)).collect::<Vec<_>>(), level);
+        compare(&evaluator, name, op, &(0..inputs).map(|_| draw(slots)).collect::<Vec<_>>(), &[], level);
     }
 
     // Periods under, at and over the lanes, several pieces, and padding on both sides.
     for (rows, columns) in [(20usize, 7usize), (24, 64), (100, 300), (40, slots + 50), (slots / 2, 9)] {
-        let (lanes, period) = (slots / rows.next_power_of_two(), columns.next_power_of_two().min(slots));
-        for direction in [Direction::FromRows, Direction::ToRows] {
-            let weights = draw(rows * columns).into_iter().map(|w| (w / 256.0) as f32).collect();
-            let map = LinearMap::new(direction, slots, lanes, period, columns, weights);
-            let inputs: Vec<Vec<f64>> = match direction {
-                Direction::FromRows => {
-                    vec![draw(slots / lanes).iter().flat_map(|&x| vec![x; lanes]).collect()]
-                }
-                Direction::ToRows => (0..map.inputs()).map(|_| draw(period).repeat(slots / period)).collect(),
+        let data = draw(rows * columns).into_iter().map(|w| (w / 256.0) as f32).collect();
+        let weights = Arc::new(Weights { rows, columns, data });
+        let (place, period) = (rows.next_power_of_two(), columns.next_power_of_two().min(slots));
+        let lanes = slots / place;
+        for (direction, stride, period) in [
+            (Direction::FromRows, lanes, period),
+            (Direction::ToRows, lanes, period),
+            (Direction::ToEveryPlace, place, period),
+            (Direction::FromChunk, place, place),
+            (Direction::ToChunk, place, place),
+        ] {
+            let map = LinearMap::new(direction, weights.clone(), slots, stride, period);
+            let input = |_| match direction {
+                Direction::FromRows => draw(place).iter().flat_map(|&x| vec![x; lanes]).collect(),
+                Direction::ToRows | Direction::ToEveryPlace => draw(period).repeat(slots / period),
+                Direction::FromChunk | Direction::ToChunk => draw(slots),
             };
-            compare(
-                &evaluator,
-                &format!("{direction:?} {rows} by {columns}"),
-                Op::Linear(Arc::new(map)),
-                &inputs,
-                2,
-            );
+            let (inputs, name): (Vec<_>, _) =
+                ((0..map.inputs()).map(input).collect(), format!("{direction:?} {rows} by {columns}"));
+            compare(&evaluator, &name, Op::Linear(Arc::new(map)), &inputs, &[], 2);
         }
+    }
+
+    // Eight places, three real heads of four, and up to three blocks.
+    let layout = Layout { slots, lanes: 8, heads: 4, head_width: slots / 32 };
+    let (blocks, table) =
+        ([0; 3].map(|_| draw(slots)), Arc::new(Table { id: 0, depth: 3, prefix: 8, public: Arc::new([]) }));
+    for (form, positions, window, group_width) in [
+        (Form::Single, 5..6, None, 64),
+        (Form::Single, 19..20, None, 2),
+        (Form::Chunk, 17..22, None, 64),
+        (Form::Chunk, 16..24, Some(6), 5),
+    ] {
+        let name = format!("{form:?} at {positions:?}");
+        let pass = Pass {
+            form,
+            tokens: positions.clone(),
+            positions,
+            keeps_state: false,
+            prompt_end: 0,
+            product: Product::Cache,
+            reserved: None,
+            group_width,
+        };
+        let pairing = Arc::new(Pairing::new(layout, 3, window, &pass));
+        let query = if form == Form::Single { draw(slots / 8).repeat(8) } else { draw(slots) };
+        for group in 0..pairing.groups() {
+            let op = Op::Scores { pairing: pairing.clone(), table: table.clone(), group, slope: 0.1 };
+            compare(&evaluator, &format!("scores, {name}"), op, std::slice::from_ref(&query), &blocks, 3);
+        }
+        let weights = |group| {
+            draw(slots)
+                .iter()
+                .enumerate()
+                .map(|(at, x)| if pairing.slot(group, at) == Slot::Live { x / 4.0 } else { 0.0 })
+                .collect()
+        };
+        let weights: Vec<_> = (0..pairing.groups()).map(weights).collect();
+        compare(
+            &evaluator,
+            &format!("mix, {name}"),
+            Op::Mix { pairing, table: table.clone() },
+            &weights,
+            &blocks,
+            3,
+        );
     }
 }
 
@@ -111,72 +186,99 @@ fn direction(x: Vec<f64>) -> Vec<f64> {
     x.into_iter().map(|x| x / length).collect()
 }
 
-/// Keeps what enters each bootstrap, in the clear.
+/// Gives a vector's level and, if asked to, its slots.
+type Read<V> = fn(&V, bool) -> (usize, Vec<f64>);
+
+/// Each node's kind and the levels of its inputs, or a bootstrap's width and level.
+type Operations = Vec<(Option<Discriminant<Op>>, Vec<usize>)>;
+
+/// Keeps what enters each bootstrap, in the clear, and every operation.
 struct Traced<B: Backend> {
     inner: B,
-    read: fn(&B::Vector) -> Vec<f64>,
+    read: Read<B::Vector>,
     trace: Vec<Vec<f64>>,
+    operations: Operations,
 }
 
 impl<B: Backend> Backend for Traced<B> {
     type Vector = B::Vector;
     type Output = Vec<f64>;
 
+    fn prompt(&mut self, index: usize, piece: usize) -> B::Vector {
+        self.inner.prompt(index, piece)
+    }
+
+    fn bootstraps(&self) -> u64 {
+        self.inner.bootstraps()
+    }
+
     fn lower(&mut self, x: &B::Vector, level: usize) -> Option<B::Vector> {
         self.inner.lower(x, level)
     }
 
-    fn compute(&mut self, node: &Node, inputs: &[&B::Vector]) -> Vec<B::Vector> {
-        self.inner.compute(node, inputs)
+    fn compute(&mut self, node: &Node, inputs: &[&B::Vector], blocks: Blocks<B::Vector>) -> Vec<B::Vector> {
+        self.operations
+            .push((Some(discriminant(&node.op)), inputs.iter().map(|x| (self.read)(x, false).0).collect()));
+        self.inner.compute(node, inputs, blocks)
     }
 
     fn bootstrap(&mut self, node: &Node, inputs: &[&B::Vector], boost: u32, level: usize) -> Vec<B::Vector> {
-        self.trace.extend(inputs.iter().map(|x| (self.read)(x)));
+        self.trace.extend(inputs.iter().map(|x| (self.read)(x, true).1));
+        self.operations.push((None, vec![inputs.len(), level]));
         self.inner.bootstrap(node, inputs, boost, level)
     }
 
     fn output(&mut self, x: &B::Vector) -> Vec<f64> {
-        (self.read)(x)
+        (self.read)(x, true).1
     }
 }
 
 /// The directions of all bootstraps' inputs, and then of the one-hot vectors.
-fn trace<B: Backend>(
-    plan: &Plan,
-    inner: B,
-    read: fn(&B::Vector) -> Vec<f64>,
-    prompt: Vec<Vec<B::Vector>>,
-) -> Vec<Vec<f64>> {
-    let mut executor = Executor::new(Traced { inner, read, trace: Vec::new() });
+fn trace<B: Backend>(plan: &Plan, inner: B, read: Read<B::Vector>) -> (Vec<Vec<f64>>, Operations) {
+    let mut executor = Executor::new(plan, Traced { inner, read, trace: Vec::new(), operations: Vec::new() });
     let (mut tokens, mut planned) = (Vec::new(), plan.steps().iter());
-    let Ok(()) = executor.run::<Infallible>(plan, prompt.into_iter(), &mut |event| {
+    let Ok(()) = executor.finish::<Infallible>(&mut |event| {
         if let Event::Token { one_hot, bootstraps, .. } = event {
             assert_eq!(bootstraps, planned.next().unwrap().bootstraps);
             tokens.extend(one_hot);
         }
         Ok(())
     });
-    executor.backend.trace.into_iter().chain(tokens).map(direction).collect()
+    (executor.backend.trace.into_iter().chain(tokens).map(direction).collect(), executor.backend.operations)
+}
+
+fn real_trace(plan: &Plan, evaluator: &Evaluator, prompt: &[u32]) -> (Vec<Vec<f64>>, Operations) {
+    let one_hot = |&token: &u32| {
+        vec![SECRET.encrypt(&(0..=token).map(|id| f64::from(id == token)).collect::<Vec<_>>(), PROMPT_LEVEL)]
+    };
+    let backend = Encrypted { evaluator, prompt: prompt.iter().map(one_hot).collect() };
+    trace(plan, backend, |x, is_read| (x.level(), if is_read { SECRET.decrypt(x) } else { Vec::new() }))
 }
 
 #[test]
 fn the_simulator_errs_as_much_as_a_real_run() {
     let model = Model::load(None, &|_| {}).unwrap();
-    // This prefix fills a block of the cache, and the job runs on into a third.
-    let prefix = [&[model.config().start_token][..], &(300..328).collect::<Vec<u32>>()].concat();
+    // The prefix fills a block of the cache, a chunk ends the second, and the job runs on into a third.
+    let prefix = [&[model.config().start_token][..], &(300..318).collect::<Vec<u32>>()].concat();
     let calibration = calibrate(&model, &prefix, 64, None, &mut |_| {}).unwrap();
     let transformer = Transformer::new(&model, &calibration, preset().slots()).unwrap();
-    let prompt = model.tokenizer().encode("ROMEO:").unwrap();
-    let plan = Plan::new(&transformer, preset(), prompt.len(), 4).unwrap();
+    let text = model
+        .tokenizer()
+        .encode(
+            "What news, my lord, from the north? The king is dead, and all his men are fled.
+ROMEO:",
+        )
+        .unwrap();
+    let (prompt, other) = (&text[text.len() - 13..], &text[..13]);
+    let plan = Plan::new(&transformer, preset(), prompt.len(), 2).unwrap();
+    assert_eq!(plan.passes()[0].form, Form::Chunk);
 
-    let clear = || prompt.iter().map(|&token| one_hot(&plan, token)).collect::<Vec<_>>();
-    let simulated =
-        |noise| trace(&plan, Simulator::new(noise, preset().slots()), |x| x.values.clone(), clear());
+    let simulated = |noise| {
+        trace(&plan, Simulator::new(noise, preset().slots(), prompt), |x, _| (x.level, x.values.clone())).0
+    };
     let evaluator = SECRET.evaluator();
-    let encrypt = |piece: Slots| SECRET.encrypt(&piece.values, piece.level).expand(evaluator.context());
-    let encrypted = clear().into_iter().map(|token| token.into_iter().map(encrypt).collect()).collect();
-    let real = trace(&plan, Encrypted(&evaluator), |x| SECRET.decrypt(x), encrypted);
-    assert_eq!(evaluator.bootstraps(), plan.steps().iter().map(|step| step.bootstraps).sum::<u64>());
+    let (real, operations) = real_trace(&plan, &evaluator, prompt);
+    assert!(operations == real_trace(&plan, &evaluator, other).1, "the operations depend on the prompt");
 
     let (exact, modelled) = (simulated(EXACT), simulated(preset().noise()));
     let ratio = |at: usize| distance(&real[at], &exact[at]) / distance(&modelled[at], &exact[at]);

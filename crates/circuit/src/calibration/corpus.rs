@@ -42,7 +42,8 @@ impl Sequence {
 }
 
 pub(super) fn weights(config: &Config) -> usize {
-    let layer = 4 * config.heads * config.head_width + 2 * config.hidden;
+    let attention = 2 * (config.heads + config.kv_heads) * config.head_width;
+    let layer = attention + (2 + usize::from(config.gated)) * config.hidden;
     config.width * (config.layers * layer + config.vocabulary)
 }
 
@@ -86,7 +87,8 @@ pub(super) fn run(
     // Deriving the ranges takes the last tenth of the time.
     let progress = &mut |rows: usize| progress(0.9 * rows as f64 / total as f64);
     let random = ChaCha8Rng::seed_from_u64(1);
-    let mut reader = Reader { forward, start, random, sequences: 0, rows: Vec::new(), progress };
+    let mut reader =
+        Reader { forward, heads: config.heads, start, random, sequences: 0, rows: Vec::new(), progress };
     reader.read(&mut samples);
     reader.read(&mut others);
     reader.read(&mut (0..long_count).map(|index| writer.long(index, &samples, room)).collect::<Vec<_>>());
@@ -154,6 +156,7 @@ impl Writer {
 /// Runs the model.
 struct Reader<'a> {
     forward: Forward,
+    heads: usize,
     /// The cache after the prefix.
     start: Cache,
     random: ChaCha8Rng,
@@ -175,15 +178,15 @@ impl Reader<'_> {
                 self.sequences += 1;
             }
             let share = ROWS_AT_ONCE / active.len();
-            let (mut batch, mut places, mut last_rows) = (Vec::new(), Vec::new(), Vec::new());
+            let (mut batch, mut numbers, mut last_rows) = (Vec::new(), Vec::new(), Vec::new());
             for (number, cache, sequence) in &mut active {
                 let unread = &sequence.tokens[cache.len() - prefix..];
                 let tokens = &unread[..unread.len().min(share)];
-                places.extend((1..=tokens.len()).map(|count| (*number, cache.len() + count)));
-                last_rows.push(places.len() - 1);
+                numbers.extend(tokens.iter().map(|_| *number));
+                last_rows.push(numbers.len() - 1);
                 batch.push((cache, tokens));
             }
-            let mut recorder = Recorder::new(places.into_iter());
+            let mut recorder = Recorder::new(self.heads, &numbers);
             let logits = self.forward.extend(&mut batch, &mut recorder);
             self.rows.extend(recorder.finish(&logits));
             (self.progress)(self.rows.len());

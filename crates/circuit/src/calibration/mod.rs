@@ -2,6 +2,7 @@
 //!
 //! The text is public and made on the spot from a fixed seed: see [`corpus`]. No prompt takes part.
 
+mod assumed;
 mod corpus;
 mod profile;
 mod ranges;
@@ -38,6 +39,8 @@ pub(crate) struct LayerRanges {
     pub key_shift: Vec<f64>,
     /// The shifted scores, at each temperature that a softmax could start from.
     pub scores: Vec<Window>,
+    /// With head norms: mean square plus epsilon of each head of the query, and of the key.
+    pub head_squares: Option<[Vec<Interval>; 2]>,
     /// The input of the MLP's function.
     pub hidden: Interval,
 }
@@ -66,6 +69,13 @@ impl Window {
     /// The offset of a head whose softmax has `length` entries.
     pub fn offset(&self, head: usize, length: usize) -> f64 {
         self.offsets[head].iter().zip(length_features(length)).map(|(weight, x)| weight * x).sum()
+    }
+}
+
+impl Calibration {
+    /// A hash of every range.
+    pub(crate) fn digest(&self) -> [u8; 32] {
+        blake3::hash(&serde_json::to_vec(self).expect("numbers and lists can be written")).into()
     }
 }
 

@@ -55,11 +55,7 @@ pub(super) fn derive(
         return Err(CircuitError::NotFinite);
     }
     drop_blown_up(&mut rows, config.norm_epsilon);
-    let variance = |site: usize| {
-        let seen =
-            Interval::enclosing(rows.iter().map(|row| f64::from(row.variances[site] + config.norm_epsilon)));
-        Interval::new(seen.low / VARIANCE_MARGIN, seen.high * VARIANCE_MARGIN)
-    };
+    let variance = |site: usize| variance_range(config, rows.iter().map(|row| row.variances[site]));
     Ok(Calibration {
         prefix: prefix.to_vec(),
         context,
@@ -67,6 +63,11 @@ pub(super) fn derive(
         layers: (0..config.layers).map(|layer| layer_ranges(config, layer, &rows)).collect(),
         selection: selection_ranges(config, &rows),
     })
+}
+
+fn variance_range(config: &Config, seen: impl Iterator<Item = f32>) -> Interval {
+    let seen = Interval::enclosing(seen.map(|variance| f64::from(variance + config.norm_epsilon)));
+    Interval::new(seen.low / VARIANCE_MARGIN, seen.high * VARIANCE_MARGIN)
 }
 
 /// Drops each position that blew up and the rest of its sequence, unless that is most of them.
@@ -109,11 +110,17 @@ fn layer_ranges(config: &Config, layer: usize, rows: &[Row]) -> LayerRanges {
             )
         })
         .collect();
+    let head_squares = |side: usize| {
+        let seen =
+            |head: usize| variance_range(config, rows.iter().map(|row| row.head_squares[layer][side][head]));
+        (0..[config.heads, config.kv_heads][side]).map(seen).collect()
+    };
     let ends = rows.iter().flat_map(|row| [row.layers[layer].hidden.low, row.layers[layer].hidden.high]);
     let seen = Interval::enclosing(ends.chain([-1.0, 1.0]));
     LayerRanges {
         key_shift: heads.iter().flat_map(|(shift, _)| shift).copied().collect(),
         scores,
+        head_squares: config.head_norms.then(|| [0, 1].map(head_squares)),
         hidden: Interval::new(seen.low * HIDDEN_MARGIN, seen.high * HIDDEN_MARGIN),
     }
 }
@@ -127,7 +134,7 @@ fn fit_head(config: &Config, layer: usize, head: usize, rows: &[Row]) -> (Vec<f6
     let profile = |row: &Row| row.layers[layer].heads[head];
     // Half of the sequences are held out of the fit, so that the ranges are those of unseen text.
     let observations = rows.iter().filter(|row| row.sequence % 2 == 0).map(|row| {
-        let features = [&length_features(row.length)[..], &query(row)].concat();
+        let features = [&length_features(row.layers[layer].length)[..], &query(row)].concat();
         (features, profile(row).soft_maximum(SHIFT_TEMPERATURE))
     });
     let shift = fit_extremes(3 + width, observations.collect()).split_off(3);
@@ -136,11 +143,13 @@ fn fit_head(config: &Config, layer: usize, head: usize, rows: &[Row]) -> (Vec<f6
     let centred = |index: usize| {
         let shifted = || rows.iter().zip(&shifts);
         let observations = shifted().map(|(row, shift)| {
-            (length_features(row.length).to_vec(), profile(row).soft_maximum(index) - shift)
+            (length_features(row.layers[layer].length).to_vec(), profile(row).soft_maximum(index) - shift)
         });
         let offset = fit_extremes(3, observations.collect());
         let estimates = || {
-            shifted().map(|(row, shift)| (profile(row), shift + dot(&offset, &length_features(row.length))))
+            shifted().map(|(row, shift)| {
+                (profile(row), shift + dot(&offset, &length_features(row.layers[layer].length)))
+            })
         };
         Centred {
             offset: [offset[0], offset[1], offset[2]],

@@ -15,15 +15,17 @@ pub(super) const FLOATS_A_HEAD: usize = size_of::<Profile<SCORE_TEMPERATURES>>()
 /// One position of one sequence.
 pub(super) struct Row {
     pub sequence: usize,
-    /// The positions that it attends to, itself included.
-    pub length: usize,
     pub variances: Vec<f32>,
     pub layers: Vec<LayerRow>,
+    /// For each layer with head norms, the mean squares of the query's heads and of the key's.
+    pub head_squares: Vec<[Vec<f32>; 2]>,
     /// Centred.
     pub logits: Profile<LOGIT_TEMPERATURES>,
 }
 
 pub(super) struct LayerRow {
+    /// The positions that it attends to, itself included.
+    pub length: usize,
     pub query: Vec<f32>,
     pub heads: Vec<Profile<SCORE_TEMPERATURES>>,
     pub hidden: Interval,
@@ -31,16 +33,22 @@ pub(super) struct LayerRow {
 
 /// Watches one call of the forward pass.
 pub(super) struct Recorder {
+    heads: usize,
     rows: Vec<Row>,
 }
 
 impl Recorder {
-    /// For rows with these sequence numbers and lengths.
-    pub fn new(places: impl Iterator<Item = (usize, usize)>) -> Self {
+    /// For rows with these sequence numbers.
+    pub fn new(heads: usize, sequences: &[usize]) -> Self {
         let logits = Profile::new(&[0.0], 0.0);
-        let row =
-            |(sequence, length)| Row { sequence, length, variances: Vec::new(), layers: Vec::new(), logits };
-        Self { rows: places.map(row).collect() }
+        let row = |&sequence| Row {
+            sequence,
+            variances: Vec::new(),
+            layers: Vec::new(),
+            head_squares: Vec::new(),
+            logits,
+        };
+        Self { heads, rows: sequences.iter().map(row).collect() }
     }
 
     pub fn finish(mut self, logits: &Matrix) -> Vec<Row> {
@@ -59,9 +67,15 @@ impl Observer for Recorder {
     }
 
     fn scores(&mut self, _: usize, row: usize, query: &[f32], scores: &[f32]) {
-        let row = &mut self.rows[row];
-        let heads = scores.chunks(row.length).map(|scores| Profile::new(scores, 0.0)).collect();
-        row.layers.push(LayerRow { query: query.to_vec(), heads, hidden: Interval::new(0.0, 0.0) });
+        let (row, length) = (&mut self.rows[row], scores.len() / self.heads);
+        let heads = scores.chunks(length).map(|scores| Profile::new(scores, 0.0)).collect();
+        row.layers.push(LayerRow { length, query: query.to_vec(), heads, hidden: Interval::new(0.0, 0.0) });
+    }
+
+    fn head_squares(&mut self, _: usize, query: &Matrix, key: &Matrix) {
+        for (index, row) in self.rows.iter_mut().enumerate() {
+            row.head_squares.push([query, key].map(|squares| squares.row(index).to_vec()));
+        }
     }
 
     fn hidden(&mut self, layer: usize, values: &Matrix) {

@@ -2,63 +2,74 @@
 
 use std::sync::Arc;
 
-use hushloop_approx::{Interval, Series};
-use hushloop_model::{Config, Layer};
+use hushloop_approx::Series;
+use hushloop_model::Linear;
 
+use super::Source;
+use super::frame::Frame;
 use super::norm::{Norm, Normed};
-use super::weights::{Reading, finish_reading, from_rows, periodic_patterns, row_pattern, to_rows};
-use crate::graph::{Graph, Op, Pattern, Stage, Value};
-use crate::linear::LinearMap;
-use crate::{CircuitError, Layout};
+use super::weights::{Reading, Writing};
+use crate::CircuitError;
+use crate::graph::{Graph, Op, Stage, Value};
 
-/// The series' absolute error.
+/// The series' absolute error, and that of a gate's, which the other factor multiplies.
 const TOLERANCE: f64 = 1.0 / 1024.0;
+const GATE_TOLERANCE: f64 = 1.0 / 4096.0;
 
 pub(super) struct Mlp {
     stage: Stage,
-    up: Arc<LinearMap>,
-    up_bias: Vec<Pattern>,
+    /// The series' argument.
+    input: Reading,
     function: Arc<Series>,
-    down: Arc<LinearMap>,
-    down_bias: Pattern,
+    /// What a gate multiplies.
+    gated: Option<Reading>,
+    down: Writing,
 }
 
 impl Mlp {
-    /// `hidden` holds the function's input.
-    pub fn new(
-        config: &Config,
-        layout: Layout,
-        layer: usize,
-        weights: &Layer,
-        hidden: Interval,
-        norm: &Norm,
-        next: &Norm,
-    ) -> Result<Self, CircuitError> {
-        let stage = Stage { layer: Some(layer), name: "MLP" };
-        let function = Series::fit(|x| config.activation.apply(x), hidden, TOLERANCE)
+    pub fn new(source: &Source, norm: &Norm, next: &Norm) -> Result<Self, CircuitError> {
+        let &Source { config, layer, weights, .. } = source;
+        let (stage, hidden) = (Stage { layer: Some(layer), name: "MLP" }, source.ranges.hidden);
+        let tolerance = if config.gated { GATE_TOLERANCE } else { TOLERANCE };
+        let function = Series::fit(|x| config.activation.apply(x), hidden, tolerance)
             .map_err(|error| CircuitError::range(stage, error))?;
+        let read = |linear: Option<&Linear>, factor: f64, constant: f64| {
+            Reading::new(
+                norm,
+                config.hidden,
+                linear.cloned().zip(weights.map(|layer| &layer.mlp_norm)),
+                factor,
+                constant,
+            )
+        };
         let half = hidden.width() / 2.0;
-        let mut up = Reading::new(&weights.up, &weights.mlp_norm, norm, 1.0 / half);
-        up.bias.iter_mut().for_each(|bias| *bias -= hidden.middle() / half);
         Ok(Self {
             stage,
-            up: from_rows(layout, layout.period(config.hidden), up.weights),
-            up_bias: periodic_patterns(layout, &up.bias),
+            input: read(
+                weights.map(|layer| layer.gate.as_ref().unwrap_or(&layer.up)),
+                1.0 / half,
+                -hidden.middle() / half,
+            ),
             function: Arc::new(function),
-            down: to_rows(layout, weights.down.weight.clone(), next),
-            down_bias: row_pattern(layout, weights.down.bias.clone(), next.scale()),
+            gated: config.gated.then(|| read(weights.map(|layer| &layer.up), 1.0, 0.0)),
+            down: Writing::new(next, config.hidden, weights.map(|layer| layer.down.clone())),
         })
     }
 
     /// The change to the residual stream.
-    pub fn apply(&self, g: &mut Graph, x: Normed) -> Value {
+    pub fn apply(&self, g: &mut Graph, frame: Frame, x: Normed) -> Value {
         g.enter(self.stage);
-        let up = g.push(Op::Linear(self.up.clone()), &[x.residual]); // periodic [hidden]
-        let t: Vec<_> =
-            up.iter().zip(&self.up_bias).map(|(&up, bias)| finish_reading(g, up, x.factor, bias)).collect();
+        let t = self.input.apply(g, frame, x); // [hidden]
         let t = g.site(&t, 1);
         let hidden: Vec<_> = t.iter().map(|&t| g.apply(Op::Series(self.function.clone()), &[t])).collect();
-        let down = g.apply(Op::Linear(self.down.clone()), &hidden); // rows [width]
-        g.apply(Op::AddPattern(self.down_bias.clone()), &[down])
+        let hidden: Vec<_> = match &self.gated {
+            Some(up) => {
+                up.apply(g, frame, x).into_iter().zip(hidden).map(|(up, gate)| g.multiply(gate, up)).collect()
+            }
+            None => {
+                hidden.into_iter().map(|piece| frame.clear_empty(g, piece, self.function.at(0.0))).collect()
+            }
+        };
+        self.down.apply(g, frame, &hidden) // [width]
     }
 }

@@ -1,42 +1,41 @@
-//! The transformer, written once: weights and ranges in, one graph for each position out.
+//! The transformer, written once: weights and ranges in, one graph for each pass out.
 
 mod attention;
 mod embedding;
-mod kv_cache;
+mod frame;
 mod mlp;
 mod norm;
+mod projection;
 mod selection;
 mod softmax;
 mod weights;
 
-use hushloop_model::{Cache, Config, Forward, Model};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use hushloop_model::{Cache, Config, Forward, Layer, Model};
 use rayon::prelude::*;
 
 use self::attention::Attention;
 use self::embedding::Embedding;
+use self::frame::Frame;
 use self::mlp::Mlp;
 use self::norm::Norm;
 use self::selection::Selection;
-use crate::graph::{Graph, Op, Stage, Value};
-use crate::{Calibration, CircuitError, Layout, check_fit};
-
-/// One position of a job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
-    /// Its place in the text, counting the public prefix. A job's positions follow the prefix without a gap.
-    pub index: usize,
-    /// Whether its token comes from the client, and not from the position before.
-    pub prompted: bool,
-    /// Whether it chooses a token.
-    pub selects: bool,
-}
+use crate::attending::Pairing;
+use crate::calibration::LayerRanges;
+use crate::graph::{Graph, Op};
+use crate::{Calibration, CircuitError, Form, Layout, Pass, Product, check_fit};
 
 /// A model whose weights are scaled and laid out for the slots, with polynomials for its nonlinear functions.
 pub struct Transformer<'a> {
-    model: &'a Model,
+    config: Config,
+    /// An outline has none.
+    model: Option<&'a Model>,
     layout: Layout,
     prefix: usize,
     context: usize,
+    ranges_digest: [u8; 32],
     embedding: Embedding,
     /// Two for each block, and then the head's. The residual stream is in the unit of the next one.
     norms: Vec<Norm>,
@@ -44,40 +43,91 @@ pub struct Transformer<'a> {
     selection: Selection,
 }
 
+/// What one block is built from.
+struct Source<'a> {
+    config: &'a Config,
+    layout: Layout,
+    layer: usize,
+    weights: Option<&'a Layer>,
+    ranges: &'a LayerRanges,
+    /// The plain cache after the public prefix.
+    public: Option<&'a Cache>,
+    prefix: usize,
+    context: usize,
+}
+
+impl Source<'_> {
+    /// The head of the key and the value that a query head reads.
+    fn shared_head(&self, head: usize) -> usize {
+        head / (self.config.heads / self.config.kv_heads)
+    }
+}
+
 impl<'a> Transformer<'a> {
     /// Prepares `model` for ciphertexts of `slots` slots. `calibration` must be this model's.
     pub fn new(model: &'a Model, calibration: &Calibration, slots: usize) -> Result<Self, CircuitError> {
-        let config = model.config();
-        check_fit(config, slots)?;
-        let layout = Layout::new(config, slots);
-        let mut public = Cache::new(config);
-        Forward::new(model).extend(&mut [(&mut public, &calibration.prefix)], &mut ());
+        Self::build(model.config(), Some(model), calibration, slots)
+    }
 
-        let norm = |(site, &variance)| Norm::new(config, layout, site, variance);
+    /// A model of this shape without weights, on [assumed ranges](Calibration::assumptions). Its graphs can be
+    /// planned but not run.
+    pub fn outline(
+        config: &Config,
+        prefix: usize,
+        context: usize,
+        slots: usize,
+    ) -> Result<Self, CircuitError> {
+        Self::build(config, None, &Calibration::assumed(config, prefix, context), slots)
+    }
+
+    fn build(
+        config: &Config,
+        model: Option<&'a Model>,
+        calibration: &Calibration,
+        slots: usize,
+    ) -> Result<Self, CircuitError> {
+        check_fit(config, slots)?;
+        let (layout, prefix, context) =
+            (Layout::new(config, slots), calibration.prefix.len(), calibration.context);
+        let public = model.map(|model| {
+            let mut cache = Cache::new(config);
+            Forward::new(model).extend(&mut [(&mut cache, &calibration.prefix)], &mut ());
+            cache
+        });
+        let norm = |(site, &variance)| Norm::new(config, site, variance);
         let norms = calibration.variances.iter().enumerate().map(norm).collect::<Result<Vec<_>, _>>()?;
         let block = |layer: usize| {
-            let (weights, ranges) = (model.layer(layer), &calibration.layers[layer]);
+            let (weights, ranges) = (model.map(|model| model.layer(layer)), &calibration.layers[layer]);
+            let source = Source {
+                config,
+                layout,
+                layer,
+                weights: weights.as_ref(),
+                ranges,
+                public: public.as_ref(),
+                prefix,
+                context,
+            };
             let [before, between, after] = [0, 1, 2].map(|offset| &norms[2 * layer + offset]);
-            let source =
-                attention::Source { config, layout, layer, public: &public, context: calibration.context };
-            let attention = Attention::new(&source, &weights, ranges, before, between)?;
-            Ok((attention, Mlp::new(config, layout, layer, &weights, ranges.hidden, between, after)?))
+            Ok((Attention::new(&source, before, between)?, Mlp::new(&source, between, after)?))
         };
         Ok(Self {
+            config: config.clone(),
             model,
             layout,
-            prefix: calibration.prefix.len(),
-            context: calibration.context,
-            embedding: Embedding::new(model, layout, &norms[0]),
+            prefix,
+            context,
+            ranges_digest: calibration.digest(),
+            embedding: Embedding::new(config, model, context, &norms[0]),
             blocks: (0..config.layers).into_par_iter().map(block).collect::<Result<_, CircuitError>>()?,
-            selection: Selection::new(model, layout, &calibration.selection, &norms[2 * config.layers])?,
+            selection: Selection::new(config, model, &calibration.selection, &norms[2 * config.layers])?,
             norms,
         })
     }
 
     /// The model's shape.
     pub fn config(&self) -> &Config {
-        self.model.config()
+        &self.config
     }
 
     /// Where its vectors lie.
@@ -95,33 +145,53 @@ impl<'a> Transformer<'a> {
         self.context
     }
 
-    /// The work of one position. What no output depends on is left for the planner to drop.
-    pub fn graph(&self, position: Position) -> Graph {
-        assert!((self.prefix..self.context).contains(&position.index), "the position was not calibrated");
-        let mut graph = Graph::default();
-        let g = &mut graph;
-        let mut x = self.embedding.apply(g, self.model, position); // rows [width]
+    /// Hashes of the model and of its calibration, which fix the meaning of every stored vector.
+    pub fn digests(&self) -> [[u8; 32]; 2] {
+        [self.model.map(Model::digest).unwrap_or_default(), self.ranges_digest]
+    }
+
+    /// The work of one pass. What no output depends on is left for the planner to drop.
+    pub fn graph(&self, pass: &Pass) -> Graph {
+        assert!(
+            self.prefix <= pass.positions.start && pass.positions.end <= self.context,
+            "a position was not calibrated"
+        );
+        let (mut graph, frame) = (Graph::default(), Frame::new(self.layout, pass));
+        let (g, mut pairings) = (&mut graph, HashMap::new());
+        let mut x = self.embedding.apply(g, frame, pass); // [positions, width]
         for (layer, (attention, mlp)) in self.blocks.iter().enumerate() {
-            let normed = self.norms[2 * layer].apply(g, x);
-            let attended = attention.apply(g, normed, position.index);
-            x = self.add(g, 2 * layer, normed.residual, attended);
-            let normed = self.norms[2 * layer + 1].apply(g, x);
-            let mixed = mlp.apply(g, normed);
-            x = self.add(g, 2 * layer + 1, normed.residual, mixed);
+            let [before, between, after] = [0, 1, 2].map(|offset| &self.norms[2 * layer + offset]);
+            let pairing = |window: &_| Arc::new(Pairing::new(self.layout, self.config.heads, *window, pass));
+            let pairing = pairings.entry(self.config.window(layer)).or_insert_with_key(pairing);
+
+            let normed = before.apply(g, frame, x);
+            let attended = attention.apply(g, frame, pairing, normed);
+            x = between.add(g, before, normed.residual, attended);
+            let normed = between.apply(g, frame, x);
+            let mixed = mlp.apply(g, frame, normed);
+            x = after.add(g, between, normed.residual, mixed);
         }
-        if position.selects {
-            let normed = self.norms[2 * self.blocks.len()].apply(g, x);
-            let token = self.selection.apply(g, normed); // periodic [vocabulary]
+        if let Product::Token { probe } = pass.product {
+            assert_eq!(pass.form, Form::Single, "a chunk chooses no token");
+            let normed = self.final_norm().apply(g, frame, x);
+            if probe {
+                let hidden = g.multiply(normed.residual, normed.factor);
+                g.push(Op::Probe, &[hidden]);
+            }
+            let token = self.selection.apply(g, frame, normed); // [vocabulary]
             g.push(Op::Emit, &token);
         }
         graph
     }
 
-    /// Adds to the residual stream that passed norm `site` a change that is in the next norm's unit.
-    fn add(&self, g: &mut Graph, site: usize, residual: Value, change: Value) -> Value {
-        g.enter(Stage { layer: Some(site / 2), name: "residual" });
-        let residual =
-            g.apply(Op::Scale(self.norms[site + 1].scale() / self.norms[site].scale()), &[residual]);
-        g.apply(Op::Add, &[residual, change])
+    /// The final hidden state, after its norm, that a decrypted probe stands for.
+    pub fn hidden_state(&self, probe: &[f64]) -> Vec<f32> {
+        let learnt = self.model.expect("an outline is never run").final_norm();
+        let channels = probe.iter().step_by(self.layout.lanes).map(|x| (x * self.final_norm().gain()) as f32);
+        channels.zip(learnt.gain.iter().zip(&learnt.bias)).map(|(x, (gain, bias))| x * gain + bias).collect()
+    }
+
+    fn final_norm(&self) -> &Norm {
+        &self.norms[2 * self.blocks.len()]
     }
 }

@@ -1,12 +1,14 @@
-//! Layer normalisation, as one factor that is applied after the next matrix.
+//! Layer and RMS normalisation, as one factor that is applied after the next matrix.
 
 use std::sync::Arc;
 
 use hushloop_approx::{Interval, Series};
-use hushloop_model::Config;
+use hushloop_model::{Config, NormKind};
 
-use crate::graph::{Graph, Op, Stage, Value, fold_steps};
-use crate::{CircuitError, Layout};
+use super::frame::Frame;
+use super::weights::centre;
+use crate::CircuitError;
+use crate::graph::{Graph, Op, Stage, Value};
 
 /// The relative error of the factor. It enters an attention score twice, and scores reach the hundreds.
 const TOLERANCE: f64 = 1.0 / 4096.0;
@@ -18,62 +20,90 @@ const BOOST: u32 = 4;
 #[derive(Clone, Copy)]
 pub(super) struct Normed {
     pub residual: Value,
-    /// In every slot: `sqrt(lowest variance / variance)`, which is at most 1.
+    /// In every slot of a position: `sqrt(lowest variance / variance)`, which is at most 1.
     pub factor: Value,
+}
+
+/// How a vector is scaled so that its sum of squares spans a series' interval as it is.
+#[derive(Clone, Copy)]
+pub(super) struct Unit {
+    /// The vector arrives multiplied by this.
+    pub scale: f64,
+    /// Turns its sum of squares into the series' argument.
+    pub constant: f64,
+    /// The vector times the series times this has unit variance.
+    pub gain: f64,
+}
+
+impl Unit {
+    /// For `width` channels whose variance plus `epsilon` lies in `variance`.
+    pub fn new(width: usize, epsilon: f32, variance: Interval) -> Self {
+        let scale = (2.0 / (width as f64 * variance.width())).sqrt();
+        let constant = 2.0 * (f64::from(epsilon) - variance.low) / variance.width() - 1.0;
+        Self { scale, constant, gain: 1.0 / (scale * variance.low.sqrt()) }
+    }
+}
+
+/// The series for `sqrt(low / variance)`.
+pub(super) fn inverse_root(stage: Stage, variance: Interval) -> Result<Arc<Series>, CircuitError> {
+    let series = Series::fit_relative(|x| (variance.low / x).sqrt(), variance, TOLERANCE);
+    series.map(Arc::new).map_err(|error| CircuitError::range(stage, error))
 }
 
 pub(super) struct Norm {
     stage: Stage,
-    layout: Layout,
-    scale: f64,
-    gain: f64,
-    /// Turns the stream's sum of squares into the series' argument.
-    constant: f64,
+    width: usize,
+    kind: NormKind,
+    unit: Unit,
     inverse_root: Arc<Series>,
 }
 
 impl Norm {
     /// The norm at `site`, in the model's order, for a variance plus epsilon in `variance`.
-    pub fn new(
-        config: &Config,
-        layout: Layout,
-        site: usize,
-        variance: Interval,
-    ) -> Result<Self, CircuitError> {
+    pub fn new(config: &Config, site: usize, variance: Interval) -> Result<Self, CircuitError> {
         let stage = match (site / 2, site % 2) {
             (layer, _) if layer == config.layers => Stage { layer: None, name: "final norm" },
             (layer, half) => Stage { layer: Some(layer), name: ["attention norm", "MLP norm"][half] },
         };
-        let inverse_root = Series::fit_relative(|x| (variance.low / x).sqrt(), variance, TOLERANCE)
-            .map_err(|error| CircuitError::range(stage, error))?;
-        let scale = (2.0 / (config.width as f64 * variance.width())).sqrt();
+        let unit = Unit::new(config.width, config.norm_epsilon, variance);
         Ok(Self {
             stage,
-            layout,
-            scale,
-            gain: 1.0 / (scale * variance.low.sqrt()),
-            constant: 2.0 * (f64::from(config.norm_epsilon) - variance.low) / variance.width() - 1.0,
-            inverse_root: Arc::new(inverse_root),
+            width: config.width,
+            kind: config.norm,
+            unit,
+            inverse_root: inverse_root(stage, variance)?,
         })
     }
 
-    /// The stream arrives multiplied by this, so that its sum of squares spans the series' interval as it is.
-    pub fn scale(&self) -> f64 {
-        self.scale
+    pub fn width(&self) -> usize {
+        self.width
     }
 
-    /// Residual times factor times this has unit variance.
     pub fn gain(&self) -> f64 {
-        self.gain
+        self.unit.gain
     }
 
-    /// `x` is in row form and has mean zero.
-    pub fn apply(&self, g: &mut Graph, x: Value) -> Normed {
+    /// Brings a change of the residual stream to this norm's unit.
+    ///
+    /// If every norm subtracts the mean, the stream may as well never have one.
+    pub fn convert(&self, channels: &mut [f32]) {
+        if self.kind == NormKind::Layer {
+            centre(channels);
+        }
+        channels.iter_mut().for_each(|x| *x = (f64::from(*x) * self.unit.scale) as f32);
+    }
+
+    /// Adds a change that is in this norm's unit to the stream that passed `previous`.
+    pub fn add(&self, g: &mut Graph, previous: &Norm, residual: Value, change: Value) -> Value {
+        let residual = g.apply(Op::Scale(self.unit.scale / previous.unit.scale), &[residual]);
+        g.sum(&[residual, change])
+    }
+
+    pub fn apply(&self, g: &mut Graph, frame: Frame, x: Value) -> Normed {
         g.enter(self.stage);
         let residual = g.site(&[x], BOOST)[0];
-        let channels = fold_steps(self.layout.lanes as isize, self.layout.slots / self.layout.lanes);
-        let squares = g.apply(Op::Products(channels), &[residual, residual]);
-        let t = g.apply(Op::Affine { factor: 1, constant: self.constant }, &[squares]);
+        let squares = frame.channels().of_squares(g, &[residual]);
+        let t = frame.add_constant(g, squares, self.unit.constant);
         let factor = g.apply(Op::Series(self.inverse_root.clone()), &[t]);
         Normed { residual, factor: g.fallback_site(&[factor])[0] }
     }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use hushloop_approx::Interval;
-use hushloop_model::{Linear, Model};
+use hushloop_model::{Config, Linear, Model};
 
+use super::frame::{Frame, Sums};
 use super::norm::{Norm, Normed};
-use super::softmax::{Entries, Precision, Slot, Softmax};
-use super::weights::{Reading, centre, finish_reading, from_rows, periodic_patterns, transposed};
+use super::softmax::{Entries, Precision, Recipe, Softmax};
+use super::weights::{Reading, centre, transposed};
+use crate::CircuitError;
+use crate::attending::Slot;
 use crate::calibration::SelectionRanges;
-use crate::graph::{Graph, Op, Pattern, Stage, Value, fold_steps};
-use crate::linear::LinearMap;
-use crate::{CircuitError, Layout};
+use crate::graph::{Graph, Op, Stage, Value};
 
 const STAGE: Stage = Stage { layer: None, name: "token selection" };
 
@@ -28,62 +29,57 @@ const PRECISION: Precision = Precision {
 const SMOOTH_STEPS: usize = 2;
 
 pub(super) struct Selection {
-    layout: Layout,
-    vocabulary: usize,
-    head: Arc<LinearMap>,
-    bias: Vec<Pattern>,
-    softmax: Softmax,
-    later_sums: Vec<Interval>,
+    head: Reading,
+    recipe: Recipe,
 }
 
 impl Selection {
     pub fn new(
-        model: &Model,
-        layout: Layout,
+        config: &Config,
+        model: Option<&Model>,
         ranges: &SelectionRanges,
         norm: &Norm,
     ) -> Result<Self, CircuitError> {
-        let vocabulary = model.config().vocabulary;
         let softmax =
             Softmax::new(STAGE, &ranges.logits, &PRECISION, |start| ranges.squares[start..].to_vec())?;
-        let hotter = ranges.logits.iter().take_while(|window| **window != softmax.window).count();
-
-        // The mean logit swings by hundreds and changes no choice.
-        let mut weight = transposed(&model.head());
-        weight.data.chunks_exact_mut(vocabulary).for_each(|row| centre(row, 1.0));
-        let centred = Linear { weight, bias: vec![0.0; vocabulary] };
-        let mut head = Reading::new(&centred, &model.final_norm(), norm, softmax.slope());
-        let shift = 1.0 - softmax.slope() * softmax.window.offset(0, vocabulary);
-        head.bias.iter_mut().for_each(|bias| *bias += shift);
+        let hotter = ranges.logits.iter().take_while(|window| **window != *softmax.window).count();
+        let shift = 1.0 - softmax.slope() * softmax.window.offset(0, config.vocabulary);
         Ok(Self {
-            layout,
-            vocabulary,
-            head: from_rows(layout, layout.period(vocabulary), head.weights),
-            bias: periodic_patterns(layout, &head.bias),
-            softmax,
-            later_sums: ranges.squares[hotter..].to_vec(),
+            head: centred_head(config, model, norm, softmax.slope(), shift),
+            recipe: softmax.recipe(&ranges.squares[hotter..]),
         })
     }
 
     /// The pieces of the chosen token's one-hot vector.
-    pub fn apply(&self, g: &mut Graph, x: Normed) -> Vec<Value> {
-        g.enter(STAGE);
-        let logits = g.push(Op::Linear(self.head.clone()), &[x.residual]);
-        let t: Vec<_> =
-            logits.iter().zip(&self.bias).map(|(&z, bias)| finish_reading(g, z, x.factor, bias)).collect();
+    pub fn apply(&self, g: &mut Graph, frame: Frame, x: Normed) -> Vec<Value> {
+        g.enter(Stage { layer: None, name: "logits" });
+        let t = self.head.apply(g, frame, x);
 
-        let (vocabulary, period) = (self.vocabulary, self.layout.period(self.vocabulary));
+        g.enter(STAGE);
+        let vocabulary = self.head.weights.columns;
+        let period = frame.period(vocabulary);
         let entries = Entries {
-            fold: fold_steps(1, period),
+            sums: Sums { stride: 1, count: period, ends: None },
             slot: &|piece| {
                 Arc::new(
                     move |at| if piece * period + at % period < vocabulary { Slot::Live } else { Slot::Dead },
                 )
             },
         };
-        let probabilities = self.softmax.apply(g, &t, &entries, &self.later_sums);
+        let probabilities = self.recipe.apply(g, &t, &entries);
         probabilities.into_iter().map(|p| (0..SMOOTH_STEPS).fold(p, |p, _| smooth_step(g, p))).collect()
     }
+}
+
+/// `factor · (logit - mean logit) + constant`. The mean swings by hundreds and changes no choice.
+fn centred_head(config: &Config, model: Option<&Model>, norm: &Norm, factor: f64, constant: f64) -> Reading {
+    let learnt = model.map(Model::final_norm);
+    let centred = model.map(|model| {
+        let mut weight = transposed(&model.head());
+        weight.data.chunks_exact_mut(config.vocabulary).for_each(centre);
+        Linear { weight, bias: vec![0.0; config.vocabulary] }
+    });
+    Reading::new(norm, config.vocabulary, centred.zip(learnt.as_ref()), factor, constant)
 }
 
 fn smooth_step(g: &mut Graph, x: Value) -> Value {

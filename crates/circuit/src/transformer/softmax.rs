@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use hushloop_approx::{Interval, Round, Series, Sharpening};
 
+use super::frame::Sums;
 use crate::CircuitError;
+use crate::attending::Slot;
 use crate::calibration::Window;
 use crate::graph::{Graph, Op, Pattern, Stage, Value};
 
@@ -28,27 +30,24 @@ pub(super) struct Precision {
 
 pub(super) struct Softmax {
     /// The inputs' range, and the temperature that the first round leaves.
-    pub window: Window,
+    pub window: Arc<Window>,
     exponential: Series,
     precision: &'static Precision,
 }
 
 /// Where a softmax's entries lie.
 pub(super) struct Entries<'a> {
-    /// The fold that brings each softmax's sum to all of its slots.
-    pub fold: Vec<isize>,
+    /// The slots that make up each softmax.
+    pub sums: Sums,
     /// What a slot of one of the vectors holds.
     pub slot: &'a dyn Fn(usize) -> Arc<dyn Fn(usize) -> Slot + Send + Sync>,
 }
 
-/// The use of one slot.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Slot {
-    Live,
-    /// Padding. It arrives as zero and leaves as zero.
-    Dead,
-    /// The only entry of a padding head, which keeps that head's sum in range. It arrives as zero.
-    Filler,
+/// The exponential and the rounds that belong to it.
+pub(super) struct Recipe {
+    exponential: Arc<Series>,
+    sharpening: Sharpening,
+    boosts: [u32; 2],
 }
 
 impl Softmax {
@@ -66,7 +65,7 @@ impl Softmax {
             }
             let exponent = Interval::new(window.lowest / (2.0 * window.temperature), 0.0);
             let exponential = Series::fit(f64::exp, exponent, precision.exponential).ok()?;
-            let softmax = Self { window: window.clone(), exponential, precision };
+            let softmax = Self { window: Arc::new(window.clone()), exponential, precision };
             Some((softmax.exponential_depth() + softmax.rounds(&later_sums(index)).depth(), softmax))
         };
         let best = windows.iter().enumerate().filter_map(candidate).min_by_key(|(depth, _)| *depth);
@@ -90,16 +89,17 @@ impl Softmax {
         Sharpening::new(&[&[first], later_sums].concat(), self.precision.total)
     }
 
-    /// The probabilities at the window's temperature, halved once for each of `later_sums`.
-    pub fn apply(
-        &self,
-        g: &mut Graph,
-        inputs: &[Value],
-        entries: &Entries,
-        later_sums: &[Interval],
-    ) -> Vec<Value> {
+    /// For the probabilities at the window's temperature, halved once for each of `later_sums`.
+    pub fn recipe(&self, later_sums: &[Interval]) -> Recipe {
         let sharpening = self.rounds(later_sums);
         let exponential = Arc::new(self.exponential.scaled(sharpening.input_factor));
+        Recipe { exponential, sharpening, boosts: self.precision.boosts }
+    }
+}
+
+impl Recipe {
+    pub fn apply(&self, g: &mut Graph, inputs: &[Value], entries: &Entries) -> Vec<Value> {
+        let Self { exponential, sharpening, boosts } = self;
         let (at_zero, filler) = (exponential.at(0.0), sharpening.rounds[0].sum.middle().sqrt());
         let weights = |(index, &t): (usize, &Value)| {
             let y = g.apply(Op::Series(exponential.clone()), &[t]);
@@ -109,22 +109,21 @@ impl Softmax {
                 Slot::Dead => -at_zero,
                 Slot::Filler => filler - at_zero,
             });
-            g.apply(Op::AddPattern(correction), &[y])
+            g.add_pattern(y, correction)
         };
         let mut y: Vec<Value> = inputs.iter().enumerate().map(weights).collect();
-        y = g.site(&y, self.precision.boosts[0]);
+        y = g.site(&y, boosts[0]);
         for round in &sharpening.rounds {
-            y = square_and_normalise(g, &y, round, &entries.fold);
-            y = g.site(&y, self.precision.boosts[1]);
+            y = square_and_normalise(g, &y, round, &entries.sums);
+            y = g.site(&y, boosts[1]);
         }
         y
     }
 }
 
 /// `y² / Σ y²` by Goldschmidt's iteration, which multiplies the vector and its sum by the same factors.
-fn square_and_normalise(g: &mut Graph, y: &[Value], round: &Round, fold: &[isize]) -> Vec<Value> {
-    let pairs: Vec<Value> = y.iter().flat_map(|&y| [y, y]).collect();
-    let mut sum = g.apply(Op::Products(fold.to_vec()), &pairs);
+fn square_and_normalise(g: &mut Graph, y: &[Value], round: &Round, sums: &Sums) -> Vec<Value> {
+    let mut sum = sums.of_squares(g, y);
     let mut vectors =
         if round.divide_first { y.to_vec() } else { y.iter().map(|&y| g.multiply(y, y)).collect() };
     // The vectors that are yet to be multiplied in.
@@ -147,7 +146,9 @@ fn square_and_normalise(g: &mut Graph, y: &[Value], round: &Round, fold: &[isize
             vectors =
                 vectors.iter().zip(waiting.drain(..)).map(|(&vector, y)| g.multiply(vector, y)).collect();
         }
-        sum = g.multiply(sum, factor);
+        if step + 1 < round.constants.len() {
+            sum = g.multiply(sum, factor);
+        }
         range = Interval::new(range.low * (constant - range.low), constant * constant / 4.0);
     }
     vectors

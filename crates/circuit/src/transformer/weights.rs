@@ -1,89 +1,91 @@
 //! Folds norms, centring and scales into the matrices, so that they cost no depth.
+//!
+//! An outline has no weights. It gets the same shapes, with no data.
 
 use std::sync::Arc;
 
 use hushloop_model::{Linear, Matrix};
 
-use super::norm::Norm;
-use crate::Layout;
-use crate::graph::{Graph, Op, Pattern, Value};
-use crate::linear::{Direction, LinearMap};
+use super::frame::Frame;
+use super::norm::{Norm, Normed};
+use crate::graph::{Graph, Value};
+use crate::linear::Weights;
 
-/// A matrix that reads a norm's input. Its result still lacks the norm's factor, and then the bias.
+/// A matrix that reads the normed residual stream.
 pub(super) struct Reading {
-    pub weights: Matrix,
-    pub bias: Vec<f64>,
+    pub weights: Arc<Weights>,
+    /// Added after the norm's factor.
+    pub bias: Arc<[f64]>,
 }
 
 impl Reading {
-    /// `factor` times what `linear` makes of the normed stream.
-    pub fn new(linear: &Linear, learnt: &hushloop_model::Norm, norm: &Norm, factor: f64) -> Self {
-        let mut weights = linear.weight.clone();
-        let mut bias: Vec<f64> = linear.bias.iter().map(|&b| f64::from(b) * factor).collect();
+    /// `factor` times what a matrix makes of the stream after a learnt norm, plus `constant`.
+    pub fn new(
+        norm: &Norm,
+        columns: usize,
+        source: Option<(Linear, &hushloop_model::Norm)>,
+        factor: f64,
+        constant: f64,
+    ) -> Self {
+        let rows = norm.width();
+        let Some((Linear { mut weight, bias }, learnt)) = source else {
+            return Self {
+                weights: Arc::new(Weights { rows, columns, data: Vec::new() }),
+                bias: Arc::new([]),
+            };
+        };
+        let mut bias: Vec<f64> = bias.iter().map(|&b| f64::from(b) * factor + constant).collect();
         for (row, (&gain, &shift)) in learnt.gain.iter().zip(&learnt.bias).enumerate() {
             let gain = f64::from(gain) * norm.gain() * factor;
-            for (weight, bias) in weights.row_mut(row).iter_mut().zip(&mut bias) {
+            for (weight, bias) in weight.row_mut(row).iter_mut().zip(&mut bias) {
                 *bias += f64::from(*weight) * f64::from(shift) * factor;
                 *weight = (f64::from(*weight) * gain) as f32;
             }
         }
-        Self { weights, bias }
+        Self { weights: Arc::new(Weights { rows, columns, data: weight.data }), bias: bias.into() }
+    }
+
+    /// The pieces of the result. The norm's factor comes last, so the two are computed side by side.
+    pub fn apply(&self, g: &mut Graph, frame: Frame, x: Normed) -> Vec<Value> {
+        let period = frame.period(self.weights.columns);
+        let pieces = frame.read(g, x.residual, &self.weights, period).into_iter().enumerate();
+        let finish = |(index, piece)| {
+            let normed = g.multiply(piece, x.factor);
+            g.add_pattern(normed, frame.piece(period, index, &self.bias))
+        };
+        pieces.map(finish).collect()
     }
 }
 
-/// The map from row form to pieces of this period.
-pub(super) fn from_rows(layout: Layout, period: usize, weights: Matrix) -> Arc<LinearMap> {
-    Arc::new(LinearMap::new(
-        Direction::FromRows,
-        layout.slots,
-        layout.lanes,
-        period,
-        weights.columns,
-        weights.data,
-    ))
+/// A matrix that writes to the residual stream, in the unit of the next norm.
+pub(super) struct Writing {
+    pub weights: Arc<Weights>,
+    bias: Arc<[f32]>,
 }
 
-/// The map that writes `weights`, `[entries, width]`, to the residual stream in the unit of `next`.
-///
-/// Every norm subtracts the mean, so the stream may as well never have one.
-pub(super) fn to_rows(layout: Layout, mut weights: Matrix, next: &Norm) -> Arc<LinearMap> {
-    for row in weights.data.chunks_exact_mut(weights.columns) {
-        centre(row, next.scale());
+impl Writing {
+    /// For a matrix of `entries` inputs.
+    pub fn new(next: &Norm, entries: usize, source: Option<Linear>) -> Self {
+        let (data, bias) = source.map_or_else(Default::default, |Linear { mut weight, mut bias }| {
+            weight
+                .data
+                .chunks_exact_mut(weight.columns)
+                .chain([&mut bias[..]])
+                .for_each(|row| next.convert(row));
+            (transposed(&weight).data, bias)
+        });
+        Self { weights: Arc::new(Weights { rows: next.width(), columns: entries, data }), bias: bias.into() }
     }
-    let (period, columns) = (layout.period(weights.rows), weights.rows);
-    Arc::new(LinearMap::new(
-        Direction::ToRows,
-        layout.slots,
-        layout.lanes,
-        period,
-        columns,
-        transposed(&weights).data,
-    ))
+
+    pub fn apply(&self, g: &mut Graph, frame: Frame, pieces: &[Value]) -> Value {
+        let (x, bias) = (frame.write(g, pieces, &self.weights), self.bias.clone());
+        g.add_pattern(x, frame.residual(move |_, channel| bias.get(channel).map_or(0.0, |&b| b.into())))
+    }
 }
 
-/// A public vector of the residual stream, centred and multiplied by `scale`.
-pub(super) fn row_pattern(layout: Layout, mut channels: Vec<f32>, scale: f64) -> Pattern {
-    centre(&mut channels, scale);
-    Pattern::new(move |slot| channels.get(slot / layout.lanes).map_or(0.0, |&x| x.into()))
-}
-
-/// The pieces of a public periodic vector, padded with zeros.
-pub(super) fn periodic_patterns(layout: Layout, entries: &[f64]) -> Vec<Pattern> {
-    let period = layout.period(entries.len());
-    let pattern =
-        |piece: Vec<f64>| Pattern::new(move |slot| piece.get(slot % period).copied().unwrap_or(0.0));
-    entries.chunks(period).map(<[f64]>::to_vec).map(pattern).collect()
-}
-
-/// `x · factor + bias`.
-pub(super) fn finish_reading(g: &mut Graph, x: Value, factor: Value, bias: &Pattern) -> Value {
-    let normed = g.multiply(x, factor);
-    g.apply(Op::AddPattern(bias.clone()), &[normed])
-}
-
-pub(super) fn centre(values: &mut [f32], scale: f64) {
+pub(super) fn centre(values: &mut [f32]) {
     let mean = values.iter().map(|&x| f64::from(x)).sum::<f64>() / values.len() as f64;
-    values.iter_mut().for_each(|x| *x = ((f64::from(*x) - mean) * scale) as f32);
+    values.iter_mut().for_each(|x| *x = (f64::from(*x) - mean) as f32);
 }
 
 pub(super) fn transposed(matrix: &Matrix) -> Matrix {

@@ -1,0 +1,194 @@
+//! Which queries meet which keys, and where their scores lie.
+//!
+//! A *pair* is a block of the cache, rotated by some places, against the query. A single position's query is in
+//! every place, so it needs one pair a block; a chunk needs one for each rotation. A pair's scores take one slot
+//! in each `head_width`, so a *group* of pairs packs into one vector (AR-HE's packing): pair number `c` goes to
+//! the slots `place · period + head - c · heads`.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::graph::{Pattern, State, fold_steps};
+use crate::{Form, Layout, Pass};
+
+/// One block, rotated to the left by `offset` places.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pair {
+    /// Its index in the cache.
+    pub block: usize,
+    /// Less than the number of places.
+    pub offset: usize,
+}
+
+/// The use of one slot of a softmax's input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    /// A score.
+    Live,
+    /// Masked or padding. It arrives as zero and leaves as zero.
+    Dead,
+    /// The only entry of a softmax that nothing reads, which keeps its sum in range. It arrives as zero.
+    Filler,
+}
+
+/// The keys or the values of one layer: the public prefix's in the clear, and the rest encrypted.
+pub struct Table {
+    /// The [`State::table`] of its blocks.
+    pub id: usize,
+    /// The products that a block must still bear.
+    pub depth: usize,
+    /// The positions of the prefix.
+    pub prefix: usize,
+    /// The prefix's entries, one period for each position.
+    pub public: Arc<[f64]>,
+}
+
+impl Table {
+    /// The name of a block.
+    pub fn state(&self, block: usize) -> State {
+        State { table: self.id, index: block }
+    }
+
+    /// The prefix's part of a block.
+    pub fn public_block(&self, block: usize, slots: usize) -> Pattern {
+        let public = self.public.clone();
+        Pattern::new(move |slot| public.get(block * slots + slot).copied().unwrap_or(0.0))
+    }
+}
+
+/// The pairs of one pass.
+pub struct Pairing {
+    /// Where vectors lie.
+    pub layout: Layout,
+    /// The pass's form.
+    pub form: Form,
+    heads: usize,
+    positions: Range<usize>,
+    /// The most positions that a query attends to.
+    window: usize,
+    pairs: Vec<Pair>,
+    group_width: usize,
+}
+
+impl Pairing {
+    /// The pairs of `pass` for a model with `heads` heads.
+    pub fn new(layout: Layout, heads: usize, window: Option<usize>, pass: &Pass) -> Self {
+        let mut pairing = Self {
+            layout,
+            form: pass.form,
+            heads,
+            positions: pass.positions.clone(),
+            window: window.unwrap_or(usize::MAX),
+            pairs: Vec::new(),
+            group_width: pass.group_width.clamp(1, layout.head_width),
+        };
+        let places = layout.places();
+        let offsets = if pass.form == Form::Chunk { places } else { 1 };
+        let blocks = pass.reserved.unwrap_or(pass.positions.end).div_ceil(places);
+        // Offsets fall, since scores are packed from the last pair and rotations to the left are the cheap ones.
+        let all = (0..blocks).flat_map(|block| (0..offsets).rev().map(move |offset| Pair { block, offset }));
+        let is_needed =
+            |pair: &Pair| pass.reserved.is_some() || (0..places).any(|place| pairing.attends(*pair, place));
+        pairing.pairs = all.filter(is_needed).collect();
+        pairing
+    }
+
+    /// The model's heads, without padding.
+    pub fn heads(&self) -> usize {
+        self.heads
+    }
+
+    /// The number of vectors that hold the scores.
+    pub fn groups(&self) -> usize {
+        self.pairs.len().div_ceil(self.group_width)
+    }
+
+    /// The pairs of one group.
+    pub fn group(&self, group: usize) -> &[Pair] {
+        &self.pairs[group * self.group_width..self.pairs.len().min((group + 1) * self.group_width)]
+    }
+
+    /// The pairs of all groups.
+    pub fn pairs(&self) -> &[Pair] {
+        &self.pairs
+    }
+
+    /// The blocks that hold encrypted positions. Any other is public, or reserved and still zero.
+    pub fn written_blocks(&self, table: &Table) -> Range<usize> {
+        table.prefix / self.layout.places()..self.positions.end.div_ceil(self.layout.places())
+    }
+
+    /// The position of the query in a place, if there is one.
+    pub fn query(&self, place: usize) -> Option<usize> {
+        let first = self.positions.start;
+        let position =
+            if self.form == Form::Single { first } else { first - first % self.layout.places() + place };
+        self.positions.contains(&position).then_some(position)
+    }
+
+    /// The number of positions that a query attends to.
+    pub fn length(&self, query: usize) -> usize {
+        (query + 1).min(self.window)
+    }
+
+    /// The causal mask: whether the query in `place` attends to the key that `pair` brings there.
+    pub fn attends(&self, pair: Pair, place: usize) -> bool {
+        let key = pair.block * self.layout.places() + (place + pair.offset) % self.layout.places();
+        self.query(place).is_some_and(|query| key <= query && query - key < self.window)
+    }
+
+    /// `value` where a pair's scores lie before they are packed, and zero elsewhere.
+    pub fn mask(&self, pair: Pair, value: f64) -> Vec<f64> {
+        let mut mask = vec![0.0; self.layout.slots];
+        for (place, slots) in mask.chunks_mut(self.layout.period()).enumerate() {
+            slots[..self.heads].fill(if self.attends(pair, place) { value } else { 0.0 });
+        }
+        mask
+    }
+
+    /// Where a score lies once pair number `column` of its group is packed.
+    pub fn packed_slot(&self, column: usize, place: usize, head: usize) -> usize {
+        let Layout { slots, heads, .. } = self.layout;
+        (slots + place * self.layout.period() + head - column * heads) % slots
+    }
+
+    /// The place that a slot of a packed vector belongs to, and the number of its pair.
+    pub fn place_and_column(&self, slot: usize) -> (usize, usize) {
+        let Layout { slots, heads, head_width, .. } = self.layout;
+        let column = (head_width - slot / heads % head_width) % head_width;
+        ((slot + column * heads) % slots / self.layout.period(), column)
+    }
+
+    /// The use of a slot of a group's vector.
+    pub fn slot(&self, group: usize, slot: usize) -> Slot {
+        let (place, column) = self.place_and_column(slot);
+        let is_read = slot % self.layout.heads < self.heads && self.query(place).is_some();
+        let is_first = group == 0 && column == 0 && (self.form == Form::Chunk || place == 0);
+        match self.group(group).get(column) {
+            Some(&pair) if is_read && self.attends(pair, place) => Slot::Live,
+            _ if !is_read && is_first => Slot::Filler,
+            _ => Slot::Dead,
+        }
+    }
+
+    /// Whether a pair's weights must be masked out of their vector before they meet the values.
+    pub fn masks_weights(&self) -> bool {
+        self.form == Form::Chunk || self.group(0).len() > 1
+    }
+
+    /// The fold that adds up a head's channels.
+    pub fn over_channels(&self) -> Vec<isize> {
+        fold_steps(self.layout.heads as isize, self.layout.head_width)
+    }
+
+    /// The fold that copies a weight to its head's channels.
+    pub fn to_channels(&self) -> Vec<isize> {
+        fold_steps(-(self.layout.heads as isize), self.layout.head_width)
+    }
+
+    /// The fold that adds up a single position's weighted values.
+    pub fn over_places(&self) -> Vec<isize> {
+        let places = if self.form == Form::Single { self.layout.places() } else { 1 };
+        fold_steps(self.layout.period() as isize, places)
+    }
+}

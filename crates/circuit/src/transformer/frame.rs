@@ -1,0 +1,147 @@
+//! What differs between a single position and a chunk, so that the layers need not know which they run on.
+//!
+//! A chunk's places without a position hold zero throughout: every public vector leaves them alone.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::graph::{Graph, Op, Pattern, Value, fold_steps};
+use crate::linear::{Direction, LinearMap, Weights};
+use crate::{Form, Layout, Pass};
+
+/// The layout of one pass.
+#[derive(Clone, Copy)]
+pub(super) struct Frame {
+    pub layout: Layout,
+    pub form: Form,
+    pub first: usize,
+    pub end: usize,
+}
+
+/// Sets of `count` slots that lie `stride` apart, each to be added up.
+pub(super) struct Sums {
+    pub stride: usize,
+    pub count: usize,
+    /// Unless the sets wrap around by themselves: one in the last slot of each set, and zero elsewhere.
+    pub ends: Option<Pattern>,
+}
+
+impl Sums {
+    /// Each set's sum of squares over all `vectors`, in each of its slots.
+    pub fn of_squares(&self, g: &mut Graph, vectors: &[Value]) -> Value {
+        let fold = fold_steps(self.stride as isize, self.count);
+        let square = |g: &mut Graph, vectors: &[Value]| {
+            g.apply(Op::Products(fold.clone()), &vectors.iter().flat_map(|&x| [x, x]).collect::<Vec<_>>())
+        };
+        let Some(ends) = &self.ends else { return square(g, vectors) };
+        // A fold moves to the left, so the sum must start from the last slot. Rotating before the product keeps
+        // that noise away from a small sum.
+        let to_end = Op::Rotate(-(((self.count - 1) * self.stride) as isize));
+        let moved: Vec<_> = vectors.iter().map(|&x| g.apply(to_end.clone(), &[x])).collect();
+        let sums = square(g, &moved);
+        g.apply(Op::MultiplyPattern(ends.clone(), fold), &[sums])
+    }
+}
+
+impl Frame {
+    pub fn new(layout: Layout, pass: &Pass) -> Self {
+        Self { layout, form: pass.form, first: pass.positions.start, end: pass.positions.end }
+    }
+
+    /// The same, for only some of its positions.
+    pub fn narrowed(self, positions: Range<usize>) -> Self {
+        Self { first: positions.start, end: positions.end, ..self }
+    }
+
+    /// The same positions in their places, as the cache holds them.
+    pub fn in_places(self) -> Self {
+        Self { form: Form::Chunk, ..self }
+    }
+
+    pub fn block(self) -> usize {
+        self.first / self.layout.places()
+    }
+
+    /// The position that a slot belongs to, if any.
+    fn position(self, slot: usize) -> Option<usize> {
+        let in_place = || self.block() * self.layout.places() + slot / self.layout.period();
+        let position = if self.form == Form::Single { self.first } else { in_place() };
+        (self.first..self.end).contains(&position).then_some(position)
+    }
+
+    /// The period of the pieces of a vector of this length.
+    pub fn period(self, length: usize) -> usize {
+        if self.form == Form::Single { self.layout.period_of(length) } else { self.layout.period() }
+    }
+
+    /// The public vector with `at(position, entry)` in each period.
+    pub fn pattern(self, period: usize, at: impl Fn(usize, usize) -> f64 + Send + Sync + 'static) -> Pattern {
+        Pattern::new(move |slot| self.position(slot).map_or(0.0, |position| at(position, slot % period)))
+    }
+
+    /// One piece of a public vector that is the same at all positions.
+    pub fn piece(self, period: usize, piece: usize, entries: &Arc<[f64]>) -> Pattern {
+        let entries = entries.clone();
+        self.pattern(period, move |_, entry| entries.get(piece * period + entry).copied().unwrap_or(0.0))
+    }
+
+    /// The public vector of the residual stream with `at(position, channel)` in each channel.
+    pub fn residual(self, at: impl Fn(usize, usize) -> f64 + Send + Sync + 'static) -> Pattern {
+        match self.form {
+            Form::Single => Pattern::new(move |slot| at(self.first, slot / self.layout.lanes)),
+            Form::Chunk => self.pattern(self.layout.period(), at),
+        }
+    }
+
+    /// Adds `constant` at every position.
+    pub fn add_constant(self, g: &mut Graph, x: Value, constant: f64) -> Value {
+        match self.form {
+            Form::Single => g.apply(Op::Affine { factor: 1, constant }, &[x]),
+            Form::Chunk => g.add_pattern(x, self.residual(move |_, _| constant)),
+        }
+    }
+
+    /// Brings the empty places of a chunk, which hold `stray`, back to zero.
+    pub fn clear_empty(self, g: &mut Graph, x: Value, stray: f64) -> Value {
+        if self.form == Form::Single || self.end - self.first == self.layout.places() {
+            return x;
+        }
+        g.add_pattern(x, Pattern::mask(-stray, move |slot| self.position(slot).is_none()))
+    }
+
+    /// The channels of each position's residual stream.
+    pub fn channels(self) -> Sums {
+        let Layout { slots, lanes, .. } = self.layout;
+        match self.form {
+            Form::Single => Sums { stride: lanes, count: slots / lanes, ends: None },
+            Form::Chunk => self.within_places(1),
+        }
+    }
+
+    /// The entries of a period that lie `stride` apart.
+    pub fn within_places(self, stride: usize) -> Sums {
+        let period = self.layout.period();
+        let ends = || self.pattern(period, move |_, entry| f64::from(entry >= period - stride));
+        Sums { stride, count: period / stride, ends: (self.form == Form::Chunk).then(ends) }
+    }
+
+    /// The residual stream times `weights`, in pieces of `period`.
+    pub fn read(self, g: &mut Graph, x: Value, weights: &Arc<Weights>, period: usize) -> Vec<Value> {
+        g.push(self.linear([Direction::FromRows, Direction::FromChunk], weights, period), &[x])
+    }
+
+    /// What `weights` make of these pieces in the residual stream.
+    pub fn write(self, g: &mut Graph, pieces: &[Value], weights: &Arc<Weights>) -> Value {
+        g.apply(
+            self.linear([Direction::ToRows, Direction::ToChunk], weights, self.period(weights.columns)),
+            pieces,
+        )
+    }
+
+    pub fn linear(self, [single, chunk]: [Direction; 2], weights: &Arc<Weights>, period: usize) -> Op {
+        let Layout { slots, lanes, .. } = self.layout;
+        let (direction, stride) =
+            if self.form == Form::Single { (single, lanes) } else { (chunk, self.layout.period()) };
+        Op::Linear(Arc::new(LinearMap::new(direction, weights.clone(), slots, stride, period)))
+    }
+}

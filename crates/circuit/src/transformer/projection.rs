@@ -1,0 +1,184 @@
+//! The query, the key and the value of a pass, with their head norms and rotary embedding.
+//!
+//! Every query head gets its own copy of the key and the value that it shares, so that all three line up.
+
+use std::sync::Arc;
+
+use hushloop_approx::{Interval, Series};
+use hushloop_model::{Layer, Linear, Matrix};
+
+use super::Source;
+use super::frame::Frame;
+use super::norm::{Norm, Normed, Unit, inverse_root};
+use super::weights::Reading;
+use crate::graph::{Graph, Op, Stage, Value};
+use crate::{CircuitError, Form};
+
+const QUERY: usize = 0;
+const KEY: usize = 1;
+const VALUE: usize = 2;
+
+pub(super) struct Projection {
+    /// Three periods: the query, the key and the value.
+    reading: Reading,
+    /// For each entry of a period, the angle by which each position turns it. Empty if none does.
+    angles: Arc<[f64]>,
+    head_norms: Option<[HeadNorm; 2]>,
+    /// One period, subtracted from every key.
+    key_shift: Arc<[f64]>,
+}
+
+/// An RMS norm over each head's channels.
+struct HeadNorm {
+    inverse_root: Arc<Series>,
+    /// For each entry of a period: its [`Unit::constant`], and all that multiplies it after the norm.
+    constants: Arc<[f64]>,
+    gains: Arc<[f64]>,
+}
+
+impl Projection {
+    pub fn new(source: &Source, norm: &Norm) -> Result<Self, CircuitError> {
+        let &Source { config, layout, layer, weights, ranges, .. } = source;
+        let (order, width) = (layout.attention_order(config), config.head_width);
+        let arranged = |entry: &dyn Fn(usize, usize) -> f64| {
+            order
+                .iter()
+                .map(|at| at.map_or(0.0, |(head, channel)| entry(head, channel)))
+                .collect::<Arc<[f64]>>()
+        };
+        let owner = |part: usize, head: usize| if part == QUERY { head } else { source.shared_head(head) };
+        let scale = |part: usize| if part == QUERY { config.score_scale(layer).into() } else { 1.0 };
+
+        // One series serves all heads: each is scaled so that its range ends where the widest does.
+        let mut units = Vec::new();
+        let mut head_norm = |part: usize, squares: &[Interval]| {
+            let ratio = squares.iter().map(|range| range.high / range.low).fold(1.0, f64::max);
+            let unit = |head: usize| {
+                let high = squares[owner(part, head)].high;
+                Unit::new(width, config.norm_epsilon, Interval::new(high / ratio, high))
+            };
+            units.push((0..config.heads).map(unit).collect::<Vec<_>>());
+            let learnt = weights.and_then(|layer| [&layer.query_norm, &layer.key_norm][part].as_ref());
+            let gain = |head, channel: usize| {
+                unit(head).gain * scale(part) * learnt.map_or(0.0, |gain| gain[channel].into())
+            };
+            let constant = |entry: usize| {
+                if entry % layout.heads < config.heads { unit(entry % layout.heads).constant } else { 0.0 }
+            };
+            Ok::<_, CircuitError>(HeadNorm {
+                inverse_root: inverse_root(
+                    Stage { layer: Some(layer), name: "head norm" },
+                    Interval::new(1.0, ratio),
+                )?,
+                constants: (0..order.len()).map(constant).collect(),
+                gains: arranged(&gain),
+            })
+        };
+        let head_norms = match &ranges.head_squares {
+            Some([query, key]) => Some([head_norm(QUERY, query)?, head_norm(KEY, key)?]),
+            None => None,
+        };
+
+        let joined = |layer: &Layer| {
+            let parts = [&layer.query, &layer.key, &layer.value];
+            let row = |of: &dyn Fn(&Linear) -> &[f32]| {
+                let entries = (0..3).flat_map(|part| order.iter().map(move |at| (part, *at)));
+                let entry = |(part, at): (usize, Option<(usize, usize)>)| {
+                    at.map_or(0.0, |(head, channel)| {
+                        let factor = units.get(part).map_or(scale(part), |units| units[head].scale);
+                        of(parts[part])[owner(part, head) * width + channel] * factor as f32
+                    })
+                };
+                entries.map(entry).collect::<Vec<f32>>()
+            };
+            let data = (0..config.width).flat_map(|at| row(&|linear| linear.weight.row(at))).collect();
+            Linear {
+                weight: Matrix { rows: config.width, columns: 3 * order.len(), data },
+                bias: row(&|linear| &linear.bias),
+            }
+        };
+        let linear = weights.map(|layer| (joined(layer), &layer.attention_norm));
+        Ok(Self {
+            reading: Reading::new(norm, 3 * order.len(), linear, 1.0, 0.0),
+            angles: config.rotary.as_ref().map_or_else(Default::default, |angles| {
+                arranged(&|_, channel| angles[channel % angles.len()])
+            }),
+            head_norms,
+            key_shift: arranged(&|head, channel| ranges.key_shift[head * width + channel]),
+        })
+    }
+
+    /// The query, and the key and the value in their places with zeros around them.
+    pub fn apply(&self, g: &mut Graph, frame: Frame, x: Normed) -> [Value; 3] {
+        let period = frame.layout.period();
+        let mut parts = frame.read(g, x.residual, &self.reading.weights, period);
+        let mut factors = [x.factor; 3];
+        if let Some(norms) = &self.head_norms {
+            let roots = [QUERY, KEY].map(|part| {
+                let normed = g.multiply(parts[part], x.factor);
+                parts[part] = g.add_pattern(normed, frame.piece(period, part, &self.reading.bias));
+                let squares = frame.within_places(frame.layout.heads).of_squares(g, &[parts[part]]);
+                let t = g.add_pattern(squares, frame.piece(period, 0, &norms[part].constants));
+                g.apply(Op::Series(norms[part].inverse_root.clone()), &[t])
+            });
+            factors[..VALUE].copy_from_slice(&g.fallback_site(&roots));
+        }
+        [QUERY, KEY, VALUE].map(|part| {
+            let target = if part == QUERY { frame } else { frame.in_places() };
+            // Masks go on before the factor, which is still being computed, so they add no depth.
+            let turned = self.turn(g, frame, target, part, parts[part]);
+            let normed = g.multiply(turned, factors[part]);
+            g.add_pattern(normed, target.pattern(period, self.bias(part, period)))
+        })
+    }
+
+    /// At a position and an entry: the factors of the entry itself and of the one half a period away.
+    fn turning(&self, part: usize, period: usize) -> impl Fn(usize, usize) -> [f64; 2] + Clone + use<> {
+        let angles = if part == VALUE { Default::default() } else { self.angles.clone() };
+        let gains = self.head_norms.as_ref().and_then(|norms| norms.get(part)).map(|norm| norm.gains.clone());
+        move |position, entry| {
+            let gain = |entry: usize| gains.as_ref().map_or(1.0, |gains| gains[entry]);
+            let (sin, cos) =
+                angles.get(entry).map_or((0.0, 1.0), |angle| (angle * position as f64).sin_cos());
+            [cos * gain(entry), if entry < period / 2 { -sin } else { sin } * gain(entry ^ (period / 2))]
+        }
+    }
+
+    /// `x` after its gains and its rotary embedding, in the places of `target`.
+    fn turn(&self, g: &mut Graph, frame: Frame, target: Frame, part: usize, x: Value) -> Value {
+        let (period, is_rotary) = (frame.layout.period(), part != VALUE && !self.angles.is_empty());
+        if part == QUERY && !is_rotary && self.head_norms.is_none() {
+            return x;
+        }
+        let (turning, half) = (self.turning(part, period), period / 2);
+        let mut term = |step: isize, side: usize, entries: std::ops::Range<usize>| {
+            let (x, turning) = (if step == 0 { x } else { g.apply(Op::Rotate(step), &[x]) }, turning.clone());
+            let at = move |position, entry| {
+                if entries.contains(&entry) { turning(position, entry)[side] } else { 0.0 }
+            };
+            g.multiply_pattern(x, target.pattern(period, at))
+        };
+        let mut terms = vec![term(0, 0, 0..period)];
+        match frame.form {
+            Form::Single if is_rotary => terms.push(term(half as isize, 1, 0..period)),
+            Form::Chunk if is_rotary => {
+                terms.extend([term(half as isize, 1, 0..half), term(-(half as isize), 1, half..period)])
+            }
+            _ => {}
+        }
+        g.sum(&terms)
+    }
+
+    /// What is still to be added to a part at a position and an entry.
+    fn bias(&self, part: usize, period: usize) -> impl Fn(usize, usize) -> f64 + use<> {
+        let is_added = part != VALUE && self.head_norms.is_some();
+        let bias = if is_added { Default::default() } else { self.reading.bias.clone() };
+        let (turning, shift) = (self.turning(part, period), (part == KEY).then(|| self.key_shift.clone()));
+        move |position, entry| {
+            let bias = |entry: usize| bias.get(part * period + entry).copied().unwrap_or(0.0);
+            let [own, other] = turning(position, entry);
+            own * bias(entry) + other * bias(entry ^ (period / 2))
+                - shift.as_ref().map_or(0.0, |shift| shift[entry])
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! A generated step's bootstraps as a closed form in its context.
+//!
+//! With the cache, the circuit depends on the context `n` in two ways only. A softmax gets deeper as `n` passes a
+//! power of two, and it gets another vector of scores whenever `n` passes a multiple of the positions that one
+//! holds. So the count is a sum of steps, and the planner is asked once on each side of each.
+
+use std::fmt;
+
+use hushloop_circuit::Transformer;
+use hushloop_params::Preset;
+
+use crate::job::checked_job;
+use crate::{PlanError, Settings};
+
+/// `B(n)`: a constant, and what is added once `n` exceeds each threshold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Law {
+    constant: u64,
+    rises: Vec<(usize, i64)>,
+}
+
+/// Derives the law for contexts up to `max_context`, which is also what a job without dead-work removal reserves.
+pub fn bootstrap_law(
+    transformer: &Transformer,
+    preset: &'static Preset,
+    settings: Settings,
+    max_context: usize,
+) -> Result<Law, PlanError> {
+    let first = transformer.prefix() + 1;
+    let job = checked_job(transformer, preset, 1, max_context.saturating_sub(first) + 1, settings)?;
+    let layout = transformer.layout();
+    let group_width = job.choosing(first).group_width.clamp(1, layout.head_width);
+    let is_windowed = (0..transformer.config().layers)
+        .any(|layer| transformer.config().window(layer).is_some_and(|window| window < max_context));
+
+    let counts: Vec<(usize, u64)> = if settings.cache {
+        let can_differ = |n: &usize| {
+            *n == first
+                || is_windowed
+                || (n - 1).is_power_of_two()
+                || (n - 1).is_multiple_of(layout.places() * group_width)
+        };
+        let contexts: Vec<usize> = (first..=job.context).filter(can_differ).collect();
+        let prices = job.prices(&contexts.iter().map(|n| job.choosing(n - 1)).collect::<Vec<_>>())?;
+        contexts.into_iter().zip(prices.iter().map(|price| price.bootstraps())).collect()
+    } else {
+        // A step is every whole block's chunk, then the rest of its own block, then its last position.
+        let whole = |block: usize| {
+            job.chunk(transformer.prefix().max(block * layout.places())..(block + 1) * layout.places())
+        };
+        let blocks = transformer.prefix() / layout.places()..(job.context - 1) / layout.places();
+        let whole = job.prices(&blocks.clone().map(whole).collect::<Vec<_>>())?;
+        let own = |n: usize| {
+            let start = transformer.prefix().max((n - 1) / layout.places() * layout.places());
+            (start < n - 1)
+                .then(|| job.chunk(start..n - 1))
+                .into_iter()
+                .chain([job.choosing(n - 1)])
+                .collect::<Vec<_>>()
+        };
+        let count = |n: usize| {
+            let before = &whole[..(n - 1) / layout.places() - blocks.start];
+            Ok((n, before.iter().chain(&job.prices(&own(n))?).map(|price| price.bootstraps()).sum()))
+        };
+        (first..=job.context).map(count).collect::<Result<_, PlanError>>()?
+    };
+    let rise = |pair: &[(usize, u64)]| (pair[1].0 - 1, pair[1].1 as i64 - pair[0].1 as i64);
+    Ok(Law {
+        constant: counts[0].1,
+        rises: counts.windows(2).map(rise).filter(|&(_, rise)| rise != 0).collect(),
+    })
+}
+
+impl Law {
+    /// The bootstraps of a generated step that attends to `n` positions.
+    pub fn at(&self, n: usize) -> u64 {
+        self.constant.saturating_add_signed(
+            self.rises.iter().filter(|(threshold, _)| n > *threshold).map(|(_, rise)| rise).sum(),
+        )
+    }
+}
+
+impl fmt::Display for Law {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "B(n) = {}", self.constant)?;
+        for (threshold, rise) in &self.rises {
+            write!(f, " {} {}·[n > {threshold}]", if *rise < 0 { '-' } else { '+' }, rise.abs())?;
+        }
+        Ok(())
+    }
+}

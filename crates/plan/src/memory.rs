@@ -1,0 +1,72 @@
+//! The memory that a job's ciphertexts take.
+
+use hushloop_circuit::Layout;
+use hushloop_circuit::graph::Op;
+use hushloop_model::Config;
+use hushloop_params::Preset;
+
+use crate::passes::Job;
+use crate::{PROMPT_LEVEL, Schedule};
+
+/// Before calibration: the levels of a key and of a value at rest, and the top-level ciphertexts in use at once.
+const CACHE_LEVELS: [usize; 2] = [7, 3];
+const WORKING_CIPHERTEXTS: usize = 24;
+
+/// An estimate that needs no calibration, so that a job which cannot fit is refused at once. Keys and weights
+/// come on top.
+pub fn memory_bytes(
+    config: &Config,
+    preset: &Preset,
+    prefix: usize,
+    prompt_tokens: usize,
+    new_tokens: usize,
+) -> u64 {
+    let layout = Layout::new(config, preset.slots());
+    let block: u64 = CACHE_LEVELS.iter().map(|&level| preset.ciphertext_bytes(level)).sum();
+    let blocks = written_blocks(layout, prefix, prefix + prompt_tokens + new_tokens);
+    let working = WORKING_CIPHERTEXTS
+        + 2 * layout.pieces(config.vocabulary).max(config.hidden.div_ceil(layout.period()));
+    block * (config.layers * blocks) as u64
+        + prompt_bytes(config, preset, prompt_tokens)
+        + working as u64 * preset.ciphertext_bytes(preset.levels())
+}
+
+/// The cache at its fullest, and the prompt.
+pub(crate) fn resting_bytes(job: &Job) -> u64 {
+    let (transformer, prefix) = (job.transformer, job.transformer.prefix());
+    let graph = transformer.graph(&job.choosing(prefix));
+    let stored = graph.nodes().iter().filter_map(|node| match node.op {
+        Op::Store { depth, .. } => Some(job.preset.ciphertext_bytes(depth)),
+        _ => None,
+    });
+    let blocks = written_blocks(transformer.layout(), prefix, job.context);
+    stored.sum::<u64>() * blocks as u64
+        + prompt_bytes(transformer.config(), job.preset, job.prompt_end - prefix)
+}
+
+/// The most that a pass holds at once.
+pub(crate) fn working_bytes(preset: &Preset, schedule: &Schedule) -> u64 {
+    let (mut sizes, mut held, mut peak) = (vec![0; schedule.values()], 0, 0);
+    for (instruction, node) in schedule.instructions() {
+        // The powers of a series, or one block's rotations and weights.
+        let scratch = match &node.op {
+            Op::Series(series) => 2 * series.coefficients().len().isqrt() + series.depth(),
+            Op::Mix { pairing, .. } => 2 * pairing.pairs().len().min(pairing.layout.places()),
+            _ => node.inputs.len(),
+        };
+        sizes[node.outputs.clone()].fill(preset.ciphertext_bytes(instruction.level - node.op.depth()));
+        held += sizes[node.outputs.clone()].iter().sum::<u64>();
+        peak = peak.max(held + scratch as u64 * preset.ciphertext_bytes(instruction.level));
+        held -= instruction.frees.iter().map(|&value| sizes[value]).sum::<u64>();
+    }
+    peak
+}
+
+fn written_blocks(layout: Layout, prefix: usize, context: usize) -> usize {
+    context.div_ceil(layout.places()) - prefix / layout.places()
+}
+
+/// A prompt's ciphertexts are seeded, so half as large.
+fn prompt_bytes(config: &Config, preset: &Preset, tokens: usize) -> u64 {
+    (tokens * config.vocabulary.div_ceil(preset.slots())) as u64 * preset.ciphertext_bytes(PROMPT_LEVEL) / 2
+}

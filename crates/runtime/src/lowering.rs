@@ -1,0 +1,184 @@
+//! Each kind of node as operations on ciphertexts.
+
+use hushloop_circuit::attending::{Pair, Pairing};
+use hushloop_circuit::graph::{Node, Op};
+use hushloop_circuit::linear::LinearMap;
+use hushloop_ckks::{Ciphertext, Diagonals, Evaluator, ResultCiphertext, SeededCiphertext};
+
+use crate::executor::{Backend, Block, Blocks};
+
+pub(crate) struct Encrypted<'a> {
+    pub evaluator: &'a Evaluator,
+    /// For each token, the pieces of its one-hot vector.
+    pub prompt: Vec<Vec<SeededCiphertext>>,
+}
+
+/// Yields the rotated block of each pair in turn. Neighbouring offsets are one rotation apart.
+struct Rotations<'a> {
+    evaluator: &'a Evaluator,
+    period: usize,
+    blocks: Blocks<'a, Ciphertext>,
+    last: Option<(Pair, Ciphertext)>,
+}
+
+impl Rotations<'_> {
+    /// The result has the level of `beside`.
+    fn of(&mut self, pair: Pair, beside: &Ciphertext) -> Ciphertext {
+        let evaluator = self.evaluator;
+        let (offset, block) = match self.last.take() {
+            Some((last, rotated)) if last.block == pair.block => (last.offset, rotated),
+            _ => match (self.blocks)(pair.block) {
+                Block::Stored(block) => (0, evaluator.lower(&block, beside.level())),
+                Block::Public(values) => {
+                    (0, evaluator.add_values(&evaluator.multiply_integer(beside, 0), &values))
+                }
+            },
+        };
+        let rotated =
+            evaluator.rotate(&block, (pair.offset as isize - offset as isize) * self.period as isize);
+        self.last.insert((pair, rotated)).1.clone()
+    }
+}
+
+impl Encrypted<'_> {
+    fn linear(&self, map: &LinearMap, inputs: &[&Ciphertext]) -> Vec<Ciphertext> {
+        let shifted: Vec<_> =
+            inputs.iter().map(|x| self.evaluator.rotate(x, -(map.shift() as isize))).collect();
+        let diagonals = Diagonals {
+            outputs: map.outputs(),
+            step: map.step(),
+            count: map.diagonals(),
+            period: map.diagonal_period(),
+            fill: &|output, input, m, slots| map.fill_diagonal(output, input, m, slots),
+        };
+        let sums =
+            self.evaluator.matrix_product(&shifted.iter().collect::<Vec<_>>(), &diagonals, &map.gather());
+        let Some(mask) = map.mask() else { return sums };
+        sums.iter().map(|sum| self.masked(sum, &mask, &map.spread())).collect()
+    }
+
+    /// The fold comes before the rescale, so it gathers no noise.
+    fn masked(&self, x: &Ciphertext, mask: &[f64], fold: &[isize]) -> Ciphertext {
+        let fill = &|_, _, _, slots: &mut [f64]| slots.copy_from_slice(mask);
+        self.evaluator
+            .matrix_product(
+                &[x],
+                &Diagonals { outputs: 1, step: 1, count: 1, period: mask.len(), fill },
+                fold,
+            )
+            .remove(0)
+    }
+
+    fn rotations<'a>(&'a self, pairing: &Pairing, blocks: Blocks<'a, Ciphertext>) -> Rotations<'a> {
+        Rotations { evaluator: self.evaluator, period: pairing.layout.period(), blocks, last: None }
+    }
+
+    /// Packs by Horner's rule, from the last pair.
+    fn scores(
+        &self,
+        pairing: &Pairing,
+        group: usize,
+        slope: f64,
+        query: &Ciphertext,
+        blocks: Blocks<Ciphertext>,
+    ) -> Ciphertext {
+        let (evaluator, mut keys) = (self.evaluator, self.rotations(pairing, blocks));
+        let scores = pairing.group(group).iter().rev().map(|&pair| {
+            let sums = evaluator.sum_of_products(&[(query, &keys.of(pair, query))], &pairing.over_channels());
+            evaluator.multiply_values(&sums, &pairing.mask(pair, slope))
+        });
+        let pack = |later: Ciphertext, own| {
+            evaluator.add(&own, &evaluator.rotate(&later, pairing.layout.heads as isize))
+        };
+        scores.reduce(pack).expect("a group has a pair")
+    }
+
+    fn mix(&self, pairing: &Pairing, groups: &[&Ciphertext], blocks: Blocks<Ciphertext>) -> Ciphertext {
+        let (evaluator, mut values, to_channels) =
+            (self.evaluator, self.rotations(pairing, blocks), pairing.to_channels());
+        let unpacked = groups.iter().enumerate().flat_map(|(group, &packed)| {
+            pairing.group(group).iter().enumerate().scan(packed.clone(), |packed, (column, &pair)| {
+                if column > 0 {
+                    *packed = evaluator.rotate(packed, -(pairing.layout.heads as isize));
+                }
+                Some((pair, packed.clone()))
+            })
+        });
+        let mut factors = unpacked.map(|(pair, weights)| {
+            let weights = if pairing.masks_weights() {
+                self.masked(&weights, &pairing.mask(pair, 1.0), &to_channels)
+            } else {
+                evaluator.fold(&weights, &to_channels)
+            };
+            (values.of(pair, &weights), weights)
+        });
+        // A block's worth of products share a relinearisation. More would only take memory.
+        let batches =
+            std::iter::from_fn(|| Some(factors.by_ref().take(pairing.layout.places()).collect::<Vec<_>>()));
+        let sums = batches.take_while(|batch| !batch.is_empty()).map(|batch| {
+            evaluator.sum_of_products(
+                &batch.iter().map(|(a, b)| (a, b)).collect::<Vec<_>>(),
+                &pairing.over_places(),
+            )
+        });
+        sums.reduce(|a, b| evaluator.add(&a, &b)).expect("there is a pair")
+    }
+}
+
+impl Backend for Encrypted<'_> {
+    type Vector = Ciphertext;
+    type Output = ResultCiphertext;
+
+    fn prompt(&mut self, index: usize, piece: usize) -> Ciphertext {
+        self.prompt[index][piece].expand(self.evaluator.context())
+    }
+
+    fn lower(&mut self, x: &Ciphertext, level: usize) -> Option<Ciphertext> {
+        (x.level() != level).then(|| self.evaluator.lower(x, level))
+    }
+
+    fn compute(
+        &mut self,
+        node: &Node,
+        inputs: &[&Ciphertext],
+        blocks: Blocks<Ciphertext>,
+    ) -> Vec<Ciphertext> {
+        let (evaluator, x) = (self.evaluator, inputs[0]);
+        let slots = evaluator.context().preset().slots();
+        vec![match &node.op {
+            Op::Add => inputs[2..].iter().fold(evaluator.add(x, inputs[1]), |sum, y| evaluator.add(&sum, y)),
+            Op::Affine { factor: 1, constant } => evaluator.add_constant(x, *constant),
+            Op::Affine { factor, constant } => {
+                evaluator.add_constant(&evaluator.multiply_integer(x, *factor), *constant)
+            }
+            Op::Scale(factor) => evaluator.multiply_constant(x, *factor),
+            Op::AddPattern(pattern) => evaluator.add_values(x, &pattern.values(slots)),
+            Op::MultiplyPattern(pattern, fold) => self.masked(x, &pattern.values(slots), fold),
+            Op::Scores { pairing, group, slope, .. } => self.scores(pairing, *group, *slope, x, blocks),
+            Op::Mix { pairing, .. } => self.mix(pairing, inputs, blocks),
+            Op::Products(fold) => {
+                let pairs: Vec<_> = inputs.chunks_exact(2).map(|pair| (pair[0], pair[1])).collect();
+                evaluator.sum_of_products(&pairs, fold)
+            }
+            Op::Rotate(step) => evaluator.rotate(x, *step),
+            Op::Fold(steps) => evaluator.fold(x, steps),
+            Op::Series(series) => evaluator.chebyshev(x, series.coefficients()),
+            Op::Linear(map) => return self.linear(map, inputs),
+            Op::Token { .. } | Op::Probe | Op::Load { .. } | Op::Store { .. } | Op::Emit | Op::Site(_) => {
+                unreachable!("not arithmetic")
+            }
+        }]
+    }
+
+    fn bootstrap(&mut self, _: &Node, inputs: &[&Ciphertext], boost: u32, level: usize) -> Vec<Ciphertext> {
+        self.evaluator.bootstrap(&inputs.iter().map(|&x| (x, boost)).collect::<Vec<_>>(), level)
+    }
+
+    fn bootstraps(&self) -> u64 {
+        self.evaluator.bootstraps()
+    }
+
+    fn output(&mut self, x: &Ciphertext) -> ResultCiphertext {
+        self.evaluator.finish(x)
+    }
+}

@@ -1,0 +1,11 @@
+//! Whole jobs, from a model to its tokens.
+
+mod against_plain;
+mod models;
+mod settings;
+
+use hushloop_params::Preset;
+
+fn preset() -> &'static Preset {
+    Preset::by_name("insecure-test").unwrap()
+}
