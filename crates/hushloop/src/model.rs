@@ -8,7 +8,7 @@ use hushloop_protocol::{Hex, MAX_CONTEXT, Manifest, ManifestHeader, Terms, prese
 use crate::error::Cause;
 use crate::{Error, Event, Stage};
 
-/// A checked GPT-2-family checkpoint. Only the server needs one.
+/// A checked checkpoint. Only the server needs one.
 #[derive(Debug)]
 pub struct Model(pub(crate) hushloop_model::Model);
 
@@ -58,8 +58,10 @@ impl Model {
     /// The memory of the weights in single precision, with the embedding and the head apart.
     pub(crate) fn weight_bytes(&self) -> u64 {
         let config = self.0.config();
-        let layer = 4 * config.heads * config.head_width + 2 * config.hidden;
-        let rows = config.layers * layer + 2 * config.vocabulary + config.positions;
+        let attention = 2 * (config.heads + config.kv_heads) * config.head_width;
+        let mlp = (2 + usize::from(config.gated)) * config.hidden;
+        let positions = if config.rotary.is_some() { 0 } else { config.positions };
+        let rows = config.layers * (attention + mlp) + 2 * config.vocabulary + positions;
         size_of::<f32>() as u64 * rows as u64 * config.width as u64
     }
 }
