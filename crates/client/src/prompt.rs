@@ -13,11 +13,15 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    /// Tokenises the public `system` text and the `private` text, each by itself, and checks that
-    /// they and `new_tokens` fit.
+    /// Tokenises the public `system` text and the `private` text, each by itself, and checks that they and
+    /// `new_tokens` fit.
+    ///
+    /// If `templated` and the manifest has a chat template, its text up to the prompt is the public prefix, and
+    /// its text after the prompt is private too.
     pub fn new(
         tokenizer: &Tokenizer,
         manifest: &ManifestHeader,
+        templated: bool,
         system: &str,
         private: &str,
         new_tokens: usize,
@@ -25,8 +29,14 @@ impl Prompt {
         if new_tokens == 0 {
             return Err(ClientError::NoTokens);
         }
-        let prefix = [manifest.prefix.clone(), tokenizer.encode(system)?].concat();
-        let private = tokenizer.encode(private)?;
+        let (prefix, private) = match manifest.chat.as_ref().filter(|_| templated && !private.is_empty()) {
+            Some(chat) => (chat.prefix(tokenizer, system)?, chat.prompt(tokenizer, system, private)?),
+            None => {
+                ([manifest.prefix.clone(), tokenizer.encode(system)?].concat(), tokenizer.encode(private)?)
+            }
+        };
+        // Position 0 is always computed in the clear, even if a template opens with the prompt.
+        let prefix = if prefix.is_empty() { manifest.prefix.clone() } else { prefix };
         if private.is_empty() {
             return Err(ClientError::EmptyPrompt);
         }

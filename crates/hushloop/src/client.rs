@@ -5,6 +5,7 @@ use std::path::Path;
 
 use hushloop_client::Prompt;
 use hushloop_protocol::{Kind, Manifest, Output, Reader};
+use hushloop_text::Tokenizer;
 
 use crate::answer::Transcript;
 use crate::{Answer, Error, Event, Options, Params, Stage, memory};
@@ -58,11 +59,13 @@ impl Client {
         let prompt = Prompt::new(
             self.0.tokenizer(),
             &self.0.manifest().header,
+            options.chat_template,
             &options.system,
             prompt,
             options.tokens,
         )?;
         let mut output = Output::create(request.as_ref(), Kind::Request)?;
+        report_public_text(self.0.tokenizer(), &prompt, &mut on_event)?;
         let written =
             self.0.write_request(&mut output, &prompt, &mut Stage::Encryption.reporter(&mut on_event));
         written.map_err(|error| output.failed(error))?;
@@ -83,6 +86,18 @@ impl Client {
         }
         transcript.finish(&mut |_| {})
     }
+}
+
+/// Tells the caller what the server can read, unless that is one token, which opens every text.
+pub(crate) fn report_public_text(
+    tokenizer: &Tokenizer,
+    prompt: &Prompt,
+    on_event: &mut dyn FnMut(Event),
+) -> Result<(), Error> {
+    if prompt.prefix().len() > 1 {
+        on_event(Event::PublicText(&tokenizer.decode(prompt.prefix())?));
+    }
+    Ok(())
 }
 
 impl fmt::Debug for Client {

@@ -21,7 +21,8 @@ pub struct Error(Box<Cause>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The prompt is empty, or no tokens are asked for.
+    /// The prompt is empty or has a character with no token, the model takes no system text, or no tokens are
+    /// asked for.
     Prompt,
     /// The job does not fit the context, or the context does not fit the model.
     Context,
@@ -43,6 +44,9 @@ impl Error {
         match &*self.0 {
             Cause::Client(error) => match error {
                 ClientError::EmptyPrompt | ClientError::NoTokens => ErrorKind::Prompt,
+                ClientError::Text(TextError::NoToken { .. } | TextError::NoSystemMessage) => {
+                    ErrorKind::Prompt
+                }
                 ClientError::TooLong { .. } => ErrorKind::Context,
                 ClientError::File(_) => ErrorKind::File,
                 ClientError::ForeignManifest(..) | ClientError::ForeignResponse(_) => ErrorKind::Mismatch,

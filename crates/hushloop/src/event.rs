@@ -24,6 +24,9 @@ pub enum Event<'a> {
         /// A rough figure, from the costs of a reference machine and the number of threads.
         estimated_seconds: f64,
     },
+    /// The request has this text before the prompt, in the clear, so the server can read it: a chat template's
+    /// opening and any system text. Not reported for a start token alone.
+    PublicText(&'a str),
     /// A stage has advanced.
     #[non_exhaustive]
     Progress {

@@ -11,6 +11,7 @@ use hushloop_protocol::{EvaluationKeysReader, Fault, Manifest, Reader, RequestRe
 use hushloop_runtime::Event as RunEvent;
 
 use crate::answer::Transcript;
+use crate::client::report_public_text;
 use crate::error::Cause;
 use crate::server::Response;
 use crate::workload::{Workload, cost_of};
@@ -41,9 +42,17 @@ pub fn generate(
     mut on_event: impl FnMut(Event),
 ) -> Result<Generation, Error> {
     let preset = options.preset();
-    let manifest = model.manifest(preset, options.context.unwrap_or(model.max_context()))?;
+    let manifest = model.manifest(options, options.context.unwrap_or(model.max_context()))?;
     let tokenizer = model.0.tokenizer();
-    let prompt = Prompt::new(tokenizer, &manifest.header, &options.system, prompt, options.tokens)?;
+    let prompt = Prompt::new(
+        tokenizer,
+        &manifest.header,
+        options.chat_template,
+        &options.system,
+        prompt,
+        options.tokens,
+    )?;
+    report_public_text(tokenizer, &prompt, &mut on_event)?;
     let workload = Workload {
         model,
         preset,

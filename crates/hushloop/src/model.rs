@@ -4,9 +4,10 @@ use std::cell::RefCell;
 
 use hushloop_params::Preset;
 use hushloop_protocol::{Hex, MAX_CONTEXT, Manifest, ManifestHeader, Terms, presentable_name};
+use hushloop_text::Chat;
 
 use crate::error::Cause;
-use crate::{Error, Event, Stage};
+use crate::{Error, Event, Options, Stage};
 
 /// A checked checkpoint. Only the server needs one.
 #[derive(Debug)]
@@ -18,7 +19,7 @@ impl Model {
         Ok(Self(hushloop_model::Model::load(None, &|_| {})?))
     }
 
-    /// Loads a folder, or a Hugging Face id through the standard cache and `HF_*` settings.
+    /// Loads a folder, `random:SHAPE`, or a Hugging Face id through the standard cache and `HF_*` settings.
     pub fn load(folder_or_id: &str, mut on_event: impl FnMut(Event)) -> Result<Self, Error> {
         let progress = RefCell::new(Stage::Download.reporter(&mut on_event));
         Ok(Self(hushloop_model::Model::load(Some(folder_or_id), &|share| progress.borrow_mut()(share))?))
@@ -34,25 +35,56 @@ impl Model {
         self.0.config().positions.min(MAX_CONTEXT)
     }
 
-    /// The manifest that offers `context` positions under `preset`.
-    pub(crate) fn manifest(&self, preset: &'static Preset, context: usize) -> Result<Manifest, Cause> {
+    /// The manifest that offers `context` positions, with the preset and the choice of template in `options`.
+    pub(crate) fn manifest(&self, options: &Options, context: usize) -> Result<Manifest, Cause> {
         let config = self.0.config();
-        let prefix = vec![config.start_token];
-        // The smallest job has one token of prompt and one of answer.
-        let (least, most) = (prefix.len() + 2, self.max_context());
+        let header = ManifestHeader {
+            terms: self.terms(options.preset(), context)?,
+            prefix: vec![config.start_token],
+            end_tokens: config.end_tokens.clone(),
+            chat: if options.chat_template { self.0.chat()? } else { None },
+        };
+        // Keys for a manifest that no templated prompt fits would be made in vain.
+        let (least, most) = (self.public_prefix(options)?.len() + 2, self.max_context());
+        if context < least {
+            return Err(Cause::Context { context, least, most });
+        }
+        Ok(Manifest { header, tokenizer_json: self.0.tokenizer_json().to_owned() })
+    }
+
+    /// The tokens before a prompt that comes with no system text.
+    pub(crate) fn public_prefix(&self, options: &Options) -> Result<Vec<u32>, Cause> {
+        Ok(if options.chat_template { self.0.public_prefix()? } else { vec![self.0.config().start_token] })
+    }
+
+    /// Whether a client of this model could have sent `prefix`: it opens with the start token, or as the chat
+    /// template does.
+    pub(crate) fn opens_with(&self, prefix: &[u32]) -> bool {
+        let templated = |chat: Chat| {
+            let opening = |system| chat.prefix(self.0.tokenizer(), system).ok()?.first().copied();
+            // A template that opens with the system text may start with any token.
+            chat.with_system.as_ref().is_some_and(|(slot, _)| slot.before.is_empty())
+                || [opening(""), opening("system")].contains(&prefix.first().copied())
+        };
+        prefix.first() == Some(&self.0.config().start_token)
+            || self.0.chat().ok().flatten().is_some_and(templated)
+    }
+
+    /// What every file of a key set for `context` positions under `preset` repeats.
+    pub(crate) fn terms(&self, preset: &'static Preset, context: usize) -> Result<Terms, Cause> {
+        // The smallest job has the start token, one token of prompt and one of answer.
+        let (least, most) = (3, self.max_context());
         if !(least..=most).contains(&context) {
             return Err(Cause::Context { context, least, most });
         }
-        let terms = Terms {
+        Ok(Terms {
             preset,
             secure: preset.is_secure(),
             model_name: presentable_name(self.name()),
             model_digest: Hex(self.0.digest()),
-            vocabulary: config.vocabulary,
+            vocabulary: self.0.config().vocabulary,
             context,
-        };
-        let header = ManifestHeader { terms, prefix, end_tokens: config.end_tokens.clone() };
-        Ok(Manifest { header, tokenizer_json: self.0.tokenizer_json().to_owned() })
+        })
     }
 
     /// The memory of the weights in single precision, with the embedding and the head apart.

@@ -58,6 +58,7 @@ pub struct Options {
     pub(crate) context: Option<usize>,
     pub(crate) tokens: usize,
     pub(crate) system: String,
+    pub(crate) chat_template: bool,
     pub(crate) ignore_eos: bool,
     pub(crate) mode: Mode,
     pub(crate) cache: Option<PathBuf>,
@@ -72,6 +73,7 @@ impl Default for Options {
             context: None,
             tokens: 4,
             system: String::new(),
+            chat_template: true,
             ignore_eos: false,
             mode: Mode::default(),
             cache: variable("HUSHLOOP_CACHE").or_else(|| Some(user_cache()?.join("hushloop"))),
@@ -104,9 +106,17 @@ impl Options {
         Self { tokens: count, ..self }
     }
 
-    /// Text that [`Client::encrypt`](crate::Client::encrypt) puts before the prompt, **in the clear**.
+    /// Text that [`Client::encrypt`](crate::Client::encrypt) puts before the prompt, **in the clear**. Under
+    /// a chat template it is the system message.
     pub fn system(self, public_text: impl Into<String>) -> Self {
         Self { system: public_text.into(), ..self }
+    }
+
+    /// Whether [`Client::encrypt`](crate::Client::encrypt) applies the model's chat template, and whether
+    /// [`write_manifest`](crate::write_manifest) offers it. The default is true. The template's text before the
+    /// prompt is **not encrypted**.
+    pub fn chat_template(self, apply: bool) -> Self {
+        Self { chat_template: apply, ..self }
     }
 
     /// Whether [`Client::decrypt`](crate::Client::decrypt) keeps the end token and what follows it.

@@ -27,7 +27,7 @@ pub fn write_manifest(model: &Model, manifest: impl AsRef<Path>, options: &Optio
     let preset = options.preset();
     check_fit(model.0.config(), preset.slots())?;
     let content =
-        model.manifest(preset, options.context.unwrap_or(DEFAULT_CONTEXT.min(model.max_context())))?;
+        model.manifest(options, options.context.unwrap_or(DEFAULT_CONTEXT.min(model.max_context())))?;
     let mut output = Output::create(manifest.as_ref(), Kind::Manifest)?;
     content.write(&mut output).map_err(|error| output.failed(error))?;
     Ok(output.commit()?)
@@ -85,9 +85,9 @@ pub fn run(
 fn require_model(model: &Model, job: &Job) -> Result<(), Cause> {
     let terms = &job.stamp.terms;
     // Keys for a longer context than this model has are for another model, which the comparison says.
-    let offered = model.manifest(terms.preset, terms.context.min(model.max_context()))?.header;
-    terms.require_same(&offered.terms).map_err(Cause::ForeignModel)?;
-    if job.prefix.starts_with(&offered.prefix) { Ok(()) } else { Err(Cause::ForeignPrefix) }
+    let offered = model.terms(terms.preset, terms.context.min(model.max_context()))?;
+    terms.require_same(&offered).map_err(Cause::ForeignModel)?;
+    if model.opens_with(&job.prefix) { Ok(()) } else { Err(Cause::ForeignPrefix) }
 }
 
 /// Called once a token has been written.

@@ -2,7 +2,7 @@
 //!
 //! These tests download the models, and read `reference/*.json` in the folder that `HUSHLOOP_SHARED` names.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -34,10 +34,25 @@ fn same_tokens(tokens: &[Value], case: &Value, end_token: &Value, exact: bool) -
     Ok(expected.len())
 }
 
-fn check(name: &str, mode: &str) {
+fn reference_folder() -> PathBuf {
     let shared =
         env::var_os("HUSHLOOP_SHARED").expect("HUSHLOOP_SHARED names the folder that holds reference/");
-    let file = fs::read(Path::new(&shared).join(format!("reference/{name}.json"))).unwrap();
+    Path::new(&shared).join("reference")
+}
+
+/// Checks each of the small saved checkpoints.
+fn check_checkpoints(mode: &str) {
+    let folders: Vec<_> = fs::read_dir(reference_folder().join("checkpoints")).unwrap().collect();
+    assert!(folders.len() >= 7);
+    for folder in folders {
+        check(&format!("checkpoints/{}/expected", folder.unwrap().file_name().display()), mode);
+    }
+}
+
+/// A reference that names no model is for the checkpoint beside it.
+fn check(name: &str, mode: &str) {
+    let path = reference_folder().join(format!("{name}.json"));
+    let file = fs::read(&path).unwrap();
     let reference: Value = serde_json::from_slice(&file).unwrap();
     let cases = reference["cases"].as_array().unwrap();
     assert!(!cases.is_empty());
@@ -49,7 +64,7 @@ fn check(name: &str, mode: &str) {
             .args([
                 "generate",
                 "-m",
-                reference["model"].as_str().unwrap(),
+                reference["model"].as_str().or(path.parent().and_then(Path::to_str)).unwrap(),
                 "--mode",
                 mode,
                 "--ignore-eos",
@@ -102,4 +117,16 @@ fn distilgpt2_plain() {
 #[ignore = "needs a download and HUSHLOOP_SHARED"]
 fn distilgpt2_simulate() {
     check("distilgpt2", "simulate");
+}
+
+#[test]
+#[ignore = "needs a download and HUSHLOOP_SHARED"]
+fn smollm2_plain() {
+    check("SmolLM2-135M-Instruct", "plain");
+}
+
+#[test]
+#[ignore = "needs HUSHLOOP_SHARED"]
+fn checkpoints_plain() {
+    check_checkpoints("plain");
 }

@@ -40,10 +40,25 @@ pub enum ModelError {
     #[error("model `{model}` has no {file}; use a complete checkpoint, as `save_pretrained` writes it")]
     MissingFile { model: String, file: String },
     #[error(
-        "model `{0}` has only pickled weights (pytorch_model.bin), which can run code when read; load it in \
-         transformers and call `save_pretrained` to get model.safetensors"
+        "model `{0}` has only pickled weights, such as pytorch_model.bin, which can run code when read; load \
+         it in transformers and call `save_pretrained` to get model.safetensors"
     )]
     PickleOnly(String),
+    #[error(
+        "model `{0}` is in the GGUF format, which is not read; use the checkpoint that it was converted from, with \
+         config.json and model.safetensors"
+    )]
+    Gguf(String),
+    #[error(
+        "model `{model}` has no {file}, a shard that model.safetensors.index.json lists; copy or download that \
+         file too"
+    )]
+    MissingShard { model: String, file: String },
+    #[error(
+        "model `{0}` has no tokenizer.json; load its tokenizer with transformers' `AutoTokenizer` and call \
+         `save_pretrained` to get one"
+    )]
+    MissingTokenizer(String),
     #[error("{0} is a Git LFS pointer and not the file itself; run `git lfs pull` in the model's folder")]
     LfsPointer(String),
     #[error("cannot read {file}: {cause}")]
@@ -83,7 +98,8 @@ pub enum ModelError {
     )]
     Shape { name: String, found: String, expected: Vec<usize> },
     #[error(
-        "tensor `{name}` has the unsupported type {found}; save the weights as float32, float16 or bfloat16"
+        "tensor `{name}` has the unsupported type {found}; use weights in float32, float16 or bfloat16, not \
+         quantised ones"
     )]
     TensorType { name: String, found: String },
     #[error("tensor `{0}` holds a NaN or an infinity; use an undamaged checkpoint")]

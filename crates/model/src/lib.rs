@@ -9,6 +9,7 @@
 mod activation;
 mod attention;
 mod cache;
+mod chat;
 mod checkpoint;
 mod config;
 mod error;
@@ -29,7 +30,7 @@ pub use cache::Cache;
 pub use config::{Config, NormKind};
 pub use error::ModelError;
 pub use forward::{Forward, Observer};
-pub use hub::Hub;
+pub use hub::{Hub, Proxies};
 pub use model::Model;
 pub use shapes::SHAPES;
 pub use weights::{Layer, Linear, Matrix, Norm};

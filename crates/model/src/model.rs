@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::OnceLock;
 
-use hushloop_text::Tokenizer;
+use hushloop_text::{Chat, Tokenizer};
 use serde_json::{Map, Value};
 
+use crate::chat::Template;
 use crate::checkpoint::Checkpoint;
 use crate::random::{self, Random};
 use crate::settings::Settings;
@@ -13,6 +14,7 @@ use crate::source::{CONFIG, Source, TOKENIZER};
 use crate::weights::Weights;
 use crate::{Activation, Config, Hub, Layer, Matrix, ModelError, Norm, NormKind, family};
 
+const GENERATION_CONFIG: &str = "generation_config.json";
 const RANDOM: &str = "random:";
 
 /// A model whose every tensor is present, well shaped and finite.
@@ -25,6 +27,7 @@ pub struct Model {
     digest: [u8; 32],
     /// The tokenizer and its JSON. A random model makes them on first use.
     text: OnceLock<(Tokenizer, String)>,
+    template: Option<Template>,
     weights: Box<dyn Weights>,
 }
 
@@ -45,7 +48,19 @@ impl Model {
 
         // The small files come first, so that a model that cannot run costs no long download.
         let settings = Settings(source.open(CONFIG, &|_| {})?.json()?);
-        let (config, naming) = family::read(&settings)?;
+        let (mut config, naming) = family::read(&settings)?;
+        // A chat model often lists the token that ends its turn only here.
+        if let Some(file) = source.optional(GENERATION_CONFIG)? {
+            let listed = Settings(file.json()?).end_tokens(config.vocabulary, &[]);
+            for token in listed
+                .map_err(|_| ModelError::damaged(file.name(), "eos_token_id is not in the vocabulary"))?
+            {
+                if !config.end_tokens.contains(&token) {
+                    config.end_tokens.push(token);
+                }
+            }
+        }
+        let template = Template::find(&source)?;
         let tokenizer_file = source.open(TOKENIZER, &|_| {})?;
         let tokenizer_json = canonical(tokenizer_file.json()?);
         let tokenizer = Tokenizer::from_json(&tokenizer_json)?;
@@ -57,7 +72,7 @@ impl Model {
         let (checkpoint, hash) = Checkpoint::new(&config, naming, source.weights(progress)?)?;
         let digest = digest(&config, &tokenizer_json, &hash);
         let text = OnceLock::from((tokenizer, tokenizer_json));
-        Ok(Self { name: source.name(), config, digest, text, weights: Box::new(checkpoint) })
+        Ok(Self { name: source.name(), config, digest, text, template, weights: Box::new(checkpoint) })
     }
 
     fn random(shape: &str) -> Result<Self, ModelError> {
@@ -68,6 +83,7 @@ impl Model {
             config,
             digest,
             text: OnceLock::new(),
+            template: None,
             weights: Box::new(Random),
         })
     }
@@ -100,6 +116,17 @@ impl Model {
     /// The content of `tokenizer.json`, without spacing and with sorted keys.
     pub fn tokenizer_json(&self) -> &str {
         &self.text().1
+    }
+
+    /// What the model's chat template writes around a prompt, if it has one. This runs the template.
+    pub fn chat(&self) -> Result<Option<Chat>, ModelError> {
+        Ok(self.template.as_ref().map(Template::reduce).transpose()?)
+    }
+
+    /// The tokens before a prompt when no option changes them: the chat template's, or else the start token.
+    pub fn public_prefix(&self) -> Result<Vec<u32>, ModelError> {
+        let prefix = self.chat()?.map(|chat| chat.prefix(self.tokenizer(), "")).transpose()?;
+        Ok(prefix.filter(|prefix| !prefix.is_empty()).unwrap_or(vec![self.config.start_token]))
     }
 
     /// The shape and settings.

@@ -14,7 +14,7 @@ pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const TOKENIZER: &str = "tokenizer.json";
 const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
-const PICKLES: [&str; 2] = ["pytorch_model.bin", "pytorch_model.bin.index.json"];
+const PICKLE_ENDINGS: [&str; 4] = [".pt", ".pth", ".ckpt", ".pkl"];
 
 const BUNDLED_NAME: &str = "bundled";
 const BUNDLED: [(&str, &[u8]); 3] = [
@@ -43,6 +43,9 @@ impl File {
         });
         match map {
             Ok(map) if map.starts_with(b"version https://git-lfs") => Err(ModelError::LfsPointer(name)),
+            Ok(map) if map.starts_with(b"GGUF") => Err(ModelError::Gguf(name)),
+            // What `torch.save` writes today: a zip archive.
+            Ok(map) if map.starts_with(b"PK\x03\x04") => Err(ModelError::PickleOnly(name)),
             Ok(map) => Ok(Self { name, bytes: Box::new(map) }),
             Err(cause) => Err(ModelError::Read { file: name, cause }),
         }
@@ -57,7 +60,7 @@ impl File {
         (*self.bytes).as_ref()
     }
 
-    fn text(&self) -> Result<&str, ModelError> {
+    pub fn text(&self) -> Result<&str, ModelError> {
         if self.bytes().len() > MOST_JSON_BYTES {
             return Err(ModelError::damaged(&self.name, "it is far too large"));
         }
@@ -74,7 +77,7 @@ impl File {
 pub(crate) enum Source<'a> {
     Bundled,
     Folder(PathBuf),
-    Hub(&'a Hub, &'a str),
+    Hub { hub: &'a Hub, id: &'a str, cached: bool },
 }
 
 impl<'a> Source<'a> {
@@ -83,9 +86,19 @@ impl<'a> Source<'a> {
         let Some(spec) = spec else { return Ok(Self::Bundled) };
         match fs::metadata(spec) {
             Ok(found) if found.is_dir() => Ok(Self::Folder(spec.into())),
-            Ok(_) => Err(ModelError::NotAFolder(terminal_excerpt(spec))),
+            Ok(_) => {
+                let label = terminal_excerpt(spec);
+                Err(foreign_format(&[spec.to_owned()], &label).unwrap_or(ModelError::NotAFolder(label)))
+            }
             Err(_) if spec == BUNDLED_NAME => Ok(Self::Bundled),
-            Err(_) if hub::is_model_id(spec) => Ok(Self::Hub(hub, spec)),
+            Err(_) if hub::is_model_id(spec) => {
+                let has = |file| hub.cached(spec, file).is_some();
+                Ok(Self::Hub {
+                    hub,
+                    id: spec,
+                    cached: has(CONFIG) && has(TOKENIZER) && (has(WEIGHTS) || has(INDEX)),
+                })
+            }
             Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
                 Err(ModelError::Read { file: terminal_excerpt(spec), cause })
             }
@@ -101,13 +114,22 @@ impl<'a> Source<'a> {
                 let whole = fs::canonicalize(folder).unwrap_or_default();
                 printable(Path::new(folder.file_name().or(whole.file_name()).unwrap_or("model".as_ref())))
             }
-            Self::Hub(_, id) => (*id).to_owned(),
+            Self::Hub { id, .. } => (*id).to_owned(),
         }
     }
 
     /// Opens a file that the checkpoint must have.
     pub fn open(&self, file: &str, progress: &dyn Fn(f64)) -> Result<File, ModelError> {
         self.open_if_present(file, progress)?.ok_or_else(|| self.missing(file))
+    }
+
+    /// Opens a small file that the checkpoint may lack. These are fetched before the weights, so the hub is not
+    /// asked about a model that is cached.
+    pub fn optional(&self, file: &str) -> Result<Option<File>, ModelError> {
+        match self {
+            Self::Hub { hub, cached, .. } if (*cached || hub.offline) && !self.at_hand(file) => Ok(None),
+            _ => self.open_if_present(file, &|_| {}),
+        }
     }
 
     /// Opens the one weights file, or every shard that the index lists.
@@ -117,17 +139,12 @@ impl<'a> Source<'a> {
         if !known_sharded && let Some(file) = self.open_if_present(WEIGHTS, progress)? {
             return Ok(vec![file]);
         }
-        let Some(index) = self.open_if_present(INDEX, &|_| {})? else {
-            return Err(if PICKLES.iter().any(|file| self.offers(file)) {
-                ModelError::PickleOnly(self.label())
-            } else {
-                self.missing(WEIGHTS)
-            });
-        };
+        let index = self.open_if_present(INDEX, &|_| {})?.ok_or_else(|| self.missing(WEIGHTS))?;
         let shards = shard_names(&index)?;
         let count = shards.len() as f64;
         let open = |(done, shard): (usize, &String)| {
-            self.open(shard, &|share| progress((done as f64 + share) / count))
+            self.open_if_present(shard, &|share| progress((done as f64 + share) / count))?
+                .ok_or_else(|| ModelError::MissingShard { model: self.label(), file: shard.clone() })
         };
         shards.iter().enumerate().map(open).collect()
     }
@@ -139,7 +156,7 @@ impl<'a> Source<'a> {
                 return Ok(found.map(|&(name, bytes)| File { name: name.to_owned(), bytes: Box::new(bytes) }));
             }
             Self::Folder(folder) => Some(folder.join(file)).filter(|path| path.is_file()),
-            Self::Hub(hub, id) => hub.fetch(id, file, progress)?,
+            Self::Hub { hub, id, .. } => hub.fetch(id, file, progress)?,
         };
         path.map(|path| File::map(&path)).transpose()
     }
@@ -149,12 +166,20 @@ impl<'a> Source<'a> {
         match self {
             Self::Bundled => BUNDLED.iter().any(|(name, _)| *name == file),
             Self::Folder(folder) => folder.join(file).is_file(),
-            Self::Hub(hub, id) => hub.cached(id, file).is_some(),
+            Self::Hub { hub, id, .. } => hub.cached(id, file).is_some(),
         }
     }
 
-    fn offers(&self, file: &str) -> bool {
-        self.at_hand(file) || matches!(self, Self::Hub(hub, id) if hub.offers(id, file))
+    /// The names of the model's files, as far as they can be learnt.
+    fn listing(&self) -> Vec<String> {
+        match self {
+            Self::Bundled => Vec::new(),
+            Self::Folder(folder) => {
+                let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+                entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
+            }
+            Self::Hub { hub, id, .. } => hub.listing(id).unwrap_or_default(),
+        }
     }
 
     /// The model as the user named it.
@@ -162,11 +187,20 @@ impl<'a> Source<'a> {
         if let Self::Folder(folder) = self { printable(folder) } else { self.name() }
     }
 
+    /// Why `file` is not there, as far as the other files tell.
     fn missing(&self, file: &str) -> ModelError {
-        match self {
-            Self::Hub(..) if file == CONFIG => ModelError::Unknown { model: self.label(), status: 404 },
-            _ => ModelError::MissingFile { model: self.label(), file: file.to_owned() },
-        }
+        let (files, model) = (self.listing(), self.label());
+        let shard = files.iter().any(|name| name.starts_with("model-") && name.ends_with(".safetensors"));
+        let foreign =
+            foreign_format(&files, &model).filter(|_| !shard && !files.iter().any(|name| name == WEIGHTS));
+        foreign.unwrap_or(match file {
+            CONFIG if files.is_empty() && matches!(self, Self::Hub { .. }) => {
+                ModelError::Unknown { model, status: 404 }
+            }
+            TOKENIZER => ModelError::MissingTokenizer(model),
+            WEIGHTS if shard => ModelError::MissingFile { model, file: INDEX.to_owned() },
+            _ => ModelError::MissingFile { model, file: file.to_owned() },
+        })
     }
 }
 
@@ -181,6 +215,18 @@ fn shard_names(index: &File) -> Result<BTreeSet<String>, ModelError> {
         _ => Err(ModelError::damaged(index.name(), format!("{shard} is not a plain file name"))),
     };
     shards.values().map(plain_name).collect()
+}
+
+/// The refusal for weights in a format that is not read, if `files` has any.
+fn foreign_format(files: &[String], model: &str) -> Option<ModelError> {
+    let is_pickle = |file: &String| {
+        file.contains("pytorch_model") || PICKLE_ENDINGS.iter().any(|ending| file.ends_with(ending))
+    };
+    if files.iter().any(|file| file.to_lowercase().ends_with(".gguf")) {
+        Some(ModelError::Gguf(model.to_owned()))
+    } else {
+        files.iter().any(is_pickle).then(|| ModelError::PickleOnly(model.to_owned()))
+    }
 }
 
 fn printable(path: &Path) -> String {

@@ -1,6 +1,6 @@
 //! The plain model against output recorded from Hugging Face transformers.
 //!
-//! `HUSHLOOP_SHARED` names the folder of reference data. gpt2 and distilgpt2 are downloaded unless cached.
+//! `HUSHLOOP_SHARED` names the folder of reference data. The pretrained models are downloaded unless cached.
 
 #[path = "model/expected.rs"]
 mod expected;
@@ -16,13 +16,14 @@ fn shared(path: &str) -> PathBuf {
         .join(path)
 }
 
-/// The mean loss over whole windows of `ids`, each of which follows the start token.
+/// The mean loss over whole windows of `ids`, each of which follows the public prefix.
 fn mean_loss(model: &Model, ids: &[u32], window: usize) -> f64 {
     let (forward, mut total) = (Forward::new(model), 0.0);
+    let prefix = model.public_prefix().unwrap();
     for targets in ids.chunks_exact(window) {
-        let inputs = [&[model.config().start_token], &targets[..window - 1]].concat();
+        let inputs = [&prefix, &targets[..window - 1]].concat();
         let logits = forward.extend(&mut [(&mut Cache::new(model.config()), &inputs)], &mut ());
-        for (row, &target) in logits.data.chunks(logits.columns).zip(targets) {
+        for (row, &target) in logits.data.chunks(logits.columns).skip(prefix.len() - 1).zip(targets) {
             total += row.iter().map(|logit| f64::from(logit - row[target as usize]).exp()).sum::<f64>().ln();
         }
     }
@@ -54,6 +55,12 @@ fn gpt2_gives_the_reference_tokens_and_perplexities() {
 #[ignore = "needs HUSHLOOP_SHARED and a download"]
 fn distilgpt2_gives_the_reference_tokens_and_perplexities() {
     assert_pretrained_matches("reference/distilgpt2.json");
+}
+
+#[test]
+#[ignore = "needs HUSHLOOP_SHARED and a download"]
+fn smollm2_gives_the_reference_tokens_and_perplexities() {
+    assert_pretrained_matches("reference/SmolLM2-135M-Instruct.json");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 
+use hushloop_text::Chat;
 use serde::{Deserialize, Serialize};
 
 use crate::{FileError, Header, Kind, Reader, SectionName, Terms, Writer};
@@ -17,10 +18,13 @@ const MAX_END_TOKENS: usize = 256;
 pub struct ManifestHeader {
     /// The preset, the model and the context.
     pub terms: Terms,
-    /// The tokens that the server puts before every prompt, in the clear.
+    /// The tokens that go before a prompt, in the clear, when no chat template is applied.
     pub prefix: Vec<u32>,
     /// The tokens that end an answer.
     pub end_tokens: Vec<u32>,
+    /// The text that the model's chat template puts around a prompt. It is data: a client runs no template.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chat: Option<Chat>,
 }
 
 impl Header for ManifestHeader {

@@ -37,6 +37,18 @@ pub enum TextError {
         /// The character in that line, counted from 1.
         column: usize,
     },
+    /// The model's chat template fails, or does more than put fixed text around a prompt.
+    #[error(
+        "the model's chat template cannot be used ({0}); correct it, or pass --no-chat-template to use the prompt \
+         as it is"
+    )]
+    Template(String),
+    /// A system text was given to a template that has no place for it before the prompt.
+    #[error(
+        "the model's chat template takes no system message before the prompt; leave out --system and put that text \
+         in the prompt"
+    )]
+    NoSystemMessage,
     /// The tokenizer cannot be built, or failed on its input.
     #[error("the tokenizer is unusable ({0}); get an intact tokenizer.json from the model's publisher")]
     Tokenizer(String),

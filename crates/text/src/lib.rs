@@ -1,15 +1,18 @@
-//! Text in and text out: reading a prompt, turning it into token ids and back, and printing safely.
+//! Text in and text out: reading a prompt, a chat template, token ids and back, and printing safely.
 //!
 //! This crate knows nothing of weights or cryptography. It is internal to `hushloop` and has no stable
 //! interface.
 
+mod chat;
 mod contain;
 mod error;
 mod prompt;
 mod stream;
+mod template;
 mod terminal;
 mod tokenizer;
 
+pub use chat::{Chat, Slot, Turn};
 pub use error::TextError;
 pub use prompt::read_prompt;
 pub use stream::StreamDecoder;

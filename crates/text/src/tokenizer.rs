@@ -1,6 +1,7 @@
 //! Text to token ids and back, as a model's `tokenizer.json` defines.
 
 use std::fmt;
+use std::sync::OnceLock;
 
 use serde_json::{Map, Value};
 
@@ -10,10 +11,20 @@ use crate::{StreamDecoder, TextError};
 /// A name that no vocabulary has, so that needing it is an error that can be told from others.
 const NO_TOKEN: &str = "<no token for this character>";
 
+/// Part of a text that is tokenised as a whole.
+pub(crate) enum Piece<'a> {
+    /// A template's own text, in which special tokens are recognised.
+    Markup(&'a str),
+    /// A user's text, in which they are not.
+    Text(&'a str),
+}
+
 /// A model's tokenizer.
 #[derive(Clone)]
 pub struct Tokenizer {
     inner: Box<tokenizers::Tokenizer>,
+    /// A copy that recognises special tokens, made on first use.
+    markup: OnceLock<Box<tokenizers::Tokenizer>>,
     id_limit: usize,
 }
 
@@ -40,7 +51,11 @@ impl Tokenizer {
             })?;
             inner.set_encode_special_tokens(true);
             let highest = inner.get_vocab(true).into_values().max().ok_or("it has no tokens")?;
-            Ok(Self { inner: Box::new(inner), id_limit: (highest as usize).saturating_add(1) })
+            Ok(Self {
+                inner: Box::new(inner),
+                markup: OnceLock::new(),
+                id_limit: (highest as usize).saturating_add(1),
+            })
         })
     }
 
@@ -64,6 +79,28 @@ impl Tokenizer {
             Some(ids) => Ok(ids),
             None => self.encode(&text.replace(|character| !self.covers(character), "")),
         }
+    }
+
+    /// The ids of the joined pieces, as transformers gives them if no user's text spells a special token.
+    pub(crate) fn encode_pieces(&self, pieces: &[Piece]) -> Result<Vec<u32>, TextError> {
+        let markup = self.markup.get_or_init(|| {
+            let mut copy = self.inner.clone();
+            copy.set_encode_special_tokens(false);
+            copy
+        });
+        let encode = |text: &str| contain(|| Ok(markup.encode_fast(text, false)?.get_ids().to_vec()));
+        let (mut apart, mut joined) = (Vec::new(), String::new());
+        for piece in pieces {
+            let (Piece::Markup(text) | Piece::Text(text)) = piece;
+            apart.extend(if let Piece::Markup(_) = piece { encode(text)? } else { self.encode(text)? });
+            joined.push_str(text);
+        }
+        let together = encode(&joined)?;
+        let added = markup.get_added_vocabulary().get_added_tokens_decoder();
+        let specials = |ids: &[u32]| -> Vec<u32> {
+            ids.iter().copied().filter(|id| added.get(id).is_some_and(|token| token.special)).collect()
+        };
+        Ok(if specials(&together) == specials(&apart) { together } else { apart })
     }
 
     fn covers(&self, character: char) -> bool {

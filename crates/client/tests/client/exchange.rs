@@ -52,7 +52,7 @@ fn a_folder_with_a_secret_key_is_left_as_it_is() {
 fn a_job_may_fill_the_context_and_no_more() {
     let client = Client::generate(manifest()).unwrap();
     let prompt = |system, text, new_tokens| {
-        Prompt::new(client.tokenizer(), &client.manifest().header, system, text, new_tokens)
+        Prompt::new(client.tokenizer(), &client.manifest().header, true, system, text, new_tokens)
     };
     assert_eq!(prompt("seven", "last", CONTEXT - 3).unwrap().ids(), [0, 7, 2999]);
     assert!(matches!(

@@ -36,7 +36,7 @@ fn manifest() -> Manifest {
         context: CONTEXT,
     };
     Manifest {
-        header: ManifestHeader { terms, prefix: vec![0], end_tokens: vec![0] },
+        header: ManifestHeader { terms, prefix: vec![0], end_tokens: vec![0], chat: None },
         tokenizer_json: tokenizer.to_string(),
     }
 }
@@ -74,8 +74,14 @@ fn echo(request: &[u8], folder: &Path) -> Vec<u8> {
 }
 
 fn request(client: &Client, system: &str, text: &str, new_tokens: usize) -> Vec<u8> {
-    let prompt =
-        hushloop_client::Prompt::new(client.tokenizer(), &client.manifest().header, system, text, new_tokens);
+    let prompt = hushloop_client::Prompt::new(
+        client.tokenizer(),
+        &client.manifest().header,
+        true,
+        system,
+        text,
+        new_tokens,
+    );
     let mut file = Vec::new();
     client.write_request(&mut file, &prompt.unwrap(), &mut |_| {}).unwrap();
     file

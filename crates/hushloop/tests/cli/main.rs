@@ -2,6 +2,7 @@
 
 mod bad_files;
 mod bad_input;
+mod chat;
 mod flow;
 mod sandbox;
 mod text;

@@ -127,7 +127,14 @@ impl Checkpoint {
 /// Settings under which only folders and the bundled model can load.
 pub fn no_hub() -> Hub {
     let cache = concat!(env!("CARGO_TARGET_TMPDIR"), "/no-such-cache").into();
-    Hub { cache, endpoint: String::new(), token: None, offline: true, patience: Duration::ZERO }
+    Hub {
+        cache,
+        endpoint: String::new(),
+        token: None,
+        offline: true,
+        patience: Duration::ZERO,
+        proxies: Default::default(),
+    }
 }
 
 pub fn write(files: &Files) -> TempDir {

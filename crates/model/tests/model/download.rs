@@ -2,7 +2,7 @@ use std::cell::RefCell;
 use std::fs;
 use std::time::Duration;
 
-use hushloop_model::Model;
+use hushloop_model::{Hub, Model};
 
 use crate::checkpoint::{Checkpoint, assert_refused};
 use crate::mock_hub::{COMMIT, Fault, ID, MockHub};
@@ -122,4 +122,74 @@ fn a_cache_that_cannot_be_written_is_named() {
     let mock = MockHub::start(Checkpoint::new().files());
     fs::write(&mock.hub.cache, "a file where the folder should be").unwrap();
     assert_refused(mock.load(), &["cannot store", "HF_HOME"]);
+}
+
+#[test]
+fn the_token_does_not_follow_a_redirect_to_other_storage() {
+    let [mut mock, storage] = [(); 2].map(|()| MockHub::start(Checkpoint::new().files()));
+    mock.hub.token = Some("made-up".into());
+    mock.state().storage = Some(storage.address.clone());
+    assert_eq!(mock.load().unwrap().digest(), digest());
+    assert!(mock.state().requests.iter().all(|request| request.authorization.is_some()));
+    let seen = &storage.state().requests;
+    assert!(seen.len() == 1 && seen[0].authorization.is_none(), "{seen:?}");
+}
+
+#[test]
+fn an_etag_or_commit_that_is_no_plain_name_writes_nothing() {
+    let mock = MockHub::start(Checkpoint::new().files());
+    let absolute = mock.home.path().join("outside");
+    for bad in ["../../outside", absolute.to_str().unwrap(), "..", "a\\b"] {
+        for (commit, etag, named) in [(bad, None, "commit"), (COMMIT, Some(bad), "ETag")] {
+            mock.state().commit = commit.into();
+            mock.state().etag = etag.map(str::to_owned);
+            assert_refused(mock.load(), &[named, "not a plain name"]);
+            assert_eq!(fs::read_dir(mock.home.path()).unwrap().count(), 0);
+        }
+    }
+}
+
+#[test]
+fn a_partly_cached_model_is_completed_from_its_own_commit() {
+    let mock = MockHub::start(Checkpoint::new().files());
+    mock.state().fault = Some(Fault::Cut);
+    mock.load().unwrap_err();
+    mock.state().fault = None;
+    mock.state().commit = "fedcba".into();
+    assert_eq!(mock.load().unwrap().digest(), digest());
+    let snapshots = mock.home.path().join("hub/models--owner--tiny/snapshots");
+    assert!(snapshots.join(COMMIT).join("model.safetensors").is_file() && !snapshots.join("fedcba").exists());
+}
+
+#[test]
+fn a_proxy_is_used_unless_no_proxy_lists_the_hub() {
+    for (exceptions, direct) in [("", false), ("other.invalid, 127.0.0.1", true)] {
+        let [mut mock, proxy] = [(); 2].map(|()| MockHub::start(Checkpoint::new().files()));
+        proxy.state().fault = Some(Fault::Refuse(502, "Proxy"));
+        let variables = Hub::from_variables(&|name| match name {
+            "HF_HOME" => Some(mock.home.path().into()),
+            "HTTP_PROXY" => Some(proxy.address.clone().into()),
+            "NO_PROXY" => Some(exceptions.into()),
+            _ => None,
+        });
+        mock.hub.proxies = variables.proxies;
+        assert_eq!((mock.load().is_ok(), proxy.state().requests.is_empty()), (direct, direct));
+    }
+}
+
+#[test]
+fn a_chat_template_is_downloaded_and_cached_with_its_model() {
+    let mut files = Checkpoint::new().files();
+    files.insert("chat_template.jinja".into(), "ab{{ messages[0].content }}".into());
+    let mut mock = MockHub::start(files);
+    for offline in [false, true] {
+        mock.hub.offline = offline;
+        assert_eq!(mock.load().unwrap().public_prefix().unwrap(), [2, 3]);
+    }
+}
+
+#[test]
+fn a_repository_of_gguf_files_is_named_as_such() {
+    let mock = MockHub::start([("tiny-Q4_K_M.gguf".into(), b"GGUF".into())].into());
+    assert_refused(mock.load(), &["GGUF", "model.safetensors"]);
 }

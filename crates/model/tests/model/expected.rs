@@ -26,13 +26,16 @@ struct Case {
 /// Checks the prompt's ids, the first logits, and every greedy token with its lead over the runner-up.
 pub fn assert_matches(model: &Model, json: &str) {
     let expected: Expected = serde_json::from_str(json).unwrap();
-    assert_eq!(expected.public_prefix_ids, [model.config().start_token]);
+    assert_eq!(expected.public_prefix_ids, model.public_prefix().unwrap());
     assert_eq!(model.config().end_tokens, [expected.end_token_id]);
     assert!(!expected.cases.is_empty());
-    let forward = Forward::new(model);
+    let (forward, chat) = (Forward::new(model), model.chat().unwrap());
     for case in &expected.cases {
         let label = format!("{} on {:?}", model.name(), case.prompt);
-        let private = model.tokenizer().encode(&case.prompt).unwrap();
+        let private = match &chat {
+            Some(chat) => chat.prompt(model.tokenizer(), "", &case.prompt).unwrap(),
+            None => model.tokenizer().encode(&case.prompt).unwrap(),
+        };
         assert_eq!([&expected.public_prefix_ids[..], &private].concat(), case.prompt_ids, "{label}");
 
         let mut cache = Cache::new(model.config());

@@ -1,10 +1,12 @@
 //! Loading and running models. Nothing here reads the user's cache or leaves the loopback interface.
 
 mod bundled;
+mod chat;
 mod checkpoint;
 mod download;
 mod expected;
 mod forward;
+mod llama;
 mod loading;
 mod mock_hub;
 mod random;

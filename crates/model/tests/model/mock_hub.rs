@@ -34,12 +34,19 @@ pub struct Request {
 pub struct State {
     pub fault: Option<Fault>,
     pub requests: Vec<Request>,
+    /// Where the main branch stands. [`COMMIT`] can always be asked for by name.
+    pub commit: String,
+    /// Replaces every file's own.
+    pub etag: Option<String>,
+    /// The address of another mock, which large files are redirected to.
+    pub storage: Option<String>,
 }
 
 pub struct MockHub {
     /// The client's settings, which a test may change.
     pub hub: Hub,
     pub home: TempDir,
+    pub address: String,
     state: Arc<Mutex<State>>,
 }
 
@@ -53,15 +60,21 @@ impl MockHub {
             "HF_ENDPOINT" => Some(format!("{address}/").into()),
             _ => None,
         });
-        let state = Arc::new(Mutex::new(State { fault: None, requests: Vec::new() }));
+        let state = Arc::new(Mutex::new(State {
+            fault: None,
+            requests: Vec::new(),
+            commit: COMMIT.into(),
+            etag: None,
+            storage: None,
+        }));
         let shared = state.clone();
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 // A client may leave without reading its answer.
-                let _ = serve(&stream, &address, &files, &shared);
+                let _ = serve(&stream, &files, &shared);
             }
         });
-        Self { hub, home, state }
+        Self { hub, home, address, state }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -73,7 +86,7 @@ impl MockHub {
     }
 }
 
-fn serve(mut stream: &TcpStream, address: &str, files: &Files, state: &Mutex<State>) -> io::Result<()> {
+fn serve(mut stream: &TcpStream, files: &Files, state: &Mutex<State>) -> io::Result<()> {
     let mut reader = BufReader::new(stream);
     let head: Vec<_> =
         (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
@@ -82,10 +95,10 @@ fn serve(mut stream: &TcpStream, address: &str, files: &Files, state: &Mutex<Sta
     let (first, last) = header("Range: bytes=").and_then(|range| range.split_once('-')).unwrap_or_default();
     let first_byte = first.parse().unwrap_or(0);
     let authorization = header("Authorization: ").map(str::to_owned);
-    let fault = {
+    let (fault, main, etag, storage) = {
         let mut state = state.lock().unwrap();
         state.requests.push(Request { path: path.into(), first_byte, authorization });
-        state.fault
+        (state.fault, state.commit.clone(), state.etag.clone(), state.storage.clone().unwrap_or_default())
     };
     let mut answer = |status: u16, headers: &str, length: usize, body: &[u8]| {
         write!(
@@ -109,16 +122,24 @@ fn serve(mut stream: &TcpStream, address: &str, files: &Files, state: &Mutex<Sta
         return answer(200, "", listing.len(), listing.as_bytes());
     }
     let stored = path.strip_prefix("/storage/");
-    let name = stored.or(path.strip_prefix(&format!("/{ID}/resolve/main/"))).unwrap_or_default();
+    let pinned = path.strip_prefix(&format!("/{ID}/resolve/{COMMIT}/"));
+    let commit = if pinned.is_some() { COMMIT } else { &main };
+    let name = stored.or(pinned).or(path.strip_prefix(&format!("/{ID}/resolve/main/"))).unwrap_or_default();
     let Some(bytes) = files.get(name) else { return answer(404, "", 0, &[]) };
-    let identity = format!("X-Repo-Commit: {COMMIT}\r\nETag: \"{}\"\r\n", blake3::hash(bytes));
+    let etag = etag.unwrap_or(blake3::hash(bytes).to_string());
+    let identity = format!("X-Repo-Commit: {commit}\r\nETag: \"{etag}\"\r\n");
     // Like the real hub, this one redirects requests for large files.
     if name.ends_with(".safetensors") && stored.is_none() {
-        return answer(302, &format!("{identity}Location: {address}/storage/{name}\r\n"), 0, &[]);
+        return answer(302, &format!("{identity}Location: {storage}/storage/{name}\r\n"), 0, &[]);
     }
     let last = last.parse().unwrap_or(bytes.len() - 1);
     let part = &bytes[first_byte..=last];
     let cut = fault == Some(Fault::Cut) && stored.is_some() && part.len() > 1;
     let headers = format!("{identity}Content-Range: bytes {first_byte}-{last}/{}\r\n", bytes.len());
-    answer(206, &headers, part.len(), if cut { &part[..part.len() / 2] } else { part })
+    answer(
+        if first.is_empty() { 200 } else { 206 },
+        &headers,
+        part.len(),
+        if cut { &part[..part.len() / 2] } else { part },
+    )
 }

@@ -111,7 +111,7 @@ fn any_missing_or_truncated_file() {
                 assert_refused(load_files(&files), &[name, "truncated"]);
             }
             files.remove(name);
-            assert_refused(load_files(&files), &["has no", if name == INDEX { WEIGHTS } else { name }]);
+            assert_refused(load_files(&files), &["has no", name]);
         }
     }
 }
@@ -145,4 +145,29 @@ fn a_flipped_bit_in_the_weights_never_passes_for_the_same_model() {
         bytes[rng.random_range(0..reach)] ^= 1 << rng.random_range(0..8);
         assert!(!load_files(&with_file(WEIGHTS, bytes)).is_ok_and(|model| model.digest() == digest));
     }
+}
+
+#[test]
+fn weights_in_another_format() {
+    for (name, start, named) in
+        [("tiny.Q8_0.gguf", "GGUF", "GGUF"), ("consolidated.00.pth", "PK\x03\x04", "pickled")]
+    {
+        let folder = write(&Files::from([(name.into(), start.into())]));
+        for path in [folder.path(), &folder.path().join(name)] {
+            assert_refused(
+                Model::load_with(path.to_str(), &no_hub(), &|_| {}),
+                &[named, "model.safetensors"],
+            );
+        }
+        assert_refused(load_files(&with_file(WEIGHTS, start)), &[named]);
+    }
+}
+
+#[test]
+fn a_tensor_that_the_model_would_ignore() {
+    let mut checkpoint = Checkpoint::new();
+    checkpoint
+        .tensors
+        .insert("h.0.attn.c_attn.lora_A.weight".into(), checkpoint.tensors["ln_f.bias"].clone());
+    assert_refused(checkpoint.load(), &["lora_A", "no use for"]);
 }

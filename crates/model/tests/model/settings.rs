@@ -50,3 +50,34 @@ fn switches_and_timeouts_are_read_as_other_clients_read_them() {
     }
     assert_eq!(hub(root.path(), &[]).endpoint, "https://huggingface.co");
 }
+
+#[test]
+fn no_proxy_lists_hosts_domains_and_networks() {
+    let root = TempDir::new().unwrap();
+    let proxy = |exceptions, address: &str| {
+        let variables = [
+            ("ALL_PROXY", "any"),
+            ("HTTPS_PROXY", "upper"),
+            ("https_proxy", "secure"),
+            ("NO_PROXY", exceptions),
+        ];
+        hub(root.path(), &variables).proxies.for_address(&address.parse().unwrap()).map(str::to_owned)
+    };
+    assert_eq!(
+        [proxy("", "https://a.test"), proxy("", "http://a.test")].map(Option::unwrap),
+        ["secure", "any"]
+    );
+    for (exceptions, address, direct) in [
+        ("*", "https://a.test", true),
+        ("b.test, A.test", "https://cdn.a.test", true),
+        (".a.test", "https://a.test", true),
+        ("a.test", "https://data.test", false),
+        ("a.test:443", "https://a.test", true),
+        ("a.test:8443", "https://a.test", false),
+        ("192.0.2.0/24", "http://192.0.2.7", true),
+        ("2.7", "http://192.0.2.7", false),
+        ("::1", "http://[::1]:80", true),
+    ] {
+        assert_eq!(proxy(exceptions, address).is_none(), direct, "{exceptions} and {address}");
+    }
+}

@@ -75,6 +75,8 @@ pub struct Manifest {
     #[arg(long, value_name = "N")]
     pub context: Option<usize>,
     #[command(flatten)]
+    pub template: Template,
+    #[command(flatten)]
     pub engine: Engine,
 }
 
@@ -150,7 +152,7 @@ pub enum Mode {
 
 #[derive(Args)]
 pub struct ModelChoice {
-    /// A Hugging Face id or a folder [default: the bundled model]
+    /// A Hugging Face id, a folder or random:SHAPE [default: the bundled model]
     #[arg(short, long)]
     pub model: Option<String>,
 }
@@ -168,6 +170,15 @@ pub struct Request {
     /// Public text before the prompt, which the server reads in the clear
     #[arg(long, value_name = "TEXT")]
     pub system: Option<String>,
+    #[command(flatten)]
+    pub template: Template,
+}
+
+#[derive(Args)]
+pub struct Template {
+    /// Use prompts as they are, without the model's chat template
+    #[arg(long)]
+    pub no_chat_template: bool,
 }
 
 #[derive(Args)]

@@ -94,6 +94,7 @@ fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failu
 fn manifest(arguments: Manifest, console: &mut Console) -> Result<(), Failure> {
     let (options, params) = start(&arguments.engine)?;
     let model = load(&arguments.model, console)?;
+    let options = options.chat_template(!arguments.template.no_chat_template);
     hushloop::write_manifest(&model, &arguments.output, &with_context(options, arguments.context))?;
     announce(&arguments.output, "a client makes its keys from it", params, console);
     Ok(())
@@ -119,9 +120,6 @@ fn encrypt(arguments: Encrypt, console: &mut Console) -> Result<(), Failure> {
     let prompt = prompt_of(&arguments.request, console)?;
     let options = with_request(Options::new(), &arguments.request);
     client.encrypt(&prompt, &arguments.output, &options, |event| console.show(event))?;
-    if arguments.request.system.is_some() {
-        console.note("note: the text of --system is not encrypted, and the server can read it");
-    }
     announce(&arguments.output, "give it to the server", client.params(), console);
     Ok(())
 }
@@ -179,6 +177,7 @@ fn start_threads(threads: &Threads) -> Result<(), Failure> {
 }
 
 fn with_request(options: Options, request: &Request) -> Options {
+    let options = options.chat_template(!request.template.no_chat_template);
     options.tokens(request.tokens).system(request.system.as_deref().unwrap_or_default())
 }
 

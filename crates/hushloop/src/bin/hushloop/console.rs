@@ -60,6 +60,10 @@ impl Console {
                 ));
             }
             Event::Progress { stage, share, .. } => self.progress(stage, share),
+            Event::PublicText(text) => self.note(&format!(
+                "note: the server can read the text before the prompt, which is not encrypted: {}",
+                hushloop_text::terminal_excerpt(text)
+            )),
             Event::Text(text) if !self.json => self.text(&terminal_safe(text)),
             _ => {}
         }
