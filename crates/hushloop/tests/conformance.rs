@@ -130,3 +130,9 @@ fn smollm2_plain() {
 fn checkpoints_plain() {
     check_checkpoints("plain");
 }
+
+#[test]
+#[ignore = "needs HUSHLOOP_SHARED"]
+fn checkpoints_simulate() {
+    check_checkpoints("simulate");
+}

@@ -65,7 +65,11 @@ impl Hub {
     }
 
     fn get_file(&self, path: &str, first: u64) -> Result<(Identity, ureq::Response), Failure> {
-        let Answer { identity, response } = self.get(path, first)?;
+        let Answer { mut identity, response } = self.request("GET", path, first)?;
+        // Some mirrors name the version only where the Python client looks for it.
+        if identity.is_none() {
+            identity = self.request("HEAD", path, 0)?.identity;
+        }
         Ok((identity.ok_or("the answer names no commit or ETag, so it is not from a hub")?, response))
     }
 

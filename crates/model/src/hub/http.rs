@@ -41,7 +41,7 @@ pub(super) struct Answer {
 
 impl Hub {
     /// Asks for `path` under the endpoint, from byte `first` on.
-    pub(super) fn get(&self, path: &str, first: u64) -> Result<Answer, Failure> {
+    pub(super) fn request(&self, method: &str, path: &str, first: u64) -> Result<Answer, Failure> {
         // The HTTP client would quote a malformed header, token included, in its error.
         if self.token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err("HF_TOKEN holds characters that no token has".into());
@@ -54,7 +54,7 @@ impl Hub {
         for _ in 0..=MOST_REDIRECTS {
             at_hub &= address.origin() == hub;
             let mut request =
-                self.agent(&address)?.request_url("GET", &address).set("Accept-Encoding", "identity");
+                self.agent(&address)?.request_url(method, &address).set("Accept-Encoding", "identity");
             if let Some(token) = self.token.as_ref().filter(|_| at_hub) {
                 request = request.set("Authorization", &format!("Bearer {token}"));
             }
@@ -73,7 +73,7 @@ impl Hub {
             if at_hub && identity.is_none() {
                 identity = identify(&response)?;
             }
-            if response.status() < 300 {
+            if response.status() < 300 || (method == "HEAD" && identity.is_some()) {
                 return Ok(Answer { identity, response });
             }
             let next = response.header("location").and_then(|location| address.join(location).ok());

@@ -116,7 +116,7 @@ impl Hub {
 
     /// The names of the model's files, if the hub tells them.
     pub(crate) fn listing(&self, model: &str) -> Option<Vec<String>> {
-        let answer = (!self.offline).then(|| self.get(&format!("api/models/{model}"), 0))?.ok()?;
+        let answer = (!self.offline).then(|| self.request("GET", &format!("api/models/{model}"), 0))?.ok()?;
         let listing: Value =
             serde_json::from_reader(answer.response.into_reader().take(MOST_LISTING_BYTES)).ok()?;
         listing["siblings"]

@@ -193,3 +193,10 @@ fn a_repository_of_gguf_files_is_named_as_such() {
     let mock = MockHub::start([("tiny-Q4_K_M.gguf".into(), b"GGUF".into())].into());
     assert_refused(mock.load(), &["GGUF", "model.safetensors"]);
 }
+
+#[test]
+fn a_mirror_that_names_versions_only_for_head_requests_works() {
+    let mock = MockHub::start(Checkpoint::new().files());
+    mock.state().fault = Some(Fault::TerseMirror);
+    assert_eq!(mock.load().unwrap().digest(), digest());
+}

@@ -22,6 +22,8 @@ pub enum Fault {
     Silence,
     /// The connection drops halfway through the weights.
     Cut,
+    /// Only the answer to a HEAD request names the commit and the ETag.
+    TerseMirror,
 }
 
 #[derive(Debug)]
@@ -91,7 +93,7 @@ fn serve(mut stream: &TcpStream, files: &Files, state: &Mutex<State>) -> io::Res
     let head: Vec<_> =
         (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let header = |prefix: &str| head.iter().find_map(|line| line.strip_prefix(prefix));
-    let path = header("GET ").and_then(|line| line.split(' ').next()).unwrap_or_default();
+    let path = header("GET ").or(header("HEAD ")).and_then(|line| line.split(' ').next()).unwrap_or_default();
     let (first, last) = header("Range: bytes=").and_then(|range| range.split_once('-')).unwrap_or_default();
     let first_byte = first.parse().unwrap_or(0);
     let authorization = header("Authorization: ").map(str::to_owned);
@@ -105,7 +107,7 @@ fn serve(mut stream: &TcpStream, files: &Files, state: &Mutex<State>) -> io::Res
             stream,
             "HTTP/1.1 {status} -\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n"
         )?;
-        stream.write_all(body)
+        stream.write_all(if header("HEAD ").is_some() { &[] } else { body })
     };
 
     match fault {
@@ -114,7 +116,7 @@ fn serve(mut stream: &TcpStream, files: &Files, state: &Mutex<State>) -> io::Res
         }
         Some(Fault::HangUp) => return Ok(()),
         Some(Fault::Silence) => return io::copy(&mut reader, &mut io::sink()).map(drop),
-        Some(Fault::Cut) | None => {}
+        Some(Fault::Cut | Fault::TerseMirror) | None => {}
     }
     if path.starts_with(&format!("/api/models/{ID}")) {
         let siblings: Vec<_> = files.keys().map(|name| json!({"rfilename": name})).collect();
@@ -128,6 +130,8 @@ fn serve(mut stream: &TcpStream, files: &Files, state: &Mutex<State>) -> io::Res
     let Some(bytes) = files.get(name) else { return answer(404, "", 0, &[]) };
     let etag = etag.unwrap_or(blake3::hash(bytes).to_string());
     let identity = format!("X-Repo-Commit: {commit}\r\nETag: \"{etag}\"\r\n");
+    let terse = fault == Some(Fault::TerseMirror) && header("GET ").is_some();
+    let identity = if terse { String::new() } else { identity };
     // Like the real hub, this one redirects requests for large files.
     if name.ends_with(".safetensors") && stored.is_none() {
         return answer(302, &format!("{identity}Location: {storage}/storage/{name}\r\n"), 0, &[]);
