@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use hushloop_ckks::ResultCiphertext;
 use hushloop_protocol::{Reader, ResponseReader};
 
 use crate::{Client, ClientError, Reading};
@@ -29,6 +30,12 @@ impl Client {
             .collect::<Result<_, _>>()?;
         decryption.finish()?;
         Ok(readings)
+    }
+
+    /// Decrypts a probe of a run in this process. Probes have no file format: with their noise, they must
+    /// never reach a server.
+    pub fn read_probe(&self, probe: &ResultCiphertext) -> Vec<f64> {
+        self.secret.decrypt_result(probe)
     }
 }
 

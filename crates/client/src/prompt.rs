@@ -29,14 +29,11 @@ impl Prompt {
         if new_tokens == 0 {
             return Err(ClientError::NoTokens);
         }
-        let (prefix, private) = match manifest.chat.as_ref().filter(|_| templated && !private.is_empty()) {
-            Some(chat) => (chat.prefix(tokenizer, system)?, chat.prompt(tokenizer, system, private)?),
-            None => {
-                ([manifest.prefix.clone(), tokenizer.encode(system)?].concat(), tokenizer.encode(private)?)
-            }
+        let prefix = Self::public_prefix(tokenizer, manifest, templated, system)?;
+        let private = match manifest.chat.as_ref().filter(|_| templated && !private.is_empty()) {
+            Some(chat) => chat.prompt(tokenizer, system, private)?,
+            None => tokenizer.encode(private)?,
         };
-        // Position 0 is always computed in the clear, even if a template opens with the prompt.
-        let prefix = if prefix.is_empty() { manifest.prefix.clone() } else { prefix };
         if private.is_empty() {
             return Err(ClientError::EmptyPrompt);
         }
@@ -53,6 +50,21 @@ impl Prompt {
             });
         }
         Ok(Self { prefix, private, new_tokens })
+    }
+
+    /// The [`prefix`](Self::prefix) of any prompt after this `system` text.
+    pub fn public_prefix(
+        tokenizer: &Tokenizer,
+        manifest: &ManifestHeader,
+        templated: bool,
+        system: &str,
+    ) -> Result<Vec<u32>, ClientError> {
+        let prefix = match manifest.chat.as_ref().filter(|_| templated) {
+            Some(chat) => chat.prefix(tokenizer, system)?,
+            None => [manifest.prefix.clone(), tokenizer.encode(system)?].concat(),
+        };
+        // Position 0 is always computed in the clear, even if a template opens with the prompt.
+        Ok(if prefix.is_empty() { manifest.prefix.clone() } else { prefix })
     }
 
     /// The tokens that the server reads in the clear.

@@ -54,6 +54,7 @@ impl Error {
                     ErrorKind::Model
                 }
             },
+            Cause::NeitherShapeNorModel(..) | Cause::SystemWithoutTokenizer => ErrorKind::Model,
             Cause::Context { .. } => ErrorKind::Context,
             Cause::Model(_) | Cause::Text(_) | Cause::Circuit(_) | Cause::Plan(_) | Cause::Overflow => {
                 ErrorKind::Model
@@ -99,6 +100,12 @@ pub enum Cause {
     Plan(#[from] PlanError),
     #[error(transparent)]
     Text(#[from] TextError),
+    #[error("{0}. As a model, it cannot be loaded either: {1}")]
+    NeitherShapeNorModel(ModelError, Error),
+    #[error(
+        "a shape has no tokenizer to count the system text with. Leave it out, and count it with the prompt"
+    )]
+    SystemWithoutTokenizer,
     #[error("a context of {context} does not suit this model. Choose one from {least} to {most}")]
     Context { context: usize, least: usize, most: usize },
     #[error(

@@ -21,8 +21,10 @@ pub enum Event<'a> {
     Planned {
         /// The exact count for the whole run.
         bootstraps: u64,
-        /// A rough figure, from the costs of a reference machine and the number of threads.
+        /// The cost table's time, scaled by a short measurement of this machine, as in [`plan`](crate::plan).
         estimated_seconds: f64,
+        /// The peak memory, now from the calibrated circuit.
+        memory_bytes: u64,
     },
     /// The request has this text before the prompt, in the clear, so the server can read it: a chat template's
     /// opening and any system text. Not reported for a start token alone.
@@ -59,6 +61,8 @@ pub enum Stage {
     Encryption,
     /// Running the model.
     Generation,
+    /// Making the further plans that a report shows.
+    Report,
 }
 
 impl Stage {
@@ -78,6 +82,7 @@ impl fmt::Display for Stage {
             Self::KeyLoading => "Loading keys",
             Self::Encryption => "Encrypting",
             Self::Generation => "Generating",
+            Self::Report => "Drawing the report",
         })
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use hushloop_ckks::{Context, Evaluator};
 use hushloop_client::{Client, Prompt, Reading};
+use hushloop_plan::Settings;
 use hushloop_protocol::{EvaluationKeysReader, Fault, Manifest, Reader, RequestReader};
 use hushloop_runtime::Event as RunEvent;
 
@@ -15,7 +16,7 @@ use crate::client::report_public_text;
 use crate::error::Cause;
 use crate::server::Response;
 use crate::workload::{Workload, cost_of};
-use crate::{Answer, Error, Event, Mode, Model, Options, Stage, Step, plain};
+use crate::{Answer, Error, Event, Mode, Model, Options, Stage, Step, Verification, plain};
 
 /// What [`generate`] returns.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +30,17 @@ pub struct Generation {
     pub steps: Vec<Step>,
     /// In [`Mode::Simulate`], where values left their ranges.
     pub escapes: Vec<String>,
+    /// The comparison with the plain model, if [`Options::verify`] asked for it.
+    pub verification: Option<Verification>,
+}
+
+/// What a run leaves besides its answer.
+#[derive(Default)]
+struct Record {
+    steps: Vec<Step>,
+    escapes: Vec<String>,
+    /// The token and the final hidden state of each step, if the plan has probes.
+    probed: Vec<(Reading, Vec<f32>)>,
 }
 
 /// Continues `prompt`, as both client and server.
@@ -59,18 +71,25 @@ pub fn generate(
         prefix: prompt.prefix(),
         prompt_tokens: prompt.private().len(),
         new_tokens: prompt.new_tokens(),
+        settings: Settings { probe: options.verify, ..options.settings },
     };
 
     let secure = options.mode == Mode::Encrypted && preset.is_secure();
     let mut transcript = Transcript::new(tokenizer, &manifest.header.end_tokens, options.ignore_eos, secure);
-    let (steps, escapes) = match options.mode {
-        Mode::Plain => (plain::generate(model, &prompt, &mut transcript, &mut on_event)?, Vec::new()),
+    let Record { steps, escapes, probed } = match options.mode {
+        Mode::Plain => Record {
+            steps: plain::generate(model, &prompt, &mut transcript, &mut on_event)?,
+            ..Record::default()
+        },
         Mode::Simulate => simulated(&workload, &prompt, options, &mut transcript, &mut on_event)?,
-        Mode::Encrypted => {
-            (encrypted(&workload, &manifest, &prompt, options, &mut transcript, &mut on_event)?, Vec::new())
-        }
+        Mode::Encrypted => encrypted(&workload, &manifest, &prompt, options, &mut transcript, &mut on_event)?,
     };
-    Ok(Generation { answer: transcript.finish(&mut on_event)?, prompt_ids: prompt.ids(), steps, escapes })
+    let (answer, prompt_ids) = (transcript.finish(&mut on_event)?, prompt.ids());
+    // The answer lacks its end token, on which the two models may differ too.
+    let probed = &probed[..probed.len().min(answer.tokens.len() + 1)];
+    let verification =
+        (!probed.is_empty()).then(|| Verification::of(model, &prompt_ids, probed)).transpose()?;
+    Ok(Generation { answer, prompt_ids, steps, escapes, verification })
 }
 
 fn simulated(
@@ -79,22 +98,24 @@ fn simulated(
     options: &Options,
     transcript: &mut Transcript,
     on_event: &mut dyn FnMut(Event),
-) -> Result<(Vec<Step>, Vec<String>), Error> {
+) -> Result<Record, Error> {
     workload.admit_simulation()?;
     let vocabulary = workload.model.0.config().vocabulary;
     workload.with_plan(options, on_event, |plan, on_event| {
-        let mut steps = Vec::new();
+        let (mut steps, mut probed) = (Vec::new(), Vec::new());
         let escapes = hushloop_runtime::simulate::<Error>(plan, prompt.private(), &mut |event| {
             match event {
                 RunEvent::Progress(share) => on_event(Event::Progress { stage: Stage::Generation, share }),
-                RunEvent::Token { one_hot, bootstraps, seconds, .. } => {
+                RunEvent::Token { one_hot, probe, bootstraps, seconds } => {
                     steps.push(Step::measured(plan, steps.len(), bootstraps, seconds));
-                    transcript.push(Reading::of(&one_hot, vocabulary), None, on_event)?;
+                    let reading = Reading::of(&one_hot, vocabulary);
+                    probed.extend(probe.map(|probe| (reading, plan.transformer().hidden_state(&probe))));
+                    transcript.push(reading, None, on_event)?;
                 }
             }
             Ok(())
         })?;
-        Ok((steps, escapes.iter().map(ToString::to_string).collect()))
+        Ok(Record { steps, escapes: escapes.iter().map(ToString::to_string).collect(), probed })
     })
 }
 
@@ -105,12 +126,13 @@ fn encrypted(
     options: &Options,
     transcript: &mut Transcript,
     on_event: &mut dyn FnMut(Event),
-) -> Result<Vec<Step>, Error> {
+) -> Result<Record, Error> {
     let memory_bytes = workload.admit_encrypted()?;
     let context = Context::new(workload.preset);
     on_event(Event::Accepted { memory_bytes, key_bytes: context.evaluation_key_bytes() });
 
     workload.with_plan(options, on_event, |plan, on_event| {
+        workload.confirm(plan, memory_bytes)?;
         on_event(cost_of(plan));
         let client =
             Client::generate(Manifest::read(hand_over("the manifest", |file| manifest.write(file))?)?)?;
@@ -124,11 +146,16 @@ fn encrypted(
         let queue = Queue::default();
         let response = Response::start(&queue, "the response", &job)?;
         let mut decryption = client.open_response(Reader::new(&queue, "the response")?)?;
-        let steps = response.compute(plan, &evaluator, prompt, on_event, &mut |on_event| {
-            transcript.push(decryption.token()?, None, on_event)
+        let mut probed = Vec::new();
+        let steps = response.compute(plan, &evaluator, prompt, on_event, &mut |probe, on_event| {
+            let reading = decryption.token()?;
+            probed.extend(
+                probe.map(|probe| (reading, plan.transformer().hidden_state(&client.read_probe(&probe)))),
+            );
+            transcript.push(reading, None, on_event)
         })?;
         decryption.finish()?;
-        Ok(steps)
+        Ok(Record { steps, probed, ..Record::default() })
     })
 }
 

@@ -41,6 +41,8 @@
 //! # Ok::<(), hushloop::Error>(())
 //! ```
 //!
+//! [`plan`] tells what a job will cost, without keys and even without weights.
+//!
 //! # Conventions
 //!
 //! - Calls that can take long report [`Event`]s to their last argument, on the calling thread.
@@ -53,13 +55,19 @@ mod bench;
 mod client;
 mod error;
 mod event;
+mod footprint;
+mod forecast;
 mod generate;
 mod inspect;
 mod memory;
 mod model;
+mod optimization;
 mod options;
+mod pace;
 mod plain;
 mod server;
+mod units;
+mod verification;
 mod workload;
 
 pub use answer::{Answer, Status, Token};
@@ -67,9 +75,12 @@ pub use bench::{BootstrapBench, bench_bootstrap};
 pub use client::Client;
 pub use error::{Error, ErrorKind};
 pub use event::{Event, Stage};
+pub use forecast::{Forecast, Subject, plan};
 pub use generate::{Generation, generate};
 pub use inspect::{FileInfo, FileKind, JobInfo, inspect};
 pub use model::Model;
+pub use optimization::Optimization;
 pub use options::{Mode, Options, Params};
 pub use server::{run, write_manifest};
+pub use verification::{Comparison, Verification};
 pub use workload::{Step, StepKind};

@@ -5,8 +5,10 @@ use std::path::Path;
 
 use indicatif::HumanBytes;
 
+use crate::footprint::Room;
+
 /// What no estimate counts: the program, the tokenizer, buffers and the allocator's slack.
-const OVERHEAD_BYTES: u64 = 128 << 20;
+pub(crate) const OVERHEAD_BYTES: u64 = 128 << 20;
 /// The address space that a thread reserves without using it: glibc's arena and the stack.
 const RESERVED_BYTES_PER_THREAD: u64 = 66 << 20;
 
@@ -14,23 +16,33 @@ const RESERVED_BYTES_PER_THREAD: u64 = 66 << 20;
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error(
     "too little memory: this needs about {}, and {limit} leaves {}. \
-     Free some or raise that limit, or choose a smaller model or a shorter job",
+     Free some or raise that limit, or choose a smaller model or a shorter job{}",
     HumanBytes(*.needed),
-    HumanBytes(*.available)
+    HumanBytes(*.available),
+    .room.map(|room| format!(". {room}")).unwrap_or_default()
 )]
 pub struct Shortage {
-    needed: u64,
-    available: u64,
-    limit: &'static str,
+    pub(crate) needed: u64,
+    pub(crate) available: u64,
+    pub(crate) limit: &'static str,
+    /// For an encrypted run, what would fit.
+    pub(crate) room: Option<Room>,
 }
 
 /// Checks that `bytes` more can be had, and returns that with the overhead.
 pub(crate) fn require(bytes: u64) -> Result<u64, Shortage> {
     let needed = bytes.saturating_add(OVERHEAD_BYTES);
     match headroom(Path::new("/"), rayon::current_num_threads() as u64) {
-        Some((available, limit)) if available < needed => Err(Shortage { needed, available, limit }),
+        Some((available, limit)) if available < needed => {
+            Err(Shortage { needed, available, limit, room: None })
+        }
         _ => Ok(needed),
     }
+}
+
+/// The bytes that the tightest limit leaves, if any is known.
+pub(crate) fn available() -> Option<u64> {
+    require(u64::MAX).err().map(|shortage| shortage.available)
 }
 
 /// The bytes that the tightest limit leaves, and its name.

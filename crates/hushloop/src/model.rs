@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use hushloop_model::Config;
 use hushloop_params::Preset;
 use hushloop_protocol::{Hex, MAX_CONTEXT, Manifest, ManifestHeader, Terms, presentable_name};
 use hushloop_text::Chat;
@@ -86,14 +87,13 @@ impl Model {
             context,
         })
     }
+}
 
-    /// The memory of the weights in single precision, with the embedding and the head apart.
-    pub(crate) fn weight_bytes(&self) -> u64 {
-        let config = self.0.config();
-        let attention = 2 * (config.heads + config.kv_heads) * config.head_width;
-        let mlp = (2 + usize::from(config.gated)) * config.hidden;
-        let positions = if config.rotary.is_some() { 0 } else { config.positions };
-        let rows = config.layers * (attention + mlp) + 2 * config.vocabulary + positions;
-        size_of::<f32>() as u64 * rows as u64 * config.width as u64
-    }
+/// The memory of the weights in single precision, with the embedding and the head apart.
+pub(crate) fn weight_bytes(config: &Config) -> u64 {
+    let attention = 2 * (config.heads + config.kv_heads) * config.head_width;
+    let mlp = (2 + usize::from(config.gated)) * config.hidden;
+    let positions = if config.rotary.is_some() { 0 } else { config.positions };
+    let rows = config.layers * (attention + mlp) + 2 * config.vocabulary + positions;
+    size_of::<f32>() as u64 * rows as u64 * config.width as u64
 }

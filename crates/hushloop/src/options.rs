@@ -1,12 +1,14 @@
 //! The choices that a caller makes.
 
 use std::env;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use hushloop_params::Preset;
+use hushloop_plan::Settings;
 
-use crate::Error;
 use crate::error::Cause;
+use crate::{Error, Optimization};
 
 /// How [`generate`](crate::generate) computes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,6 +64,10 @@ pub struct Options {
     pub(crate) ignore_eos: bool,
     pub(crate) mode: Mode,
     pub(crate) cache: Option<PathBuf>,
+    /// It never asks for probes.
+    pub(crate) settings: Settings,
+    pub(crate) verify: bool,
+    pub(crate) report: Option<PathBuf>,
 }
 
 impl Default for Options {
@@ -76,6 +82,9 @@ impl Default for Options {
             chat_template: true,
             ignore_eos: false,
             mode: Mode::default(),
+            settings: Settings::default(),
+            verify: false,
+            report: None,
             cache: variable("HUSHLOOP_CACHE").or_else(|| Some(user_cache()?.join("hushloop"))),
         }
     }
@@ -133,6 +142,28 @@ impl Options {
     /// in `XDG_CACHE_HOME` or `~/.cache`.
     pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
         Self { cache: Some(folder.into()), ..self }
+    }
+
+    /// Switches an optimization off, for [`run`](crate::run) and [`plan`](crate::plan).
+    pub fn without(mut self, optimization: Optimization) -> Self {
+        *optimization.switch(&mut self.settings) = false;
+        self
+    }
+
+    /// The most operands that [`Optimization::Packing`] refreshes together. The default is as many as fit.
+    pub fn group_width(mut self, operands: NonZeroUsize) -> Self {
+        self.settings.group_width = Some(operands.get());
+        self
+    }
+
+    /// Whether [`generate`](crate::generate) compares each step with the plain model, unless that is what it runs.
+    pub fn verify(self, verify: bool) -> Self {
+        Self { verify, ..self }
+    }
+
+    /// Has [`plan`](crate::plan) also write an HTML page with plots.
+    pub fn report(self, file: impl Into<PathBuf>) -> Self {
+        Self { report: Some(file.into()), ..self }
     }
 
     pub(crate) fn preset(&self) -> &'static Preset {

@@ -7,6 +7,7 @@ use hushloop_model::{Cache, Forward};
 
 use crate::answer::Transcript;
 use crate::error::Cause;
+use crate::model::weight_bytes;
 use crate::{Error, Event, Model, Step, StepKind, memory};
 
 pub(crate) fn generate(
@@ -20,7 +21,7 @@ pub(crate) fn generate(
     // The logits of every position of the prompt, and the cache.
     let cached = 2 * config.layers * config.kv_heads * config.head_width;
     let values = input.len() * config.vocabulary + (input.len() + prompt.new_tokens()) * cached;
-    memory::require(model.weight_bytes() + (size_of::<f32>() * values) as u64)?;
+    memory::require(weight_bytes(config) + (size_of::<f32>() * values) as u64)?;
 
     let forward = Forward::new(&model.0);
     let mut cache = Cache::new(config);
@@ -43,7 +44,7 @@ pub(crate) fn generate(
 }
 
 /// The first of the largest logits and its lead over the runner-up, unless any logit is not finite.
-fn leader(logits: &[f32]) -> Option<(u32, f64)> {
+pub(crate) fn leader(logits: &[f32]) -> Option<(u32, f64)> {
     let (mut id, mut top, mut second) = (0, f32::MIN, f32::MIN);
     for (index, &logit) in logits.iter().enumerate() {
         if !logit.is_finite() {

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use hushloop_circuit::check_fit;
-use hushloop_ckks::{Context, Evaluator, SeededCiphertext};
+use hushloop_ckks::{Context, Evaluator, ResultCiphertext, SeededCiphertext};
 use hushloop_plan::Plan;
 use hushloop_protocol::{
     EvaluationKeysReader, Fault, FileError, Job, Kind, Output, Reader, RequestReader, ResponseWriter,
@@ -15,7 +15,7 @@ use crate::error::Cause;
 use crate::workload::{Workload, cost_of};
 use crate::{Error, Event, Model, Options, Stage, Step};
 
-const DEFAULT_CONTEXT: usize = 256;
+pub(crate) const DEFAULT_CONTEXT: usize = 256;
 
 const _: () = assert!(
     hushloop_protocol::PROMPT_LEVEL >= hushloop_plan::PROMPT_LEVEL,
@@ -62,6 +62,7 @@ pub fn run(
         prefix: &job.prefix,
         prompt_tokens: job.prompt_tokens,
         new_tokens: job.new_tokens,
+        settings: options.settings,
     };
     let memory_bytes = workload.admit_encrypted()?;
     let context = Context::new(preset);
@@ -73,10 +74,11 @@ pub fn run(
     on_event(Event::Accepted { memory_bytes, key_bytes: context.evaluation_key_bytes() });
 
     let steps = workload.with_plan(options, &mut on_event, |plan, on_event| {
+        workload.confirm(plan, memory_bytes)?;
         on_event(cost_of(plan));
         let evaluator = keys.load(&context, &mut Stage::KeyLoading.reporter(on_event))?;
         let response = Response::start(&mut output, response_path.display(), &job)?;
-        response.compute(plan, &evaluator, prompt, on_event, &mut |_| Ok(()))
+        response.compute(plan, &evaluator, prompt, on_event, &mut |_, _| Ok(()))
     })?;
     output.commit()?;
     Ok(steps)
@@ -90,8 +92,8 @@ fn require_model(model: &Model, job: &Job) -> Result<(), Cause> {
     if model.opens_with(&job.prefix) { Ok(()) } else { Err(Cause::ForeignPrefix) }
 }
 
-/// Called once a token has been written.
-type AfterToken<'a> = dyn FnMut(&mut dyn FnMut(Event)) -> Result<(), Error> + 'a;
+/// Called once a token has been written. It gets the step's probe, if the plan has any, which no file does.
+type AfterToken<'a> = dyn FnMut(Option<ResultCiphertext>, &mut dyn FnMut(Event)) -> Result<(), Error> + 'a;
 
 /// A response of which only the header has been written.
 pub(crate) struct Response<W> {
@@ -125,10 +127,10 @@ impl<W: Write> Response<W> {
         run_encrypted::<Error>(plan, evaluator, prompt, &mut |event| {
             match event {
                 RunEvent::Progress(share) => on_event(Event::Progress { stage: Stage::Generation, share }),
-                RunEvent::Token { one_hot, bootstraps, seconds, .. } => {
+                RunEvent::Token { one_hot, probe, bootstraps, seconds } => {
                     writer.token(evaluator.context(), &one_hot).map_err(failed)?;
                     steps.push(Step::measured(plan, steps.len(), bootstraps, seconds));
-                    after_token(on_event)?;
+                    after_token(probe, on_event)?;
                 }
             }
             Ok(())

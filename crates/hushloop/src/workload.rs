@@ -1,10 +1,12 @@
 //! A job's public shape, from which its memory and its plan follow.
 
-use hushloop_circuit::{Transformer, calibrate, calibration_bytes, check_fit};
+use hushloop_circuit::{Transformer, calibrate};
 use hushloop_params::Preset;
-use hushloop_plan::Plan;
+use hushloop_plan::{Plan, Settings};
 
-use crate::{Error, Event, Model, Options, Stage, memory};
+use crate::footprint::{Footprint, Length, Outline};
+use crate::model::weight_bytes;
+use crate::{Error, Event, Model, Options, Stage, memory, pace};
 
 /// A calibration covers a power of two of positions and at least this many, so that it is cached for
 /// jobs of a similar length.
@@ -42,17 +44,20 @@ impl StepKind {
             Self::Generated => "generated",
         }
     }
+
+    pub(crate) fn of(planned: hushloop_plan::StepKind) -> Self {
+        match planned {
+            hushloop_plan::StepKind::Prompt => Self::Prompt,
+            hushloop_plan::StepKind::Generated => Self::Generated,
+        }
+    }
 }
 
 impl Step {
     /// Step `index` of `plan`, as it really went.
     pub(crate) fn measured(plan: &Plan, index: usize, bootstraps: u64, seconds: f64) -> Self {
         let planned = &plan.steps()[index];
-        let kind = match planned.kind {
-            hushloop_plan::StepKind::Prompt => StepKind::Prompt,
-            hushloop_plan::StepKind::Generated => StepKind::Generated,
-        };
-        Self { kind, context: planned.context, bootstraps, seconds }
+        Self { kind: StepKind::of(planned.kind), context: planned.context, bootstraps, seconds }
     }
 }
 
@@ -63,18 +68,26 @@ pub(crate) struct Workload<'a> {
     pub prefix: &'a [u32],
     pub prompt_tokens: usize,
     pub new_tokens: usize,
+    pub settings: Settings,
 }
 
-impl Workload<'_> {
+impl<'a> Workload<'a> {
     /// Checks that this machine can simulate the job.
     pub fn admit_simulation(&self) -> Result<(), Error> {
+        let footprint = self.outline().footprint(self.length())?;
         // A clear vector is a small part of even the smallest ciphertext.
-        self.admit(self.ciphertext_bytes() / 4).map(drop)
+        let footprint = Footprint { keys: 0, ciphertexts: footprint.ciphertexts / 4, ..footprint };
+        Ok(memory::require(footprint.data() + self.verification_bytes()).map(drop)?)
     }
 
     /// Checks that this machine can run the job under encryption, and returns the memory that it needs.
     pub fn admit_encrypted(&self) -> Result<u64, Error> {
-        self.admit(self.preset.evaluator_bytes() + self.ciphertext_bytes())
+        self.outline().admit(self.length(), self.verification_bytes())
+    }
+
+    /// Checks the calibrated plan, for which `admitted` bytes were foreseen.
+    pub fn confirm(&self, plan: &Plan, admitted: u64) -> Result<(), Error> {
+        self.outline().confirm(plan, self.length(), admitted)
     }
 
     /// Calibrates and plans, and hands the plan to `execute`.
@@ -84,6 +97,16 @@ impl Workload<'_> {
         on_event: &mut dyn FnMut(Event),
         execute: impl FnOnce(&Plan, &mut dyn FnMut(Event)) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        let transformer = self.transformer(options, on_event)?;
+        execute(&self.outline().plan(&transformer, self.length())?, on_event)
+    }
+
+    /// Calibrates, and builds the circuit.
+    pub fn transformer(
+        &self,
+        options: &Options,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<Transformer<'a>, Error> {
         let positions = self.prefix.len() + self.prompt_tokens + self.new_tokens;
         let context = positions.next_power_of_two().max(LEAST_CALIBRATED).min(self.model.max_context());
         let cache = options.cache.as_deref();
@@ -94,27 +117,34 @@ impl Workload<'_> {
             cache,
             &mut Stage::Calibration.reporter(on_event),
         )?;
-        let transformer = Transformer::new(&self.model.0, &calibration, self.preset.slots())?;
-        execute(&Plan::new(&transformer, self.preset, self.prompt_tokens, self.new_tokens)?, on_event)
+        Ok(Transformer::new(&self.model.0, &calibration, self.preset.slots())?)
     }
 
-    /// Calibration is over before the run starts, so the peak is the larger of the two.
-    fn admit(&self, run_bytes: u64) -> Result<u64, Error> {
-        let config = self.model.0.config();
-        check_fit(config, self.preset.slots())?;
-        Ok(memory::require(calibration_bytes(config).max(self.model.weight_bytes() + run_bytes))?)
+    fn outline(&self) -> Outline<'a> {
+        Outline {
+            config: self.model.0.config(),
+            preset: self.preset,
+            prefix: self.prefix.len(),
+            settings: self.settings,
+        }
     }
 
-    fn ciphertext_bytes(&self) -> u64 {
-        let Self { model, preset, prefix, prompt_tokens, new_tokens } = *self;
-        hushloop_plan::memory_bytes(model.0.config(), preset, prefix.len(), prompt_tokens, new_tokens)
+    fn length(&self) -> Length {
+        Length { prompt: self.prompt_tokens, new: self.new_tokens }
+    }
+
+    /// Probes are compared with a plain model, which has its own copy of the weights.
+    fn verification_bytes(&self) -> u64 {
+        if self.settings.probe { weight_bytes(self.model.0.config()) } else { 0 }
     }
 }
 
-/// The cost of running `plan` under encryption.
+/// The cost of running `plan` under encryption on this machine, which takes a second to measure.
 pub(crate) fn cost_of(plan: &Plan) -> Event<'static> {
+    let seconds: f64 = plan.steps().iter().map(|step| step.estimated_seconds).sum();
     Event::Planned {
         bootstraps: plan.steps().iter().map(|step| step.bootstraps).sum(),
-        estimated_seconds: plan.steps().iter().map(|step| step.estimated_seconds).sum(),
+        estimated_seconds: seconds * pace::measure(plan.preset()),
+        memory_bytes: Footprint::of(plan).peak(),
     }
 }

@@ -13,4 +13,4 @@ pub use chain::Chain;
 pub use cost::{Cost, Noise};
 pub use key_set::{FourierStage, KeyPurpose, KeySpec};
 pub use preset::{ParamsError, Preset};
-pub use security::{KeySecurity, NOISE_DEVIATION, SPARSE_WEIGHT, SecretKind};
+pub use security::{KeySecurity, NOISE_DEVIATION, OVERFLOW_BOUND, SPARSE_WEIGHT, SecretKind};

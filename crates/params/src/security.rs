@@ -11,6 +11,9 @@ pub const NOISE_DEVIATION: f64 = 3.2;
 /// The number of non-zero coefficients of the secret under which a bootstrap raises the modulus.
 pub const SPARSE_WEIGHT: usize = 32;
 
+/// `K`: a bootstrap removes fewer than this many multiples of the bottom prime from a coefficient.
+pub const OVERFLOW_BOUND: i32 = 16;
+
 /// The largest modulus in bits for 128-bit classical security, at dimensions 2^10 to 2^16. From Bossuat
 /// et al., *Security Guidelines for Implementing Homomorphic Encryption*.
 const UNIFORM_LIMITS: [u32; 7] = [26, 53, 106, 214, 430, 868, 1747];

@@ -3,6 +3,7 @@
 //!
 //! This crate never sees a ciphertext. It is internal to `hushloop` and has no stable interface.
 
+mod baseline;
 mod cost;
 mod job;
 mod law;
@@ -11,6 +12,7 @@ mod passes;
 mod placement;
 mod settings;
 
+pub use baseline::{Baseline, BaselineStep};
 pub use job::{Plan, PlanError, StageCost, Step, StepKind};
 pub use law::{Law, bootstrap_law};
 pub use memory::memory_bytes;

@@ -16,27 +16,41 @@ pub struct Output {
     file: File,
     temporary: Option<tempfile::TempPath>,
     path: PathBuf,
-    kind: Kind,
+    /// None for a file that is not in our container.
+    kind: Option<Kind>,
 }
 
 impl Output {
     /// Checks that a file of `kind` may be written at `path`, and starts it.
     pub fn create(path: &Path, kind: Kind) -> Result<Self, FileError> {
+        Self::beside(path, Some(kind))
+    }
+
+    /// Like [`Output::create`] for a file of another format, which replaces none of ours.
+    pub fn create_other(path: &Path) -> Result<Self, FileError> {
+        Self::beside(path, None)
+    }
+
+    fn beside(path: &Path, kind: Option<Kind>) -> Result<Self, FileError> {
         // A symbolic link is followed, as by any other program, and not replaced.
         let path =
             if path.is_symlink() { fs::canonicalize(path).unwrap_or(path.into()) } else { path.into() };
-        Self::create_in(folder_of(&path), &path, kind)
+        Self::start(folder_of(&path), &path, kind)
     }
 
     /// Like [`Output::create`] for a path whose folder will be made before the commit. `staging` is
     /// an existing folder on the same disk.
     pub fn create_in(staging: &Path, path: &Path, kind: Kind) -> Result<Self, FileError> {
+        Self::start(staging, path, Some(kind))
+    }
+
+    fn start(staging: &Path, path: &Path, kind: Option<Kind>) -> Result<Self, FileError> {
         let fail = |error| Fault::Write(error).of(path.display());
         if path.file_name().is_none() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
             return Err(fail(io::Error::other("the path does not name a file")));
         }
         check_replaceable(path, kind).map_err(|fault| fault.of(path.display()))?;
-        let mode = if kind == Kind::SecretKey { 0o600 } else { 0o666 };
+        let mode = if kind == Some(Kind::SecretKey) { 0o600 } else { 0o666 };
         let (file, temporary) = match system::unnamed_file(staging, mode) {
             Some(file) => (file, None),
             None => named_file(staging, mode).map(|(file, name)| (file, Some(name))).map_err(fail)?,
@@ -101,8 +115,8 @@ impl Write for Output {
     }
 }
 
-fn is_key(kind: Kind) -> bool {
-    matches!(kind, Kind::SecretKey | Kind::EvaluationKeys)
+fn is_key(kind: Option<Kind>) -> bool {
+    matches!(kind, Some(Kind::SecretKey | Kind::EvaluationKeys))
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -111,7 +125,7 @@ fn folder_of(path: &Path) -> &Path {
 
 /// An existing file may be replaced unless it is a key, one of our files of another kind (surely an
 /// input, named by mistake), or a device or folder.
-fn check_replaceable(path: &Path, kind: Kind) -> Result<(), Fault> {
+fn check_replaceable(path: &Path, kind: Option<Kind>) -> Result<(), Fault> {
     match fs::metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         Err(error) => return Err(Fault::Write(error)),
@@ -121,7 +135,7 @@ fn check_replaceable(path: &Path, kind: Kind) -> Result<(), Fault> {
     let mut start = Vec::new();
     File::open(path).and_then(|file| file.take(12).read_to_end(&mut start)).map_err(Fault::Write)?;
     match Kind::claimed_by(&start) {
-        Some(found) if found != kind || is_key(found) => Err(Fault::Protected(found.noun())),
+        Some(found) if Some(found) != kind || is_key(kind) => Err(Fault::Protected(found.noun())),
         // A secret key whose first bytes are damaged can still be mended.
         _ if path.ends_with("secret.key") => Err(Fault::Protected(Kind::SecretKey.noun())),
         _ if is_key(kind) => Err(Fault::Protected("in the way of a new key")),

@@ -5,7 +5,7 @@
 
 use std::f64::consts::{PI, TAU};
 
-use hushloop_params::{Preset, SPARSE_WEIGHT};
+use hushloop_params::{OVERFLOW_BOUND, Preset, SPARSE_WEIGHT};
 
 use crate::chebyshev::{Doubling, Powers, Scaled};
 use crate::ciphertext::Pair;
@@ -13,7 +13,7 @@ use crate::{Ciphertext, Evaluator};
 
 /// Covers `|I| < 16`. `I` is a rounded sum of 33 terms that are uniform in [-1/2, 1/2], so it is larger
 /// with a probability under 2^-147.
-const RANGE: f64 = 15.26;
+const RANGE: f64 = OVERFLOW_BOUND as f64 - 0.74;
 
 const COEFFICIENTS: usize = 16;
 const DOUBLINGS: i32 = 3;

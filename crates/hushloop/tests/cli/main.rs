@@ -4,5 +4,8 @@ mod bad_files;
 mod bad_input;
 mod chat;
 mod flow;
+mod planning;
+mod report;
 mod sandbox;
 mod text;
+mod verifying;

@@ -1,9 +1,11 @@
 //! The command line's grammar and help.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use hushloop::Optimization;
 
 /// Far more than any machine has cores, and few enough to start.
 const MAX_THREADS: u64 = 1024;
@@ -36,6 +38,8 @@ pub enum Command {
     Run(Run),
     /// Client: decrypt a response and print its text
     Decrypt(Decrypt),
+    /// Tell what a job will cost, without keys and even without weights
+    Plan(Plan),
     /// Check any Hushloop file and show what it tells without a key
     Inspect {
         /// A manifest, key, request or response
@@ -60,6 +64,11 @@ pub struct Generate {
     /// Refuse a job of more positions than this [default: the model's limit]
     #[arg(long, value_name = "N")]
     pub context: Option<usize>,
+    /// Compare each step with the plain model: its token and its final hidden state
+    #[arg(long)]
+    pub verify: bool,
+    #[command(flatten)]
+    pub optimizations: Optimizations,
     #[command(flatten)]
     pub engine: Engine,
 }
@@ -118,6 +127,8 @@ pub struct Run {
     #[arg(short, long, value_name = "RESPONSE")]
     pub output: PathBuf,
     #[command(flatten)]
+    pub optimizations: Optimizations,
+    #[command(flatten)]
     pub engine: Engine,
 }
 
@@ -132,6 +143,53 @@ pub struct Decrypt {
     pub ending: Ending,
     #[command(flatten)]
     pub threads: Threads,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    /// A Hugging Face id, a folder, random:SHAPE, or for a projection a config.json or a SHAPE [default: the bundled model]
+    #[arg(short, long)]
+    pub model: Option<String>,
+    /// The encrypted tokens of the prompt, a chat template's tail included
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pub prompt_tokens: usize,
+    /// Tokens to generate
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 4, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pub tokens: usize,
+    /// Public text before the prompt
+    #[arg(long, value_name = "TEXT")]
+    pub system: Option<String>,
+    /// The context of the manifest that the job is for [default: enough for the job]
+    #[arg(long, value_name = "N")]
+    pub context: Option<usize>,
+    #[command(flatten)]
+    pub template: Template,
+    /// Also write a page with plots
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
+    /// Taken as by generate, so that one set of options serves both. It changes no cost.
+    #[arg(long, hide = true)]
+    pub ignore_eos: bool,
+    #[command(flatten)]
+    pub optimizations: Optimizations,
+    #[command(flatten)]
+    pub engine: Engine,
+}
+
+#[derive(Args)]
+pub struct Optimizations {
+    /// Optimizations to switch off, with commas between them
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = optimization())]
+    pub without: Vec<Optimization>,
+    /// The most operands that packing refreshes together [default: as many as fit]
+    #[arg(long, value_name = "N")]
+    pub group_width: Option<NonZeroUsize>,
+}
+
+fn optimization() -> impl TypedValueParser<Value = Optimization> {
+    let all = || Optimization::ALL.iter().copied();
+    PossibleValuesParser::new(all().map(Optimization::name))
+        .map(move |name| all().find(|known| known.name() == name).expect("only these names pass"))
 }
 
 #[derive(Subcommand)]

@@ -15,7 +15,7 @@ use crate::arguments::{
     Threads,
 };
 use crate::console::Console;
-use crate::report;
+use crate::{planning, report};
 
 /// Far beyond the context of any model that can run, and quick to tokenise.
 const MAX_PROMPT_BYTES: usize = 1 << 20;
@@ -39,6 +39,10 @@ pub enum Failure {
         "cannot start the threads: {0}. Ask for fewer with --threads, or raise the limits on memory and processes"
     )]
     Threads(#[from] rayon::ThreadPoolBuildError),
+    #[error("{0} has no effect with {1}. Leave one of them out")]
+    NoEffect(&'static str, &'static str),
+    #[error("{0} is not an HTML page and is not overwritten. Choose another path for the report")]
+    NotAPage(PathBuf),
     #[error("cannot write to standard output: {0}. Check where it leads")]
     Stdout(io::Error),
 }
@@ -51,6 +55,7 @@ pub fn execute(command: Command, console: &mut Console) -> Result<Outcome, Failu
         Command::Keygen(arguments) => keygen(arguments, console)?,
         Command::Encrypt(arguments) => encrypt(arguments, console)?,
         Command::Run(arguments) => run(arguments, console)?,
+        Command::Plan(arguments) => planning::plan(arguments, console)?,
         Command::Inspect { file } => {
             let info = hushloop::inspect(file, |event| console.show(event))?;
             console.fields(&report::file(&info));
@@ -62,6 +67,10 @@ pub fn execute(command: Command, console: &mut Console) -> Result<Outcome, Failu
 
 fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failure> {
     let (options, params) = start(&arguments.engine)?;
+    let options = planning::with_optimizations(options, &arguments.optimizations)?.verify(arguments.verify);
+    if arguments.verify && arguments.mode == Mode::Plain {
+        return Err(Failure::NoEffect("--verify", "--mode plain"));
+    }
     let prompt = prompt_of(&arguments.request, console)?;
     let options = with_context(with_request(options, &arguments.request), arguments.context);
     let options = options.ignore_eos(arguments.ending.ignore_eos).mode(match arguments.mode {
@@ -87,6 +96,7 @@ fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failu
     if generation.answer.is_cut_short() {
         generation.escapes.iter().for_each(|escape| console.note(&format!("note: {escape}")));
     }
+    generation.verification.iter().for_each(|checks| planning::show_verification(checks, console));
     console.json(&report::generation(&generation));
     Ok(outcome_of(&generation.answer))
 }
@@ -127,6 +137,7 @@ fn encrypt(arguments: Encrypt, console: &mut Console) -> Result<(), Failure> {
 fn run(arguments: Run, console: &mut Console) -> Result<(), Failure> {
     // Insecure files pass only if their preset is named, so `params` rates them rightly.
     let (options, params) = start(&arguments.engine)?;
+    let options = planning::with_optimizations(options, &arguments.optimizations)?;
     let model = load(&arguments.model, console)?;
     let Run { eval_keys, request, output, .. } = &arguments;
     let steps = hushloop::run(&model, eval_keys, request, output, &options, |event| console.show(event))?;
@@ -163,7 +174,7 @@ fn bench_bootstrap(engine: &Engine, console: &mut Console) -> Result<(), Failure
 }
 
 /// Starts the threads. Returns options that name the preset only if the user did, and the preset in force.
-fn start(engine: &Engine) -> Result<(Options, Params), Failure> {
+pub fn start(engine: &Engine) -> Result<(Options, Params), Failure> {
     start_threads(&engine.threads)?;
     Ok(match engine.params.as_deref().map(Params::named).transpose()? {
         Some(params) => (Options::new().params(params), params),
@@ -181,7 +192,7 @@ fn with_request(options: Options, request: &Request) -> Options {
     options.tokens(request.tokens).system(request.system.as_deref().unwrap_or_default())
 }
 
-fn with_context(options: Options, context: Option<usize>) -> Options {
+pub fn with_context(options: Options, context: Option<usize>) -> Options {
     context.into_iter().fold(options, Options::context)
 }
 

@@ -52,11 +52,11 @@ impl Console {
                 let (memory, keys) = (HumanBytes(memory_bytes), HumanBytes(key_bytes));
                 self.note(&format!("This run needs about {memory} of memory, and evaluation keys of {keys}"));
             }
-            Event::Planned { bootstraps, estimated_seconds, .. } => {
+            Event::Planned { bootstraps, estimated_seconds, memory_bytes, .. } => {
                 self.end_stage();
-                let time = duration(estimated_seconds);
+                let (time, memory) = (duration(estimated_seconds), HumanBytes(memory_bytes));
                 self.note(&format!(
-                    "Planned: {bootstraps} bootstraps, roughly {time} once the keys are ready"
+                    "Planned: {bootstraps} bootstraps in {memory}, roughly {time} once the keys are ready"
                 ));
             }
             Event::Progress { stage, share, .. } => self.progress(stage, share),

@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod console;
+mod planning;
 mod report;
 
 use std::process::ExitCode;

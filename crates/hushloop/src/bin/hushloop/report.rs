@@ -1,6 +1,6 @@
 //! Results as JSON. Scripts rely on these names.
 
-use hushloop::{Answer, BootstrapBench, FileInfo, Generation, Params, Step, Token};
+use hushloop::{Answer, BootstrapBench, FileInfo, Generation, Params, Step, Token, Verification};
 use serde_json::{Value, json};
 
 pub fn answer(answer: &Answer) -> Value {
@@ -34,7 +34,20 @@ pub fn generation(generation: &Generation) -> Value {
     let mut fields = answer(&generation.answer);
     fields["prompt_ids"] = json!(generation.prompt_ids);
     fields["steps"] = steps(&generation.steps);
+    if let Some(checks) = &generation.verification {
+        fields["verification"] = verification(checks);
+    }
     fields
+}
+
+fn verification(checks: &Verification) -> Value {
+    let steps = (checks.steps.iter())
+        .map(|step| json!({ "id": step.id, "plain_id": step.plain_id, "gap": step.gap, "alignment": step.alignment }));
+    json!({
+        "agreement": checks.agreement(),
+        "first_differing_step": checks.first_difference(),
+        "steps": Vec::from_iter(steps),
+    })
 }
 
 pub fn file(info: &FileInfo) -> Value {

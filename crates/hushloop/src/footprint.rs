@@ -1,0 +1,144 @@
+//! The memory of an encrypted run, and the refusal of one that will not fit.
+
+use std::fmt;
+
+use hushloop_circuit::{Transformer, calibration_bytes};
+use hushloop_model::Config;
+use hushloop_params::Preset;
+use hushloop_plan::{Plan, Settings};
+
+use crate::memory::Shortage;
+use crate::model::weight_bytes;
+use crate::{Error, memory};
+
+/// What a run holds at its fullest, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Footprint {
+    pub weights: u64,
+    /// With the bootstrap's tables and working space.
+    pub keys: u64,
+    pub ciphertexts: u64,
+    /// Calibration is over before the keys are loaded.
+    pub calibration: u64,
+}
+
+impl Footprint {
+    pub fn of(plan: &Plan) -> Self {
+        let config = plan.transformer().config();
+        Self {
+            weights: weight_bytes(config),
+            keys: plan.preset().evaluator_bytes(),
+            ciphertexts: plan.peak_bytes(),
+            calibration: calibration_bytes(config),
+        }
+    }
+
+    /// Without the program's own overhead.
+    pub fn data(&self) -> u64 {
+        self.calibration.max(self.weights + self.keys + self.ciphertexts)
+    }
+
+    /// The peak after calibration.
+    pub fn running(&self) -> u64 {
+        Self { calibration: 0, ..*self }.peak()
+    }
+
+    pub fn peak(&self) -> u64 {
+        self.data() + memory::OVERHEAD_BYTES
+    }
+}
+
+/// The tokens of a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Length {
+    pub prompt: usize,
+    pub new: usize,
+}
+
+/// All that fixes a run's memory but its length. It takes no weights and no calibration, so it answers at once.
+#[derive(Clone, Copy)]
+pub(crate) struct Outline<'a> {
+    pub config: &'a Config,
+    pub preset: &'static Preset,
+    pub prefix: usize,
+    pub settings: Settings,
+}
+
+impl Outline<'_> {
+    /// The circuit on assumed ranges.
+    pub fn transformer(&self, context: usize) -> Result<Transformer<'static>, Error> {
+        Ok(Transformer::outline(self.config, self.prefix, context, self.preset.slots())?)
+    }
+
+    pub fn plan<'t>(&self, transformer: &'t Transformer<'t>, length: Length) -> Result<Plan<'t>, Error> {
+        Ok(Plan::with(transformer, self.preset, length.prompt, length.new, self.settings)?)
+    }
+
+    pub fn footprint(&self, length: Length) -> Result<Footprint, Error> {
+        Ok(Footprint::of(&self.plan(&self.transformer(self.prefix + length.prompt + length.new)?, length)?))
+    }
+
+    /// Checks that a run fits together with `extra` bytes, and returns its peak.
+    pub fn admit(&self, length: Length, extra: u64) -> Result<u64, Error> {
+        let transformer = self.transformer(self.prefix + length.prompt + length.new)?;
+        let footprint = Footprint::of(&self.plan(&transformer, length)?);
+        memory::require(footprint.data() + extra).or_else(|shortage| {
+            let room = self.room(&transformer, length, shortage.available.saturating_sub(extra))?;
+            Err(Shortage { room: Some(room), ..shortage }.into())
+        })
+    }
+
+    /// Checks again if the calibrated `plan` needs more than was `admitted`. The weights are in memory by now.
+    pub fn confirm(&self, plan: &Plan, length: Length, admitted: u64) -> Result<(), Error> {
+        let footprint = Footprint::of(plan);
+        match memory::require(footprint.keys + footprint.ciphertexts) {
+            Err(shortage) if footprint.peak() > admitted => {
+                let available = shortage.available + footprint.weights;
+                let room = self.room(plan.transformer(), length, available)?;
+                Err(Shortage { needed: footprint.running(), available, room: Some(room), ..shortage }.into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// What fits in `available` bytes, given that `length` does not. The prompt is shortened first.
+    pub fn room(&self, transformer: &Transformer, length: Length, available: u64) -> Result<Room, Error> {
+        let peak = |length| Ok::<_, Error>(Footprint::of(&self.plan(transformer, length)?).peak());
+        let of_size = |size: usize| {
+            let new = length.new.min(size - 1);
+            Length { prompt: size - new, new }
+        };
+        let least = peak(of_size(2))?;
+        if least > available {
+            return Ok(Room::None { least });
+        }
+        let (mut fits, mut fails) = (2, length.prompt + length.new);
+        while fits + 1 < fails {
+            let size = fits.midpoint(fails);
+            *if peak(of_size(size))? <= available { &mut fits } else { &mut fails } = size;
+        }
+        Ok(Room::Longest { prompt: of_size(fits).prompt, new: of_size(fits).new })
+    }
+}
+
+/// What would fit in place of a job that does not.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Room {
+    Longest { prompt: usize, new: usize },
+    None { least: u64 },
+}
+
+impl fmt::Display for Room {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use crate::units::{bytes, plural};
+        match *self {
+            Self::Longest { prompt, new } => {
+                let (prompt, new) = (plural(prompt, "prompt token"), plural(new, "new token"));
+                write!(out, "The longest job that would fit has {prompt} and {new}")
+            }
+            Self::None { least } => {
+                write!(out, "No job of this model would fit: the shortest needs {}", bytes(least))
+            }
+        }
+    }
+}

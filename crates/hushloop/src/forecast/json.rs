@@ -1,0 +1,95 @@
+//! A forecast as JSON. Scripts rely on these names.
+
+use hushloop_params::{KeySecurity, SecretKind};
+use serde_json::{Value, json};
+
+use super::Forecast;
+use crate::StepKind;
+use crate::footprint::Room;
+
+pub(super) fn of(forecast: &Forecast) -> Value {
+    let Forecast { preset, footprint, sizes, .. } = forecast;
+    let (saved, seconds) = (forecast.saved_by_client(), forecast.estimated_seconds());
+    let longest = match forecast.room {
+        Some(Room::Longest { prompt, new }) => json!({ "prompt_tokens": prompt, "new_tokens": new }),
+        _ => Value::Null,
+    };
+    json!({
+        "model": forecast.model,
+        "projection": forecast.is_projection(),
+        "params": preset.name(),
+        "secure": preset.is_secure(),
+        "without": forecast.without(),
+        "group_width": forecast.settings.group_width,
+        "prefix_tokens": forecast.prefix,
+        "prompt_tokens": forecast.length.prompt,
+        "new_tokens": forecast.length.new,
+        "threads": forecast.threads,
+        "time_scale": forecast.pace,
+        "steps": Vec::from_iter((0..forecast.steps.len()).map(|index| step(forecast, index))),
+        "bootstraps": forecast.bootstraps(),
+        "estimated_seconds": seconds,
+        "closed_form": { "formula": forecast.law.0, "max_context": forecast.law.1 },
+        "peak_memory_bytes": footprint.peak(),
+        "memory": {
+            "key_bytes": footprint.keys,
+            "weight_bytes": footprint.weights,
+            "ciphertext_bytes": footprint.ciphertexts,
+            "calibration_bytes": footprint.calibration,
+            "available_bytes": forecast.available,
+            "fits": forecast.room.is_none(),
+            "longest_job": longest,
+        },
+        "eval_key_bytes": sizes.eval_keys,
+        "request_bytes": sizes.request,
+        "response_bytes": sizes.response,
+        "keys": Vec::from_iter(preset.keys().iter().map(key)),
+        "failure_probability": forecast.failure_probability(),
+        "client_in_the_loop": {
+            "saved_bootstraps": saved.bootstraps,
+            "saved_seconds": saved.seconds,
+            "online_hours": (seconds - saved.seconds) / 3600.0,
+        },
+    })
+}
+
+fn step(forecast: &Forecast, index: usize) -> Value {
+    let step = &forecast.steps[index];
+    let stages = step.stages.iter().map(|stage| {
+        json!({ "name": stage.name, "bootstraps": stage.bootstraps, "estimated_seconds": forecast.pace * stage.seconds })
+    });
+    let barriers = step.barriers.iter().map(|(width, count)| json!({ "width": width, "count": count }));
+    json!({
+        "kind": StepKind::of(step.kind).name(),
+        "context": step.context,
+        "bootstraps": step.bootstraps,
+        // Every function is a CKKS polynomial, so no value goes through a table.
+        "lookups": 0,
+        "estimated_seconds": forecast.pace * step.estimated_seconds,
+        "baseline_bootstraps": forecast.baseline(index),
+        "stages": Vec::from_iter(stages),
+        "barriers": Vec::from_iter(barriers),
+    })
+}
+
+fn key(key: &KeySecurity) -> Value {
+    let mut fields = json!({
+        "dimension": key.dimension,
+        "log_modulus": key.log_modulus,
+        "secret": secret_name(key),
+        "noise_stddev": key.noise,
+        "log_modulus_limit": key.limit(),
+        "secure": key.is_secure(),
+    });
+    if let Some(weight) = key.weight {
+        fields["weight"] = weight.into();
+    }
+    fields
+}
+
+pub(super) fn secret_name(key: &KeySecurity) -> &'static str {
+    match key.kind {
+        SecretKind::UniformTernary => "ternary",
+        SecretKind::SparseTernary => "sparse",
+    }
+}

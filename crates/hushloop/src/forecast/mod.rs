@@ -1,0 +1,246 @@
+//! What a job will cost, before it starts.
+
+mod failure;
+mod json;
+mod page;
+mod sentences;
+mod sizes;
+mod study;
+mod subject;
+mod tables;
+mod text;
+
+use std::io::Write;
+
+use hushloop_circuit::Transformer;
+use hushloop_client::{ClientError, Prompt};
+use hushloop_model::Config;
+use hushloop_params::Preset;
+use hushloop_plan::{Baseline, BaselineStep, Settings, bootstrap_law};
+use hushloop_protocol::{Hex, Job, MAX_CONTEXT, Output, Stamp, Terms, presentable_name};
+
+use self::sizes::Sizes;
+use self::study::{Case, Study};
+pub use self::subject::Subject;
+use self::subject::{Found, obstacle_to_calibration};
+use crate::error::Cause;
+use crate::footprint::{Footprint, Length, Outline, Room};
+use crate::server::DEFAULT_CONTEXT;
+use crate::workload::Workload;
+use crate::{Error, Event, Options, Stage, memory, pace};
+
+/// What [`plan`] found. It displays as the text of `hushloop plan`.
+#[derive(Clone, Debug)]
+pub struct Forecast {
+    model: String,
+    config: Config,
+    /// Why ranges were assumed and not calibrated, if they were.
+    projection: Option<String>,
+    preset: &'static Preset,
+    settings: Settings,
+    prefix: usize,
+    length: Length,
+    threads: usize,
+    /// What the cost table's times were multiplied by.
+    pace: f64,
+    steps: Vec<hushloop_plan::Step>,
+    footprint: Footprint,
+    /// What the tightest limit on memory leaves, if any is known.
+    available: Option<u64>,
+    /// What would fit, if this job does not.
+    room: Option<Room>,
+    sizes: Sizes,
+    /// A generated step's bootstraps in closed form, and the context up to which that holds.
+    law: (String, usize),
+}
+
+/// Works out the cost of answering a prompt of `prompt_tokens` encrypted tokens. It needs no keys.
+///
+/// A model with weights is calibrated as for [`run`](crate::run), so its counts are exact. Times are scaled by a
+/// measurement of about a second on the current threads. A job that would not fit in memory is still planned.
+///
+/// ```
+/// let options = hushloop::Options::new().tokens(2);
+/// let forecast = hushloop::plan("nanogpt", 16, &options, |_| {})?;
+/// assert!(forecast.is_projection() && forecast.bootstraps() > 0);
+/// println!("{forecast}");
+/// # Ok::<(), hushloop::Error>(())
+/// ```
+pub fn plan<'a>(
+    subject: impl Into<Subject<'a>>,
+    prompt_tokens: usize,
+    options: &Options,
+    mut on_event: impl FnMut(Event),
+) -> Result<Forecast, Error> {
+    let length = Length { prompt: prompt_tokens, new: options.tokens };
+    if length.prompt == 0 || length.new == 0 {
+        return Err(if length.new == 0 { ClientError::NoTokens } else { ClientError::EmptyPrompt }.into());
+    }
+    let report = options.report.as_deref().map(Output::create_other).transpose()?;
+    let mut loaded = None;
+    let positions = length.prompt.saturating_add(length.new).saturating_add(1);
+    let found = subject.into().find(positions, &mut loaded, &mut on_event)?;
+    let job = job_of(&found, length, options)?;
+
+    let (name, config, projection) = match &found {
+        Found::Weights(model) => (model.name(), model.0.config(), obstacle_to_calibration(model.0.config())),
+        Found::Shape { name, config, reason } => (name.as_str(), config, Some(reason.clone())),
+    };
+    let (preset, settings) = (options.preset(), options.settings);
+    let outline = Outline { config, preset, prefix: job.prefix.len(), settings };
+    // Taken before the weights are read, as a run takes it.
+    let available = memory::available();
+    let transformer = match (&found, &projection) {
+        (Found::Weights(model), None) => {
+            let workload = Workload {
+                model,
+                preset,
+                prefix: &job.prefix,
+                prompt_tokens,
+                new_tokens: length.new,
+                settings,
+            };
+            workload.transformer(options, &mut on_event)?
+        }
+        _ => outline.transformer(job.positions())?,
+    };
+
+    let plan = outline.plan(&transformer, length)?;
+    let (footprint, pace) = (Footprint::of(&plan), pace::measure(preset));
+    let too_little = available.filter(|&available| available < footprint.peak());
+    let forecast = Forecast {
+        model: name.to_owned(),
+        config: config.clone(),
+        projection,
+        preset,
+        settings,
+        prefix: outline.prefix,
+        length,
+        threads: rayon::current_num_threads(),
+        pace,
+        steps: plan.steps().to_vec(),
+        footprint,
+        available,
+        room: too_little.map(|available| outline.room(&transformer, length, available)).transpose()?,
+        sizes: Sizes::of(&job).map_err(Cause::System)?,
+        law: law_of(&transformer, outline)?,
+    };
+    if let Some(mut output) = report {
+        let case = Case {
+            outline,
+            transformer: &transformer,
+            plan: &plan,
+            projected: forecast.is_projection(),
+            pace,
+        };
+        let study: Study = case.study(&mut Stage::Report.reporter(&mut on_event))?;
+        output.write_all(page::render(&forecast, &study).as_bytes()).map_err(|error| output.failed(error))?;
+        output.commit()?;
+    }
+    Ok(forecast)
+}
+
+fn law_of(transformer: &Transformer, outline: Outline) -> Result<(String, usize), Error> {
+    let context = transformer.context();
+    Ok((bootstrap_law(transformer, outline.preset, outline.settings, context)?.to_string(), context))
+}
+
+/// The header that the job's files would have, but for the values of its identifiers.
+fn job_of(found: &Found, length: Length, options: &Options) -> Result<Job, Error> {
+    let preset = options.preset();
+    let (mut terms, prefix, own_limit) = match found {
+        Found::Weights(model) => {
+            let header = model.manifest(options, options.context.unwrap_or(model.max_context()))?.header;
+            let prefix =
+                Prompt::public_prefix(model.0.tokenizer(), &header, options.chat_template, &options.system)?;
+            (header.terms, prefix, model.max_context())
+        }
+        Found::Shape { .. } if !options.system.is_empty() => return Err(Cause::SystemWithoutTokenizer.into()),
+        Found::Shape { name, config, .. } => {
+            let terms = Terms {
+                preset,
+                secure: preset.is_secure(),
+                model_name: presentable_name(name),
+                model_digest: Hex([0; _]),
+                vocabulary: config.vocabulary,
+                context: options.context.unwrap_or(MAX_CONTEXT).min(MAX_CONTEXT),
+            };
+            (terms, vec![config.start_token], config.positions)
+        }
+    };
+    let (Length { prompt, new }, context) = (length, terms.context);
+    let positions = prefix.len().saturating_add(prompt).saturating_add(new);
+    if positions > context {
+        return Err(ClientError::TooLong { prefix: prefix.len(), prompt, new, context }.into());
+    }
+    // A header spells its context out, so sizes are those under the default manifest if that holds the job.
+    terms.context = options.context.unwrap_or(DEFAULT_CONTEXT.min(own_limit).max(positions));
+    Ok(Job { stamp: Stamp { key_id: Hex([0; _]), terms }, prefix, prompt_tokens: prompt, new_tokens: new })
+}
+
+/// The cost of one stage over some steps.
+#[derive(Clone, Copy, Default)]
+struct Cost {
+    bootstraps: u64,
+    seconds: f64,
+}
+
+impl Forecast {
+    /// Whether it rests on assumed ranges, for want of weights or of the memory to calibrate them. A real run
+    /// can then take more or fewer bootstraps.
+    pub fn is_projection(&self) -> bool {
+        self.projection.is_some()
+    }
+
+    /// The bootstraps of the whole job.
+    pub fn bootstraps(&self) -> u64 {
+        self.steps.iter().map(|step| step.bootstraps).sum()
+    }
+
+    /// The time of the whole job on this machine, once the keys are loaded.
+    pub fn estimated_seconds(&self) -> f64 {
+        self.pace * self.steps.iter().map(|step| step.estimated_seconds).sum::<f64>()
+    }
+
+    /// The peak memory of [`run`](crate::run).
+    pub fn peak_memory_bytes(&self) -> u64 {
+        self.footprint.peak()
+    }
+
+    /// Everything, as the object that `hushloop plan --json` prints.
+    pub fn to_json(&self) -> String {
+        json::of(self).to_string()
+    }
+
+    /// What the paper's circuit would take for step `index`, under the same optimizations.
+    fn baseline(&self, index: usize) -> u64 {
+        let step =
+            BaselineStep { prompt: self.prefix + self.length.prompt, new_tokens: self.length.new, index };
+        Baseline::of(&self.config).bootstraps(step, self.settings)
+    }
+
+    /// What the server would save if the client chose each token and looked its embedding up. As in the paper,
+    /// every assumption favours that loop: the client's work and the transfers take no time.
+    fn saved_by_client(&self) -> Cost {
+        let mut saved = Cost::default();
+        for (index, step) in self.steps.iter().enumerate() {
+            let moves = |name| name == "token selection" || name == "embedding" && index > 0;
+            for stage in step.stages.iter().filter(|stage| moves(stage.name)) {
+                saved.bootstraps += stage.bootstraps;
+                saved.seconds += self.pace * stage.seconds;
+            }
+        }
+        saved
+    }
+
+    fn failure_probability(&self) -> f64 {
+        failure::probability(self.preset, self.bootstraps())
+    }
+
+    /// The names of the optimizations that are off.
+    fn without(&self) -> Vec<&'static str> {
+        let mut settings = self.settings;
+        let off = crate::Optimization::ALL.iter().filter(|optimization| !*optimization.switch(&mut settings));
+        off.map(|optimization| optimization.name()).collect()
+    }
+}

@@ -1,0 +1,88 @@
+//! What the text and the page both say.
+
+use hushloop_circuit::Calibration;
+
+use super::Forecast;
+use crate::units::{bytes, count, percent, plural, time};
+
+impl Forecast {
+    pub(super) fn shape_sentence(&self) -> String {
+        let config = &self.config;
+        let (layers, heads) = (plural(config.layers, "layer"), plural(config.heads, "head"));
+        format!(
+            "{layers}, width {}, {heads}, a vocabulary of {}",
+            count(config.width),
+            count(config.vocabulary)
+        )
+    }
+
+    pub(super) fn job_sentence(&self) -> String {
+        let (prompt, new) =
+            (plural(self.length.prompt, "prompt token"), plural(self.length.new, "new token"));
+        let mut sentence =
+            format!("{}, {prompt} and {new}, at {}", plural(self.prefix, "public token"), self.preset.name());
+        if let without @ [_, ..] = &self.without()[..] {
+            sentence += &format!(", without {}", without.join(", "));
+        }
+        if let Some(width) = self.settings.group_width {
+            sentence += &format!(", in groups of {width}");
+        }
+        sentence
+    }
+
+    /// What a reader must know before trusting the figures.
+    pub(super) fn notices(&self) -> Vec<String> {
+        let projection = self.projection.as_ref().map(|reason| {
+            format!(
+                "This is a projection: {reason}. Calibrated ranges would change the counts. \
+                 It assumes that {}.",
+                Calibration::assumptions()
+            )
+        });
+        let insecure = (!self.preset.is_secure())
+            .then(|| format!("The parameters {} are insecure and protect nothing.", self.preset.name()));
+        let shortage = self.room.zip(self.available).map(|(room, available)| {
+            format!("This job does not fit in the {} of memory available here. {room}.", bytes(available))
+        });
+        [projection, insecure, shortage].into_iter().flatten().collect()
+    }
+
+    pub(super) fn time_sentence(&self) -> String {
+        let threads = plural(self.threads, "thread");
+        format!("on {threads}, which just now took {:.2} times the cost table's time", self.pace)
+    }
+
+    pub(super) fn memory_sentence(&self) -> String {
+        let footprint = &self.footprint;
+        let [keys, weights, ciphertexts] =
+            [footprint.keys, footprint.weights, footprint.ciphertexts].map(bytes);
+        let run = format!("keys and tables {keys}, weights {weights}, ciphertexts {ciphertexts}");
+        if footprint.data() == footprint.calibration {
+            format!("a bound on calibration; then {run}")
+        } else {
+            run
+        }
+    }
+
+    pub(super) fn law_sentence(&self) -> String {
+        format!("Bootstraps of a generated step at a context of n, up to {}:", count(self.law.1))
+    }
+
+    pub(super) fn failure_sentence(&self) -> String {
+        let exponent = self.failure_probability().log2().ceil();
+        format!("The chance that any bootstrap of the job fails is under 2^{exponent}.")
+    }
+
+    pub(super) fn client_sentence(&self) -> String {
+        let (saved, total) = (self.saved_by_client(), self.estimated_seconds());
+        format!(
+            "A client that chose each token itself would save the server at most {} ({}) and {} bootstraps. \
+             It would have to stay online for {}, and answer {}.",
+            time(saved.seconds),
+            percent(saved.seconds / total),
+            count(saved.bootstraps),
+            time(total - saved.seconds),
+            plural(self.length.new, "message"),
+        )
+    }
+}
