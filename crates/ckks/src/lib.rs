@@ -21,6 +21,7 @@ mod switching;
 pub use ciphertext::{Ciphertext, ResultCiphertext, SeededCiphertext};
 pub use context::Context;
 pub use evaluator::Evaluator;
+pub use hushloop_ring::idle_bytes;
 pub use matrix::Diagonals;
 pub use secret::SecretKey;
 

@@ -10,8 +10,10 @@ use hushloop_text::Tokenizer;
 
 use crate::{Client, ClientError};
 
-const SECRET_FILE: &str = "secret.key";
-const EVALUATION_FILE: &str = "eval.keys";
+/// The name of the secret key in a key folder.
+pub const SECRET_FILE: &str = "secret.key";
+/// The name of the evaluation keys in a key folder.
+pub const EVALUATION_FILE: &str = "eval.keys";
 const MANIFEST_FILE: &str = "manifest";
 const CKKS_SECRET: SectionName = *b"ckkssecr";
 

@@ -14,5 +14,6 @@ mod reading;
 pub use answer::Decryption;
 pub use client::Client;
 pub use error::ClientError;
+pub use folder::{EVALUATION_FILE, SECRET_FILE};
 pub use prompt::Prompt;
 pub use reading::Reading;

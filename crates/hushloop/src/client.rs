@@ -1,10 +1,11 @@
 //! The client's steps: keys, encryption and decryption.
 
 use std::fmt;
+use std::fs::File;
 use std::path::Path;
 
 use hushloop_client::Prompt;
-use hushloop_protocol::{Kind, Manifest, Output, Reader};
+use hushloop_protocol::{Kind, Manifest, ManifestHeader, Output, Reader};
 use hushloop_text::Tokenizer;
 
 use crate::answer::Transcript;
@@ -15,7 +16,7 @@ use crate::{Answer, Error, Event, Options, Params, Stage, memory};
 const WORKING_CIPHERTEXTS: u64 = 24;
 
 /// The holder of a secret key. It never sees weights.
-pub struct Client(hushloop_client::Client);
+pub struct Client(pub(crate) hushloop_client::Client);
 
 impl Client {
     /// Makes a key set for the model that `manifest` describes. `folder` gets `secret.key`, which only its
@@ -30,11 +31,19 @@ impl Client {
     ) -> Result<Self, Error> {
         let path = manifest.as_ref();
         let manifest = Manifest::read(Reader::open(path)?)?;
+        options.accept(manifest.header.terms.preset, path)?;
+        Self::make(manifest, folder.as_ref(), &mut on_event)
+    }
+
+    pub(crate) fn make(
+        manifest: Manifest,
+        folder: &Path,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<Self, Error> {
         let preset = manifest.header.terms.preset;
-        options.accept(preset, path)?;
         memory::require(WORKING_CIPHERTEXTS * preset.ciphertext_bytes(preset.levels()))?;
         let client = hushloop_client::Client::generate(manifest)?;
-        client.save(folder.as_ref(), &mut Stage::KeyGeneration.reporter(&mut on_event))?;
+        client.save(folder, &mut Stage::KeyGeneration.reporter(on_event))?;
         Ok(Self(client))
     }
 
@@ -56,14 +65,7 @@ impl Client {
         options: &Options,
         mut on_event: impl FnMut(Event),
     ) -> Result<(), Error> {
-        let prompt = Prompt::new(
-            self.0.tokenizer(),
-            &self.0.manifest().header,
-            options.chat_template,
-            &options.system,
-            prompt,
-            options.tokens,
-        )?;
+        let prompt = checked_prompt(self.0.tokenizer(), &self.0.manifest().header, prompt, options)?;
         let mut output = Output::create(request.as_ref(), Kind::Request)?;
         report_public_text(self.0.tokenizer(), &prompt, &mut on_event)?;
         let written =
@@ -77,7 +79,11 @@ impl Client {
     /// Let nothing that the server can observe depend on the result, such as a retry after a bad
     /// [`Status`](crate::Status): a server that forges responses could learn about the key from it.
     pub fn decrypt(&self, response: impl AsRef<Path>, options: &Options) -> Result<Answer, Error> {
-        let readings = self.0.read_response(Reader::open(response.as_ref())?)?;
+        self.read_answer(Reader::open(response.as_ref())?, options)
+    }
+
+    pub(crate) fn read_answer(&self, response: Reader<File>, options: &Options) -> Result<Answer, Error> {
+        let readings = self.0.read_response(response)?;
         let header = &self.0.manifest().header;
         let mut transcript =
             Transcript::new(self.0.tokenizer(), &header.end_tokens, options.ignore_eos, header.terms.secure);
@@ -98,6 +104,16 @@ pub(crate) fn report_public_text(
         on_event(Event::PublicText(&tokenizer.decode(prompt.prefix())?));
     }
     Ok(())
+}
+
+/// Tokenises `prompt` as `options` ask, and checks that it fits the manifest.
+pub(crate) fn checked_prompt(
+    tokenizer: &Tokenizer,
+    manifest: &ManifestHeader,
+    prompt: &str,
+    options: &Options,
+) -> Result<Prompt, Error> {
+    Ok(Prompt::new(tokenizer, manifest, options.chat_template, &options.system, prompt, options.tokens)?)
 }
 
 impl fmt::Debug for Client {

@@ -8,9 +8,11 @@ use hushloop_model::ModelError;
 use hushloop_params::ParamsError;
 use hushloop_plan::PlanError;
 use hushloop_protocol::{FileError, Mismatch};
+use hushloop_server::StartError;
 use hushloop_text::{TextError, terminal_safe};
 
 use crate::memory::Shortage;
+use crate::remote::RemoteError;
 
 /// Why a call failed. Its message names the cause and the remedy, is safe to print in a terminal, and
 /// never quotes the prompt.
@@ -36,6 +38,8 @@ pub enum ErrorKind {
     Mismatch,
     /// There is too little memory, or the system refused a thread or a pipe.
     Resources,
+    /// A server cannot start, cannot be reached, or refuses a call.
+    Server,
 }
 
 impl Error {
@@ -63,6 +67,20 @@ impl Error {
             Cause::File(_) => ErrorKind::File,
             Cause::ForeignRequest(_) | Cause::ForeignModel(_) | Cause::ForeignPrefix => ErrorKind::Mismatch,
             Cause::Memory(_) | Cause::System(_) => ErrorKind::Resources,
+            Cause::Remote(RemoteError::OtherTerms(_) | RemoteError::OtherKeys) => ErrorKind::Mismatch,
+            Cause::Remote(_) | Cause::Start(_) | Cause::Interrupted => ErrorKind::Server,
+        }
+    }
+
+    pub(crate) fn cause(&self) -> &Cause {
+        &self.0
+    }
+
+    /// The bytes that were needed, if it was for want of memory.
+    pub(crate) fn shortage(&self) -> Option<u64> {
+        match self.cause() {
+            Cause::Memory(shortage) => Some(shortage.needed),
+            _ => None,
         }
     }
 }
@@ -99,6 +117,10 @@ pub enum Cause {
     #[error(transparent)]
     Plan(#[from] PlanError),
     #[error(transparent)]
+    Remote(#[from] RemoteError),
+    #[error(transparent)]
+    Start(#[from] StartError),
+    #[error(transparent)]
     Text(#[from] TextError),
     #[error("{0}. As a model, it cannot be loaded either: {1}")]
     NeitherShapeNorModel(ModelError, Error),
@@ -106,6 +128,8 @@ pub enum Cause {
         "a shape has no tokenizer to count the system text with. Leave it out, and count it with the prompt"
     )]
     SystemWithoutTokenizer,
+    #[error("the job was cancelled, or its server is stopping")]
+    Interrupted,
     #[error("a context of {context} does not suit this model. Choose one from {least} to {most}")]
     Context { context: usize, least: usize, most: usize },
     #[error(

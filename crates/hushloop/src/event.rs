@@ -37,6 +37,8 @@ pub enum Event<'a> {
         /// How much of it is done, from 0 to 1.
         share: f64,
     },
+    /// A line for a log: a run resumes, a call is tried again, or a server's job has moved on.
+    Notice(&'a str),
     /// The answer has a new token. Its text follows, if it completes a character.
     Token(&'a Token),
     /// The answer's text has grown by this much. It is the model's own, control characters included.
@@ -63,6 +65,12 @@ pub enum Stage {
     Generation,
     /// Making the further plans that a report shows.
     Report,
+    /// Sending the evaluation keys to a server.
+    Upload,
+    /// Sending a request to a server.
+    Submission,
+    /// Receiving a manifest or a result from a server.
+    Fetch,
 }
 
 impl Stage {
@@ -83,6 +91,9 @@ impl fmt::Display for Stage {
             Self::Encryption => "Encrypting",
             Self::Generation => "Generating",
             Self::Report => "Drawing the report",
+            Self::Upload => "Uploading keys",
+            Self::Submission => "Sending the request",
+            Self::Fetch => "Fetching",
         })
     }
 }

@@ -25,10 +25,13 @@ pub(crate) struct Footprint {
 impl Footprint {
     pub fn of(plan: &Plan) -> Self {
         let config = plan.transformer().config();
+        // Each finished token is kept for the checkpoints, as two polynomials of one prime for each piece.
+        let results =
+            plan.steps().len() * plan.token_pieces() * 2 * plan.preset().degree() * size_of::<u64>();
         Self {
             weights: weight_bytes(config),
             keys: plan.preset().evaluator_bytes(),
-            ciphertexts: plan.peak_bytes(),
+            ciphertexts: plan.peak_bytes() + results as u64,
             calibration: calibration_bytes(config),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hushloop_protocol::{Job, KeyHeader, Kind, ManifestHeader, Reader};
+use hushloop_protocol::{CheckpointHeader, Job, KeyHeader, Kind, ManifestHeader, Reader};
 
 use crate::{Error, Event, Params, Stage};
 
@@ -20,10 +20,12 @@ pub enum FileKind {
     Request,
     /// Encrypted generated tokens.
     Response,
+    /// The encrypted state of an unfinished job.
+    Checkpoint,
 }
 
 impl FileKind {
-    /// Its name in JSON: `manifest`, `secret_key`, `eval_keys`, `request` or `response`.
+    /// Its name in JSON: `manifest`, `secret_key`, `eval_keys`, `request`, `response` or `checkpoint`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Manifest => "manifest",
@@ -31,6 +33,7 @@ impl FileKind {
             Self::EvalKeys => "eval_keys",
             Self::Request => "request",
             Self::Response => "response",
+            Self::Checkpoint => "checkpoint",
         }
     }
 }
@@ -57,7 +60,7 @@ pub struct FileInfo {
     pub context: usize,
     /// The key set that it belongs to, in hexadecimal. A manifest has none.
     pub key_id: Option<String>,
-    /// What a request or a response tells the server.
+    /// What a request, a response or a checkpoint tells the server.
     pub job: Option<JobInfo>,
 }
 
@@ -82,8 +85,11 @@ pub fn inspect(file: impl AsRef<Path>, mut on_event: impl FnMut(Event)) -> Resul
             let KeyHeader { stamp } = reader.header(kind)?;
             (stamp.terms, Some(stamp.key_id), None)
         }
-        kind @ (Kind::Request | Kind::Response) => {
-            let Job { stamp, prefix, prompt_tokens, new_tokens } = reader.header(kind)?;
+        kind @ (Kind::Request | Kind::Response | Kind::Checkpoint) => {
+            let Job { stamp, prefix, prompt_tokens, new_tokens } = match kind {
+                Kind::Checkpoint => reader.header::<CheckpointHeader>(kind)?.job,
+                _ => reader.header(kind)?,
+            };
             (stamp.terms, Some(stamp.key_id), Some(JobInfo { prefix_ids: prefix, prompt_tokens, new_tokens }))
         }
     };
@@ -94,6 +100,7 @@ pub fn inspect(file: impl AsRef<Path>, mut on_event: impl FnMut(Event)) -> Resul
             Kind::EvaluationKeys => FileKind::EvalKeys,
             Kind::Request => FileKind::Request,
             Kind::Response => FileKind::Response,
+            Kind::Checkpoint => FileKind::Checkpoint,
         },
         version: hushloop_protocol::VERSION,
         bytes: reader.size(),

@@ -43,6 +43,10 @@
 //!
 //! [`plan`] tells what a job will cost, without keys and even without weights.
 //!
+//! # Over HTTP
+//!
+//! A [`Server`] queues jobs and survives crashes. Its clients use a [`Remote`], and can be offline meanwhile.
+//!
 //! # Conventions
 //!
 //! - Calls that can take long report [`Event`]s to their last argument, on the calling thread.
@@ -65,6 +69,9 @@ mod optimization;
 mod options;
 mod pace;
 mod plain;
+mod remote;
+mod resume;
+mod serve;
 mod server;
 mod units;
 mod verification;
@@ -81,6 +88,8 @@ pub use inspect::{FileInfo, FileKind, JobInfo, inspect};
 pub use model::Model;
 pub use optimization::Optimization;
 pub use options::{Mode, Options, Params};
+pub use remote::{Job, JobStatus, Remote};
+pub use serve::{Server, ServerOptions};
 pub use server::{run, write_manifest};
 pub use verification::{Comparison, Verification};
 pub use workload::{Step, StepKind};

@@ -32,7 +32,9 @@ pub struct Shortage {
 /// Checks that `bytes` more can be had, and returns that with the overhead.
 pub(crate) fn require(bytes: u64) -> Result<u64, Shortage> {
     let needed = bytes.saturating_add(OVERHEAD_BYTES);
-    match headroom(Path::new("/"), rayon::current_num_threads() as u64) {
+    // What an earlier run left in the engine's pool is used again.
+    let headroom = headroom(Path::new("/"), rayon::current_num_threads() as u64);
+    match headroom.map(|(bytes, limit)| (bytes.saturating_add(hushloop_ckks::idle_bytes()), limit)) {
         Some((available, limit)) if available < needed => {
             Err(Shortage { needed, available, limit, room: None })
         }
@@ -43,6 +45,16 @@ pub(crate) fn require(bytes: u64) -> Result<u64, Shortage> {
 /// The bytes that the tightest limit leaves, if any is known.
 pub(crate) fn available() -> Option<u64> {
     require(u64::MAX).err().map(|shortage| shortage.available)
+}
+
+/// Whether `needed` bytes, as a [`Shortage`] counts them, can be had now.
+pub(crate) fn has(needed: u64) -> bool {
+    require(needed.saturating_sub(OVERHEAD_BYTES)).is_ok()
+}
+
+/// Whether the machine would have `needed` bytes with nothing else running.
+pub(crate) fn could_have(needed: u64) -> bool {
+    field(&read(Path::new("/proc/meminfo")), "MemTotal:").is_none_or(|kibibytes| needed < kibibytes << 10)
 }
 
 /// The bytes that the tightest limit leaves, and its name.

@@ -7,11 +7,13 @@ use hushloop_circuit::check_fit;
 use hushloop_ckks::{Context, Evaluator, ResultCiphertext, SeededCiphertext};
 use hushloop_plan::Plan;
 use hushloop_protocol::{
-    EvaluationKeysReader, Fault, FileError, Job, Kind, Output, Reader, RequestReader, ResponseWriter,
+    EvaluationKeysReader, Fault, FileError, Job, Kind, Manifest, Output, Reader, RequestReader,
+    ResponseWriter,
 };
 use hushloop_runtime::{Event as RunEvent, run_encrypted};
 
 use crate::error::Cause;
+use crate::resume::{Alone, Files, Overseer, Resumable, forget};
 use crate::workload::{Workload, cost_of};
 use crate::{Error, Event, Model, Options, Stage, Step};
 
@@ -24,16 +26,22 @@ const _: () = assert!(
 
 /// Writes what a client must know of `model`: the preset, the context and the tokenizer, but no weights.
 pub fn write_manifest(model: &Model, manifest: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
-    let preset = options.preset();
-    check_fit(model.0.config(), preset.slots())?;
-    let content =
-        model.manifest(options, options.context.unwrap_or(DEFAULT_CONTEXT.min(model.max_context())))?;
+    let content = offered_manifest(model, options)?;
     let mut output = Output::create(manifest.as_ref(), Kind::Manifest)?;
     content.write(&mut output).map_err(|error| output.failed(error))?;
     Ok(output.commit()?)
 }
 
+pub(crate) fn offered_manifest(model: &Model, options: &Options) -> Result<Manifest, Error> {
+    let preset = options.preset();
+    check_fit(model.0.config(), preset.slots())?;
+    Ok(model.manifest(options, options.context.unwrap_or(DEFAULT_CONTEXT.min(model.max_context())))?)
+}
+
 /// Answers the file `request` under encryption, into the file `response`. It needs no secret and no client.
+///
+/// After each token, and each chunk of the prompt, it saves its state as `response` with `.checkpoint`
+/// appended. The same call, made again, goes on from there.
 ///
 /// Returns one step for each token.
 pub fn run(
@@ -44,8 +52,25 @@ pub fn run(
     options: &Options,
     mut on_event: impl FnMut(Event),
 ) -> Result<Vec<Step>, Error> {
-    let (keys_path, response_path) = (eval_keys.as_ref(), response.as_ref());
-    let request = RequestReader::new(Reader::open(request.as_ref())?)?;
+    let [keys, request, response] = [eval_keys.as_ref(), request.as_ref(), response.as_ref()];
+    let mut checkpoint = response.as_os_str().to_owned();
+    checkpoint.push(".checkpoint");
+    let files = Files { keys, request, checkpoint: Path::new(&checkpoint), response };
+    let steps = answer(model, files, options, &Alone, &mut on_event)?;
+    forget(files.checkpoint);
+    Ok(steps)
+}
+
+/// Checks the files and the memory, then computes the response.
+pub(crate) fn answer(
+    model: &Model,
+    files: Files,
+    options: &Options,
+    overseer: &impl Overseer,
+    mut on_event: &mut dyn FnMut(Event),
+) -> Result<Vec<Step>, Error> {
+    let keys_path = files.keys;
+    let request = RequestReader::new(Reader::open(files.request)?)?;
     let keys = Reader::open(keys_path)?;
     let keys_can_be_read_twice = keys.size().is_some();
     let keys = EvaluationKeysReader::new(keys)?;
@@ -54,7 +79,9 @@ pub fn run(
     let preset = job.stamp.terms.preset;
     options.accept(preset, keys_path)?;
     require_model(model, &job)?;
-    let mut output = Output::create(response_path, Kind::Response)?;
+    // Neither is written now, but a bad path must show before the long work.
+    Output::create(files.response, Kind::Response)?;
+    Output::create(files.checkpoint, Kind::Checkpoint)?;
 
     let workload = Workload {
         model,
@@ -73,18 +100,15 @@ pub fn run(
     }
     on_event(Event::Accepted { memory_bytes, key_bytes: context.evaluation_key_bytes() });
 
-    let steps = workload.with_plan(options, &mut on_event, |plan, on_event| {
+    workload.with_plan(options, on_event, |plan, on_event| {
         workload.confirm(plan, memory_bytes)?;
         on_event(cost_of(plan));
         let evaluator = keys.load(&context, &mut Stage::KeyLoading.reporter(on_event))?;
-        let response = Response::start(&mut output, response_path.display(), &job)?;
-        response.compute(plan, &evaluator, prompt, on_event, &mut |_, _| Ok(()))
-    })?;
-    output.commit()?;
-    Ok(steps)
+        Resumable { plan, evaluator: &evaluator, job: &job, files }.compute(prompt, overseer, on_event)
+    })
 }
 
-fn require_model(model: &Model, job: &Job) -> Result<(), Cause> {
+pub(crate) fn require_model(model: &Model, job: &Job) -> Result<(), Cause> {
     let terms = &job.stamp.terms;
     // Keys for a longer context than this model has are for another model, which the comparison says.
     let offered = model.terms(terms.preset, terms.context.min(model.max_context()))?;

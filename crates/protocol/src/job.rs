@@ -84,7 +84,17 @@ impl<R: Read> RequestReader<R> {
     }
 
     /// Reads and checks the rest of the file. `context` must be that of the stamp's preset.
-    pub fn prompt(mut self, context: &Context) -> Result<Vec<Vec<SeededCiphertext>>, FileError> {
+    pub fn prompt(self, context: &Context) -> Result<Vec<Vec<SeededCiphertext>>, FileError> {
+        let mut prompt = Vec::new();
+        self.each_token(context, |token| prompt.push(token)).map(|()| prompt)
+    }
+
+    /// Like [`Self::prompt`], with one token in memory at a time.
+    pub fn each_token(
+        mut self,
+        context: &Context,
+        mut take: impl FnMut(Vec<SeededCiphertext>),
+    ) -> Result<(), FileError> {
         let parts = self.job.stamp.terms.ciphertexts_per_token();
         let read_part = |section: &mut dyn Read| match SeededCiphertext::read_from(context, section)? {
             part if part.level() == PROMPT_LEVEL => Ok(part),
@@ -93,13 +103,13 @@ impl<R: Read> RequestReader<R> {
                 part.level()
             ))),
         };
-        let prompt = (0..self.job.prompt_tokens)
-            .map(|_| {
-                self.reader.section(PROMPT_TOKEN, |section| (0..parts).map(|_| read_part(section)).collect())
-            })
-            .collect::<Result<_, _>>()?;
-        self.reader.finish()?;
-        Ok(prompt)
+        for _ in 0..self.job.prompt_tokens {
+            take(
+                self.reader
+                    .section(PROMPT_TOKEN, |section| (0..parts).map(|_| read_part(section)).collect())?,
+            );
+        }
+        self.reader.finish()
     }
 }
 

@@ -54,6 +54,15 @@ impl<R: Read> EvaluationKeysReader<R> {
         &self.stamp
     }
 
+    /// Checks the checksums and the length of the keys, with one block in memory.
+    pub fn check(mut self, context: &Context) -> Result<(), FileError> {
+        self.reader.section(CKKS_KEYS, |section| {
+            let whole = io::copy(section, &mut io::sink())? == context.evaluation_key_bytes();
+            if whole { Ok(()) } else { Err(io::Error::other("its keys are not as long as its preset's")) }
+        })?;
+        self.reader.finish()
+    }
+
     /// Loads the keys as they stream in. `context` must be that of the stamp's preset.
     pub fn load(
         mut self,

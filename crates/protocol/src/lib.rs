@@ -1,9 +1,11 @@
 //! What client and server exchange, as files: the manifest, evaluation keys, requests and responses.
+//! The server's checkpoints share their container.
 //!
 //! It must not know weights or secrets: the client fills the container of a secret key itself.
 //! Every file that it reads is untrusted. Internal to `hushloop`, with no stable interface, but the
 //! bytes that it writes are stable and described in `docs/formats.md`.
 
+mod checkpoint;
 mod container;
 mod error;
 mod job;
@@ -12,10 +14,11 @@ mod manifest;
 mod output;
 mod stamp;
 
+pub use checkpoint::{CheckpointHeader, CheckpointReader, FinishedToken, Origin, save_checkpoint};
 pub use container::{BLOCK_BYTES, Header, Kind, Reader, SectionName, VERSION, Writer};
 pub use error::{Fault, FileError};
 pub use job::{Job, PROMPT_LEVEL, RequestReader, RequestWriter, ResponseReader, ResponseWriter};
 pub use keys::{EvaluationKeysReader, KeyHeader, write_evaluation_keys};
 pub use manifest::{Manifest, ManifestHeader};
-pub use output::Output;
+pub use output::{Output, free_bytes};
 pub use stamp::{Hex, MAX_CONTEXT, Mismatch, Stamp, Terms, presentable_name};

@@ -115,6 +115,11 @@ impl Write for Output {
     }
 }
 
+/// The bytes that may still be written to the disk that holds `file`, if the system tells.
+pub fn free_bytes(file: &File) -> Option<u64> {
+    system::free_bytes(file)
+}
+
 fn is_key(kind: Option<Kind>) -> bool {
     matches!(kind, Some(Kind::SecretKey | Kind::EvaluationKeys))
 }
@@ -133,7 +138,9 @@ fn check_replaceable(path: &Path, kind: Option<Kind>) -> Result<(), Fault> {
         Ok(_) => {}
     }
     let mut start = Vec::new();
-    File::open(path).and_then(|file| file.take(12).read_to_end(&mut start)).map_err(Fault::Write)?;
+    File::open(path)
+        .and_then(|file| file.take(Kind::CLAIM_BYTES as u64).read_to_end(&mut start))
+        .map_err(Fault::Write)?;
     match Kind::claimed_by(&start) {
         Some(found) if Some(found) != kind || is_key(kind) => Err(Fault::Protected(found.noun())),
         // A secret key whose first bytes are damaged can still be mended.

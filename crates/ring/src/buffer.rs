@@ -29,6 +29,11 @@ fn pool() -> MutexGuard<'static, Pool> {
     POOL.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// The memory that this process holds for limbs and does not use now.
+pub fn idle_bytes() -> u64 {
+    pool().free.iter().flatten().map(|values| size_of_val(*values) as u64).sum()
+}
+
 fn new_slab() -> &'static mut [f64] {
     let Ok(map) = MmapMut::map_anon(SLAB_BYTES) else {
         handle_alloc_error(Layout::new::<[u8; SLAB_BYTES]>())

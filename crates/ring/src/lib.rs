@@ -20,6 +20,7 @@ mod ring;
 mod sampling;
 mod sum;
 
+pub use buffer::idle_bytes;
 pub use embedding::{Complex, slot_twiddles};
 pub use kernel::Kernel;
 pub use lift::Lift;

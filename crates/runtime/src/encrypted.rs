@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::rc::Rc;
 
+use hushloop_circuit::Product;
 use hushloop_circuit::graph::State;
 use hushloop_ckks::{Ciphertext, Context, Evaluator, ResultCiphertext, SeededCiphertext};
 use hushloop_plan::Plan;
@@ -48,6 +49,19 @@ impl<'a> EncryptedRun<'a> {
     /// Whether every pass has run.
     pub fn is_done(&self) -> bool {
         self.0.is_done()
+    }
+
+    /// The passes that have run.
+    pub fn passes_done(&self) -> usize {
+        self.0.memory.passes
+    }
+
+    /// The tokens that those passes yielded.
+    pub fn tokens_done(&self) -> usize {
+        self.0.plan.passes()[..self.passes_done()]
+            .iter()
+            .filter(|pass| pass.product != Product::Cache)
+            .count()
     }
 
     /// Runs the next pass: a chunk of the prompt, or one position. A step's token comes in its last pass.

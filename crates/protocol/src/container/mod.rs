@@ -1,4 +1,4 @@
-//! The framing that all five kinds of file share.
+//! The framing that all kinds of file share.
 //!
 //! A file is a chain of pieces: a preamble, a JSON header, then for each section a head and its
 //! blocks, and last an end mark. Each piece is followed by its BLAKE3 hash, keyed with the hash
@@ -11,6 +11,7 @@ mod writer;
 
 pub use reader::Reader;
 pub use writer::Writer;
+pub(crate) use writer::measure;
 
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -53,11 +54,19 @@ pub enum Kind {
     Request,
     /// Encrypted generated tokens.
     Response,
+    /// The encrypted state of an unfinished job.
+    Checkpoint,
 }
 
 impl Kind {
-    const ALL: [Self; 5] =
-        [Self::Manifest, Self::SecretKey, Self::EvaluationKeys, Self::Request, Self::Response];
+    const ALL: [Self; 6] = [
+        Self::Manifest,
+        Self::SecretKey,
+        Self::EvaluationKeys,
+        Self::Request,
+        Self::Response,
+        Self::Checkpoint,
+    ];
 
     fn tag(self) -> &'static [u8; 4] {
         match self {
@@ -66,11 +75,15 @@ impl Kind {
             Self::EvaluationKeys => b"EKEY",
             Self::Request => b"REQU",
             Self::Response => b"RESP",
+            Self::Checkpoint => b"CKPT",
         }
     }
 
-    /// The kind that a file's first twelve bytes claim, unchecked.
-    pub(crate) fn claimed_by(start: &[u8]) -> Option<Self> {
+    /// The bytes at the start of a file that state its kind.
+    pub const CLAIM_BYTES: usize = 12;
+
+    /// The kind that a file's first bytes claim, unchecked.
+    pub fn claimed_by(start: &[u8]) -> Option<Self> {
         let rest = start.strip_prefix(MAGIC)?;
         Self::ALL.into_iter().find(|kind| rest.starts_with(kind.tag()))
     }
@@ -83,6 +96,7 @@ impl Kind {
             Self::EvaluationKeys => "a set of evaluation keys",
             Self::Request => "a request",
             Self::Response => "a response",
+            Self::Checkpoint => "a checkpoint",
         }
     }
 }

@@ -50,9 +50,7 @@ impl<W: Write> Writer<W> {
         name: SectionName,
         fill: impl Fn(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut counter = Counter(0);
-        fill(&mut counter)?;
-        self.stream_section(name, counter.0, fill)
+        self.stream_section(name, measure(&fill)?, fill)
     }
 
     /// Writes the end mark, without which the file counts as truncated.
@@ -93,6 +91,12 @@ impl<W: Write> Write for Body<'_, W> {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// The number of bytes that `fill` writes.
+pub(crate) fn measure(fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<u64> {
+    let mut counter = Counter(0);
+    fill(&mut counter).map(|()| counter.0)
 }
 
 struct Counter(u64);

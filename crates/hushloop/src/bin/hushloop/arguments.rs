@@ -7,6 +7,8 @@ use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use hushloop::Optimization;
 
+use crate::service;
+
 /// Far more than any machine has cores, and few enough to start.
 const MAX_THREADS: u64 = 1024;
 
@@ -38,11 +40,21 @@ pub enum Command {
     Run(Run),
     /// Client: decrypt a response and print its text
     Decrypt(Decrypt),
+    /// Server: take keys and jobs over HTTP, and keep them through crashes
+    Serve(service::Serve),
+    /// Client: queue a prompt on a server, and print the job's id
+    Submit(service::Submit),
+    /// Client: show where a job stands
+    Status(service::NamedJob),
+    /// Client: decrypt and print a job's finished tokens
+    Fetch(service::Fetch),
+    /// Client: stop a job
+    Cancel(service::NamedJob),
     /// Tell what a job will cost, without keys and even without weights
     Plan(Plan),
     /// Check any Hushloop file and show what it tells without a key
     Inspect {
-        /// A manifest, key, request or response
+        /// A manifest, key, request, response or checkpoint
         file: PathBuf,
     },
     /// Measure the engine

@@ -15,7 +15,7 @@ use crate::arguments::{
     Threads,
 };
 use crate::console::Console;
-use crate::{planning, report};
+use crate::{planning, report, service};
 
 /// Far beyond the context of any model that can run, and quick to tokenise.
 const MAX_PROMPT_BYTES: usize = 1 << 20;
@@ -31,6 +31,8 @@ pub enum Failure {
     Library(#[from] hushloop::Error),
     #[error(transparent)]
     Prompt(#[from] TextError),
+    #[error(transparent)]
+    Unanswered(#[from] service::Unanswered),
     #[error("cannot read the prompt from {0}: {1}. Check the path and its permissions")]
     PromptFile(PathBuf, io::Error),
     #[error("{0} holds the prompt and is not overwritten. Choose another output path")]
@@ -56,6 +58,11 @@ pub fn execute(command: Command, console: &mut Console) -> Result<Outcome, Failu
         Command::Encrypt(arguments) => encrypt(arguments, console)?,
         Command::Run(arguments) => run(arguments, console)?,
         Command::Plan(arguments) => planning::plan(arguments, console)?,
+        Command::Serve(arguments) => service::serve(arguments, console)?,
+        Command::Submit(arguments) => service::submit(arguments, console)?,
+        Command::Status(arguments) => service::status(arguments, console)?,
+        Command::Fetch(arguments) => return service::fetch(arguments, console),
+        Command::Cancel(arguments) => service::cancel(arguments, console)?,
         Command::Inspect { file } => {
             let info = hushloop::inspect(file, |event| console.show(event))?;
             console.fields(&report::file(&info));
@@ -152,12 +159,19 @@ fn decrypt(arguments: Decrypt, console: &mut Console) -> Result<Outcome, Failure
     let client = Client::open(&arguments.keys)?;
     let answer =
         client.decrypt(&arguments.response, &Options::new().ignore_eos(arguments.ending.ignore_eos))?;
-    warn_if_insecure(client.params(), console);
+    let outcome = show_answer(&answer, client.params(), console);
+    console.json(&report::answer(&answer));
+    Ok(outcome)
+}
+
+/// Prints a decrypted answer's text and its warnings.
+pub fn show_answer(answer: &Answer, params: Params, console: &mut Console) -> Outcome {
+    console.end_stage();
+    warn_if_insecure(params, console);
     console.show(Event::Text(&answer.text));
     console.end_text();
     (1..).zip(&answer.tokens).for_each(|(number, token)| warn_if_unsound(number, token.status, console));
-    console.json(&report::answer(&answer));
-    Ok(outcome_of(&answer))
+    outcome_of(answer)
 }
 
 fn bench_bootstrap(engine: &Engine, console: &mut Console) -> Result<(), Failure> {
@@ -182,12 +196,12 @@ pub fn start(engine: &Engine) -> Result<(Options, Params), Failure> {
     })
 }
 
-fn start_threads(threads: &Threads) -> Result<(), Failure> {
+pub fn start_threads(threads: &Threads) -> Result<(), Failure> {
     // Zero leaves the choice to rayon.
     Ok(rayon::ThreadPoolBuilder::new().num_threads(threads.count.unwrap_or(0)).build_global()?)
 }
 
-fn with_request(options: Options, request: &Request) -> Options {
+pub fn with_request(options: Options, request: &Request) -> Options {
     let options = options.chat_template(!request.template.no_chat_template);
     options.tokens(request.tokens).system(request.system.as_deref().unwrap_or_default())
 }
@@ -196,12 +210,12 @@ pub fn with_context(options: Options, context: Option<usize>) -> Options {
     context.into_iter().fold(options, Options::context)
 }
 
-fn load(choice: &ModelChoice, console: &mut Console) -> Result<Model, hushloop::Error> {
+pub fn load(choice: &ModelChoice, console: &mut Console) -> Result<Model, hushloop::Error> {
     choice.model.as_deref().map_or_else(Model::bundled, |name| Model::load(name, |event| console.show(event)))
 }
 
 /// An empty prompt is refused here already, so that it costs no download.
-fn prompt_of(request: &Request, console: &Console) -> Result<String, Failure> {
+pub fn prompt_of(request: &Request, console: &Console) -> Result<String, Failure> {
     let prompt = match (&request.prompt, &request.file) {
         (Some(text), _) => text.clone(),
         (None, Some(path)) => {
@@ -237,7 +251,7 @@ fn written(path: &Path, advice: &str, params: Params, console: &mut Console) -> 
     json!({ "path": path.to_string_lossy(), "bytes": bytes, "secure": params.is_secure() })
 }
 
-fn warn_if_insecure(params: Params, console: &Console) {
+pub fn warn_if_insecure(params: Params, console: &Console) {
     if !params.is_secure() {
         console.note(&format!("warning: the parameters {} are insecure and protect nothing", params.name()));
     }

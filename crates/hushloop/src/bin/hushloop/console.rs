@@ -30,6 +30,8 @@ pub struct Console {
 struct Meter {
     stage: Stage,
     start: Instant,
+    /// What was done before `start`, as by an earlier process.
+    first_share: f64,
     next_report: Instant,
     bar: Option<ProgressBar>,
 }
@@ -59,6 +61,7 @@ impl Console {
                     "Planned: {bootstraps} bootstraps in {memory}, roughly {time} once the keys are ready"
                 ));
             }
+            Event::Notice(line) => self.note(line),
             Event::Progress { stage, share, .. } => self.progress(stage, share),
             Event::PublicText(text) => self.note(&format!(
                 "note: the server can read the text before the prompt, which is not encrypted: {}",
@@ -83,6 +86,12 @@ impl Console {
             self.end_stage();
             self.print(&(safe_json(result) + "\n"));
         }
+    }
+
+    /// Prints a result, as JSON or as one line.
+    pub fn result(&mut self, line: &str, result: &Value) {
+        self.end_stage();
+        if self.json { self.json(result) } else { self.print(&(terminal_safe(line) + "\n")) }
     }
 
     /// Prints a flat result, as JSON or as one field a line.
@@ -123,12 +132,17 @@ impl Console {
         if self.meter.as_ref().is_some_and(|meter| meter.stage != stage) {
             self.end_stage();
         }
-        let meter =
-            self.meter.get_or_insert(Meter { stage, start: now, next_report: now + PATIENCE, bar: None });
+        let meter = self.meter.get_or_insert(Meter {
+            stage,
+            start: now,
+            first_share: share,
+            next_report: now + PATIENCE,
+            bar: None,
+        });
         if now < meter.next_report {
             return;
         }
-        let status = status(share, (now - meter.start).as_secs_f64());
+        let status = status(meter.first_share, share, (now - meter.start).as_secs_f64());
         if can_draw() {
             let bar = meter.bar.get_or_insert_with(|| ProgressBar::new(BAR_STEPS as u64));
             show_above(bar, &self.held_line);
@@ -186,16 +200,19 @@ fn show_above(bar: &ProgressBar, held_line: &str) {
 }
 
 /// The share that is done, and the time left at the pace so far.
-fn status(share: f64, elapsed_seconds: f64) -> String {
+fn status(first_share: f64, share: f64, elapsed_seconds: f64) -> String {
     let percent = (100.0 * share).floor();
-    if share > 0.0 {
-        format!("{percent}%, about {} left", duration(elapsed_seconds * (1.0 - share) / share))
+    if share > first_share {
+        format!(
+            "{percent}%, about {} left",
+            duration(elapsed_seconds * (1.0 - share) / (share - first_share))
+        )
     } else {
-        "0%".into()
+        format!("{percent}%")
     }
 }
 
-fn duration(seconds: f64) -> String {
+pub fn duration(seconds: f64) -> String {
     match seconds.ceil() as u64 {
         seconds @ ..100 => format!("{seconds} s"),
         seconds @ ..6000 => format!("{} min", (seconds + 30) / 60),
@@ -218,10 +235,11 @@ mod tests {
 
     #[test]
     fn time_left_follows_the_pace_so_far() {
-        assert_eq!(status(0.0, 3.0), "0%");
-        assert_eq!(status(0.25, 10.0), "25%, about 30 s left");
-        assert_eq!(status(0.5, 600.0), "50%, about 10 min left");
-        assert_eq!(status(0.1, 1000.0), "10%, about 2.5 h left");
+        assert_eq!(status(0.0, 0.0, 3.0), "0%");
+        assert_eq!(status(0.0, 0.25, 10.0), "25%, about 30 s left");
+        assert_eq!(status(0.0, 0.5, 600.0), "50%, about 10 min left");
+        assert_eq!(status(0.0, 0.1, 1000.0), "10%, about 2.5 h left");
+        assert_eq!(status(0.5, 0.75, 10.0), "75%, about 10 s left");
     }
 
     #[test]

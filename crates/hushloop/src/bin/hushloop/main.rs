@@ -5,6 +5,7 @@ mod commands;
 mod console;
 mod planning;
 mod report;
+mod service;
 
 use std::process::ExitCode;
 

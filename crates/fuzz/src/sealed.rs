@@ -1,0 +1,252 @@
+//! The container, and each kind of file in it. What is accepted must be written back to the same bytes.
+
+use std::io::{self, Read, Write};
+use std::sync::{Arc, LazyLock};
+
+use hushloop_circuit::Transformer;
+use hushloop_ckks::{Ciphertext, Context, Evaluator, ResultCiphertext, SecretKey, SeededCiphertext};
+use hushloop_params::Preset;
+use hushloop_plan::Plan;
+use hushloop_protocol::{
+    CheckpointReader, EvaluationKeysReader, KeyHeader, Kind, Manifest, PROMPT_LEVEL, Reader, RequestReader,
+    ResponseReader, Stamp,
+};
+use hushloop_runtime::EncryptedRun;
+use serde_json::{Value, json};
+
+use crate::accepted;
+use crate::recipe::Recipe;
+
+/// Enough for a few ciphertexts.
+const ZEROS: usize = 2 << 20;
+const NAME: &str = "the file";
+
+static CONTEXT: LazyLock<Arc<Context>> =
+    LazyLock::new(|| Context::new(Preset::by_name("insecure-test").unwrap()));
+
+fn terms() -> Value {
+    json!({ "preset": "insecure-test", "secure": false, "model_name": "words", "model_digest": "07".repeat(32),
+            "vocabulary": 100, "context": 8 })
+}
+
+fn stamp() -> Value {
+    json!({ "key_id": "01".repeat(16), "terms": terms() })
+}
+
+fn job() -> Value {
+    json!({ "stamp": stamp(), "prefix": [0, 7], "prompt_tokens": 2, "new_tokens": 2 })
+}
+
+fn written(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    write(&mut bytes).unwrap();
+    bytes
+}
+
+/// Opens the file that `input` stands for.
+fn open(input: &[u8], kind: Kind, zeros: usize) -> Option<(Recipe, Reader<io::Cursor<Vec<u8>>>)> {
+    let recipe = Recipe::decode(input, zeros)?;
+    let reader = accepted(Reader::new(io::Cursor::new(recipe.file(kind)), NAME))?;
+    Some((recipe, reader))
+}
+
+/// Files of other presets are left out, since their tables take long to make.
+fn context_of(stamp: &Stamp) -> Option<&'static Arc<Context>> {
+    (stamp.terms.preset == CONTEXT.preset()).then(|| &*CONTEXT)
+}
+
+#[track_caller]
+fn assert_sections(recipe: &Recipe, rewritten: impl IntoIterator<Item = Vec<u8>>) {
+    assert!(
+        recipe.sections.iter().map(|section| section.1.clone()).eq(rewritten),
+        "it is written back otherwise"
+    );
+}
+
+pub fn container_seeds() -> Vec<Vec<u8>> {
+    let preamble = [&b"HUSHLOOPREQU"[..], &1u32.to_le_bytes(), &2u64.to_le_bytes()].concat();
+    let head = |name: &[u8], length: u64| [name, &length.to_le_bytes()].concat();
+    let pieces = [preamble, b"{}".into(), head(b"body    ", 3), b"abc".into(), head(b"end     ", 0)];
+    vec![pieces.iter().flat_map(|piece| [&[piece.len() as u8], &piece[..]].concat()).collect()]
+}
+
+/// The input is tried as it is, and then as pieces that each follow their length and get their checksums.
+pub fn container(input: &[u8]) -> bool {
+    let verify =
+        |file: &[u8]| accepted(Reader::new(file, NAME).and_then(|reader| reader.verify(&mut |_| {})));
+    verify(input);
+    let (mut file, mut key, mut rest) = (Vec::new(), [0; 32], input);
+    while let Some(&length) = rest.split_off_first() {
+        let piece = rest.split_off(..rest.len().min(length.into())).unwrap();
+        key = blake3::keyed_hash(&key, piece).into();
+        file.extend([piece, &key].concat());
+    }
+    if verify(&file).is_none() {
+        return false;
+    }
+    let at = usize::from(u16::from_le_bytes([key[0], key[1]])) % file.len();
+    assert!(verify(&file[..at]).is_none() && verify(&[&file[..], &key[..1]].concat()).is_none());
+    file[at] ^= 1 << (key[2] % 8);
+    assert!(verify(&file).is_none(), "a flipped bit passes");
+    true
+}
+
+pub fn manifest_seeds() -> Vec<Vec<u8>> {
+    let slot = json!({ "before": "user: ", "trim_start": true, "trim_end": false });
+    let chat = json!({ "plain": { "prompt": slot, "after": "\n" }, "with_system": null });
+    let header = json!({ "terms": terms(), "prefix": [0], "end_tokens": [0, 99], "chat": chat });
+    vec![Recipe { header, sections: vec![(*b"tokenize", "{\"é\":1}".into())] }.encode()]
+}
+
+pub fn manifest(input: &[u8]) -> bool {
+    let check = || {
+        let (recipe, reader) = open(input, Kind::Manifest, ZEROS)?;
+        let manifest = accepted(Manifest::read(reader))?;
+        let (header, file) = (&manifest.header, written(|sink| manifest.write(sink)));
+        assert!(header.terms.has_ids(&header.prefix) && header.prefix.len() < header.terms.context);
+        assert!(
+            header.terms.secure == header.terms.preset.is_secure()
+                && header.terms.has_ids(&header.end_tokens)
+        );
+        let again = Manifest::read(Reader::new(&file[..], NAME).unwrap()).unwrap();
+        assert_eq!(written(|sink| again.write(sink)), file);
+        assert_sections(&recipe, [manifest.tokenizer_json.into()]);
+        Some(())
+    };
+    check().is_some()
+}
+
+pub fn secret_key_seeds() -> Vec<Vec<u8>> {
+    let secret = (0..CONTEXT.preset().degree()).map(|index| [0, 1, 255][index % 3]).collect();
+    vec![Recipe { header: json!({ "stamp": stamp() }), sections: vec![(*b"ckkssecr", secret)] }.encode()]
+}
+
+pub fn secret_key(input: &[u8]) -> bool {
+    let check = || {
+        let (recipe, mut reader) = open(input, Kind::SecretKey, ZEROS)?;
+        let context = context_of(&accepted(reader.header::<KeyHeader>(Kind::SecretKey))?.stamp)?;
+        let secret =
+            accepted(reader.section(*b"ckkssecr", |section| SecretKey::read_from(context, section)))?;
+        accepted(reader.finish())?;
+        assert_sections(&recipe, [written(|sink| secret.write_to(sink))]);
+        Some(())
+    };
+    check().is_some()
+}
+
+pub fn evaluation_keys_seeds() -> Vec<Vec<u8>> {
+    let mut keys = vec![0; CONTEXT.evaluation_key_bytes() as usize];
+    keys[..64].fill(1);
+    vec![Recipe { header: json!({ "stamp": stamp() }), sections: vec![(*b"ckkskeys", keys)] }.encode()]
+}
+
+/// Keys that can be loaded also pass the lighter check of an upload.
+pub fn evaluation_keys(input: &[u8]) -> bool {
+    let keys = || {
+        let reader = open(input, Kind::EvaluationKeys, CONTEXT.evaluation_key_bytes() as usize + ZEROS)?.1;
+        accepted(EvaluationKeysReader::new(reader)).filter(|keys| context_of(keys.stamp()).is_some())
+    };
+    let loads = keys().and_then(|keys| accepted(keys.load(&CONTEXT, &mut |_| {}))).is_some();
+    assert!(!loads || keys().unwrap().check(&CONTEXT).is_ok());
+    loads
+}
+
+/// Bytes that start as given, for a parser that takes as many as it needs.
+fn endless(start: &[u8]) -> impl Read {
+    start.chain(&[1; 48][..]).chain(io::repeat(0))
+}
+
+fn fresh_ciphertext() -> SeededCiphertext {
+    SeededCiphertext::read_from(&CONTEXT, &mut endless(&[PROMPT_LEVEL as u8])).unwrap()
+}
+
+fn result_bytes() -> Vec<u8> {
+    written(|sink| ResultCiphertext::read_from(&CONTEXT, &mut endless(&[]))?.write_to(&CONTEXT, sink))
+}
+
+pub fn request_seeds() -> Vec<Vec<u8>> {
+    let token = (*b"prompt  ", written(|sink| fresh_ciphertext().write_to(&CONTEXT, sink)));
+    vec![Recipe { header: job(), sections: vec![token; 2] }.encode()]
+}
+
+pub fn request(input: &[u8]) -> bool {
+    let check = || {
+        let (recipe, reader) = open(input, Kind::Request, ZEROS)?;
+        let request = accepted(RequestReader::new(reader))?;
+        let job = request.job().clone();
+        assert!(job.positions() <= job.stamp.terms.context && job.stamp.terms.has_ids(&job.prefix));
+        let prompt = accepted(request.prompt(context_of(&job.stamp)?))?;
+        assert!(
+            prompt.len() == job.prompt_tokens
+                && prompt.iter().flatten().all(|part| part.level() == PROMPT_LEVEL)
+        );
+        let bytes = |token: &Vec<SeededCiphertext>| {
+            written(|sink| token.iter().try_for_each(|part| part.write_to(&CONTEXT, sink)))
+        };
+        assert_sections(&recipe, prompt.iter().map(bytes));
+        Some(())
+    };
+    check().is_some()
+}
+
+fn token_bytes(token: &[ResultCiphertext]) -> Vec<u8> {
+    written(|sink| token.iter().try_for_each(|part| part.write_to(&CONTEXT, sink)))
+}
+
+pub fn response_seeds() -> Vec<Vec<u8>> {
+    vec![Recipe { header: job(), sections: vec![(*b"token   ", result_bytes()); 2] }.encode()]
+}
+
+pub fn response(input: &[u8]) -> bool {
+    let check = || {
+        let (recipe, reader) = open(input, Kind::Response, ZEROS)?;
+        let mut response = accepted(ResponseReader::new(reader))?;
+        let context = context_of(&response.job().stamp)?;
+        let tokens = (0..response.job().new_tokens).map(|_| accepted(response.token(context)));
+        let tokens: Vec<_> = tokens.collect::<Option<_>>()?;
+        accepted(response.finish())?;
+        assert_sections(&recipe, tokens.iter().map(|token| token_bytes(token)));
+        Some(())
+    };
+    check().is_some()
+}
+
+pub fn checkpoint_seeds() -> Vec<Vec<u8>> {
+    let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+    let vector =
+        written(|sink| Ciphertext::read_from(&CONTEXT, &mut endless(&[0]))?.write_to(&CONTEXT, sink));
+    let time = 1.5f64.to_bits();
+    let state = [words(&[2, 9, time, 1, 3, 1]), vector.clone(), words(&[1, 4, 0]), vector].concat();
+    let sections = vec![(*b"step    ", [words(&[9, time]), result_bytes()].concat()), (*b"state   ", state)];
+    let origin = json!({ "request": "02".repeat(32), "plan": "03".repeat(32) });
+    vec![Recipe { header: json!({ "job": job(), "origin": origin, "tokens_done": 1 }), sections }.encode()]
+}
+
+/// The order of a state's vectors is free, so it is its second writing that must equal the first.
+pub fn checkpoint(input: &[u8]) -> bool {
+    static CIRCUIT: LazyLock<Transformer> = LazyLock::new(|| {
+        Transformer::outline(crate::models::SMALL.config(), 2, 8, CONTEXT.preset().slots()).unwrap()
+    });
+    static PLAN: LazyLock<Plan> = LazyLock::new(|| Plan::new(&CIRCUIT, CONTEXT.preset(), 2, 2).unwrap());
+    static KEYS: LazyLock<Evaluator> =
+        LazyLock::new(|| Evaluator::read_keys(&CONTEXT, &mut io::repeat(0), &mut |_| {}).unwrap());
+    let check = || {
+        let (mut recipe, reader) = open(input, Kind::Checkpoint, ZEROS)?;
+        let checkpoint = accepted(CheckpointReader::new(reader))?;
+        let context = context_of(&checkpoint.header().job.stamp)?;
+        let mut run = EncryptedRun::new(&PLAN, &KEYS, vec![vec![fresh_ciphertext()]; 2]);
+        let tokens = accepted(checkpoint.load(context, |state| run.restore(state)))?;
+        assert!(run.tokens_done() <= run.passes_done() && run.passes_done() <= PLAN.passes().len());
+
+        let state = written(|sink| run.save(sink));
+        run.restore(&mut &state[..]).unwrap();
+        assert!(written(|sink| run.save(sink)) == state && state.len() <= recipe.sections.pop()?.1.len());
+        let steps = tokens.iter().map(|token| {
+            [&token.bootstraps.to_le_bytes()[..], &token.seconds.to_le_bytes(), &token_bytes(&token.one_hot)]
+                .concat()
+        });
+        assert_sections(&recipe, steps);
+        Some(())
+    };
+    check().is_some()
+}

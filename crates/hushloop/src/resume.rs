@@ -1,0 +1,183 @@
+//! Running a plan so that a crash costs at most one pass.
+
+use std::fs;
+use std::path::Path;
+
+use hushloop_ckks::{Context, Evaluator, SeededCiphertext};
+use hushloop_plan::Plan;
+use hushloop_protocol::{
+    CheckpointReader, FileError, FinishedToken, Hex, Job, Kind, Origin, Output, Reader, ResponseWriter,
+    save_checkpoint,
+};
+use hushloop_runtime::{EncryptedRun, Event as RunEvent};
+
+use crate::{Error, Event, Stage, Step};
+
+/// The files of one job.
+#[derive(Clone, Copy)]
+pub(crate) struct Files<'a> {
+    pub keys: &'a Path,
+    pub request: &'a Path,
+    pub checkpoint: &'a Path,
+    pub response: &'a Path,
+}
+
+/// Where a job in a queue differs from one that runs alone. An error from any method ends the run.
+pub(crate) trait Overseer {
+    /// Whether the finished tokens are written as a response after each step.
+    const SHOWS_TOKENS: bool = false;
+
+    /// Called before each pass, with its number from 1.
+    fn begins(&self, _pass: usize, _passes: usize) {}
+
+    /// Called after each operation, with the share of the job that is done.
+    fn proceeds(&self, _share: f64) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Called once the work so far is on the disk.
+    fn saved(&self, _tokens_done: usize) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Called when a file cannot be written. The write is tried again unless this fails.
+    fn unwritable(&self, error: FileError) -> Result<(), Error> {
+        Err(error.into())
+    }
+}
+
+/// Nobody watches.
+pub(crate) struct Alone;
+
+impl Overseer for Alone {}
+
+/// A planned job with its keys.
+pub(crate) struct Resumable<'a> {
+    pub plan: &'a Plan<'a>,
+    pub evaluator: &'a Evaluator,
+    pub job: &'a Job,
+    pub files: Files<'a>,
+}
+
+impl Resumable<'_> {
+    /// Goes on from the checkpoint if there is one for this job, writes the response, and leaves the
+    /// checkpoint for the caller to remove.
+    pub fn compute<O: Overseer>(
+        &self,
+        prompt: Vec<Vec<SeededCiphertext>>,
+        overseer: &O,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<Vec<Step>, Error> {
+        let Self { plan, evaluator, job, files } = *self;
+        let context = evaluator.context();
+        let origin = Origin { request: request_digest(context, job, &prompt), plan: Hex(plan.digest()) };
+        let (mut run, mut tokens) = self.take_up(origin, prompt, on_event);
+        let persist = |write: &dyn Fn() -> Result<(), FileError>| {
+            while let Err(error) = write() {
+                overseer.unwritable(error)?;
+            }
+            Ok::<_, Error>(())
+        };
+
+        let mut shown = 0;
+        while !run.is_done() {
+            if O::SHOWS_TOKENS && tokens.len() > shown {
+                persist(&|| self.write_response(&tokens))?;
+                shown = tokens.len();
+                overseer.saved(shown)?;
+            }
+            overseer.begins(run.passes_done() + 1, plan.passes().len());
+            let share = plan.share_before(run.passes_done());
+            on_event(Event::Progress { stage: Stage::Generation, share });
+            run.advance(&mut |event| match event {
+                RunEvent::Progress(share) => {
+                    on_event(Event::Progress { stage: Stage::Generation, share });
+                    overseer.proceeds(share)
+                }
+                RunEvent::Token { one_hot, bootstraps, seconds, .. } => {
+                    tokens.push(FinishedToken { one_hot, bootstraps, seconds });
+                    Ok(())
+                }
+            })?;
+            if !run.is_done() {
+                persist(&|| {
+                    save_checkpoint(files.checkpoint, context, job, origin, &tokens, |sink| run.save(sink))
+                })?;
+                overseer.saved(shown)?;
+            }
+        }
+        persist(&|| self.write_response(&tokens))?;
+        let step = |(index, token): (_, &FinishedToken)| {
+            Step::measured(plan, index, token.bootstraps, token.seconds)
+        };
+        Ok(tokens.iter().enumerate().map(step).collect())
+    }
+
+    /// The run as the checkpoint left it. A checkpoint can be recomputed, so a useless one is no error.
+    fn take_up(
+        &self,
+        origin: Origin,
+        prompt: Vec<Vec<SeededCiphertext>>,
+        on_event: &mut dyn FnMut(Event),
+    ) -> (EncryptedRun<'_>, Vec<FinishedToken>) {
+        let path = self.files.checkpoint;
+        if path.exists() {
+            // Clones share their memory.
+            let mut run = EncryptedRun::new(self.plan, self.evaluator, prompt.clone());
+            let name = path.display();
+            match self.restore(origin, &mut run) {
+                Ok(Some(tokens)) => {
+                    let (done, all) = (tokens.len(), self.job.new_tokens);
+                    on_event(Event::Notice(&format!(
+                        "Resuming from {name}, with {done} of {all} tokens done"
+                    )));
+                    return (run, tokens);
+                }
+                Ok(None) => on_event(Event::Notice(&format!(
+                    "Starting from the beginning, since {name} is for another request or another plan"
+                ))),
+                Err(error) => on_event(Event::Notice(&format!("Starting from the beginning, since {error}"))),
+            }
+        }
+        (EncryptedRun::new(self.plan, self.evaluator, prompt), Vec::new())
+    }
+
+    fn restore(
+        &self,
+        origin: Origin,
+        run: &mut EncryptedRun,
+    ) -> Result<Option<Vec<FinishedToken>>, FileError> {
+        let checkpoint = CheckpointReader::new(Reader::open(self.files.checkpoint)?)?;
+        if checkpoint.header().origin != origin {
+            return Ok(None);
+        }
+        let tokens = checkpoint.load(self.evaluator.context(), |state| run.restore(state))?;
+        Ok((!run.is_done() && run.tokens_done() == tokens.len()).then_some(tokens))
+    }
+
+    /// Fewer tokens than the job asks for make the response to a shorter job.
+    fn write_response(&self, tokens: &[FinishedToken]) -> Result<(), FileError> {
+        let mut output = Output::create(self.files.response, Kind::Response)?;
+        let job = Job { new_tokens: tokens.len(), ..self.job.clone() };
+        let written = ResponseWriter::new(&mut output, &job).and_then(|mut writer| {
+            tokens.iter().try_for_each(|token| writer.token(self.evaluator.context(), &token.one_hot))?;
+            writer.finish()
+        });
+        written.map_err(|error| output.failed(error))?;
+        output.commit()
+    }
+}
+
+/// Removes the checkpoint of a job whose response is on the disk. One that stays does no harm.
+pub(crate) fn forget(checkpoint: &Path) {
+    let _ = fs::remove_file(checkpoint);
+}
+
+/// Taken from the parsed request, since its file may have been a pipe.
+fn request_digest(context: &Context, job: &Job, prompt: &[Vec<SeededCiphertext>]) -> Hex<32> {
+    let mut hasher = blake3::Hasher::new_derive_key("hushloop request 1");
+    let header = serde_json::to_writer(&mut hasher, job).map_err(Into::into);
+    let parts = prompt.iter().flatten().try_for_each(|part| part.write_to(context, &mut hasher));
+    parts.and(header).expect("a hasher takes every byte");
+    Hex(hasher.finalize().into())
+}

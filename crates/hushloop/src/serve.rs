@@ -1,0 +1,227 @@
+//! The HTTP service, joined to a model. Nothing here sees a secret.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hushloop_protocol::{Fault, FileError, Job};
+use hushloop_server::{Halt, Service, Settings, Task};
+use indicatif::HumanBytes;
+
+use crate::error::Cause;
+use crate::resume::{Files, Overseer};
+use crate::server::{answer, offered_manifest, require_model};
+use crate::{Error, ErrorKind, Event, Model, Options, memory};
+
+/// Once this share of a job has been timed, its own pace replaces the planner's estimate.
+const TIMED_SHARE: f64 = 0.02;
+
+/// Where a [`Server`] listens, and what it allows each client.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ServerOptions(Settings);
+
+impl ServerOptions {
+    /// The defaults: `127.0.0.1`, port 8750, no tokens and no TLS.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The name or address to listen on. Any but loopback needs [`Self::api_key_file`].
+    pub fn host(mut self, host: impl Into<String>) -> Self {
+        self.0.host = host.into();
+        self
+    }
+
+    /// Zero lets the system choose, and [`Server::url`] then tells.
+    pub fn port(mut self, port: u16) -> Self {
+        self.0.port = port;
+        self
+    }
+
+    /// The clients' bearer tokens, one a line. Each sees only its own keys and jobs.
+    pub fn api_key_file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.0.api_key_file = Some(file.into());
+        self
+    }
+
+    /// Tokens that read the metrics of all clients together, and nothing else.
+    pub fn metrics_key_file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.0.metrics_key_file = Some(file.into());
+        self
+    }
+
+    /// Serves HTTPS with this certificate chain and private key, both PEM files.
+    pub fn tls(mut self, certificates: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.0.tls = Some((certificates.into(), key.into()));
+        self
+    }
+
+    /// The key sets that one token may have, unfinished uploads included. The default is 16.
+    pub fn max_keys(mut self, count: u32) -> Self {
+        self.0.limits.keys = count;
+        self
+    }
+
+    /// The unfinished jobs that one token may have. The default is 64.
+    pub fn max_queue(mut self, count: u32) -> Self {
+        self.0.limits.queue = count;
+        self
+    }
+
+    /// How long ended jobs and unused keys are kept. The default is 14 days.
+    pub fn keep(mut self, time: Duration) -> Self {
+        self.0.limits.keep = time;
+        self
+    }
+
+    /// How long a connection may stay silent, from a second to an hour. The default is 30 seconds.
+    pub fn idle_timeout(mut self, time: Duration) -> Self {
+        self.0.limits.idle = time.clamp(Duration::from_secs(1), Duration::from_secs(3600));
+        self
+    }
+}
+
+/// A service that takes keys and jobs over HTTP, and keeps them in a folder until they are fetched.
+///
+/// Its process may be killed at any time. A new one on the same folder goes on from the latest checkpoint.
+pub struct Server {
+    service: Service,
+    model: Arc<Model>,
+    options: Options,
+}
+
+impl Server {
+    /// Opens or makes the folder `data`, and starts to answer requests. No job runs before [`Self::run`].
+    ///
+    /// It reads those `options` that [`write_manifest`](crate::write_manifest) and [`run`](crate::run) read.
+    pub fn start(
+        model: Model,
+        data: impl AsRef<Path>,
+        server_options: &ServerOptions,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let (manifest, model) = (offered_manifest(&model, options)?, Arc::new(model));
+        let vetted = model.clone();
+        let vet = move |job: &Job| require_model(&vetted, job).map_err(|cause| cause.to_string());
+        let service = Service::start(manifest, Box::new(vet), data.as_ref(), &server_options.0)?;
+        Ok(Self { service, model, options: options.clone() })
+    }
+
+    /// Where it listens, such as `http://127.0.0.1:8750`.
+    pub fn url(&self) -> &str {
+        self.service.url()
+    }
+
+    /// A function that makes [`Self::run`] return, from any thread.
+    pub fn stopper(&self) -> impl Fn() + Send + Sync + use<> {
+        let stopper = self.service.stopper();
+        move || stopper.stop()
+    }
+
+    /// Runs jobs, one at a time, until it is stopped. Its log comes as [`Event::Notice`].
+    pub fn run(self, mut on_event: impl FnMut(Event)) {
+        // What each waiting job needs, so that it is planned again only when that much is free.
+        let mut needs = HashMap::new();
+        self.service
+            .work(&mut |task| self.attempt(task, &mut needs), &mut |line| on_event(Event::Notice(line)));
+    }
+
+    fn attempt(&self, task: &mut Task, needs: &mut HashMap<PathBuf, u64>) -> Result<(), Halt> {
+        let [keys, request, checkpoint, response] =
+            [task.keys(), task.request(), task.checkpoint(), task.response()].map(Path::to_owned);
+        let waits = |needed| Halt::Waits(format!("{} of free memory on the server", HumanBytes(needed)));
+        needs.retain(|request, _| request.exists());
+        if let Some(&needed) = needs.get(&request).filter(|&&needed| !memory::has(needed)) {
+            return Err(waits(needed));
+        }
+
+        let files = Files { keys: &keys, request: &request, checkpoint: &checkpoint, response: &response };
+        let watch = Watch { task: RefCell::new(task), estimate: Cell::new(0.0), first: Cell::new(None) };
+        let Err(error) = answer(&self.model, files, &self.options, &watch, &mut |event| watch.see(event))
+        else {
+            return Ok(());
+        };
+        Err(match (error.cause(), error.shortage()) {
+            (Cause::Interrupted, _) => Halt::Interrupted,
+            (_, Some(needed)) if memory::could_have(needed) => {
+                needs.insert(request, needed);
+                waits(needed)
+            }
+            (Cause::File(FileError { fault: Fault::Write(_) | Fault::NoSpace { .. }, .. }), _) => {
+                Halt::Waits("space on the server's disk".into())
+            }
+            // The message names the server's own paths.
+            _ if error.kind() == ErrorKind::File => {
+                task.log(&error.to_string());
+                Halt::Failed(
+                    "the server's copy of the keys or of the request is damaged. \
+                     Delete the keys with DELETE /v1/keys/ID, and submit again"
+                        .into(),
+                )
+            }
+            _ => Halt::Failed(error.to_string()),
+        })
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Server").field("url", &self.url()).finish_non_exhaustive()
+    }
+}
+
+/// Tells the queue how its job is doing.
+struct Watch<'a, 'b> {
+    task: RefCell<&'a mut Task<'b>>,
+    /// The planner's seconds for the whole job.
+    estimate: Cell<f64>,
+    /// When the timing began, and the share that was done by then.
+    first: Cell<Option<(Instant, f64)>>,
+}
+
+impl Watch<'_, '_> {
+    fn see(&self, event: Event) {
+        let mut task = self.task.borrow_mut();
+        match event {
+            // Preparations cannot be interrupted. `proceeds` gets the same answer after them.
+            Event::Accepted { .. } => drop(task.started()),
+            Event::Planned { estimated_seconds, .. } => self.estimate.set(estimated_seconds),
+            Event::Notice(line) => task.log(line),
+            _ => {}
+        }
+    }
+}
+
+fn interrupted(_: Halt) -> Error {
+    Cause::Interrupted.into()
+}
+
+impl Overseer for Watch<'_, '_> {
+    const SHOWS_TOKENS: bool = true;
+
+    fn begins(&self, pass: usize, passes: usize) {
+        self.task.borrow_mut().log(&format!("pass {pass} of {passes}"));
+    }
+
+    fn proceeds(&self, share: f64) -> Result<(), Error> {
+        let (start, first) = self.first.get().unwrap_or((Instant::now(), share));
+        self.first.set(Some((start, first)));
+        let timed = share - first;
+        let whole =
+            if timed < TIMED_SHARE { self.estimate.get() } else { start.elapsed().as_secs_f64() / timed };
+        self.task.borrow_mut().progress(share, whole * (1.0 - share)).map_err(interrupted)
+    }
+
+    fn saved(&self, tokens_done: usize) -> Result<(), Error> {
+        self.task.borrow_mut().saved(tokens_done).map_err(interrupted)
+    }
+
+    fn unwritable(&self, error: FileError) -> Result<(), Error> {
+        self.first.set(None);
+        self.task.borrow_mut().pause(&error).map_err(interrupted)
+    }
+}

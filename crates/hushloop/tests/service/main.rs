@@ -1,0 +1,10 @@
+//! `serve` and its clients as real processes on loopback, and `run` across a kill. All use `insecure-test`
+//! and the bundled model.
+
+mod crashes;
+mod flow;
+mod host;
+mod refusals;
+#[path = "../cli/sandbox.rs"]
+#[allow(dead_code, reason = "the other suite uses the rest")]
+mod sandbox;

@@ -1,0 +1,56 @@
+//! A checkpoint of each released version must stay readable.
+
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use hushloop_ckks::{Context, ResultCiphertext};
+use hushloop_protocol::{
+    CheckpointReader, FinishedToken, Hex, Job, Origin, Reader, VERSION, save_checkpoint,
+};
+use serde_json::json;
+
+const ORIGIN: Origin = Origin { request: Hex([2; 32]), plan: Hex([3; 32]) };
+const STATE: &[u8] = b"what the runtime wrote";
+
+fn fixture(version: u32) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}/checkpoint"))
+}
+
+fn job() -> Job {
+    let terms = json!({ "preset": "insecure-test", "secure": false, "model_name": "words",
+                        "model_digest": "07".repeat(32), "vocabulary": 100, "context": 8 });
+    let stamp = json!({ "key_id": "01".repeat(16), "terms": terms });
+    serde_json::from_value(json!({ "stamp": stamp, "prefix": [0], "prompt_tokens": 1, "new_tokens": 2 }))
+        .unwrap()
+}
+
+#[test]
+fn version_1_is_read_as_it_was_written_and_a_failed_save_leaves_the_earlier_one() {
+    let (context, mut state) = (Context::new(job().stamp.terms.preset), Vec::new());
+    let checkpoint = CheckpointReader::new(Reader::open(&fixture(1)).unwrap()).unwrap();
+    assert_eq!(checkpoint.header().origin, ORIGIN);
+    let tokens = checkpoint.load(&context, |section| section.read_to_end(&mut state).map(drop)).unwrap();
+    assert!(matches!(tokens[..], [FinishedToken { bootstraps: 9, seconds: 1.5, .. }]) && state == STATE);
+
+    let folder = tempfile::tempdir().unwrap();
+    let (path, calls) = (folder.path().join("checkpoint"), std::cell::Cell::new(0));
+    save_checkpoint(&path, &context, &job(), ORIGIN, &tokens, |sink| sink.write_all(&state)).unwrap();
+    // The first call only measures, so the second fails midway through the file.
+    let failed = save_checkpoint(&path, &context, &job(), ORIGIN, &[], |sink| match calls.replace(1) {
+        0 => sink.write_all(STATE),
+        _ => Err(io::ErrorKind::StorageFull.into()),
+    });
+    assert!(failed.is_err() && fs::read_dir(&folder).unwrap().count() == 1);
+    assert!(fs::read(path).unwrap() == fs::read(fixture(1)).unwrap());
+}
+
+#[test]
+#[ignore = "writes the fixture of a new format version"]
+fn write_fixture() {
+    let (context, path) = (Context::new(job().stamp.terms.preset), fixture(VERSION));
+    let one_hot = vec![ResultCiphertext::read_from(&context, &mut [1, 2, 3].chain(io::repeat(0))).unwrap()];
+    let tokens = [FinishedToken { one_hot, bootstraps: 9, seconds: 1.5 }];
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    save_checkpoint(&path, &context, &job(), ORIGIN, &tokens, |sink| sink.write_all(STATE)).unwrap();
+}

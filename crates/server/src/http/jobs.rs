@@ -1,0 +1,161 @@
+//! Submitting, watching and ending jobs.
+
+use std::io::{self, Read, Write};
+
+use axum::body::Bytes;
+use axum::http::StatusCode;
+use hushloop_protocol::{Job, Kind, Output, Reader, RequestReader};
+
+use super::call::Incoming;
+use super::{Call, Refusal, Reply, json};
+use crate::offer::Offer;
+use crate::store::{JobRow, NewJob, discard, new_id, seconds};
+use crate::wire::{self, FILE_CONTENT, List, Problem, State};
+
+const NAME: &str = "the request";
+const PAGE: usize = 100;
+
+pub(super) fn submit(call: &mut Call) -> Reply {
+    let _transfer = call.shared.traffic.transfer(&call.owner)?;
+    call.require_content(FILE_CONTENT)?;
+    let shared = call.shared.clone();
+    let (store, offer) = (&shared.store, &shared.offer);
+    let announced = call.number("Content-Length")?.unwrap_or(0);
+    if announced > offer.request_bytes {
+        return Err(Refusal::too_large("a request", offer.request_bytes));
+    }
+    store.require_space(announced)?;
+    let idempotency_key = call.idempotency_key()?.map(str::to_owned);
+    let (id, owner, idempotency_key) = (&new_id("job")[..], &call.owner, idempotency_key.as_deref());
+    let path = store.job_files(id).request;
+
+    let mut spool = Spool::new(&mut call.body, Output::create(&path, Kind::Request)?, offer.request_bytes);
+    // The reader stops after the header of a file of another kind, so no secret is ever copied.
+    let mut check = || {
+        let request = RequestReader::new(Reader::new(&mut spool, NAME)?)?;
+        let header = request.job().clone();
+        require_offered(offer, &header)?;
+        store.foresee(&NewJob { id, owner, idempotency_key, header: &header })?;
+        request.each_token(&offer.context, drop)?;
+        Ok::<_, Refusal>(header)
+    };
+    let header = check().map_err(|refusal| spool.failure.take().unwrap_or(refusal))?;
+    spool.copy.commit()?;
+
+    let added = store
+        .add_job(&NewJob { id, owner, idempotency_key, header: &header }, &spool.hash.finalize().to_hex());
+    if added.as_ref().is_ok_and(|added| added == id) {
+        shared.board.note(format!("{id}: queued"));
+    } else {
+        discard(&path);
+    }
+    let job = store.job(owner, &added?)?.ok_or_else(|| Refusal::not_found("job"))?;
+    Ok(json(&describe(call, job)))
+}
+
+fn require_offered(offer: &Offer, job: &Job) -> Result<(), Refusal> {
+    job.stamp.terms.require_same(&offer.terms)?;
+    (offer.vet)(job).map_err(|reason| Refusal::new(StatusCode::BAD_REQUEST, "mismatch", reason))
+}
+
+pub(super) fn list(call: &mut Call) -> Reply {
+    let rows = call.shared.store.jobs(&call.owner, call.query("after"), PAGE + 1)?;
+    let has_more = rows.len() > PAGE;
+    let jobs = rows.into_iter().take(PAGE).map(|job| describe(call, job)).collect();
+    Ok(json(&List { has_more, ..List::whole(jobs) }))
+}
+
+pub(super) fn show(call: &mut Call) -> Reply {
+    Ok(json(&describe(call, find(call)?)))
+}
+
+pub(super) fn cancel(call: &mut Call) -> Reply {
+    call.shared.store.end_job(&find(call)?.id, State::Cancelled, None)?;
+    let job = find(call)?;
+    if job.status != State::Cancelled {
+        let message = format!("the job has {} already, so there is nothing to cancel", job.status.name());
+        return Err(Refusal::conflict("job_ended", message));
+    }
+    call.shared.board.cancel(&job.id);
+    Ok(json(&describe(call, job)))
+}
+
+pub(super) fn delete(call: &mut Call) -> Reply {
+    let job = find(call)?;
+    if !job.status.has_ended() {
+        return Err(Refusal::conflict("job_unfinished", "the job has not ended. Cancel it first"));
+    }
+    call.shared.store.delete_job(&job.id)?;
+    Ok(json(&serde_json::json!({ "id": job.id, "object": "job", "deleted": true })))
+}
+
+pub(super) fn find(call: &Call) -> Result<JobRow, Refusal> {
+    call.shared.store.job(&call.owner, call.id())?.ok_or_else(|| Refusal::not_found("job"))
+}
+
+fn describe(call: &Call, job: JobRow) -> wire::Job {
+    let pace = if job.status.has_ended() { Default::default() } else { call.shared.board.pace(&job.id) };
+    let ended_as = |status| job.ended_at.filter(|_| job.status == status);
+    let problem =
+        |message| Problem { message, family: "server_error".into(), param: None, code: "job_failed".into() };
+    wire::Job {
+        object: "job".into(),
+        status: job.status,
+        prompt_tokens: job.prompt_tokens,
+        new_tokens: job.new_tokens,
+        tokens_done: job.tokens_done,
+        progress: pace.progress.unwrap_or(job.tokens_done as f64 / job.new_tokens as f64),
+        seconds_left: pace.seconds_left,
+        waiting_for: pace.waiting_for,
+        created_at: job.created_at,
+        in_progress_at: job.started_at,
+        completed_at: ended_as(State::Completed),
+        failed_at: ended_as(State::Failed),
+        cancelled_at: ended_as(State::Cancelled),
+        expires_at: job.ended_at.map(|time| time + seconds(call.shared.limits.keep)),
+        errors: job.error.map(|message| List::whole(vec![problem(message)])),
+        key_id: job.key_id,
+        id: job.id,
+    }
+}
+
+/// A body as a reader, which hashes and copies what is read from it.
+struct Spool<'a> {
+    body: &'a mut Incoming,
+    pending: Bytes,
+    copy: Output,
+    hash: blake3::Hasher,
+    limit: u64,
+    /// Why a read failed, which an `io::Error` cannot carry through the parser.
+    failure: Option<Refusal>,
+}
+
+impl<'a> Spool<'a> {
+    fn new(body: &'a mut Incoming, copy: Output, limit: u64) -> Self {
+        Self { body, pending: Bytes::new(), copy, hash: blake3::Hasher::new(), limit, failure: None }
+    }
+
+    fn next(&mut self, most: usize) -> Result<Bytes, Refusal> {
+        if self.pending.is_empty() {
+            self.pending = self.body.next(|| false)?.unwrap_or_default();
+        }
+        let bytes = self.pending.split_to(most.min(self.pending.len()));
+        if self.hash.update(&bytes).count() > self.limit {
+            return Err(Refusal::too_large("a request", self.limit));
+        }
+        self.copy.write_all(&bytes)?;
+        Ok(bytes)
+    }
+}
+
+impl Read for Spool<'_> {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        match self.next(into.len()) {
+            Ok(bytes) => (&bytes[..]).read(into),
+            Err(refusal) => {
+                self.failure = Some(refusal);
+                Err(io::Error::other("the body cannot be read"))
+            }
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! What the service offers, and so which files it accepts.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use hushloop_ckks::Context;
+use hushloop_protocol::{BLOCK_BYTES, Job, Manifest, PROMPT_LEVEL, Terms};
+
+/// Says why the model cannot answer a request with this header, if so.
+pub type Vet = Box<dyn Fn(&Job) -> Result<(), String> + Send + Sync>;
+
+pub(crate) struct Offer {
+    pub terms: Terms,
+    pub vet: Vet,
+    /// The manifest as a file.
+    pub file: Bytes,
+    pub context: Arc<Context>,
+    /// The sizes that a file of evaluation keys can have.
+    pub key_bytes: RangeInclusive<u64>,
+    /// No request that fits the context is larger.
+    pub request_bytes: u64,
+}
+
+impl Offer {
+    pub fn new(manifest: Manifest, vet: Vet) -> std::io::Result<Self> {
+        let mut file = Vec::new();
+        manifest.write(&mut file)?;
+        let terms = &manifest.header.terms;
+        let context = Context::new(terms.preset);
+        // The header takes at most a block, and checksums far less than a thousandth.
+        let framed = |bytes: u64| bytes + bytes / 1000 + BLOCK_BYTES as u64;
+        // A request holds one half of each ciphertext, packed.
+        let token = terms.ciphertexts_per_token() as u64 * terms.preset.ciphertext_bytes(PROMPT_LEVEL) / 2;
+        Ok(Self {
+            key_bytes: context.evaluation_key_bytes()..=framed(context.evaluation_key_bytes()),
+            request_bytes: framed(terms.context as u64 * token),
+            file: file.into(),
+            context,
+            terms: manifest.header.terms,
+            vet,
+        })
+    }
+}

@@ -1,0 +1,237 @@
+//! Running the jobs, one at a time, since one job uses every processor.
+
+use std::collections::HashMap;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
+use std::sync::{Condvar, Mutex};
+use std::time::Duration;
+
+use crate::service::{Shared, lock};
+use crate::store::{JobFiles, JobRow, Stored, discard};
+use crate::wire::State;
+
+/// How often a job that waits for memory or for the disk tries again.
+const RETRY: Duration = Duration::from_secs(2);
+/// Lines beyond these are dropped until the worker has logged the earlier ones.
+const MAX_NOTES: usize = 100;
+
+/// Why a job did not complete.
+#[derive(Debug)]
+pub enum Halt {
+    /// It cannot start yet, for want of what is named. Jobs behind it may go first.
+    Waits(String),
+    /// It can never complete. Its owner is told this reason.
+    Failed(String),
+    /// A method of its [`Task`] said so: it was cancelled, or the service is stopping.
+    Interrupted,
+}
+
+/// What changes too often to be stored, and means nothing after a restart.
+#[derive(Clone, Default)]
+pub(crate) struct Pace {
+    pub progress: Option<f64>,
+    pub seconds_left: Option<f64>,
+    pub waiting_for: Option<String>,
+}
+
+/// Where the worker and the handlers leave word for each other.
+#[derive(Default)]
+pub(crate) struct Board {
+    news: Mutex<News>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct News {
+    paces: HashMap<String, Pace>,
+    /// The job that the worker has in hand, until it is cancelled.
+    wanted: Option<String>,
+    notes: Vec<String>,
+    unseen: bool,
+    stopping: bool,
+}
+
+impl Board {
+    pub fn pace(&self, id: &str) -> Pace {
+        lock(&self.news).paces.get(id).cloned().unwrap_or_default()
+    }
+
+    /// Leaves a line for the log, and has the worker look at the queue.
+    pub fn note(&self, line: String) {
+        self.tell(|news| news.notes.extend((news.notes.len() < MAX_NOTES).then_some(line)));
+    }
+
+    /// To be called once the cancellation is stored.
+    pub fn cancel(&self, id: &str) {
+        self.tell(|news| {
+            news.wanted.take_if(|wanted| wanted == id);
+            news.paces.remove(id);
+        });
+    }
+
+    pub fn stop(&self) {
+        self.tell(|news| news.stopping = true);
+    }
+
+    fn tell(&self, change: impl FnOnce(&mut News)) {
+        let mut news = lock(&self.news);
+        change(&mut news);
+        news.unseen = true;
+        self.changed.notify_all();
+    }
+
+    fn rest(&self) {
+        let woken = self.changed.wait_timeout_while(lock(&self.news), RETRY, |news| !news.unseen);
+        woken.unwrap_or_else(|poison| poison.into_inner()).0.unseen = false;
+    }
+
+    fn flush(&self, log: &mut dyn FnMut(&str)) {
+        let notes = std::mem::take(&mut lock(&self.news).notes);
+        notes.iter().for_each(|line| log(line));
+    }
+}
+
+/// One job, as the function that runs it sees it.
+pub struct Task<'a> {
+    shared: &'a Shared,
+    id: &'a str,
+    keys: PathBuf,
+    files: JobFiles,
+    log: &'a mut dyn FnMut(&str),
+}
+
+impl Task<'_> {
+    /// The evaluation keys.
+    pub fn keys(&self) -> &Path {
+        &self.keys
+    }
+
+    /// The request.
+    pub fn request(&self) -> &Path {
+        &self.files.request
+    }
+
+    /// Where its checkpoint belongs.
+    pub fn checkpoint(&self) -> &Path {
+        &self.files.checkpoint
+    }
+
+    /// Where the response belongs, and until then a response with the finished tokens. It is served at
+    /// any time, so it must be replaced atomically.
+    pub fn response(&self) -> &Path {
+        &self.files.response
+    }
+
+    /// Writes a line about this job to the log.
+    pub fn log(&mut self, line: &str) {
+        self.shared.board.flush(self.log);
+        (self.log)(&format!("{}: {line}", self.id));
+    }
+
+    /// The job fits, and its work begins.
+    pub fn started(&mut self) -> Result<(), Halt> {
+        self.record(|task| task.shared.store.start_job(task.id))?;
+        self.log("started");
+        self.set_pace(Pace::default())
+    }
+
+    /// Tells how far the job is, and asks whether to go on.
+    pub fn progress(&mut self, share: f64, seconds_left: f64) -> Result<(), Halt> {
+        self.set_pace(Pace { progress: Some(share), seconds_left: Some(seconds_left), waiting_for: None })
+    }
+
+    /// A checkpoint is on the disk, and so is a response with `tokens_done` tokens, unless that is none.
+    pub fn saved(&mut self, tokens_done: usize) -> Result<(), Halt> {
+        self.record(|task| task.shared.store.advance_job(task.id, tokens_done))
+    }
+
+    /// Something could not be written. Returns when it is time to try again.
+    pub fn pause(&mut self, error: &dyn std::fmt::Display) -> Result<(), Halt> {
+        self.wait_for("space on the server's disk", &format!("paused: {error}"))?;
+        self.shared.board.rest();
+        Ok(())
+    }
+
+    fn wait_for(&mut self, want: &str, line: &str) -> Result<(), Halt> {
+        let pace = self.shared.board.pace(self.id);
+        if pace.waiting_for.is_none() {
+            self.log(line);
+        }
+        self.set_pace(Pace { seconds_left: None, waiting_for: Some(want.into()), ..pace })
+    }
+
+    fn set_pace(&mut self, pace: Pace) -> Result<(), Halt> {
+        self.shared.board.flush(self.log);
+        let mut news = lock(&self.shared.board.news);
+        if news.stopping || news.wanted.is_none() {
+            return Err(Halt::Interrupted);
+        }
+        news.paces.insert(self.id.into(), pace);
+        Ok(())
+    }
+
+    /// Makes a change to the store, waiting for as long as the disk refuses it.
+    fn record(&mut self, change: impl Fn(&Self) -> Stored<()>) -> Result<(), Halt> {
+        while let Err(error) = change(self) {
+            self.pause(&error)?;
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn work(
+    shared: &Shared,
+    run: &mut dyn FnMut(&mut Task) -> Result<(), Halt>,
+    log: &mut dyn FnMut(&str),
+) {
+    while !lock(&shared.board.news).stopping {
+        let jobs = shared.store.unfinished_jobs().unwrap_or_else(|error| {
+            log(&format!("cannot read the queue: {error}"));
+            Vec::new()
+        });
+        shared.board.flush(log);
+        if !jobs.iter().any(|job| attempt(shared, job, run, log)) {
+            shared.board.rest();
+        }
+    }
+}
+
+/// Runs `job` unless it must wait, and says whether it did.
+fn attempt(
+    shared: &Shared,
+    job: &JobRow,
+    run: &mut dyn FnMut(&mut Task) -> Result<(), Halt>,
+    log: &mut dyn FnMut(&str),
+) -> bool {
+    let (store, id) = (&shared.store, &job.id[..]);
+    // From here a cancellation reaches the task. An earlier one shows in the store.
+    lock(&shared.board.news).wanted = Some(id.into());
+    if !store.job(&job.owner, id).is_ok_and(|job| job.is_some_and(|job| !job.status.has_ended())) {
+        return false;
+    }
+    let keys = store.keys_file(&job.owner, &job.keys_digest);
+    let mut task = Task { shared, id, keys, files: store.job_files(id), log };
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(&mut task))).unwrap_or_else(|_| {
+        Err(Halt::Failed(
+            "the server met an internal error. Tell its operator, whose log has the cause".into(),
+        ))
+    });
+
+    let cancelled = lock(&shared.board.news).wanted.is_none();
+    let (state, reason) = match outcome {
+        _ if cancelled => (State::Cancelled, None),
+        Err(Halt::Waits(want)) => return task.wait_for(&want, &format!("waits for {want}")).is_err(),
+        Err(Halt::Interrupted) => return true,
+        Err(Halt::Failed(reason)) => (State::Failed, Some(reason)),
+        Ok(()) => (State::Completed, None),
+    };
+    // For a cancelled job this only removes what the task wrote before it noticed.
+    if task.record(|_| store.end_job(id, state, reason.as_deref())).is_ok() {
+        task.log(&reason.map_or(state.name().into(), |reason| format!("failed: {reason}")));
+    }
+    if matches!(store.job(&job.owner, id), Ok(None)) {
+        discard(task.response());
+    }
+    lock(&shared.board.news).paces.remove(id);
+    true
+}

@@ -1,0 +1,111 @@
+//! Starting and stopping, and what the two halves of the service share.
+
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use hushloop_protocol::Manifest;
+use tokio::sync::oneshot;
+
+use crate::access::Access;
+use crate::http::{Listener, Traffic, tls_acceptor};
+use crate::offer::{Offer, Vet};
+use crate::queue::{self, Board};
+use crate::store::Store;
+use crate::{Halt, Limits, Settings, StartError, Task};
+
+pub(crate) struct Shared {
+    pub access: Access,
+    pub board: Board,
+    pub limits: Limits,
+    pub offer: Offer,
+    pub store: Store,
+    pub traffic: Traffic,
+}
+
+/// No lock here guards a change that a panic could leave half done, so poison means nothing.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A service that answers requests until it is dropped. Its jobs run in [`Service::work`].
+pub struct Service {
+    shared: Arc<Shared>,
+    url: String,
+    /// Dropping the sender ends the thread.
+    http: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+/// Makes [`Service::work`] return. A running job goes on from its checkpoint at the next start.
+#[derive(Clone)]
+pub struct Stopper(std::sync::Weak<Shared>);
+
+impl Service {
+    /// Opens the folder `data`, and starts to listen.
+    pub fn start(manifest: Manifest, vet: Vet, data: &Path, settings: &Settings) -> Result<Self, StartError> {
+        let access = Access::new(settings)?;
+        let tls = settings.tls.as_ref().map(|(chain, key)| tls_acceptor(chain, key)).transpose()?;
+        let host = settings.host.trim_start_matches('[').trim_end_matches(']');
+        let unavailable = |error| StartError::Listen(format!("{host}, port {}", settings.port), error);
+        let addresses: Vec<SocketAddr> =
+            (host, settings.port).to_socket_addrs().map_err(unavailable)?.collect();
+        if access.is_open() && !addresses.iter().all(|address| address.ip().is_loopback()) {
+            return Err(StartError::Exposed(host.into()));
+        }
+        let socket = TcpListener::bind(&addresses[..]).map_err(unavailable)?;
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let url = format!("{scheme}://{}", socket.local_addr().map_err(unavailable)?);
+
+        let limits = settings.limits;
+        let store = Store::open(data, &manifest.header.terms, limits)?;
+        let offer = Offer::new(manifest, vet).map_err(StartError::System)?;
+        let shared = Arc::new(Shared {
+            access,
+            board: Board::default(),
+            limits,
+            offer,
+            store,
+            traffic: Traffic::default(),
+        });
+        let listener = Listener::new(socket, tls, shared.clone()).map_err(StartError::System)?;
+        let (alive, dropped) = oneshot::channel();
+        let http = thread::Builder::new().name("http".into()).spawn(move || listener.serve_until(dropped));
+        Ok(Self { shared, url, http: Some((alive, http.map_err(StartError::System)?)) })
+    }
+
+    /// Where it listens.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// A handle for another thread.
+    pub fn stopper(&self) -> Stopper {
+        Stopper(Arc::downgrade(&self.shared))
+    }
+
+    /// Gives the jobs to `run`, one at a time and on this thread, until the service is stopped.
+    /// `log` gets a line for each thing that an operator should know.
+    pub fn work(&self, run: &mut dyn FnMut(&mut Task) -> Result<(), Halt>, log: &mut dyn FnMut(&str)) {
+        queue::work(&self.shared, run, log);
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        if let Some((alive, thread)) = self.http.take() {
+            drop(alive);
+            // A panic of that thread has been printed already.
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Stopper {
+    /// Returns at once.
+    pub fn stop(&self) {
+        if let Some(shared) = self.0.upgrade() {
+            shared.board.stop();
+        }
+    }
+}

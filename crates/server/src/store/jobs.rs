@@ -1,0 +1,186 @@
+//! The queue's rows.
+
+use hushloop_protocol::Job;
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
+use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+
+use super::keys::digest_of;
+use super::{Store, StoreError, Stored, discard, now};
+use crate::access::Owner;
+use crate::wire::State;
+
+/// A job that was cut off this often without saving any work lets the others go first. It may be what
+/// brings the process down, but it is never given up, since the cause may lie elsewhere.
+const STARTS_BEFORE_YIELDING: u32 = 3;
+
+pub(crate) struct JobRow {
+    pub id: String,
+    pub owner: Owner,
+    pub request_digest: String,
+    pub keys_digest: String,
+    pub key_id: String,
+    pub prompt_tokens: usize,
+    pub new_tokens: usize,
+    pub status: State,
+    pub tokens_done: usize,
+    pub error: Option<String>,
+    pub created_at: i64,
+    pub started_at: Option<i64>,
+    pub ended_at: Option<i64>,
+}
+
+pub(crate) struct NewJob<'a> {
+    pub id: &'a str,
+    pub owner: &'a Owner,
+    pub idempotency_key: Option<&'a str>,
+    pub header: &'a Job,
+}
+
+/// How a job would enter the queue.
+enum Entry {
+    Repeats(Box<JobRow>),
+    WithKeys(String),
+}
+
+impl FromSql for State {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        let name = value.as_str()?;
+        Self::ALL.into_iter().find(|state| state.name() == name).ok_or(FromSqlError::InvalidType)
+    }
+}
+
+fn select(database: &Connection, condition: &str, values: impl Params) -> Stored<Vec<JobRow>> {
+    let job_of = |row: &Row| {
+        Ok(JobRow {
+            id: row.get(0)?,
+            owner: Owner(row.get(1)?),
+            request_digest: row.get(2)?,
+            keys_digest: row.get(3)?,
+            key_id: row.get(4)?,
+            prompt_tokens: row.get(5)?,
+            new_tokens: row.get(6)?,
+            status: row.get(7)?,
+            tokens_done: row.get(8)?,
+            error: row.get(9)?,
+            created_at: row.get(10)?,
+            started_at: row.get(11)?,
+            ended_at: row.get(12)?,
+        })
+    };
+    let mut query = database.prepare_cached(&format!(
+        "SELECT id, owner, request_digest, keys_digest, key_id, prompt_tokens, new_tokens, status, tokens_done,
+                error, created_at, started_at, ended_at FROM jobs WHERE {condition}"
+    ))?;
+    let jobs = query.query_map(values, job_of)?.collect::<Result<_, _>>()?;
+    Ok(jobs)
+}
+
+impl Store {
+    /// Checks that the job could be added, before the rest of its request is read.
+    pub fn foresee(&self, job: &NewJob) -> Stored<()> {
+        self.entry(&self.database(), job).map(drop)
+    }
+
+    /// Adds a job whose request is on the disk. Returns its id, or that of the job which it repeats.
+    pub fn add_job(&self, job: &NewJob, request_digest: &str) -> Stored<String> {
+        let database = self.database();
+        let keys = match self.entry(&database, job)? {
+            Entry::Repeats(earlier) if earlier.request_digest == request_digest => return Ok(earlier.id),
+            Entry::Repeats(_) => return Err(StoreError::IdempotencyKeyReused),
+            Entry::WithKeys(digest) => digest,
+        };
+        let NewJob { id, owner, idempotency_key, header } = *job;
+        let Job { stamp, prompt_tokens, new_tokens, .. } = header;
+        let key_id = stamp.key_id.to_string();
+        database.execute(
+            "INSERT INTO jobs (id, owner, idempotency_key, request_digest, keys_digest, key_id, prompt_tokens,
+                               new_tokens, created_at) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
+            params![id, owner.0, idempotency_key, request_digest, keys, key_id, prompt_tokens, new_tokens, now()],
+        )?;
+        Ok(id.into())
+    }
+
+    fn entry(&self, database: &Connection, job: &NewJob) -> Stored<Entry> {
+        let values = params![job.owner.0, job.idempotency_key];
+        if let Some(earlier) = select(database, "owner = ?1 AND idempotency_key = ?2", values)?.pop() {
+            return Ok(Entry::Repeats(earlier.into()));
+        }
+        let keys = digest_of(database, job.owner, &job.header.stamp.key_id.to_string())?;
+        let keys = keys.ok_or(StoreError::NoKeys)?;
+        let waiting = "SELECT count(*) FROM jobs WHERE owner = ?1 AND ended_at IS NULL";
+        if database.query_row(waiting, [&job.owner.0], |row| row.get::<_, u32>(0))? >= self.limits.queue {
+            return Err(StoreError::QueueFull);
+        }
+        Ok(Entry::WithKeys(keys))
+    }
+
+    pub fn job(&self, owner: &Owner, id: &str) -> Stored<Option<JobRow>> {
+        Ok(select(&self.database(), "owner = ?1 AND id = ?2", [&owner.0, id])?.pop())
+    }
+
+    /// The owner's jobs, newest first, from the one that follows `after`.
+    pub fn jobs(&self, owner: &Owner, after: Option<&str>, count: usize) -> Stored<Vec<JobRow>> {
+        let page =
+            "owner = ?1 AND (?2 IS NULL OR place < (SELECT place FROM jobs WHERE owner = ?1 AND id = ?2))
+                    ORDER BY place DESC LIMIT ?3";
+        select(&self.database(), page, params![owner.0, after, count])
+    }
+
+    /// Everyone's unfinished jobs, in the order in which they should run.
+    pub fn unfinished_jobs(&self) -> Stored<Vec<JobRow>> {
+        select(&self.database(), "ended_at IS NULL ORDER BY starts / ?1, place", [STARTS_BEFORE_YIELDING])
+    }
+
+    pub fn start_job(&self, id: &str) -> Stored<()> {
+        let change = "UPDATE jobs SET status = 'in_progress', started_at = coalesce(started_at, ?2),
+                      starts = starts + 1 WHERE id = ?1 AND ended_at IS NULL";
+        self.database().execute(change, params![id, now()])?;
+        Ok(())
+    }
+
+    /// Records that work was saved, and that the job's response now holds `tokens_done` tokens.
+    pub fn advance_job(&self, id: &str, tokens_done: usize) -> Stored<()> {
+        let change = "UPDATE jobs SET tokens_done = max(tokens_done, ?2), starts = 0 WHERE id = ?1";
+        self.database().execute(change, params![id, tokens_done])?;
+        Ok(())
+    }
+
+    /// Ends a job unless it has ended, and removes what only running it needs.
+    pub fn end_job(&self, id: &str, status: State, error: Option<&str>) -> Stored<()> {
+        let mut database = self.database();
+        let transaction = database.transaction()?;
+        let change = "UPDATE jobs SET status = ?2, error = ?3, ended_at = ?4,
+                      tokens_done = iif(?2 = 'completed', new_tokens, tokens_done)
+                      WHERE id = ?1 AND ended_at IS NULL RETURNING owner, keys_digest";
+        let keys: Option<(String, String)> = transaction
+            .query_row(change, params![id, status.name(), error, now()], |row| row.try_into())
+            .optional()?;
+        if let Some((owner, digest)) = keys {
+            let touch = "UPDATE keys SET used_at = ?3 WHERE owner = ?1 AND digest = ?2";
+            transaction.execute(touch, params![owner, digest, now()])?;
+        }
+        transaction.commit()?;
+        drop(database);
+        let files = self.job_files(id);
+        discard(&files.request);
+        discard(&files.checkpoint);
+        Ok(())
+    }
+
+    /// Forgets a job that has ended, and its result.
+    pub fn delete_job(&self, id: &str) -> Stored<()> {
+        self.database().execute("DELETE FROM jobs WHERE id = ?1", [id])?;
+        discard(&self.job_files(id).response);
+        Ok(())
+    }
+
+    /// For each state that occurs, the number of jobs and of their finished tokens: one owner's, or everyone's.
+    pub fn job_totals(&self, owner: Option<&Owner>) -> Stored<Vec<(State, u64, u64)>> {
+        let database = self.database();
+        let mut query = database.prepare_cached(
+            "SELECT status, count(*), sum(tokens_done) FROM jobs WHERE owner = coalesce(?1, owner) GROUP BY status",
+        )?;
+        let rows = query.query_map([owner.map(|owner| &owner.0)], |row| row.try_into())?;
+        Ok(rows.collect::<Result<_, _>>()?)
+    }
+}

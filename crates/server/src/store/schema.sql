@@ -1,0 +1,52 @@
+-- Times are seconds since 1970. An owner is a hash of a token, or 'local'.
+
+-- The terms of the manifest that the unfinished jobs were accepted under, as JSON.
+CREATE TABLE offer (terms TEXT NOT NULL) STRICT;
+
+CREATE TABLE keys (
+    owner TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    key_id TEXT NOT NULL,
+    bytes INTEGER NOT NULL,
+    created_at INTEGER NOT NULL,
+    used_at INTEGER NOT NULL,
+    PRIMARY KEY (owner, digest),
+    UNIQUE (owner, key_id)
+) STRICT;
+
+-- `received` bytes are on the disk. It reaches `length` only together with `digest`, once the keys are stored.
+CREATE TABLE uploads (
+    id TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    idempotency_key TEXT,
+    metadata TEXT,
+    length INTEGER NOT NULL,
+    received INTEGER NOT NULL DEFAULT 0,
+    digest TEXT,
+    used_at INTEGER NOT NULL,
+    UNIQUE (owner, idempotency_key),
+    FOREIGN KEY (owner, digest) REFERENCES keys ON DELETE CASCADE
+) STRICT;
+
+-- `starts` counts the starts since the job last saved any work.
+CREATE TABLE jobs (
+    place INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    owner TEXT NOT NULL,
+    idempotency_key TEXT,
+    request_digest TEXT NOT NULL,
+    keys_digest TEXT NOT NULL,
+    key_id TEXT NOT NULL,
+    prompt_tokens INTEGER NOT NULL,
+    new_tokens INTEGER NOT NULL,
+    status TEXT NOT NULL DEFAULT 'queued',
+    tokens_done INTEGER NOT NULL DEFAULT 0,
+    starts INTEGER NOT NULL DEFAULT 0,
+    error TEXT,
+    created_at INTEGER NOT NULL,
+    started_at INTEGER,
+    ended_at INTEGER,
+    UNIQUE (owner, idempotency_key)
+) STRICT;
+
+CREATE INDEX unfinished_jobs ON jobs (owner, keys_digest) WHERE ended_at IS NULL;

@@ -1,0 +1,105 @@
+//! Tidying: after a crash, and as things expire.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+
+use hushloop_protocol::Terms;
+use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+
+use super::{FOLDERS, Store, Stored, discard, now, seconds};
+use crate::access::Owner;
+
+/// How the names of this service's files start. It removes no others.
+const OWN_NAMES: [&str; 4] = ["keys_", "upload_", "job_", ".hushloop-partial-"];
+
+fn rows<T>(database: &Connection, query: &str, values: impl Params) -> Stored<Vec<T>>
+where
+    T: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error>,
+{
+    let mut query = database.prepare(query)?;
+    let rows = query.query_map(values, |row| row.try_into())?.collect::<Result<_, _>>()?;
+    Ok(rows)
+}
+
+impl Store {
+    pub(super) fn terms_of_unfinished_jobs(&self) -> Stored<Option<Terms>> {
+        let query = "SELECT terms FROM offer WHERE EXISTS (SELECT 1 FROM jobs WHERE ended_at IS NULL)";
+        let terms: Option<String> = self.database().query_row(query, [], |row| row.get(0)).optional()?;
+        Ok(terms.map(|json| serde_json::from_str(&json)).transpose().map_err(io::Error::from)?)
+    }
+
+    /// Records `terms`, and makes files and rows agree. On a tidy folder it writes nothing, so that a
+    /// server can start on a full disk.
+    pub(super) fn recover(&self, terms: &Terms) -> Stored<()> {
+        let database = self.database();
+        let terms = serde_json::to_string(terms).map_err(io::Error::from)?;
+        if !database.prepare("SELECT 1 FROM offer WHERE terms = ?1")?.exists([&terms])? {
+            database.execute("REPLACE INTO offer (rowid, terms) VALUES (1, ?1)", [&terms])?;
+        }
+
+        let mut named = HashSet::new();
+        for (id, received) in
+            rows::<(String, u64)>(&database, "SELECT id, received FROM uploads WHERE digest IS NULL", [])?
+        {
+            let path = self.upload_file(&id);
+            let length = File::options().append(true).create(true).open(&path)?.metadata()?.len();
+            if length < received {
+                database.execute("UPDATE uploads SET received = ?2 WHERE id = ?1", params![id, length])?;
+            }
+            named.insert(path);
+        }
+        for (owner, digest) in rows::<(String, String)>(&database, "SELECT owner, digest FROM keys", [])? {
+            let path = self.keys_file(&Owner(owner.clone()), &digest);
+            // Keys may be left out of a backup. Their owner then uploads them again.
+            if !path.try_exists()? {
+                database.execute("DELETE FROM keys WHERE owner = ?1 AND digest = ?2", [owner, digest])?;
+            }
+            named.insert(path);
+        }
+        for (id, unfinished) in
+            rows::<(String, bool)>(&database, "SELECT id, ended_at IS NULL FROM jobs", [])?
+        {
+            let files = self.job_files(&id);
+            named.insert(files.response);
+            if unfinished {
+                named.extend([files.request, files.checkpoint]);
+            }
+        }
+
+        for folder in FOLDERS {
+            for entry in fs::read_dir(self.folder.join(folder))? {
+                let entry = entry?;
+                let own =
+                    OWN_NAMES.iter().any(|start| entry.file_name().to_string_lossy().starts_with(start));
+                if own && !named.contains(&entry.path()) {
+                    discard(&entry.path());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the uploads, ended jobs and unneeded keys that have been kept long enough.
+    pub fn expire(&self) -> Stored<()> {
+        let database = self.database();
+        let [before, uploads_before] =
+            [self.limits.keep, self.limits.keep_upload()].map(|keep| [now() - seconds(keep)]);
+        let uploads = "DELETE FROM uploads WHERE used_at < ?1 RETURNING id";
+        for (id,) in rows::<(String,)>(&database, uploads, uploads_before)? {
+            discard(&self.upload_file(&id));
+        }
+        for (id,) in
+            rows::<(String,)>(&database, "DELETE FROM jobs WHERE ended_at < ?1 RETURNING id", before)?
+        {
+            discard(&self.job_files(&id).response);
+        }
+        let keys = "DELETE FROM keys WHERE used_at < ?1 AND NOT EXISTS (
+                        SELECT 1 FROM jobs WHERE owner = keys.owner AND keys_digest = digest AND ended_at IS NULL
+                    ) RETURNING owner, digest";
+        for (owner, digest) in rows::<(String, String)>(&database, keys, before)? {
+            discard(&self.keys_file(&Owner(owner), &digest));
+        }
+        Ok(())
+    }
+}

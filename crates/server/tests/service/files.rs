@@ -1,0 +1,67 @@
+//! Well-formed files whose polynomials are all zero, so that no test needs a secret.
+
+use std::io::{self, Read};
+use std::sync::LazyLock;
+
+use hushloop_ckks::{Context, SeededCiphertext};
+use hushloop_params::Preset;
+use hushloop_protocol::{
+    Hex, Job, KeyHeader, Kind, Manifest, ManifestHeader, PROMPT_LEVEL, RequestWriter, Stamp, Terms, Writer,
+    write_evaluation_keys,
+};
+
+/// The keys of `stamp(1)`.
+pub static KEYS: LazyLock<Vec<u8>> = LazyLock::new(|| keys(&stamp(1)));
+
+pub fn terms() -> Terms {
+    Terms {
+        preset: Preset::by_name("insecure-test").unwrap(),
+        secure: false,
+        model_name: "words".into(),
+        model_digest: Hex([7; 32]),
+        vocabulary: 100,
+        context: 8,
+    }
+}
+
+pub fn manifest(terms: Terms) -> Manifest {
+    let header = serde_json::json!({ "terms": terms, "prefix": [0], "end_tokens": [] });
+    Manifest {
+        header: serde_json::from_value::<ManifestHeader>(header).unwrap(),
+        tokenizer_json: "{}".into(),
+    }
+}
+
+pub fn stamp(id: u8) -> Stamp {
+    Stamp { key_id: Hex([id; 16]), terms: terms() }
+}
+
+pub fn keys(stamp: &Stamp) -> Vec<u8> {
+    let (context, mut file) = (Context::new(stamp.terms.preset), Vec::new());
+    let mut zeros = io::repeat(0).take(context.evaluation_key_bytes());
+    write_evaluation_keys(&mut file, stamp, &context, |section| io::copy(&mut zeros, section).map(drop))
+        .unwrap();
+    file
+}
+
+pub fn secret_key(content: &[u8]) -> Vec<u8> {
+    let mut file = Vec::new();
+    let mut writer = Writer::new(&mut file, Kind::SecretKey, &KeyHeader { stamp: stamp(1) }).unwrap();
+    writer.section(*b"ckkssecr", |section| section.write_all(content)).unwrap();
+    writer.finish().unwrap();
+    file
+}
+
+pub fn job(new_tokens: usize) -> Job {
+    Job { stamp: stamp(1), prefix: vec![0], prompt_tokens: 1, new_tokens }
+}
+
+pub fn request(job: &Job) -> Vec<u8> {
+    let (context, mut file) = (Context::new(job.stamp.terms.preset), Vec::new());
+    let mut bytes = [PROMPT_LEVEL as u8].chain(io::repeat(0));
+    let token = [SeededCiphertext::read_from(&context, &mut bytes).unwrap()];
+    let mut writer = RequestWriter::new(&mut file, job).unwrap();
+    (0..job.prompt_tokens).for_each(|_| writer.token(&context, &token).unwrap());
+    writer.finish().unwrap();
+    file
+}

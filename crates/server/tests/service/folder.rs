@@ -1,0 +1,133 @@
+//! The data folder: that of each released version, and one that was mishandled.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use hushloop_server::{Halt, Limits, StartError};
+use serde_json::Value;
+
+use crate::files::{self, KEYS};
+use crate::harness::{Order, Running, Site};
+
+const RESULT: &str = "the result with one token";
+
+fn fixture() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1")
+}
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let (source, target) = (entry.path(), to.join(entry.file_name()));
+        if source.is_dir() {
+            copy(&source, &target)
+        } else {
+            fs::copy(source, target).unwrap();
+        }
+    }
+}
+
+fn keeping_forever(site: &Site) -> Running {
+    site.start_with(&site.settings(Limits { keep: Duration::MAX, ..Limits::default() }), files::terms())
+        .unwrap()
+}
+
+#[test]
+fn a_folder_of_version_1_is_served_as_it_was_left() {
+    let site = Site::new();
+    copy(&fixture(), &site.path("data"));
+    let service = keeping_forever(&site);
+    let client = service.caller(0);
+    let jobs = client.get("/v1/jobs")["data"].as_array().unwrap().clone();
+    let path = |job: &Value| format!("/v1/jobs/{}", job["id"].as_str().unwrap());
+    let states: Vec<_> = jobs
+        .iter()
+        .map(|job| (job["status"].as_str().unwrap(), job["tokens_done"].as_u64().unwrap()))
+        .collect();
+    assert_eq!(
+        states,
+        [("queued", 0), ("cancelled", 0), ("in_progress", 1), ("failed", 0), ("completed", 1)]
+    );
+    assert_eq!(client.call("GET", &format!("{}/result", path(&jobs[4]))).body, RESULT);
+    assert_eq!(client.get("/v1/keys")["data"][0]["key_id"], "01".repeat(16));
+    assert_eq!(service.caller(1).get("/v1/jobs")["data"], serde_json::json!([]));
+
+    service.order(Order::Token(RESULT));
+    service.order(Order::End(Ok(())));
+    assert_eq!(client.until(&path(&jobs[2]), "status", "completed")["tokens_done"], 2);
+    client.until(&path(&jobs[0]), "status", "in_progress");
+}
+
+#[test]
+#[ignore = "writes the fixture of a new version of the data folder"]
+fn write_fixture() {
+    let site = Site::new();
+    let service = site.start();
+    let client = service.caller(0);
+    client.store_keys();
+    let [_, _, running, cancelled, _] = [1, 1, 2, 1, 1].map(|tokens| client.new_job(tokens));
+    client.call("POST", &format!("{cancelled}/cancel")).ok(200);
+    let failure = Order::End(Err(Halt::Failed("a reason".into())));
+    for order in [Order::Token(RESULT), Order::End(Ok(())), failure, Order::Token(RESULT)] {
+        service.order(order);
+    }
+    client.until(&running, "tokens_done", 1);
+    drop(service);
+    // The scripted worker reads no more than a header, and whole files are too large to keep.
+    for folder in ["keys", "jobs"] {
+        for path in site.names(folder).iter().map(|name| site.path("data").join(folder).join(name)) {
+            let bytes = fs::read(&path).unwrap();
+            fs::write(path, &bytes[..bytes.len().min(1024)]).unwrap();
+        }
+    }
+    copy(&site.path("data"), &fixture());
+}
+
+#[test]
+fn a_start_removes_what_a_crash_left_and_nothing_else() {
+    let site = Site::new();
+    let service = site.start();
+    let client = service.caller(0);
+    let (keys, upload) = (client.store_keys(), client.new_upload());
+    client.append(&upload, 0, &KEYS[..4096]).ok(204);
+    drop(service);
+
+    fs::remove_file(site.path("data/keys").join(&site.names("keys")[0])).unwrap();
+    fs::write(site.path("data").join(&upload[4..]), &KEYS[..100]).unwrap();
+    for name in ["jobs/job_0.request", "uploads/upload_0", "keys/keys_0.local", "keys/notes"] {
+        fs::write(site.path("data").join(name), "x").unwrap();
+    }
+    let service = site.start();
+    assert!(
+        site.names("keys") == ["notes"] && site.names("jobs").is_empty() && site.names("uploads").len() == 1
+    );
+    service.caller(0).call("GET", &keys).refused(404, "not_found");
+    assert_eq!(service.caller(0).offset(&upload), 100);
+}
+
+#[test]
+fn a_folder_that_would_come_to_harm_is_refused() {
+    let site = Site::new();
+    let refusal = |terms| site.start_with(&site.settings(Limits::default()), terms).err();
+    let longer = || hushloop_protocol::Terms { context: 9, ..files::terms() };
+    let service = site.start();
+    assert!(matches!(refusal(files::terms()), Some(StartError::InUse(_))));
+    service.caller(0).store_keys();
+    let job = service.caller(0).new_job(1);
+    drop(service);
+    assert!(matches!(refusal(longer()), Some(StartError::OtherTerms(..))));
+    site.start().caller(0).call("POST", &format!("{job}/cancel")).ok(200);
+    assert!(refusal(longer()).is_none());
+
+    let database = site.path("data/queue.sqlite");
+    rusqlite::Connection::open(&database).unwrap().pragma_update(None, "user_version", 2).unwrap();
+    assert!(matches!(refusal(files::terms()), Some(StartError::Version(_, 2))));
+    fs::write(&database, [1; 4096]).unwrap();
+    assert!(matches!(refusal(files::terms()), Some(StartError::Data(..))));
+    fs::write(&database, "").unwrap();
+    assert!(matches!(refusal(files::terms()), Some(StartError::Data(..))));
+    fs::remove_file(&database).unwrap();
+    assert!(matches!(refusal(files::terms()), Some(StartError::Data(..))));
+    assert_eq!(site.names("keys").len(), 1);
+}

@@ -1,0 +1,9 @@
+//! The service over HTTP on a loopback port, with a scripted worker in the model's place.
+
+mod access;
+mod files;
+mod folder;
+mod harness;
+mod jobs;
+mod limits;
+mod uploads;
