@@ -11,10 +11,12 @@ pub mod graph;
 mod layout;
 pub mod linear;
 mod pass;
+mod selection;
 mod transformer;
 
-pub use calibration::{Calibration, calibrate, calibration_bytes};
+pub use calibration::{Calibration, calibrate, calibrate_for, calibration_bytes};
 pub use error::CircuitError;
 pub use layout::{Layout, check_fit};
 pub use pass::{Form, Pass, Product};
+pub use selection::Selection;
 pub use transformer::Transformer;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use hushloop_circuit::{Calibration, CircuitError, calibrate, check_fit};
+use hushloop_circuit::{Calibration, CircuitError, Selection, calibrate, calibrate_for, check_fit};
 use hushloop_model::Model;
 
 fn bundled() -> Model {
@@ -35,6 +35,22 @@ fn a_calibration_is_reused_only_when_it_is_whole_and_for_the_same_prefix() {
 
     let (other, fresh) = run(&[0, 9], 5, cache.path());
     assert!(fresh && other != first);
+}
+
+#[test]
+fn each_selection_has_its_own_place_in_the_cache() {
+    let cache = tempfile::tempdir().unwrap();
+    let cutmax = || {
+        let mut fresh = false;
+        let calibration =
+            calibrate_for(Selection::CutMax, &bundled(), &[7; 60], 64, Some(cache.path()), &mut |_| {
+                fresh = true
+            });
+        (calibration.unwrap(), fresh)
+    };
+    let ((square, _), (first, fresh)) = (run(&[7; 60], 64, cache.path()), cutmax());
+    assert!(fresh && first != square);
+    assert_eq!([cutmax(), run(&[7; 60], 64, cache.path())], [(first, false), (square, false)]);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use hushloop_plan::{Plan, Settings};
 
 use crate::memory::Shortage;
 use crate::model::weight_bytes;
-use crate::{Error, memory};
+use crate::{Error, Selection, memory};
 
 /// What a run holds at its fullest, in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -65,12 +65,14 @@ pub(crate) struct Outline<'a> {
     pub preset: &'static Preset,
     pub prefix: usize,
     pub settings: Settings,
+    pub selection: Selection,
 }
 
 impl Outline<'_> {
     /// The circuit on assumed ranges.
     pub fn transformer(&self, context: usize) -> Result<Transformer<'static>, Error> {
-        Ok(Transformer::outline(self.config, self.prefix, context, self.preset.slots())?)
+        let selection = self.selection.in_circuit();
+        Ok(Transformer::outline_for(selection, self.config, self.prefix, context, self.preset.slots())?)
     }
 
     pub fn plan<'t>(&self, transformer: &'t Transformer<'t>, length: Length) -> Result<Plan<'t>, Error> {

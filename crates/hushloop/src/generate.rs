@@ -72,6 +72,7 @@ pub fn generate(
         prompt_tokens: prompt.private().len(),
         new_tokens: prompt.new_tokens(),
         settings: Settings { probe: options.verify, ..options.settings },
+        selection: options.selection,
     };
 
     let secure = options.mode == Mode::Encrypted && preset.is_secure();

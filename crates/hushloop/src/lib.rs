@@ -87,7 +87,7 @@ pub use generate::{Generation, generate};
 pub use inspect::{FileInfo, FileKind, JobInfo, inspect};
 pub use model::Model;
 pub use optimization::Optimization;
-pub use options::{Mode, Options, Params};
+pub use options::{Mode, Options, Params, Selection};
 pub use remote::{Job, JobStatus, Remote};
 pub use serve::{Server, ServerOptions};
 pub use server::{run, write_manifest};

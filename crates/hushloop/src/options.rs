@@ -23,6 +23,26 @@ pub enum Mode {
     Plain,
 }
 
+/// How the next token is chosen under encryption. Both ways give the best token, or report a near tie.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Selection {
+    /// A hot softmax, squared and normalised until it is cold.
+    #[default]
+    Square,
+    /// CutMax: the logits are standardised, shifted and cubed until one is left. It takes more bootstraps.
+    CutMax,
+}
+
+impl Selection {
+    pub(crate) fn in_circuit(self) -> hushloop_circuit::Selection {
+        match self {
+            Self::Square => hushloop_circuit::Selection::Square,
+            Self::CutMax => hushloop_circuit::Selection::CutMax,
+        }
+    }
+}
+
 /// A preset of encryption parameters. The default has 128-bit security.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Params(pub(crate) &'static Preset);
@@ -63,6 +83,7 @@ pub struct Options {
     pub(crate) chat_template: bool,
     pub(crate) ignore_eos: bool,
     pub(crate) mode: Mode,
+    pub(crate) selection: Selection,
     pub(crate) cache: Option<PathBuf>,
     /// It never asks for probes.
     pub(crate) settings: Settings,
@@ -85,6 +106,7 @@ impl Default for Options {
             settings: Settings::default(),
             verify: false,
             report: None,
+            selection: Selection::default(),
             cache: variable("HUSHLOOP_CACHE").or_else(|| Some(user_cache()?.join("hushloop"))),
         }
     }
@@ -136,6 +158,12 @@ impl Options {
     /// How [`generate`](crate::generate) computes.
     pub fn mode(self, mode: Mode) -> Self {
         Self { mode, ..self }
+    }
+
+    /// How [`run`](crate::run) chooses each token, and what [`plan`](crate::plan) counts. Keys and requests
+    /// serve either way.
+    pub fn selection(self, selection: Selection) -> Self {
+        Self { selection, ..self }
     }
 
     /// Where [`run`](crate::run) keeps calibrations. The default is `HUSHLOOP_CACHE`, or else `hushloop`

@@ -90,6 +90,7 @@ pub(crate) fn answer(
         prompt_tokens: job.prompt_tokens,
         new_tokens: job.new_tokens,
         settings: options.settings,
+        selection: options.selection,
     };
     let memory_bytes = workload.admit_encrypted()?;
     let context = Context::new(preset);

@@ -1,12 +1,12 @@
 //! A job's public shape, from which its memory and its plan follow.
 
-use hushloop_circuit::{Transformer, calibrate};
+use hushloop_circuit::{Transformer, calibrate_for};
 use hushloop_params::Preset;
 use hushloop_plan::{Plan, Settings};
 
 use crate::footprint::{Footprint, Length, Outline};
 use crate::model::weight_bytes;
-use crate::{Error, Event, Model, Options, Stage, memory, pace};
+use crate::{Error, Event, Model, Options, Selection, Stage, memory, pace};
 
 /// A calibration covers a power of two of positions and at least this many, so that it is cached for
 /// jobs of a similar length.
@@ -69,6 +69,7 @@ pub(crate) struct Workload<'a> {
     pub prompt_tokens: usize,
     pub new_tokens: usize,
     pub settings: Settings,
+    pub selection: Selection,
 }
 
 impl<'a> Workload<'a> {
@@ -110,7 +111,8 @@ impl<'a> Workload<'a> {
         let positions = self.prefix.len() + self.prompt_tokens + self.new_tokens;
         let context = positions.next_power_of_two().max(LEAST_CALIBRATED).min(self.model.max_context());
         let cache = options.cache.as_deref();
-        let calibration = calibrate(
+        let calibration = calibrate_for(
+            self.selection.in_circuit(),
             &self.model.0,
             self.prefix,
             context,
@@ -126,6 +128,7 @@ impl<'a> Workload<'a> {
             preset: self.preset,
             prefix: self.prefix.len(),
             settings: self.settings,
+            selection: self.selection,
         }
     }
 

@@ -4,9 +4,11 @@
 use hushloop_approx::Interval;
 use hushloop_model::Config;
 
+use super::cutmax::ASSUMED_BITS;
 use super::profile::temperature;
 use super::record::{LOGIT_TEMPERATURES, SCORE_TEMPERATURES};
-use super::{Calibration, LayerRanges, SelectionRanges, Window};
+use super::{Calibration, CutMaxRanges, LayerRanges, SelectionRanges, Window};
+use crate::Selection;
 
 const VARIANCE: Interval = Interval::new(1.0, 24.0);
 const FINAL_VARIANCE: Interval = Interval::new(1.0, 200.0);
@@ -20,13 +22,18 @@ impl Calibration {
     pub fn assumptions() -> String {
         format!(
             "a variance spans a factor of {} ({} before the head), the MLP's input lies within ±{}, and a softmax's \
-             log-sum-exp spans {} nats in attention and {} in selection",
-            VARIANCE.high, FINAL_VARIANCE.high, HIDDEN.high, SCORES.0, LOGITS.0
+             log-sum-exp spans {} nats in attention and {} in selection (CutMax takes {} rounds instead)",
+            VARIANCE.high,
+            FINAL_VARIANCE.high,
+            HIDDEN.high,
+            SCORES.0,
+            LOGITS.0,
+            ASSUMED_BITS.len()
         )
     }
 
     /// The default ranges for `context` positions after a prefix of this length.
-    pub(crate) fn assumed(config: &Config, prefix: usize, context: usize) -> Self {
+    pub(crate) fn assumed(config: &Config, prefix: usize, context: usize, selection: Selection) -> Self {
         let windows = |count: usize, heads: usize, (span, lowest): (f64, f64)| {
             let window = |index| Window {
                 temperature: temperature(index),
@@ -64,6 +71,7 @@ impl Calibration {
                 logits: windows(starts, 1, LOGITS),
                 squares: (0..starts).map(squares).collect(),
             },
+            cutmax: (selection == Selection::CutMax).then(CutMaxRanges::assumed),
         }
     }
 }

@@ -12,7 +12,7 @@ use rand_chacha::ChaCha8Rng;
 
 use super::record::{Recorder, Row};
 use super::snippets::SNIPPETS;
-use crate::CircuitError;
+use crate::{CircuitError, Selection};
 
 /// Bounds the memory of one call's logits.
 pub(super) const ROWS_AT_ONCE: usize = 384;
@@ -66,6 +66,7 @@ pub(super) fn run(
     model: &Model,
     prefix: &[u32],
     context: usize,
+    selection: Selection,
     progress: &mut dyn FnMut(f64),
 ) -> Result<Vec<Row>, CircuitError> {
     progress(0.0);
@@ -87,8 +88,16 @@ pub(super) fn run(
     // Deriving the ranges takes the last tenth of the time.
     let progress = &mut |rows: usize| progress(0.9 * rows as f64 / total as f64);
     let random = ChaCha8Rng::seed_from_u64(1);
-    let mut reader =
-        Reader { forward, heads: config.heads, start, random, sequences: 0, rows: Vec::new(), progress };
+    let mut reader = Reader {
+        forward,
+        heads: config.heads,
+        selection,
+        start,
+        random,
+        sequences: 0,
+        rows: Vec::new(),
+        progress,
+    };
     reader.read(&mut samples);
     reader.read(&mut others);
     reader.read(&mut (0..long_count).map(|index| writer.long(index, &samples, room)).collect::<Vec<_>>());
@@ -157,6 +166,7 @@ impl Writer {
 struct Reader<'a> {
     forward: Forward,
     heads: usize,
+    selection: Selection,
     /// The cache after the prefix.
     start: Cache,
     random: ChaCha8Rng,
@@ -188,7 +198,7 @@ impl Reader<'_> {
             }
             let mut recorder = Recorder::new(self.heads, &numbers);
             let logits = self.forward.extend(&mut batch, &mut recorder);
-            self.rows.extend(recorder.finish(&logits));
+            self.rows.extend(recorder.finish(&logits, self.selection));
             (self.progress)(self.rows.len());
 
             for ((_, cache, sequence), row) in active.iter_mut().zip(last_rows) {

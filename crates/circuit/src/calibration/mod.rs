@@ -4,9 +4,11 @@
 
 mod assumed;
 mod corpus;
+mod cutmax;
 mod profile;
 mod ranges;
 mod record;
+mod sketch;
 mod snippets;
 mod store;
 
@@ -16,7 +18,8 @@ use hushloop_approx::Interval;
 use hushloop_model::{Config, Model};
 use serde::{Deserialize, Serialize};
 
-use crate::CircuitError;
+pub(crate) use self::cutmax::CutMaxRanges;
+use crate::{CircuitError, Selection};
 
 /// Contexts are rounded up to this times a power of four, so that most jobs share one calibration.
 const SHORTEST_CONTEXT: usize = 64;
@@ -31,6 +34,8 @@ pub struct Calibration {
     pub(crate) variances: Vec<Interval>,
     pub(crate) layers: Vec<LayerRanges>,
     pub(crate) selection: SelectionRanges,
+    /// Only if CutMax was chosen, which then takes the place of the squares.
+    pub(crate) cutmax: Option<CutMaxRanges>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,6 +100,18 @@ pub fn calibrate(
     cache: Option<&Path>,
     progress: &mut dyn FnMut(f64),
 ) -> Result<Calibration, CircuitError> {
+    calibrate_for(Selection::default(), model, prefix, context, cache, progress)
+}
+
+/// The same as [`calibrate`], for a circuit that chooses its tokens by `selection`.
+pub fn calibrate_for(
+    selection: Selection,
+    model: &Model,
+    prefix: &[u32],
+    context: usize,
+    cache: Option<&Path>,
+    progress: &mut dyn FnMut(f64),
+) -> Result<Calibration, CircuitError> {
     let config = model.config();
     if prefix.is_empty() || context <= prefix.len() || context > config.positions {
         return Err(CircuitError::Context { context, prefix: prefix.len(), limit: config.positions });
@@ -108,12 +125,12 @@ pub fn calibrate(
     }
     let covered = covered.min(config.positions);
 
-    let entry = cache.map(|folder| store::Entry::new(folder, model, prefix, covered));
+    let entry = cache.map(|folder| store::Entry::new(folder, model, prefix, covered, selection));
     if let Some(calibration) = entry.as_ref().and_then(store::Entry::read) {
         return Ok(calibration);
     }
-    let rows = corpus::run(model, prefix, covered, progress)?;
-    let calibration = ranges::derive(config, prefix, covered, rows)?;
+    let rows = corpus::run(model, prefix, covered, selection, progress)?;
+    let calibration = ranges::derive(config, prefix, covered, selection, rows)?;
     progress(1.0);
     if let Some(entry) = entry {
         // A cache that cannot be written costs only time.
@@ -125,7 +142,8 @@ pub fn calibrate(
 /// An upper estimate of the memory that [`calibrate`] takes at any context, its copy of the weights included.
 pub fn calibration_bytes(config: &Config) -> u64 {
     let channels = config.layers * config.heads * config.head_width;
-    let row = channels + config.layers * config.heads * record::FLOATS_A_HEAD;
+    let sketches = cutmax::SKETCHES_A_ROW * sketch::Sketch::FLOATS;
+    let row = channels + config.layers * config.heads * record::FLOATS_A_HEAD + sketches;
     let caches = 2 * channels * corpus::most_cached_positions(config);
     let logits = 2 * corpus::ROWS_AT_ONCE * (config.vocabulary + config.hidden);
     let weights = corpus::weights(config) + config.vocabulary * config.width;

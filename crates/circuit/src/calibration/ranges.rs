@@ -11,8 +11,8 @@ use rayon::prelude::*;
 
 use super::profile::temperature;
 use super::record::{LOGIT_TEMPERATURES, Row, SCORE_TEMPERATURES};
-use super::{Calibration, LayerRanges, SelectionRanges, Window, length_features};
-use crate::CircuitError;
+use super::{Calibration, CutMaxRanges, LayerRanges, SelectionRanges, Window, length_features};
+use crate::{CircuitError, Selection};
 
 /// A position whose variance is this many times the median has become an attention sink. Covering those few
 /// would cost every other position several bits, so they are left to fail as out of range.
@@ -49,6 +49,7 @@ pub(super) fn derive(
     config: &Config,
     prefix: &[u32],
     context: usize,
+    selection: Selection,
     mut rows: Vec<Row>,
 ) -> Result<Calibration, CircuitError> {
     if !rows.iter().all(|row| row.logits.is_finite() && row.variances.iter().all(|x| x.is_finite())) {
@@ -56,12 +57,14 @@ pub(super) fn derive(
     }
     drop_blown_up(&mut rows, config.norm_epsilon);
     let variance = |site: usize| variance_range(config, rows.iter().map(|row| row.variances[site]));
+    let cutmax = || CutMaxRanges::derive(rows.iter().flat_map(|row| &row.sketch));
     Ok(Calibration {
         prefix: prefix.to_vec(),
         context,
         variances: (0..=2 * config.layers).map(variance).collect(),
         layers: (0..config.layers).map(|layer| layer_ranges(config, layer, &rows)).collect(),
         selection: selection_ranges(config, &rows),
+        cutmax: (selection == Selection::CutMax).then(cutmax).transpose()?,
     })
 }
 

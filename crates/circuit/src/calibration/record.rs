@@ -5,6 +5,8 @@ use hushloop_model::{Matrix, Observer};
 use rayon::prelude::*;
 
 use super::profile::Profile;
+use super::sketch::Sketch;
+use crate::Selection;
 
 /// Attention's temperatures end at 1.
 pub(super) const SCORE_TEMPERATURES: usize = 5;
@@ -21,6 +23,8 @@ pub(super) struct Row {
     pub head_squares: Vec<[Vec<f32>; 2]>,
     /// Centred.
     pub logits: Profile<LOGIT_TEMPERATURES>,
+    /// The logits again, if CutMax was chosen.
+    pub sketch: Option<Sketch>,
 }
 
 pub(super) struct LayerRow {
@@ -47,15 +51,17 @@ impl Recorder {
             layers: Vec::new(),
             head_squares: Vec::new(),
             logits,
+            sketch: None,
         };
         Self { heads, rows: sequences.iter().map(row).collect() }
     }
 
-    pub fn finish(mut self, logits: &Matrix) -> Vec<Row> {
+    pub fn finish(mut self, logits: &Matrix, selection: Selection) -> Vec<Row> {
         self.rows.par_iter_mut().enumerate().for_each(|(index, row)| {
             let logits = logits.row(index);
             let mean = logits.iter().map(|&x| f64::from(x)).sum::<f64>() / logits.len() as f64;
             row.logits = Profile::new(logits, mean as f32);
+            row.sketch = (selection == Selection::CutMax).then(|| Sketch::new(logits));
         });
         self.rows
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use hushloop_model::Model;
 
 use super::Calibration;
+use crate::Selection;
 
 /// Change the number whenever the corpus, a margin or a field changes.
 const RECIPE: &str = "hushloop calibration 1";
@@ -18,9 +19,9 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    pub fn new(folder: &Path, model: &Model, prefix: &[u32], context: usize) -> Self {
+    pub fn new(folder: &Path, model: &Model, prefix: &[u32], context: usize, selection: Selection) -> Self {
         let mut hasher = blake3::Hasher::new_derive_key(RECIPE);
-        hasher.update(&model.digest()).update(&(context as u64).to_le_bytes());
+        hasher.update(&[selection as u8]).update(&model.digest()).update(&(context as u64).to_le_bytes());
         for token in prefix {
             hasher.update(&token.to_le_bytes());
         }

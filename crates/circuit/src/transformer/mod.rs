@@ -1,6 +1,7 @@
 //! The transformer, written once: weights and ranges in, one graph for each pass out.
 
 mod attention;
+mod cutmax;
 mod embedding;
 mod frame;
 mod mlp;
@@ -21,11 +22,11 @@ use self::embedding::Embedding;
 use self::frame::Frame;
 use self::mlp::Mlp;
 use self::norm::Norm;
-use self::selection::Selection;
+use self::selection::Selector;
 use crate::attending::Pairing;
 use crate::calibration::LayerRanges;
 use crate::graph::{Graph, Op};
-use crate::{Calibration, CircuitError, Form, Layout, Pass, Product, check_fit};
+use crate::{Calibration, CircuitError, Form, Layout, Pass, Product, Selection, check_fit};
 
 /// A model whose weights are scaled and laid out for the slots, with polynomials for its nonlinear functions.
 pub struct Transformer<'a> {
@@ -40,7 +41,7 @@ pub struct Transformer<'a> {
     /// Two for each block, and then the head's. The residual stream is in the unit of the next one.
     norms: Vec<Norm>,
     blocks: Vec<(Attention, Mlp)>,
-    selection: Selection,
+    selection: Selector,
 }
 
 /// What one block is built from.
@@ -77,7 +78,18 @@ impl<'a> Transformer<'a> {
         context: usize,
         slots: usize,
     ) -> Result<Self, CircuitError> {
-        Self::build(config, None, &Calibration::assumed(config, prefix, context), slots)
+        Self::outline_for(Selection::default(), config, prefix, context, slots)
+    }
+
+    /// The same as [`outline`](Self::outline), with the tokens chosen by `selection`.
+    pub fn outline_for(
+        selection: Selection,
+        config: &Config,
+        prefix: usize,
+        context: usize,
+        slots: usize,
+    ) -> Result<Self, CircuitError> {
+        Self::build(config, None, &Calibration::assumed(config, prefix, context, selection), slots)
     }
 
     fn build(
@@ -120,7 +132,7 @@ impl<'a> Transformer<'a> {
             ranges_digest: calibration.digest(),
             embedding: Embedding::new(config, model, context, &norms[0]),
             blocks: (0..config.layers).into_par_iter().map(block).collect::<Result<_, CircuitError>>()?,
-            selection: Selection::new(config, model, &calibration.selection, &norms[2 * config.layers])?,
+            selection: Selector::new(config, model, calibration, &norms[2 * config.layers])?,
             norms,
         })
     }

@@ -1,18 +1,18 @@
-//! Chooses the next token: a softmax so cold that it is a one-hot vector.
+//! Chooses the next token: the logits, then a softmax so cold that it is a one-hot vector, or CutMax.
 
 use std::sync::Arc;
 
 use hushloop_approx::Interval;
 use hushloop_model::{Config, Linear, Model};
 
+use super::cutmax::CutMax;
 use super::frame::{Frame, Sums};
 use super::norm::{Norm, Normed};
 use super::softmax::{Entries, Precision, Recipe, Softmax};
 use super::weights::{Reading, centre, transposed};
-use crate::CircuitError;
 use crate::attending::Slot;
-use crate::calibration::SelectionRanges;
 use crate::graph::{Graph, Op, Stage, Value};
+use crate::{Calibration, CircuitError};
 
 const STAGE: Stage = Stage { layer: None, name: "token selection" };
 
@@ -28,25 +28,37 @@ const PRECISION: Precision = Precision {
 /// Each pass of `3x² - 2x³` squares the distance from 0 or 1.
 const SMOOTH_STEPS: usize = 2;
 
-pub(super) struct Selection {
+pub(super) struct Selector {
     head: Reading,
-    recipe: Recipe,
+    method: Method,
 }
 
-impl Selection {
+/// Turns the logits into shares, of which a clear winner has nearly all.
+enum Method {
+    Square(Recipe),
+    CutMax(CutMax),
+}
+
+impl Selector {
     pub fn new(
         config: &Config,
         model: Option<&Model>,
-        ranges: &SelectionRanges,
+        calibration: &Calibration,
         norm: &Norm,
     ) -> Result<Self, CircuitError> {
+        if let Some(ranges) = &calibration.cutmax {
+            let cutmax = CutMax::new(STAGE, ranges, PRECISION.total)?;
+            let head = centred_head(config, model, norm, cutmax.slope, 0.0);
+            return Ok(Self { head, method: Method::CutMax(cutmax) });
+        }
+        let ranges = &calibration.selection;
         let softmax =
             Softmax::new(STAGE, &ranges.logits, &PRECISION, |start| ranges.squares[start..].to_vec())?;
         let hotter = ranges.logits.iter().take_while(|window| **window != *softmax.window).count();
         let shift = 1.0 - softmax.slope() * softmax.window.offset(0, config.vocabulary);
         Ok(Self {
             head: centred_head(config, model, norm, softmax.slope(), shift),
-            recipe: softmax.recipe(&ranges.squares[hotter..]),
+            method: Method::Square(softmax.recipe(&ranges.squares[hotter..])),
         })
     }
 
@@ -58,17 +70,24 @@ impl Selection {
         g.enter(STAGE);
         let vocabulary = self.head.weights.columns;
         let period = frame.period(vocabulary);
-        let entries = Entries {
-            sums: Sums { stride: 1, count: period, ends: None },
-            slot: &|piece| {
-                Arc::new(
-                    move |at| if piece * period + at % period < vocabulary { Slot::Live } else { Slot::Dead },
-                )
-            },
+        let shares = match &self.method {
+            Method::Square(recipe) => cold_softmax(g, recipe, &t, vocabulary, period),
+            Method::CutMax(cutmax) => cutmax.apply(g, &t, vocabulary, period),
         };
-        let probabilities = self.recipe.apply(g, &t, &entries);
-        probabilities.into_iter().map(|p| (0..SMOOTH_STEPS).fold(p, |p, _| smooth_step(g, p))).collect()
+        shares.into_iter().map(|p| (0..SMOOTH_STEPS).fold(p, |p, _| smooth_step(g, p))).collect()
     }
+}
+
+fn cold_softmax(g: &mut Graph, recipe: &Recipe, t: &[Value], vocabulary: usize, period: usize) -> Vec<Value> {
+    let entries = Entries {
+        sums: Sums { stride: 1, count: period, ends: None },
+        slot: &|piece| {
+            Arc::new(
+                move |at| if piece * period + at % period < vocabulary { Slot::Live } else { Slot::Dead },
+            )
+        },
+    };
+    recipe.apply(g, t, &entries)
 }
 
 /// `factor · (logit - mean logit) + constant`. The mean swings by hundreds and changes no choice.

@@ -86,8 +86,8 @@ pub fn plan<'a>(
         Found::Weights(model) => (model.name(), model.0.config(), obstacle_to_calibration(model.0.config())),
         Found::Shape { name, config, reason } => (name.as_str(), config, Some(reason.clone())),
     };
-    let (preset, settings) = (options.preset(), options.settings);
-    let outline = Outline { config, preset, prefix: job.prefix.len(), settings };
+    let (preset, settings, selection) = (options.preset(), options.settings, options.selection);
+    let outline = Outline { config, preset, prefix: job.prefix.len(), settings, selection };
     // Taken before the weights are read, as a run takes it.
     let available = memory::available();
     let transformer = match (&found, &projection) {
@@ -99,6 +99,7 @@ pub fn plan<'a>(
                 prompt_tokens,
                 new_tokens: length.new,
                 settings,
+                selection,
             };
             workload.transformer(options, &mut on_event)?
         }

@@ -90,6 +90,23 @@ fn generate_agrees_in_all_three_modes_and_keeps_only_its_calibration() {
 }
 
 #[test]
+fn cutmax_gives_the_plain_models_tokens_under_encryption_at_a_cost_of_its_own() {
+    let sandbox = Sandbox::with_request();
+    let json = |line: &str| sandbox.run(&format!("{line} --json")).done().json();
+    let run =
+        json(&format!("run {INSECURE} --selection cutmax --eval-keys keys/eval.keys request -o answer"));
+    assert_same_tokens(&json("decrypt --keys keys answer"), &json("generate ROMEO: -n 2 --mode plain"));
+
+    let bootstraps = |line: &str| column(&json(&format!("{line} -n 2 {INSECURE}"))["steps"], "bootstraps");
+    for command in ["generate ROMEO: --mode simulate", "plan --prompt-tokens 2"] {
+        assert_eq!(bootstraps(&format!("{command} --selection cutmax")), column(&run["steps"], "bootstraps"));
+    }
+    let projected =
+        |selection| bootstraps(&format!("plan -m nanogpt --prompt-tokens 2 --selection {selection}"));
+    assert_ne!(projected("square"), projected("cutmax"));
+}
+
+#[test]
 fn plain_mode_writes_what_the_training_framework_wrote() {
     let sandbox = Sandbox::new();
     let expected: Value = serde_json::from_slice(&bundled("expected.json")).unwrap();

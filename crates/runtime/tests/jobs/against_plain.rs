@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use hushloop_circuit::{Form, Transformer, calibrate};
+use hushloop_circuit::{Form, Selection, Transformer, calibrate, calibrate_for};
 use hushloop_model::{Cache, Forward, Model};
 use hushloop_plan::{Plan, PlanError};
 use hushloop_runtime::{Escape, Event, simulate};
@@ -25,9 +25,13 @@ fn one_hots(transformer: &Transformer, prompt: &[u32], tokens: usize) -> (Vec<Ve
     (vectors, escapes)
 }
 
-/// Generates to the last position from prompts of several lengths, up to the first near tie of each.
 fn assert_same_tokens(model: &Model, prefix: &[u32]) {
-    let calibration = calibrate(model, prefix, POSITIONS, None, &mut |_| {}).unwrap();
+    assert_same_tokens_by(Selection::default(), model, prefix);
+}
+
+/// Generates to the last position from prompts of several lengths, up to the first near tie of each.
+pub fn assert_same_tokens_by(selection: Selection, model: &Model, prefix: &[u32]) {
+    let calibration = calibrate_for(selection, model, prefix, POSITIONS, None, &mut |_| {}).unwrap();
     let transformer = Transformer::new(model, &calibration, preset().slots()).unwrap();
     let (forward, vocabulary) = (Forward::new(model), model.config().vocabulary);
     let mut random = ChaCha8Rng::seed_from_u64(7);

@@ -1,6 +1,7 @@
 //! Whole jobs, from a model to its tokens.
 
 mod against_plain;
+mod cutmax;
 mod models;
 mod settings;
 

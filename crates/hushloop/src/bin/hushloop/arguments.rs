@@ -188,8 +188,19 @@ pub struct Plan {
     pub engine: Engine,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Selection {
+    /// Standardise, shift and cube the logits
+    Cutmax,
+    /// Square and normalise a softmax, which takes fewer bootstraps
+    Square,
+}
+
 #[derive(Args)]
 pub struct Optimizations {
+    /// How the next token is chosen under encryption
+    #[arg(long, value_enum, default_value_t = Selection::Square)]
+    pub selection: Selection,
     /// Optimizations to switch off, with commas between them
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = optimization())]
     pub without: Vec<Optimization>,

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use hushloop::{Event, Model, Optimization, Options, Subject, Verification};
 
-use crate::arguments::{Optimizations, Plan};
+use crate::arguments::{Optimizations, Plan, Selection};
 use crate::commands::{Failure, start, with_context};
 use crate::console::Console;
 
@@ -57,6 +57,10 @@ pub fn with_optimizations(options: Options, choice: &Optimizations) -> Result<Op
     if choice.group_width.is_some() && choice.without.contains(&Optimization::Packing) {
         return Err(Failure::NoEffect("--group-width", "--without packing"));
     }
+    let options = options.selection(match choice.selection {
+        Selection::Cutmax => hushloop::Selection::CutMax,
+        Selection::Square => hushloop::Selection::Square,
+    });
     let options = choice.without.iter().copied().fold(options, Options::without);
     Ok(choice.group_width.into_iter().fold(options, Options::group_width))
 }

@@ -1,0 +1,121 @@
+//! CutMax: rounds that standardise, shift and cube the logits, and a last one that divides by the sum.
+//!
+//! Slots past the vocabulary hold zero throughout. Each division also brings the vector to the unit in which
+//! the next sum spans its series' interval as it is, so no round multiplies by a constant.
+
+use std::sync::Arc;
+
+use hushloop_approx::{Interval, Series};
+use rayon::prelude::*;
+
+use super::frame::Sums;
+use crate::CircuitError;
+use crate::calibration::CutMaxRanges;
+use crate::graph::{Graph, Op, Pattern, Stage, Value, fold_steps};
+
+/// A bootstrap's sine keeps the order, and no entry is much over 1.
+const BOOST: u32 = 16;
+
+/// A division by `sum^power`.
+struct Division {
+    /// Turns the sum into the series' argument.
+    constant: f64,
+    factor: Arc<Series>,
+}
+
+pub(super) struct CutMax {
+    /// The centred logits arrive multiplied by this.
+    pub slope: f64,
+    /// One for the logits, and one after each round.
+    by_length: Vec<Division>,
+    /// Each round's, in its unit.
+    shifts: Vec<f64>,
+    by_sum: Division,
+}
+
+impl CutMax {
+    /// The result sums to a number in `total`.
+    pub fn new(stage: Stage, ranges: &CutMaxRanges, total: Interval) -> Result<Self, CircuitError> {
+        let unit = |sum: Interval, degree: f64| (2.0 / sum.width()).powf(degree.recip());
+        let division = |sum: Interval, power: f64, result: f64, tolerance: f64| {
+            let factor = |x: f64| result * (2.0 * x / sum.width()).powf(-power);
+            let factor = Series::fit_relative(factor, sum, tolerance);
+            Ok(Division {
+                constant: -2.0 * sum.middle() / sum.width(),
+                factor: Arc::new(factor.map_err(|error| CircuitError::range(stage, error))?),
+            })
+        };
+        let mut units: Vec<f64> = ranges.rounds.iter().map(|cut| unit(cut.squares, 6.0)).collect();
+        units.push(unit(ranges.cubes, 3.0));
+        let mut squares = vec![ranges.logits];
+        squares.extend(ranges.rounds.iter().map(|cut| cut.squares));
+        let by_length = |(sum, &unit)| division(sum, 0.5, unit, CutMaxRanges::LENGTH_ERROR);
+        Ok(Self {
+            slope: unit(ranges.logits, 2.0),
+            by_length: squares
+                .into_par_iter()
+                .zip(&units)
+                .map(by_length)
+                .collect::<Result<_, CircuitError>>()?,
+            shifts: ranges.rounds.iter().zip(&units).map(|(cut, unit)| cut.shift * unit).collect(),
+            by_sum: division(ranges.cubes, 1.0, total.middle(), total.width() / 2.0 / total.middle())?,
+        })
+    }
+
+    /// Each token's share. The pieces of `logits` have this `period`.
+    pub fn apply(&self, g: &mut Graph, logits: &[Value], vocabulary: usize, period: usize) -> Vec<Value> {
+        let (sums, fold) = (Sums { stride: 1, count: period, ends: None }, fold_steps(1, period));
+        // A bootstrap goes before a power, where the entries are closest in size, and never after it.
+        let standardised = |g: &mut Graph, y: &[Value], division: &Division| {
+            let squares = sums.of_squares(g, y);
+            let w = division.apply(g, y, squares);
+            g.site(&w, BOOST)
+        };
+        let logits = g.site(logits, BOOST);
+        let mut w = standardised(g, &logits, &self.by_length[0]);
+        for (&shift, division) in self.shifts.iter().zip(&self.by_length[1..]) {
+            let y = cubes(g, &w, shift);
+            let y = centred(g, &y, vocabulary, period);
+            w = standardised(g, &y, division);
+        }
+        let y = cubes(g, &w, 0.0);
+        let sum = g.sum(&y);
+        let sum = g.apply(Op::Fold(fold), &[sum]);
+        let shares = self.by_sum.apply(g, &y, sum);
+        g.site(&shares, BOOST)
+    }
+}
+
+impl Division {
+    fn apply(&self, g: &mut Graph, pieces: &[Value], sum: Value) -> Vec<Value> {
+        let t = add(g, sum, self.constant);
+        let factor = g.apply(Op::Series(self.factor.clone()), &[t]);
+        pieces.iter().map(|&piece| g.multiply(piece, factor)).collect()
+    }
+}
+
+/// `(w + shift)³ - shift³`, which keeps a zero.
+fn cubes(g: &mut Graph, pieces: &[Value], shift: f64) -> Vec<Value> {
+    let cube = |&w: &Value| {
+        let base = add(g, w, shift);
+        let square = g.multiply(base, base);
+        let cube = g.multiply(square, base);
+        add(g, cube, -shift.powi(3))
+    };
+    pieces.iter().map(cube).collect()
+}
+
+fn centred(g: &mut Graph, pieces: &[Value], vocabulary: usize, period: usize) -> Vec<Value> {
+    let sum = g.sum(pieces);
+    let (sum, share) = (g.apply(Op::Fold(fold_steps(1, period)), &[sum]), -1.0 / vocabulary as f64);
+    let centre = |(index, &piece): (usize, &Value)| {
+        let tokens = Pattern::mask(share, move |slot| index * period + slot % period < vocabulary);
+        let minus_mean = g.multiply_pattern(sum, tokens);
+        g.sum(&[piece, minus_mean])
+    };
+    pieces.iter().enumerate().map(centre).collect()
+}
+
+fn add(g: &mut Graph, x: Value, constant: f64) -> Value {
+    g.apply(Op::Affine { factor: 1, constant }, &[x])
+}
