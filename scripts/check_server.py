@@ -16,7 +16,15 @@ from tusclient.client import TusClient
 from tusclient.exceptions import TusCommunicationError
 
 JOB = ("ROMEO:", "-n", "1")
-CHECKS = ("not_a_server_error,ignored_auth," "status_code_conformance,content_type_conformance,response_schema_conformance")
+CHECKS = (
+    "not_a_server_error,ignored_auth,"
+    "status_code_conformance,content_type_conformance,response_schema_conformance"
+)
+# schemathesis does not know the content type of tus.
+HOOKS = """
+import schemathesis
+schemathesis.serializer.alias("application/offset+octet-stream", "application/octet-stream")
+"""
 
 
 def upload_across_a_cut(server: Server) -> None:
@@ -45,7 +53,8 @@ def upload_across_a_cut(server: Server) -> None:
 
 
 def explore(server: Server, settings: str) -> None:
-    (server.folder / "schemathesis.toml").write_text(settings)
+    (server.folder / "tus_hooks.py").write_text(HOOKS)
+    (server.folder / "schemathesis.toml").write_text(f'hooks = "tus_hooks"\n{settings}')
     program = Path(sys.executable).with_name("schemathesis")
     options = [
         "--checks",

@@ -17,7 +17,7 @@ from pathlib import Path
 from serving import TOKEN, Server, serving, until
 
 CLIENTS = 200
-ROUNDS = 5
+ROUNDS = 4
 
 
 def mebibytes(server: Server, field: str) -> float:
@@ -41,9 +41,7 @@ def upload(program: Path) -> None:
             peak = mebibytes(server, "VmHWM")
             job_id = submission.result()
         size = (server.folder / "keys/eval.keys").stat().st_size / 2**20
-        print(
-            f"Uploading {size:.0f} MiB of keys took the server from {before:.1f} to {peak:.1f} MiB"
-        )
+        print(f"Uploading {size:.0f} MiB of keys took the server from {before:.1f} to {peak:.1f} MiB")
         until(
             lambda: any(
                 line.startswith((f"{job_id}: completed", f"{job_id}: failed")) for line in [*server.log]
@@ -75,7 +73,7 @@ async def poll(server: Server, job_id: str, number: int, interval: float) -> int
 
 async def timed_job(server: Server, interval: float | None) -> tuple[float, int]:
     """The seconds from the job's first pass to its end, and the polls that were answered."""
-    job_id = server.submit("ROMEO:", "-n", "6")
+    job_id = server.submit("ROMEO:", "-n", "4")
     pollers = (
         [] if interval is None else [poll(server, job_id, number, interval) for number in range(CLIENTS)]
     )

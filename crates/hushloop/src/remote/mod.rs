@@ -182,8 +182,11 @@ impl Remote {
                 job.waiting_for.as_ref().map(|want| format!("The job waits for {want}")).or_else(queued);
             match &news {
                 Some(line) if news != told => on_event(Event::Notice(line)),
-                Some(_) => {}
-                None => on_event(Event::Progress { stage: Stage::Generation, share: job.progress }),
+                // Calibration and loading the keys come first, and would spoil an estimate from the pace.
+                None if job.seconds_left.is_some() => {
+                    on_event(Event::Progress { stage: Stage::Generation, share: job.progress });
+                }
+                _ => {}
             }
             told = news;
             let pause =
