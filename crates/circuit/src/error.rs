@@ -41,6 +41,17 @@ pub enum CircuitError {
         /// What was tried.
         detail: String,
     },
+    /// CutMax's ranges are measured on logits without noise.
+    #[error("CutMax only takes the best token; for a temperature above 0, choose the selection `square`")]
+    CutMaxSampling,
+    /// The margin is no sensible factor.
+    #[error("a margin of {0} is not offered; choose one from 0.1 to 16, where 1 keeps the default ranges")]
+    Margin(f64),
+    /// An operator's calibration is of no use unless it is kept.
+    #[error(
+        "cannot write the calibration to the cache folder ({0}); set HUSHLOOP_CACHE to one that can be written"
+    )]
+    Unkept(std::io::Error),
     /// The tokenizer failed on the calibration text.
     #[error(transparent)]
     Text(#[from] hushloop_text::TextError),

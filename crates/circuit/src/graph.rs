@@ -15,14 +15,21 @@ use crate::linear::LinearMap;
 /// One vector of slots: an index into a graph's values.
 pub type Value = usize;
 
-/// A public vector, given as a function of the slot so that a graph stays small.
+/// A public vector, given as the code that writes it, so that a graph stays small.
 #[derive(Clone)]
-pub struct Pattern(Arc<dyn Fn(usize) -> f64 + Send + Sync>);
+pub struct Pattern(Arc<Writer>);
+
+type Writer = dyn Fn(&mut [f64]) + Send + Sync;
 
 impl Pattern {
+    /// The vector that `write` makes of all zeros.
+    pub fn written_by(write: impl Fn(&mut [f64]) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(write))
+    }
+
     /// The vector with `at(s)` in slot `s`.
     pub fn new(at: impl Fn(usize) -> f64 + Send + Sync + 'static) -> Self {
-        Self(Arc::new(at))
+        Self::written_by(move |slots| slots.iter_mut().enumerate().for_each(|(slot, x)| *x = at(slot)))
     }
 
     /// The vector with `value` in the slots that `keeps` accepts, and zero elsewhere.
@@ -32,7 +39,9 @@ impl Pattern {
 
     /// The first `slots` entries.
     pub fn values(&self, slots: usize) -> Vec<f64> {
-        (0..slots).map(&*self.0).collect()
+        let mut values = vec![0.0; slots];
+        self.0(&mut values);
+        values
     }
 }
 
@@ -65,6 +74,13 @@ pub enum Op {
         /// Which piece.
         piece: usize,
     },
+    /// One piece of the client's sampling noise for the token at a position.
+    Noise {
+        /// That token's place in the text.
+        position: usize,
+        /// Which piece.
+        piece: usize,
+    },
     /// A vector stored by an earlier graph, which can bear `depth` more products.
     Load {
         /// Which vector.
@@ -83,6 +99,11 @@ pub enum Op {
     Emit,
     /// Hands the input to the client beside the token, as a check. No output.
     Probe,
+    /// Adds `T_(2^k)` of the input to the step's health vector, by `k` doublings. No output.
+    ///
+    /// That term stays within [-1, 1] exactly as long as the input does, and beyond it grows at least as fast as
+    /// the error of any series of that degree.
+    Alarm(usize),
     /// Passes each input on, bootstrapped if the plan says so.
     Site(Site),
     /// The sum of the inputs.
@@ -137,6 +158,7 @@ impl Op {
             Self::Scale(_) | Self::MultiplyPattern(..) | Self::Products(_) => 1,
             Self::Series(series) => series.depth(),
             Self::Linear(map) => map.depth(),
+            Self::Alarm(doublings) => *doublings,
             Self::Scores { .. } => 2,
             Self::Mix { pairing, .. } => 1 + usize::from(pairing.masks_weights()),
             _ => 0,
@@ -214,7 +236,7 @@ impl Graph {
     /// Appends a node and returns its outputs.
     pub fn push(&mut self, op: Op, inputs: &[Value]) -> Vec<Value> {
         let count = match &op {
-            Op::Store { .. } | Op::Emit | Op::Probe => 0,
+            Op::Store { .. } | Op::Emit | Op::Probe | Op::Alarm(_) => 0,
             Op::Site(_) => inputs.len(),
             Op::Linear(map) => map.outputs(),
             _ => 1,
@@ -240,6 +262,12 @@ impl Graph {
     /// `a · b`.
     pub fn multiply(&mut self, a: Value, b: Value) -> Value {
         self.apply(Op::Products(Vec::new()), &[a, b])
+    }
+
+    /// `series` of `t`, with an alarm that is `extra` doublings steeper than it.
+    pub fn watched_series(&mut self, series: &Arc<Series>, t: Value, extra: usize) -> Value {
+        self.push(Op::Alarm(series.depth() + extra), &[t]);
+        self.apply(Op::Series(series.clone()), &[t])
     }
 
     /// `x` plus a public vector.

@@ -14,9 +14,9 @@ mod pass;
 mod selection;
 mod transformer;
 
-pub use calibration::{Calibration, calibrate, calibrate_for, calibration_bytes};
+pub use calibration::{Calibration, Tuning, calibrate, calibrate_for, calibrate_tuned, calibration_bytes};
 pub use error::CircuitError;
 pub use layout::{Layout, check_fit};
 pub use pass::{Form, Pass, Product};
 pub use selection::Selection;
-pub use transformer::Transformer;
+pub use transformer::{NOISE_RANGE, NOISE_UNIT, Transformer};

@@ -119,7 +119,12 @@ impl Evaluator {
 
     /// The smallest form of `a`, to send back.
     pub fn finish(&self, a: &Ciphertext) -> ResultCiphertext {
-        let ratio = ResultCiphertext::scale(&self.context) / self.chain().scale(a.level());
+        self.finish_scaled(a, 1.0)
+    }
+
+    /// [`Self::finish`] of `a` times `factor`, which costs no level.
+    pub fn finish_scaled(&self, a: &Ciphertext, factor: f64) -> ResultCiphertext {
+        let ratio = factor * ResultCiphertext::scale(&self.context) / self.chain().scale(a.level());
         let factor = self.ring().integer(ratio * self.chain().product([0]));
         let scaled = self.times(&a.0, &factor, &[0, ResultCiphertext::PRIME]);
         ResultCiphertext(self.divide(&scaled, &[ResultCiphertext::PRIME]))

@@ -25,6 +25,9 @@ pub struct Diagonals<'a> {
 
 type Fill<'a> = dyn Fn(usize, usize, usize, &mut [f64]) + Sync + 'a;
 
+/// An input, the number of one of its diagonals, and the baby step that it meets.
+type Term<'a> = (usize, usize, &'a Pair);
+
 /// Diagonals that are encoded at a time. More would leave the last-level cache.
 const BATCH: usize = 7;
 
@@ -80,13 +83,13 @@ impl Evaluator {
     /// [`Self::weighted_sum`] for several `(pending, terms)` at once.
     fn periodic_sums(
         &self,
-        giants: &[(usize, Vec<(usize, usize, &Pair)>)],
+        giants: &[(usize, Vec<Term>)],
         fill: &(dyn Fn(usize, usize, &mut [f64]) + Sync),
         period: usize,
         level: usize,
     ) -> Vec<Pair> {
         let (ring, slots, basis) = (self.ring(), self.preset().slots(), self.context().basis(level));
-        let encode = |&(input, m, _): &(usize, usize, &Pair)| {
+        let encode = |&(input, m, _): &Term| {
             let mut values = vec![0.0; period];
             fill(input, m, &mut values);
             let encoded = || ring.encode(period, values.iter().map(Complex::from), self.chain().scale(level));
@@ -135,7 +138,7 @@ impl Evaluator {
     /// The sum of each `(input, m, pair)` times its diagonal, rotated to the right by `pending`.
     fn weighted_sum<'a>(
         &self,
-        terms: impl Iterator<Item = (usize, usize, &'a Pair)>,
+        terms: impl Iterator<Item = Term<'a>>,
         fill: &dyn Fn(usize, usize, &mut [f64]),
         pending: usize,
         level: usize,

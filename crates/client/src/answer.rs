@@ -45,7 +45,8 @@ impl<R: Read> Decryption<'_, R> {
         let Client { context, secret, stamp, .. } = self.client;
         let parts: Vec<_> =
             self.response.token(context)?.iter().map(|part| secret.decrypt_result(part)).collect();
-        Ok(Reading::of(&parts, stamp.terms.vocabulary))
+        let (health, one_hot) = parts.split_last().expect("a result has a health vector");
+        Ok(Reading::checked(one_hot, health, stamp.terms.vocabulary))
     }
 
     /// Checks that the file ends after the last token.

@@ -68,16 +68,26 @@ impl Client {
             prefix: prompt.prefix().to_vec(),
             prompt_tokens: prompt.private().len(),
             new_tokens: prompt.new_tokens(),
+            temperature: prompt.sampling().temperature(),
         };
         let slots = self.stamp.terms.preset.slots();
+        let encrypt = |vector: &[f64]| {
+            vector.chunks(slots).map(|part| self.secret.encrypt(part, PROMPT_LEVEL)).collect::<Vec<_>>()
+        };
+        let (vocabulary, vectors) =
+            (self.stamp.terms.vocabulary, (job.prompt_tokens + job.noise_vectors()) as f64);
         let mut writer = RequestWriter::new(sink, &job)?;
-        for (index, &id) in prompt.private().iter().enumerate() {
-            let mut one_hot = vec![0.0; self.stamp.terms.ciphertexts_per_token() * slots];
+        for (done, &id) in (1..).zip(prompt.private()) {
+            let mut one_hot = vec![0.0; vocabulary];
             one_hot[id as usize] = 1.0;
-            let parts: Vec<_> =
-                one_hot.chunks(slots).map(|part| self.secret.encrypt(part, PROMPT_LEVEL)).collect();
-            writer.token(&self.context, &parts)?;
-            progress((index + 1) as f64 / job.prompt_tokens as f64);
+            writer.token(&self.context, &encrypt(&one_hot))?;
+            progress(f64::from(done) / vectors);
+        }
+        for (done, noise) in
+            (job.prompt_tokens + 1..).zip(prompt.sampling().noise(job.new_tokens, vocabulary))
+        {
+            writer.noise(&self.context, &encrypt(&noise))?;
+            progress(done as f64 / vectors);
         }
         writer.finish()
     }

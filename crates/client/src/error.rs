@@ -28,6 +28,9 @@ pub enum ClientError {
     /// There is nothing to generate.
     #[error("no tokens are asked for. Ask for at least one")]
     NoTokens,
+    /// The temperature is negative, too high or not a number.
+    #[error("a temperature of {0} is not offered. Choose one from 0, which is greedy, to {max}", max = hushloop_protocol::MAX_TEMPERATURE)]
+    Temperature(f64),
     /// The job has too many positions.
     #[error(
         "the prompt and its new tokens do not fit the context of {context} positions: the public prefix takes {prefix}, \

@@ -10,6 +10,7 @@ mod error;
 mod folder;
 mod prompt;
 mod reading;
+mod sampling;
 
 pub use answer::Decryption;
 pub use client::Client;
@@ -17,3 +18,4 @@ pub use error::ClientError;
 pub use folder::{EVALUATION_FILE, SECRET_FILE};
 pub use prompt::Prompt;
 pub use reading::Reading;
+pub use sampling::Sampling;

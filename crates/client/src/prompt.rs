@@ -3,13 +3,14 @@
 use hushloop_protocol::ManifestHeader;
 use hushloop_text::Tokenizer;
 
-use crate::ClientError;
+use crate::{ClientError, Sampling};
 
 /// The tokens of a job that fits what a manifest offers.
 pub struct Prompt {
     prefix: Vec<u32>,
     private: Vec<u32>,
     new_tokens: usize,
+    sampling: Sampling,
 }
 
 impl Prompt {
@@ -49,7 +50,17 @@ impl Prompt {
                 context,
             });
         }
-        Ok(Self { prefix, private, new_tokens })
+        Ok(Self { prefix, private, new_tokens, sampling: Sampling::default() })
+    }
+
+    /// The same job, with its tokens drawn by `sampling`.
+    pub fn sampled(self, sampling: Sampling) -> Self {
+        Self { sampling, ..self }
+    }
+
+    /// How its tokens are drawn.
+    pub fn sampling(&self) -> &Sampling {
+        &self.sampling
     }
 
     /// The [`prefix`](Self::prefix) of any prompt after this `system` text.

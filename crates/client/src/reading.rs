@@ -10,6 +10,9 @@ const MAX_MASS: f64 = 1.01;
 /// A top entry below this cannot be told from noise.
 const MIN_TOP: f64 = 2.0 * TOLERANCE;
 
+/// A sound step's health lies in [-1, 1]. The rest is room for noise.
+const MAX_HEALTH: f64 = 2.0;
+
 /// One generated token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
@@ -22,6 +25,15 @@ pub enum Reading {
 }
 
 impl Reading {
+    /// Reads a step's token, unless its `health` says that a value left its range on the way.
+    pub fn checked(one_hot: &[Vec<f64>], health: &[f64], vocabulary: usize) -> Self {
+        if health.iter().all(|x| x.abs() <= MAX_HEALTH) {
+            Self::of(one_hot, vocabulary)
+        } else {
+            Self::OutOfRange
+        }
+    }
+
     /// Reads a vector that is split over `parts`. Entries past `vocabulary` mean nothing.
     pub fn of(parts: &[Vec<f64>], vocabulary: usize) -> Self {
         let (mut id, mut top) = (0, f64::NEG_INFINITY);
@@ -64,6 +76,13 @@ mod tests {
     fn a_clean_vector_is_ok_whatever_lies_past_the_vocabulary() {
         assert_eq!(read(&[(35, 0.9985), (3, 0.0019), (4, -0.0019)]), Reading::Ok(35));
         assert_eq!(read(&[(0, 1.0019), (40, f64::NAN), (41, 7.0)]), Reading::Ok(0));
+    }
+
+    #[test]
+    fn an_alarm_overrules_a_clean_vector() {
+        let read = |health| Reading::checked(&[vec![0.0, 1.0]], &[1.0, health], 2);
+        assert_eq!(read(-1.9), Reading::Ok(1));
+        assert_eq!([2.1, -2.1, f64::NAN].map(read), [Reading::OutOfRange; 3]);
     }
 
     #[test]

@@ -166,7 +166,13 @@ fn result_bytes() -> Vec<u8> {
 
 pub fn request_seeds() -> Vec<Vec<u8>> {
     let token = (*b"prompt  ", written(|sink| fresh_ciphertext().write_to(&CONTEXT, sink)));
-    vec![Recipe { header: job(), sections: vec![token; 2] }.encode()]
+    let (mut sampled, noise) = (job(), (*b"noise   ", token.1.clone()));
+    sampled["temperature"] = json!(0.5);
+    let sections = [vec![token.clone(); 2], vec![noise; 2]].concat();
+    vec![
+        Recipe { header: job(), sections: vec![token; 2] }.encode(),
+        Recipe { header: sampled, sections }.encode(),
+    ]
 }
 
 pub fn request(input: &[u8]) -> bool {
@@ -177,7 +183,7 @@ pub fn request(input: &[u8]) -> bool {
         assert!(job.positions() <= job.stamp.terms.context && job.stamp.terms.has_ids(&job.prefix));
         let prompt = accepted(request.prompt(context_of(&job.stamp)?))?;
         assert!(
-            prompt.len() == job.prompt_tokens
+            prompt.len() == job.prompt_tokens + job.noise_vectors()
                 && prompt.iter().flatten().all(|part| part.level() == PROMPT_LEVEL)
         );
         let bytes = |token: &Vec<SeededCiphertext>| {
@@ -194,7 +200,7 @@ fn token_bytes(token: &[ResultCiphertext]) -> Vec<u8> {
 }
 
 pub fn response_seeds() -> Vec<Vec<u8>> {
-    vec![Recipe { header: job(), sections: vec![(*b"token   ", result_bytes()); 2] }.encode()]
+    vec![Recipe { header: job(), sections: vec![(*b"token   ", result_bytes().repeat(2)); 2] }.encode()]
 }
 
 pub fn response(input: &[u8]) -> bool {
@@ -216,8 +222,9 @@ pub fn checkpoint_seeds() -> Vec<Vec<u8>> {
     let vector =
         written(|sink| Ciphertext::read_from(&CONTEXT, &mut endless(&[0]))?.write_to(&CONTEXT, sink));
     let time = 1.5f64.to_bits();
-    let state = [words(&[2, 9, time, 1, 3, 1]), vector.clone(), words(&[1, 4, 0]), vector].concat();
-    let sections = vec![(*b"step    ", [words(&[9, time]), result_bytes()].concat()), (*b"state   ", state)];
+    let state = [words(&[2, 9, time, 0, 1, 3, 1]), vector.clone(), words(&[1, 4, 0]), vector].concat();
+    let sections =
+        vec![(*b"step    ", [words(&[9, time]), result_bytes().repeat(2)].concat()), (*b"state   ", state)];
     let origin = json!({ "request": "02".repeat(32), "plan": "03".repeat(32) });
     vec![Recipe { header: json!({ "job": job(), "origin": origin, "tokens_done": 1 }), sections }.encode()]
 }
@@ -242,7 +249,7 @@ pub fn checkpoint(input: &[u8]) -> bool {
         run.restore(&mut &state[..]).unwrap();
         assert!(written(|sink| run.save(sink)) == state && state.len() <= recipe.sections.pop()?.1.len());
         let steps = tokens.iter().map(|token| {
-            [&token.bootstraps.to_le_bytes()[..], &token.seconds.to_le_bytes(), &token_bytes(&token.one_hot)]
+            [&token.bootstraps.to_le_bytes()[..], &token.seconds.to_le_bytes(), &token_bytes(&token.parts)]
                 .concat()
         });
         assert_sections(&recipe, steps);

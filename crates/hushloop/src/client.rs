@@ -113,7 +113,9 @@ pub(crate) fn checked_prompt(
     prompt: &str,
     options: &Options,
 ) -> Result<Prompt, Error> {
-    Ok(Prompt::new(tokenizer, manifest, options.chat_template, &options.system, prompt, options.tokens)?)
+    let prompt =
+        Prompt::new(tokenizer, manifest, options.chat_template, &options.system, prompt, options.tokens)?;
+    Ok(prompt.sampled(options.sampling()?))
 }
 
 impl fmt::Debug for Client {

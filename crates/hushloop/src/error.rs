@@ -23,8 +23,8 @@ pub struct Error(Box<Cause>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The prompt is empty or has a character with no token, the model takes no system text, or no tokens are
-    /// asked for.
+    /// The prompt is empty or has a character with no token, the model takes no system text, no tokens are
+    /// asked for, the temperature is not offered, or a text is too short to score.
     Prompt,
     /// The job does not fit the context, or the context does not fit the model.
     Context,
@@ -47,7 +47,9 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match &*self.0 {
             Cause::Client(error) => match error {
-                ClientError::EmptyPrompt | ClientError::NoTokens => ErrorKind::Prompt,
+                ClientError::EmptyPrompt | ClientError::NoTokens | ClientError::Temperature(_) => {
+                    ErrorKind::Prompt
+                }
                 ClientError::Text(TextError::NoToken { .. } | TextError::NoSystemMessage) => {
                     ErrorKind::Prompt
                 }
@@ -59,7 +61,8 @@ impl Error {
                 }
             },
             Cause::NeitherShapeNorModel(..) | Cause::SystemWithoutTokenizer => ErrorKind::Model,
-            Cause::Context { .. } => ErrorKind::Context,
+            Cause::Context { .. } | Cause::Window { .. } => ErrorKind::Context,
+            Cause::ShortText { .. } => ErrorKind::Prompt,
             Cause::Model(_) | Cause::Text(_) | Cause::Circuit(_) | Cause::Plan(_) | Cause::Overflow => {
                 ErrorKind::Model
             }
@@ -102,6 +105,12 @@ impl<E: Into<Cause>> From<E> for Error {
 
 #[derive(Debug, thiserror::Error)]
 pub enum Cause {
+    #[error("there must be at least one window, and a window takes from 2 to {most} tokens with this model")]
+    Window { most: usize },
+    #[error(
+        "the text has {tokens} tokens, too few for {windows} windows of {window}. Ask for fewer, or give a longer text"
+    )]
+    ShortText { tokens: usize, window: usize, windows: usize },
     #[error(transparent)]
     Circuit(#[from] CircuitError),
     #[error(transparent)]

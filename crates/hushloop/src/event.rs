@@ -63,6 +63,8 @@ pub enum Stage {
     Encryption,
     /// Running the model.
     Generation,
+    /// Scoring a text.
+    Evaluation,
     /// Making the further plans that a report shows.
     Report,
     /// Sending the evaluation keys to a server.
@@ -90,6 +92,7 @@ impl fmt::Display for Stage {
             Self::KeyLoading => "Loading keys",
             Self::Encryption => "Encrypting",
             Self::Generation => "Generating",
+            Self::Evaluation => "Scoring the text",
             Self::Report => "Drawing the report",
             Self::Upload => "Uploading keys",
             Self::Submission => "Sending the request",

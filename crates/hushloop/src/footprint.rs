@@ -32,7 +32,7 @@ impl Footprint {
             weights: weight_bytes(config),
             keys: plan.preset().evaluator_bytes(),
             ciphertexts: plan.peak_bytes() + results as u64,
-            calibration: calibration_bytes(config),
+            calibration: calibration_bytes(config, plan.transformer().context()),
         }
     }
 

@@ -12,7 +12,7 @@ use hushloop_protocol::{EvaluationKeysReader, Fault, Manifest, Reader, RequestRe
 use hushloop_runtime::Event as RunEvent;
 
 use crate::answer::Transcript;
-use crate::client::report_public_text;
+use crate::client::{checked_prompt, report_public_text};
 use crate::error::Cause;
 use crate::server::Response;
 use crate::workload::{Workload, cost_of};
@@ -56,14 +56,7 @@ pub fn generate(
     let preset = options.preset();
     let manifest = model.manifest(options, options.context.unwrap_or(model.max_context()))?;
     let tokenizer = model.0.tokenizer();
-    let prompt = Prompt::new(
-        tokenizer,
-        &manifest.header,
-        options.chat_template,
-        &options.system,
-        prompt,
-        options.tokens,
-    )?;
+    let prompt = checked_prompt(tokenizer, &manifest.header, prompt, options)?;
     report_public_text(tokenizer, &prompt, &mut on_event)?;
     let workload = Workload {
         model,
@@ -71,6 +64,7 @@ pub fn generate(
         prefix: prompt.prefix(),
         prompt_tokens: prompt.private().len(),
         new_tokens: prompt.new_tokens(),
+        temperature: prompt.sampling().temperature(),
         settings: Settings { probe: options.verify, ..options.settings },
         selection: options.selection,
     };
@@ -88,8 +82,9 @@ pub fn generate(
     let (answer, prompt_ids) = (transcript.finish(&mut on_event)?, prompt.ids());
     // The answer lacks its end token, on which the two models may differ too.
     let probed = &probed[..probed.len().min(answer.tokens.len() + 1)];
-    let verification =
-        (!probed.is_empty()).then(|| Verification::of(model, &prompt_ids, probed)).transpose()?;
+    let verification = (!probed.is_empty())
+        .then(|| Verification::of(model, &prompt_ids, prompt.sampling(), probed))
+        .transpose()?;
     Ok(Generation { answer, prompt_ids, steps, escapes, verification })
 }
 
@@ -102,14 +97,15 @@ fn simulated(
 ) -> Result<Record, Error> {
     workload.admit_simulation()?;
     let vocabulary = workload.model.0.config().vocabulary;
+    let noise: Vec<_> = prompt.sampling().noise(prompt.new_tokens(), vocabulary).collect();
     workload.with_plan(options, on_event, |plan, on_event| {
         let (mut steps, mut probed) = (Vec::new(), Vec::new());
-        let escapes = hushloop_runtime::simulate::<Error>(plan, prompt.private(), &mut |event| {
+        let escapes = hushloop_runtime::simulate::<Error>(plan, prompt.private(), &noise, &mut |event| {
             match event {
                 RunEvent::Progress(share) => on_event(Event::Progress { stage: Stage::Generation, share }),
-                RunEvent::Token { one_hot, probe, bootstraps, seconds } => {
+                RunEvent::Token { one_hot, health, probe, bootstraps, seconds } => {
                     steps.push(Step::measured(plan, steps.len(), bootstraps, seconds));
-                    let reading = Reading::of(&one_hot, vocabulary);
+                    let reading = Reading::checked(&one_hot, &health, vocabulary);
                     probed.extend(probe.map(|probe| (reading, plan.transformer().hidden_state(&probe))));
                     transcript.push(reading, None, on_event)?;
                 }

@@ -39,7 +39,7 @@ impl FileKind {
 }
 
 /// The public part of an intact file.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct FileInfo {
     /// What it holds.
@@ -65,7 +65,7 @@ pub struct FileInfo {
 }
 
 /// The public shape of a job.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct JobInfo {
     /// The tokens before the prompt, which are in the clear.
@@ -74,6 +74,8 @@ pub struct JobInfo {
     pub prompt_tokens: usize,
     /// The number of tokens asked for.
     pub new_tokens: usize,
+    /// The sampling temperature, or 0 if greedy.
+    pub temperature: f64,
 }
 
 /// Checks every checksum of any Hushloop file, and describes it.
@@ -86,11 +88,15 @@ pub fn inspect(file: impl AsRef<Path>, mut on_event: impl FnMut(Event)) -> Resul
             (stamp.terms, Some(stamp.key_id), None)
         }
         kind @ (Kind::Request | Kind::Response | Kind::Checkpoint) => {
-            let Job { stamp, prefix, prompt_tokens, new_tokens } = match kind {
+            let Job { stamp, prefix, prompt_tokens, new_tokens, temperature } = match kind {
                 Kind::Checkpoint => reader.header::<CheckpointHeader>(kind)?.job,
                 _ => reader.header(kind)?,
             };
-            (stamp.terms, Some(stamp.key_id), Some(JobInfo { prefix_ids: prefix, prompt_tokens, new_tokens }))
+            (
+                stamp.terms,
+                Some(stamp.key_id),
+                Some(JobInfo { prefix_ids: prefix, prompt_tokens, new_tokens, temperature }),
+            )
         }
     };
     let info = FileInfo {

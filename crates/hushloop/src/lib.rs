@@ -56,8 +56,10 @@
 
 mod answer;
 mod bench;
+mod calibration;
 mod client;
 mod error;
+mod evaluation;
 mod event;
 mod footprint;
 mod forecast;
@@ -79,8 +81,10 @@ mod workload;
 
 pub use answer::{Answer, Status, Token};
 pub use bench::{BootstrapBench, bench_bootstrap};
+pub use calibration::calibrate;
 pub use client::Client;
 pub use error::{Error, ErrorKind};
+pub use evaluation::{Evaluation, evaluate};
 pub use event::{Event, Stage};
 pub use forecast::{Forecast, Subject, plan};
 pub use generate::{Generation, generate};

@@ -4,6 +4,7 @@ use std::env;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use hushloop_client::Sampling;
 use hushloop_params::Preset;
 use hushloop_plan::Settings;
 
@@ -84,6 +85,8 @@ pub struct Options {
     pub(crate) ignore_eos: bool,
     pub(crate) mode: Mode,
     pub(crate) selection: Selection,
+    temperature: f64,
+    seed: Option<u64>,
     pub(crate) cache: Option<PathBuf>,
     /// It never asks for probes.
     pub(crate) settings: Settings,
@@ -103,6 +106,8 @@ impl Default for Options {
             chat_template: true,
             ignore_eos: false,
             mode: Mode::default(),
+            temperature: 0.0,
+            seed: None,
             settings: Settings::default(),
             verify: false,
             report: None,
@@ -150,6 +155,18 @@ impl Options {
         Self { chat_template: apply, ..self }
     }
 
+    /// The temperature, up to 2, at which [`Client::encrypt`](crate::Client::encrypt) asks for tokens to be drawn.
+    /// The server learns it. The default, 0, always takes the best token.
+    pub fn temperature(self, temperature: f64) -> Self {
+        Self { temperature, ..self }
+    }
+
+    /// Makes the draws at a [`temperature`](Self::temperature) repeatable, and the same in every [`Mode`]. It
+    /// never touches keys or encryption.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
+    }
+
     /// Whether [`Client::decrypt`](crate::Client::decrypt) keeps the end token and what follows it.
     pub fn ignore_eos(self, ignore: bool) -> Self {
         Self { ignore_eos: ignore, ..self }
@@ -192,6 +209,10 @@ impl Options {
     /// Has [`plan`](crate::plan) also write an HTML page with plots.
     pub fn report(self, file: impl Into<PathBuf>) -> Self {
         Self { report: Some(file.into()), ..self }
+    }
+
+    pub(crate) fn sampling(&self) -> Result<Sampling, Cause> {
+        Ok(Sampling::new(self.temperature, self.seed)?)
     }
 
     pub(crate) fn preset(&self) -> &'static Preset {

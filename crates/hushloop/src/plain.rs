@@ -1,9 +1,10 @@
-//! Greedy decoding with the exact model.
+//! Decoding with the exact model.
 
 use std::time::Instant;
 
-use hushloop_client::{Prompt, Reading};
+use hushloop_client::{Prompt, Reading, Sampling};
 use hushloop_model::{Cache, Forward};
+use hushloop_protocol::NOISE_UNIT;
 
 use crate::answer::Transcript;
 use crate::error::Cause;
@@ -26,10 +27,12 @@ pub(crate) fn generate(
     let forward = Forward::new(&model.0);
     let mut cache = Cache::new(config);
     let mut steps = Vec::new();
+    let mut noise = prompt.sampling().noise(prompt.new_tokens(), config.vocabulary);
     for index in 0..prompt.new_tokens() {
         let start = Instant::now();
         let logits = forward.extend(&mut [(&mut cache, &input)], &mut ());
-        let (id, gap) = leader(logits.row(input.len() - 1)).ok_or(Cause::Overflow)?;
+        let (id, gap) =
+            draw(logits.row(input.len() - 1), prompt.sampling(), noise.next()).ok_or(Cause::Overflow)?;
         let kind = if index == 0 { StepKind::Prompt } else { StepKind::Generated };
         steps.push(Step {
             kind,
@@ -41,6 +44,15 @@ pub(crate) fn generate(
         input = vec![id];
     }
     Ok(steps)
+}
+
+/// The [`leader`] once a step's noise, if there is any, has been added.
+pub(crate) fn draw(logits: &[f32], sampling: &Sampling, noise: Option<Vec<f64>>) -> Option<(u32, f64)> {
+    let Some(noise) = noise else { return leader(logits) };
+    let factor = sampling.temperature() * NOISE_UNIT;
+    leader(
+        &logits.iter().zip(noise).map(|(logit, noise)| logit + (factor * noise) as f32).collect::<Vec<_>>(),
+    )
 }
 
 /// The first of the largest logits and its lead over the runner-up, unless any logit is not finite.

@@ -94,8 +94,12 @@ impl Resumable<'_> {
                     on_event(Event::Progress { stage: Stage::Generation, share });
                     overseer.proceeds(share)
                 }
-                RunEvent::Token { one_hot, bootstraps, seconds, .. } => {
-                    tokens.push(FinishedToken { one_hot, bootstraps, seconds });
+                RunEvent::Token { one_hot, health, bootstraps, seconds, .. } => {
+                    tokens.push(FinishedToken {
+                        parts: [one_hot, vec![health]].concat(),
+                        bootstraps,
+                        seconds,
+                    });
                     Ok(())
                 }
             })?;
@@ -160,7 +164,7 @@ impl Resumable<'_> {
         let mut output = Output::create(self.files.response, Kind::Response)?;
         let job = Job { new_tokens: tokens.len(), ..self.job.clone() };
         let written = ResponseWriter::new(&mut output, &job).and_then(|mut writer| {
-            tokens.iter().try_for_each(|token| writer.token(self.evaluator.context(), &token.one_hot))?;
+            tokens.iter().try_for_each(|token| writer.token(self.evaluator.context(), &token.parts))?;
             writer.finish()
         });
         written.map_err(|error| output.failed(error))?;

@@ -24,6 +24,12 @@ const _: () = assert!(
     "requests must carry the levels that plans use"
 );
 
+const _: () = assert!(
+    hushloop_protocol::NOISE_UNIT == hushloop_circuit::NOISE_UNIT
+        && hushloop_protocol::NOISE_LIMIT <= hushloop_circuit::NOISE_RANGE.high,
+    "requests must carry the noise that circuits expect"
+);
+
 /// Writes what a client must know of `model`: the preset, the context and the tokenizer, but no weights.
 pub fn write_manifest(model: &Model, manifest: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
     let content = offered_manifest(model, options)?;
@@ -89,6 +95,7 @@ pub(crate) fn answer(
         prefix: &job.prefix,
         prompt_tokens: job.prompt_tokens,
         new_tokens: job.new_tokens,
+        temperature: job.temperature,
         settings: options.settings,
         selection: options.selection,
     };
@@ -152,8 +159,8 @@ impl<W: Write> Response<W> {
         run_encrypted::<Error>(plan, evaluator, prompt, &mut |event| {
             match event {
                 RunEvent::Progress(share) => on_event(Event::Progress { stage: Stage::Generation, share }),
-                RunEvent::Token { one_hot, probe, bootstraps, seconds } => {
-                    writer.token(evaluator.context(), &one_hot).map_err(failed)?;
+                RunEvent::Token { one_hot, health, probe, bootstraps, seconds } => {
+                    writer.token(evaluator.context(), &[one_hot, vec![health]].concat()).map_err(failed)?;
                     steps.push(Step::measured(plan, steps.len(), bootstraps, seconds));
                     after_token(probe, on_event)?;
                 }

@@ -1,10 +1,10 @@
 //! AR-HE's checks of a run against the plain model. They are the client's, since they need the tokens.
 
-use hushloop_client::Reading;
+use hushloop_client::{Reading, Sampling};
 use hushloop_model::{Cache, Forward, Matrix, Observer};
 
 use crate::error::Cause;
-use crate::plain::leader;
+use crate::plain::draw;
 use crate::{Error, Model};
 
 /// How a run compares with the plain model, which reads the same tokens at every step.
@@ -52,14 +52,17 @@ impl Verification {
     pub(crate) fn of(
         model: &Model,
         prompt_ids: &[u32],
+        sampling: &Sampling,
         probed: &[(Reading, Vec<f32>)],
     ) -> Result<Self, Error> {
         let (forward, mut cache) = (Forward::new(&model.0), Cache::new(model.0.config()));
         let (mut input, mut steps) = (prompt_ids.to_vec(), Vec::new());
+        let mut noise = sampling.noise(probed.len(), model.0.config().vocabulary);
         for (reading, state) in probed {
             let mut plain = LastState::default();
             let logits = forward.extend(&mut [(&mut cache, &input)], &mut plain);
-            let (plain_id, gap) = leader(logits.row(input.len() - 1)).ok_or(Cause::Overflow)?;
+            let (plain_id, gap) =
+                draw(logits.row(input.len() - 1), sampling, noise.next()).ok_or(Cause::Overflow)?;
             let id = match *reading {
                 Reading::Ok(id) | Reading::NearTie(id) => Some(id),
                 Reading::OutOfRange => None,
@@ -96,7 +99,7 @@ mod tests {
         let verify = |prompt: &[u32], readings: &[Reading]| {
             let state = vec![1.0; model.0.config().width];
             let probed: Vec<_> = readings.iter().map(|&reading| (reading, state.clone())).collect();
-            Verification::of(&model, prompt, &probed).unwrap()
+            Verification::of(&model, prompt, &Sampling::default(), &probed).unwrap()
         };
         let next = |prompt: &[u32]| verify(prompt, &[Reading::OutOfRange]).steps[0].plain_id;
         let first = next(&[0, 500]);

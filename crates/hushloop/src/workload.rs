@@ -68,6 +68,7 @@ pub(crate) struct Workload<'a> {
     pub prefix: &'a [u32],
     pub prompt_tokens: usize,
     pub new_tokens: usize,
+    pub temperature: f64,
     pub settings: Settings,
     pub selection: Selection,
 }
@@ -119,7 +120,7 @@ impl<'a> Workload<'a> {
             cache,
             &mut Stage::Calibration.reporter(on_event),
         )?;
-        Ok(Transformer::new(&self.model.0, &calibration, self.preset.slots())?)
+        Ok(Transformer::new(&self.model.0, &calibration.for_sampling(self.temperature), self.preset.slots())?)
     }
 
     fn outline(&self) -> Outline<'a> {

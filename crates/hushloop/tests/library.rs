@@ -42,3 +42,35 @@ fn errors_have_kinds() {
     assert_eq!(Model::load("./no/such/folder", |_| {}).unwrap_err().kind(), ErrorKind::Model);
     assert_eq!(hushloop::inspect("no-such-file", |_| {}).unwrap_err().kind(), ErrorKind::File);
 }
+
+#[test]
+fn first_tokens_follow_the_plain_models_distribution() {
+    const DRAWS: u64 = 1500;
+    const TEMPERATURE: f64 = 0.8;
+    let (model, mut counts) = (Model::bundled().unwrap(), vec![0.0; 1024]);
+    let options =
+        Options::new().tokens(1).ignore_eos(true).mode(hushloop::Mode::Plain).temperature(TEMPERATURE);
+    let mut prompt_ids = Vec::new();
+    for seed in 0..DRAWS {
+        let generation = hushloop::generate(&model, "My good", &options.clone().seed(seed), |_| {}).unwrap();
+        counts[generation.answer.tokens[0].id.unwrap() as usize] += 1.0;
+        prompt_ids = generation.prompt_ids;
+    }
+
+    let exact = hushloop_model::Model::load(None, &|_| {}).unwrap();
+    let mut cache = hushloop_model::Cache::new(exact.config());
+    let logits = hushloop_model::Forward::new(&exact).extend(&mut [(&mut cache, &prompt_ids)], &mut ());
+    let weights: Vec<f64> =
+        logits.row(logits.rows - 1).iter().map(|&x| (f64::from(x) / TEMPERATURE).exp()).collect();
+    let scale = DRAWS as f64 / weights.iter().sum::<f64>();
+    let (mut bins, rare): (Vec<_>, Vec<_>) =
+        weights.iter().map(|w| w * scale).zip(counts).partition(|(expected, _)| *expected >= 5.0);
+    bins.push(rare.iter().fold((0.0, 0.0), |sum, bin| (sum.0 + bin.0, sum.1 + bin.1)));
+    let chi_square: f64 = bins.iter().map(|(expected, seen)| (seen - expected).powi(2) / expected).sum();
+    // Its mean is the degrees of freedom, and its variance twice that.
+    let freedom = bins.len() as f64 - 1.0;
+    assert!(
+        freedom >= 10.0 && chi_square < freedom + 3.0 * (2.0 * freedom).sqrt(),
+        "{chi_square} on {freedom}"
+    );
+}

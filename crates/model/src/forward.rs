@@ -122,6 +122,11 @@ impl Forward {
         batch.iter().flat_map(|(cache, tokens)| cache.len()..cache.len() + tokens.len()).map(at).collect()
     }
 
+    /// The logits of final states, `[rows, width]`, that have passed their norm.
+    pub fn logits(&self, final_states: &Matrix) -> Matrix {
+        self.head.apply(final_states)
+    }
+
     fn embed(&self, batch: &[(&mut Cache, &[u32])]) -> Matrix {
         let mut data = Vec::new();
         for (cache, tokens) in batch {

@@ -31,6 +31,7 @@ pub(crate) fn seconds(preset: &Preset, schedule: &Schedule, instruction: &Instru
             let products = 2 * series.coefficients().len().isqrt() + series.depth();
             at(clock.level - series.depth() / 2).times(products, Cost::Multiplication)
         }
+        Op::Alarm(doublings) => at(doublings.div_ceil(2)).times(*doublings, Cost::Multiplication),
         Op::Linear(map) => clock.linear(map),
         Op::Scores { pairing, group, .. } => {
             let keys = clock.times(usize::from(pairing.form == Form::Chunk), Cost::Rotation);
@@ -48,7 +49,9 @@ pub(crate) fn seconds(preset: &Preset, schedule: &Schedule, instruction: &Instru
                 + last.times(1, Cost::Multiplication)
                 + last.fold(&pairing.over_places())
         }
-        Op::Token { .. } | Op::Load { .. } | Op::Store { .. } | Op::Emit | Op::Probe => 0.0,
+        Op::Token { .. } | Op::Noise { .. } | Op::Load { .. } | Op::Store { .. } | Op::Emit | Op::Probe => {
+            0.0
+        }
         Op::Site(_) | Op::Add | Op::Affine { .. } => 0.0,
     }
 }

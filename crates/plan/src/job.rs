@@ -107,7 +107,21 @@ impl<'a> Plan<'a> {
         settings: Settings,
     ) -> Result<Self, PlanError> {
         let job = checked_job(transformer, preset, prompt_tokens, new_tokens, settings)?;
-        let passes = job.passes()?;
+        Self::of(job, job.passes()?)
+    }
+
+    /// Plans a step after each token of a given text, with probes, to see how well the circuit predicts it.
+    pub fn scoring(
+        transformer: &'a Transformer<'a>,
+        preset: &'static Preset,
+        tokens: usize,
+    ) -> Result<Self, PlanError> {
+        let job =
+            checked_job(transformer, preset, tokens, 1, Settings { probe: true, ..Settings::default() })?;
+        Self::of(job, (transformer.prefix()..job.context).map(|position| job.choosing(position)).collect())
+    }
+
+    fn of(job: Job<'a>, passes: Vec<Pass>) -> Result<Self, PlanError> {
         let prices = job.prices(&passes)?;
 
         let speed = (rayon::current_num_threads() as f64).powf(THREAD_SCALING);
@@ -158,6 +172,11 @@ impl<'a> Plan<'a> {
     /// The length of the encrypted prompt.
     pub fn prompt_tokens(&self) -> usize {
         self.job.prompt_end - self.job.transformer.prefix()
+    }
+
+    /// The vectors of a request: the prompt's tokens and then, if the job samples, each step's noise.
+    pub fn request_vectors(&self) -> usize {
+        self.prompt_tokens() + if self.job.transformer.samples() { self.steps.len() } else { 0 }
     }
 
     /// The ciphertexts of one token.

@@ -15,7 +15,6 @@ mod settings;
 pub use baseline::{Baseline, BaselineStep};
 pub use job::{Plan, PlanError, StageCost, Step, StepKind};
 pub use law::{Law, bootstrap_law};
-pub use memory::memory_bytes;
 pub use placement::{Instruction, Schedule, TooDeep};
 pub use settings::Settings;
 

@@ -8,29 +8,6 @@ use hushloop_params::Preset;
 use crate::passes::Job;
 use crate::{PROMPT_LEVEL, Schedule};
 
-/// Before calibration: the levels of a key and of a value at rest, and the top-level ciphertexts in use at once.
-const CACHE_LEVELS: [usize; 2] = [7, 3];
-const WORKING_CIPHERTEXTS: usize = 24;
-
-/// An estimate that needs no calibration, so that a job which cannot fit is refused at once. Keys and weights
-/// come on top.
-pub fn memory_bytes(
-    config: &Config,
-    preset: &Preset,
-    prefix: usize,
-    prompt_tokens: usize,
-    new_tokens: usize,
-) -> u64 {
-    let layout = Layout::new(config, preset.slots());
-    let block: u64 = CACHE_LEVELS.iter().map(|&level| preset.ciphertext_bytes(level)).sum();
-    let blocks = written_blocks(layout, prefix, prefix + prompt_tokens + new_tokens);
-    let working = WORKING_CIPHERTEXTS
-        + 2 * layout.pieces(config.vocabulary).max(config.hidden.div_ceil(layout.period()));
-    block * (config.layers * blocks) as u64
-        + prompt_bytes(config, preset, prompt_tokens)
-        + working as u64 * preset.ciphertext_bytes(preset.levels())
-}
-
 /// The cache at its fullest, and the prompt.
 pub(crate) fn resting_bytes(job: &Job) -> u64 {
     let (transformer, prefix) = (job.transformer, job.transformer.prefix());

@@ -80,12 +80,13 @@ impl Schedule {
     }
 }
 
-/// The nodes that a stored or emitted value depends on.
+/// The nodes that a stored or emitted value depends on, and the alarms that come before the last such value.
 fn live_nodes(graph: &Graph) -> Vec<usize> {
     let mut is_read = vec![false; graph.values()];
     let mut live = Vec::new();
     for (index, node) in graph.nodes().iter().enumerate().rev() {
-        if node.outputs.is_empty() || is_read[node.outputs.clone()].contains(&true) {
+        let is_result = node.outputs.is_empty() && !(live.is_empty() && matches!(node.op, Op::Alarm(_)));
+        if is_result || is_read[node.outputs.clone()].contains(&true) {
             node.inputs.iter().for_each(|&input| is_read[input] = true);
             live.push(index);
         }
@@ -137,7 +138,7 @@ fn threshold_rule(
     let mut available = vec![0; needs.len()];
     let visit = |(node, &is_site): (&&Node, &bool)| {
         let mut level = match node.op {
-            Op::Token { .. } => PROMPT_LEVEL,
+            Op::Token { .. } | Op::Noise { .. } => PROMPT_LEVEL,
             _ => node.inputs.iter().map(|&input| available[input]).min().unwrap_or(top),
         };
         let bootstraps = is_site && level < need(node, needs);

@@ -49,8 +49,8 @@ impl Header for CheckpointHeader {
 
 /// A generated token, and what its step took.
 pub struct FinishedToken {
-    /// The pieces of its one-hot vector.
-    pub one_hot: Vec<ResultCiphertext>,
+    /// The pieces of its one-hot vector, and then its step's health vector.
+    pub parts: Vec<ResultCiphertext>,
     /// The bootstraps of its step.
     pub bootstraps: u64,
     /// The wall time of its step.
@@ -69,7 +69,7 @@ pub fn save_checkpoint(
     let step = |token: &FinishedToken, section: &mut dyn Write| {
         section.write_all(&token.bootstraps.to_le_bytes())?;
         section.write_all(&token.seconds.to_le_bytes())?;
-        token.one_hot.iter().try_for_each(|part| part.write_to(context, section))
+        token.parts.iter().try_for_each(|part| part.write_to(context, section))
     };
     let mut output = Output::create(path, Kind::Checkpoint)?;
     let state_bytes = measure(&state).map_err(|error| output.failed(error))?;
@@ -113,7 +113,7 @@ impl<R: Read> CheckpointReader<R> {
         context: &Context,
         restore: impl FnOnce(&mut dyn Read) -> io::Result<()>,
     ) -> Result<Vec<FinishedToken>, FileError> {
-        let parts = self.header.job.stamp.terms.ciphertexts_per_token();
+        let count = self.header.job.stamp.terms.ciphertexts_per_result();
         let step = |section: &mut dyn Read| {
             let mut words = [[0; 8]; 2];
             section.read_exact(words.as_flattened_mut())?;
@@ -121,8 +121,8 @@ impl<R: Read> CheckpointReader<R> {
             if !(0.0..f64::INFINITY).contains(&seconds) {
                 return Err(io::Error::other("a step's time is negative or not finite"));
             }
-            let one_hot = (0..parts).map(|_| ResultCiphertext::read_from(context, section));
-            Ok(FinishedToken { one_hot: one_hot.collect::<io::Result<_>>()?, bootstraps, seconds })
+            let parts = (0..count).map(|_| ResultCiphertext::read_from(context, section));
+            Ok(FinishedToken { parts: parts.collect::<io::Result<_>>()?, bootstraps, seconds })
         };
         let tokens = (0..self.header.tokens_done)
             .map(|_| self.reader.section(STEP, step))

@@ -1,6 +1,7 @@
 //! Requests and responses: one section for each token, which holds it as an encrypted one-hot vector.
 
 use std::io::{self, Read, Write};
+use std::iter::repeat_n;
 
 use hushloop_ckks::{Context, ResultCiphertext, SeededCiphertext};
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,16 @@ use crate::{FileError, Header, Kind, Reader, SectionName, Stamp, Writer};
 /// The level of a request's ciphertexts. It is part of the format.
 pub const PROMPT_LEVEL: usize = 2;
 
+/// The highest sampling temperature. Selection's ranges widen with it.
+pub const MAX_TEMPERATURE: f64 = 2.0;
+
+/// A request's sampling noise is clipped at this, and divided by [`NOISE_UNIT`].
+pub const NOISE_LIMIT: f64 = 24.0;
+/// See [`NOISE_LIMIT`].
+pub const NOISE_UNIT: f64 = 32.0;
+
 const PROMPT_TOKEN: SectionName = *b"prompt  ";
+const NOISE: SectionName = *b"noise   ";
 const NEW_TOKEN: SectionName = *b"token   ";
 
 /// The header of a request and of its response: all that the server learns about the job.
@@ -25,9 +35,17 @@ pub struct Job {
     pub prompt_tokens: usize,
     /// The number of encrypted tokens in the response.
     pub new_tokens: usize,
+    /// The sampling temperature. At zero the choice is greedy, and the request holds no noise.
+    #[serde(default)]
+    pub temperature: f64,
 }
 
 impl Job {
+    /// The vectors of sampling noise that follow the prompt in the request.
+    pub fn noise_vectors(&self) -> usize {
+        if self.temperature > 0.0 { self.new_tokens } else { 0 }
+    }
+
     /// The positions that prefix, prompt and answer take together.
     pub fn positions(&self) -> usize {
         self.prefix.len() + self.prompt_tokens + self.new_tokens
@@ -39,6 +57,9 @@ impl Header for Job {
         self.stamp.terms.check()?;
         if self.prompt_tokens == 0 || self.new_tokens == 0 {
             return Err("it has an empty prompt or asks for no tokens".into());
+        }
+        if !(0.0..=MAX_TEMPERATURE).contains(&self.temperature) {
+            return Err(format!("its temperature is not from 0 to {MAX_TEMPERATURE}"));
         }
         self.stamp.terms.check_prefix(&self.prefix, self.prompt_tokens.saturating_add(self.new_tokens))
     }
@@ -58,6 +79,11 @@ impl<W: Write> RequestWriter<W> {
         self.0.section(PROMPT_TOKEN, |section| {
             one_hot.iter().try_for_each(|part| part.write_to(context, section))
         })
+    }
+
+    /// Writes the next step's noise, once the prompt is written.
+    pub fn noise(&mut self, context: &Context, noise: &[SeededCiphertext]) -> io::Result<()> {
+        self.0.section(NOISE, |section| noise.iter().try_for_each(|part| part.write_to(context, section)))
     }
 
     /// Ends the file.
@@ -83,7 +109,7 @@ impl<R: Read> RequestReader<R> {
         &self.job
     }
 
-    /// Reads and checks the rest of the file. `context` must be that of the stamp's preset.
+    /// Reads and checks the rest of the file: the prompt's tokens, then any noise. `context` must be that of the stamp's preset.
     pub fn prompt(self, context: &Context) -> Result<Vec<Vec<SeededCiphertext>>, FileError> {
         let mut prompt = Vec::new();
         self.each_token(context, |token| prompt.push(token)).map(|()| prompt)
@@ -103,11 +129,10 @@ impl<R: Read> RequestReader<R> {
                 part.level()
             ))),
         };
-        for _ in 0..self.job.prompt_tokens {
-            take(
-                self.reader
-                    .section(PROMPT_TOKEN, |section| (0..parts).map(|_| read_part(section)).collect())?,
-            );
+        for name in
+            repeat_n(PROMPT_TOKEN, self.job.prompt_tokens).chain(repeat_n(NOISE, self.job.noise_vectors()))
+        {
+            take(self.reader.section(name, |section| (0..parts).map(|_| read_part(section)).collect())?);
         }
         self.reader.finish()
     }
@@ -122,10 +147,9 @@ impl<W: Write> ResponseWriter<W> {
         Writer::new(sink, Kind::Response, job).map(Self)
     }
 
-    /// Writes the next generated token.
-    pub fn token(&mut self, context: &Context, one_hot: &[ResultCiphertext]) -> io::Result<()> {
-        self.0
-            .section(NEW_TOKEN, |section| one_hot.iter().try_for_each(|part| part.write_to(context, section)))
+    /// Writes the next generated token's pieces, and then its health vector.
+    pub fn token(&mut self, context: &Context, parts: &[ResultCiphertext]) -> io::Result<()> {
+        self.0.section(NEW_TOKEN, |section| parts.iter().try_for_each(|part| part.write_to(context, section)))
     }
 
     /// Ends the file.
@@ -154,7 +178,7 @@ impl<R: Read> ResponseReader<R> {
     /// Reads the next of the job's new tokens, and not a byte beyond it.
     /// `context` must be that of the stamp's preset.
     pub fn token(&mut self, context: &Context) -> Result<Vec<ResultCiphertext>, FileError> {
-        let parts = self.job.stamp.terms.ciphertexts_per_token();
+        let parts = self.job.stamp.terms.ciphertexts_per_result();
         self.reader.section(NEW_TOKEN, |section| {
             (0..parts).map(|_| ResultCiphertext::read_from(context, section)).collect()
         })

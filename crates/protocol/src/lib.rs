@@ -17,7 +17,10 @@ mod stamp;
 pub use checkpoint::{CheckpointHeader, CheckpointReader, FinishedToken, Origin, save_checkpoint};
 pub use container::{BLOCK_BYTES, Header, Kind, Reader, SectionName, VERSION, Writer};
 pub use error::{Fault, FileError};
-pub use job::{Job, PROMPT_LEVEL, RequestReader, RequestWriter, ResponseReader, ResponseWriter};
+pub use job::{
+    Job, MAX_TEMPERATURE, NOISE_LIMIT, NOISE_UNIT, PROMPT_LEVEL, RequestReader, RequestWriter,
+    ResponseReader, ResponseWriter,
+};
 pub use keys::{EvaluationKeysReader, KeyHeader, write_evaluation_keys};
 pub use manifest::{Manifest, ManifestHeader};
 pub use output::{Output, free_bytes};

@@ -85,6 +85,11 @@ impl Terms {
         self.vocabulary.div_ceil(self.preset.slots())
     }
 
+    /// The ciphertexts that a step returns: its token's, and then its health vector.
+    pub fn ciphertexts_per_result(&self) -> usize {
+        self.ciphertexts_per_token() + 1
+    }
+
     /// Checks that `other` has the same preset, model and context.
     pub fn require_same(&self, other: &Self) -> Result<(), Mismatch> {
         if self.preset.name() != other.preset.name() {

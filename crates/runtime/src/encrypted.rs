@@ -26,7 +26,7 @@ pub fn run_encrypted<E>(
 pub struct EncryptedRun<'a>(Executor<'a, Encrypted<'a>>);
 
 impl<'a> EncryptedRun<'a> {
-    /// Starts on an encrypted prompt: for each token, the pieces of its one-hot vector.
+    /// Starts on an encrypted prompt: the pieces of each of the plan's [vectors](Plan::request_vectors).
     ///
     /// Bootstraps are counted by `evaluator`, so it should serve one run at a time.
     ///
@@ -38,7 +38,7 @@ impl<'a> EncryptedRun<'a> {
             plan.preset().name(),
             "the keys are for another preset"
         );
-        assert_eq!(prompt.len(), plan.prompt_tokens(), "the plan is for another prompt length");
+        assert_eq!(prompt.len(), plan.request_vectors(), "the plan is for another prompt length");
         assert!(
             prompt.iter().all(|token| token.len() == plan.token_pieces()),
             "the prompt has another vocabulary"
@@ -74,10 +74,13 @@ impl<'a> EncryptedRun<'a> {
         self.0.advance(on_event)
     }
 
-    /// Writes all that later passes need, except the prompt: three counters and two lists of named ciphertexts.
+    /// Writes all that later passes need, except the prompt: four counters and two lists of named ciphertexts.
     pub fn save(&self, sink: &mut dyn Write) -> io::Result<()> {
         let (memory, context) = (&self.0.memory, self.0.backend.evaluator.context());
-        write_words(sink, &[memory.passes as u64, memory.bootstraps, memory.seconds.to_bits()])?;
+        write_words(
+            sink,
+            &[memory.passes as u64, memory.bootstraps, memory.seconds.to_bits(), memory.alarms],
+        )?;
         for vectors in [&memory.stored, &memory.tokens] {
             write_words(sink, &[vectors.len() as u64])?;
             for (state, vector) in vectors {
@@ -92,7 +95,7 @@ impl<'a> EncryptedRun<'a> {
     /// come from a plan with the same [digest](Plan::digest). After an error, the run is as it was.
     pub fn restore(&mut self, source: &mut dyn Read) -> io::Result<()> {
         let context = self.0.backend.evaluator.context();
-        let [passes, bootstraps, seconds] = read_words(source)?;
+        let [passes, bootstraps, seconds, alarms] = read_words(source)?;
         if passes > self.0.plan.passes().len() as u64 {
             return Err(io::Error::new(
                 io::ErrorKind::InvalidData,
@@ -100,8 +103,14 @@ impl<'a> EncryptedRun<'a> {
             ));
         }
         let (stored, tokens) = (read_vectors(context, source)?, read_vectors(context, source)?);
-        self.0.memory =
-            Memory { passes: passes as usize, bootstraps, seconds: f64::from_bits(seconds), stored, tokens };
+        self.0.memory = Memory {
+            passes: passes as usize,
+            bootstraps,
+            seconds: f64::from_bits(seconds),
+            alarms,
+            stored,
+            tokens,
+        };
         Ok(())
     }
 }

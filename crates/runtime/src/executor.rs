@@ -17,6 +17,8 @@ pub enum Event<T> {
     Token {
         /// The pieces of the chosen token's one-hot vector.
         one_hot: Vec<T>,
+        /// The mean of the step's alarms. Every slot lies in [-1, 1] unless a value left its range.
+        health: T,
         /// The final hidden state, if the plan asks for it.
         probe: Option<T>,
         /// The bootstraps that the step performed.
@@ -25,6 +27,9 @@ pub enum Event<T> {
         seconds: f64,
     },
 }
+
+/// The sum of the alarms of the step under way.
+const HEALTH: State = State { table: u32::MAX as usize, index: 0 };
 
 /// Where a block of the cache is.
 pub(crate) enum Block<V> {
@@ -41,11 +46,11 @@ pub(crate) trait Backend {
     type Vector;
     type Output;
 
-    /// A piece of the prompt's token number `index`.
+    /// A piece of the request's vector number `index`: the prompt's tokens, then each step's sampling noise.
     fn prompt(&mut self, index: usize, piece: usize) -> Self::Vector;
     /// A copy at `level`, or nothing if `x` is already there.
     fn lower(&mut self, x: &Self::Vector, level: usize) -> Option<Self::Vector>;
-    /// Runs an arithmetic node on inputs of one level.
+    /// Runs an arithmetic node on inputs of one level. An alarm gives its term.
     fn compute(
         &mut self,
         node: &Node,
@@ -62,7 +67,10 @@ pub(crate) trait Backend {
     ) -> Vec<Self::Vector>;
     /// The bootstraps so far, as the arithmetic itself counts them.
     fn bootstraps(&self) -> u64;
-    fn output(&mut self, x: &Self::Vector) -> Self::Output;
+    /// The sum of two vectors at level 0.
+    fn add(&mut self, a: &Self::Vector, b: &Self::Vector) -> Self::Vector;
+    /// `factor · x`, for the client.
+    fn output(&mut self, x: &Self::Vector, factor: f64) -> Self::Output;
     /// Called before each pass, with the number of its step.
     fn begin(&mut self, _step: usize, _pass: &Pass, _layout: Layout) {}
 }
@@ -74,6 +82,8 @@ pub(crate) struct Memory<V> {
     /// What the step under way has taken so far.
     pub bootstraps: u64,
     pub seconds: f64,
+    /// The terms in the sum that is stored as [`HEALTH`].
+    pub alarms: u64,
     pub stored: BTreeMap<State, Rc<V>>,
     /// The generated tokens that are still to be read: the table is a token's position, the index a piece.
     pub tokens: BTreeMap<State, Rc<V>>,
@@ -81,7 +91,14 @@ pub(crate) struct Memory<V> {
 
 impl<V> Default for Memory<V> {
     fn default() -> Self {
-        Self { passes: 0, bootstraps: 0, seconds: 0.0, stored: BTreeMap::new(), tokens: BTreeMap::new() }
+        Self {
+            passes: 0,
+            bootstraps: 0,
+            seconds: 0.0,
+            alarms: 0,
+            stored: BTreeMap::new(),
+            tokens: BTreeMap::new(),
+        }
     }
 }
 
@@ -143,10 +160,12 @@ impl<'a, B: Backend> Executor<'a, B> {
         if pass.product == Product::Cache {
             return Ok(());
         }
+        let health = memory.stored.remove(&HEALTH).expect("every pass has alarms");
         let pieces = memory.tokens.range(State { table: pass.positions.end, index: 0 }..);
         on_event(Event::Token {
-            one_hot: pieces.map(|(_, piece)| backend.output(piece)).collect(),
-            probe: probe.take().map(|probe| backend.output(&probe)),
+            one_hot: pieces.map(|(_, piece)| backend.output(piece, 1.0)).collect(),
+            health: backend.output(&health, 1.0 / std::mem::take(&mut memory.alarms) as f64),
+            probe: probe.take().map(|probe| backend.output(&probe, 1.0)),
             bootstraps: std::mem::take(&mut memory.bootstraps),
             seconds: std::mem::take(&mut memory.seconds),
         })
@@ -168,12 +187,21 @@ impl<'a, B: Backend> Executor<'a, B> {
         let borrowed: Vec<&B::Vector> = inputs.iter().map(Rc::as_ref).collect();
         let (Self { backend, memory, .. }, mut outputs) = (&mut *self, Vec::new());
         match &node.op {
-            &Op::Token { position, piece } if position < pass.prompt_end => {
+            &(Op::Token { position, piece } | Op::Noise { position, piece })
+                if position < pass.prompt_end || matches!(node.op, Op::Noise { .. }) =>
+            {
                 let index = position + self.plan.prompt_tokens() - pass.prompt_end;
                 outputs.push(Rc::new(self.backend.prompt(index, piece)));
             }
             &Op::Token { position, piece } => {
                 outputs.push(memory.tokens[&State { table: position, index: piece }].clone())
+            }
+            Op::Noise { .. } => unreachable!("it comes from the request"),
+            Op::Alarm(_) => {
+                let term = backend.compute(node, &borrowed, &|_| unreachable!("no table")).remove(0);
+                let sum = memory.stored.get(&HEALTH).map(|sum| backend.add(sum, &term));
+                memory.stored.insert(HEALTH, Rc::new(sum.unwrap_or(term)));
+                memory.alarms += 1;
             }
             Op::Load { state, .. } => outputs.push(memory.stored[state].clone()),
             Op::Store { state, .. } => drop(memory.stored.insert(*state, inputs[0].clone())),

@@ -163,8 +163,18 @@ impl Backend for Encrypted<'_> {
             Op::Rotate(step) => evaluator.rotate(x, *step),
             Op::Fold(steps) => evaluator.fold(x, steps),
             Op::Series(series) => evaluator.chebyshev(x, series.coefficients()),
+            Op::Alarm(doublings) => (0..*doublings).fold(x.clone(), |t, _| {
+                let square = evaluator.sum_of_products(&[(&t, &t)], &[]);
+                evaluator.add_constant(&evaluator.multiply_integer(&square, 2), -1.0)
+            }),
             Op::Linear(map) => return self.linear(map, inputs),
-            Op::Token { .. } | Op::Probe | Op::Load { .. } | Op::Store { .. } | Op::Emit | Op::Site(_) => {
+            Op::Token { .. }
+            | Op::Noise { .. }
+            | Op::Probe
+            | Op::Load { .. }
+            | Op::Store { .. }
+            | Op::Emit
+            | Op::Site(_) => {
                 unreachable!("not arithmetic")
             }
         }]
@@ -178,7 +188,11 @@ impl Backend for Encrypted<'_> {
         self.evaluator.bootstraps()
     }
 
-    fn output(&mut self, x: &Ciphertext) -> ResultCiphertext {
-        self.evaluator.finish(x)
+    fn add(&mut self, a: &Ciphertext, b: &Ciphertext) -> Ciphertext {
+        self.evaluator.add(a, b)
+    }
+
+    fn output(&mut self, x: &Ciphertext, factor: f64) -> ResultCiphertext {
+        self.evaluator.finish_scaled(x, factor)
     }
 }

@@ -19,7 +19,7 @@ use crate::noise::NoiseSource;
 /// A value left the range that its approximation was made for.
 #[derive(Clone, Debug)]
 pub struct Escape {
-    /// The first step whose token it spoils.
+    /// The first step whose token it may spoil.
     pub step: usize,
     /// Where in the text, counting the public prefix.
     pub position: usize,
@@ -40,15 +40,23 @@ impl fmt::Display for Escape {
 
 /// Runs `plan` on a clear prompt. The same input always gives the same result.
 ///
-/// Returns the first escape, if there is one. From its step on, every one-hot vector is NaN.
+/// `noise` holds each step's sampling noise if the plan samples. Returns the first escape, if there is one. It
+/// changes nothing in the events, which show what a client would see.
 pub fn simulate<E>(
     plan: &Plan,
     prompt: &[u32],
+    noise: &[Vec<f64>],
     on_event: &mut dyn FnMut(Event<Vec<f64>>) -> Result<(), E>,
 ) -> Result<Vec<Escape>, E> {
-    assert_eq!(prompt.len(), plan.prompt_tokens(), "the plan is for another prompt length");
-    let mut executor =
-        Executor::new(plan, Simulator::new(plan.preset().noise(), plan.preset().slots(), prompt));
+    assert_eq!(
+        [prompt.len(), prompt.len() + noise.len()],
+        [plan.prompt_tokens(), plan.request_vectors()],
+        "the plan is for another request"
+    );
+    let mut executor = Executor::new(
+        plan,
+        Simulator { sampling: noise, ..Simulator::new(plan.preset().noise(), plan.preset().slots(), prompt) },
+    );
     executor.finish(on_event)?;
     Ok(executor.backend.escape.into_iter().collect())
 }
@@ -63,6 +71,7 @@ pub(crate) struct Simulator<'a> {
     noise: Noise,
     slots: usize,
     prompt: &'a [u32],
+    sampling: &'a [Vec<f64>],
     source: NoiseSource,
     bootstraps: u64,
     /// The step and the positions under way.
@@ -80,6 +89,7 @@ impl<'a> Simulator<'a> {
             noise,
             slots,
             prompt,
+            sampling: &[],
             source,
             bootstraps: 0,
             step: 0,
@@ -172,8 +182,11 @@ impl Backend for Simulator<'_> {
     type Output = Vec<f64>;
 
     fn prompt(&mut self, index: usize, piece: usize) -> Slots {
-        let is_hot = |slot| f64::from(piece * self.slots + slot == self.prompt[index] as usize);
-        Slots { values: (0..self.slots).map(is_hot).collect(), level: PROMPT_LEVEL }
+        let entry = |id: usize| match self.prompt.get(index) {
+            Some(&token) => f64::from(id == token as usize),
+            None => self.sampling[index - self.prompt.len()].get(id).copied().unwrap_or(0.0),
+        };
+        Slots { values: (piece * self.slots..).take(self.slots).map(entry).collect(), level: PROMPT_LEVEL }
     }
 
     fn lower(&mut self, x: &Slots, level: usize) -> Option<Slots> {
@@ -208,10 +221,22 @@ impl Backend for Simulator<'_> {
             Op::Rotate(step) => (rotated(x, *step), self.noise.rotation),
             Op::Fold(steps) => (fold(x.to_vec(), steps), self.fold_noise(steps.len())),
             Op::Series(series) => (evaluate(series, x), self.series_noise(series)),
+            Op::Alarm(doublings) => {
+                let double = |t: Vec<f64>, _| {
+                    self.noisy(t.into_iter().map(|t| 2.0 * t * t - 1.0).collect(), 2.0 * rescale)
+                };
+                ((0..*doublings).fold(x.to_vec(), double), 0.0)
+            }
             Op::Linear(map) => {
                 return self.linear(map, &inputs).into_iter().map(|values| Slots { values, level }).collect();
             }
-            Op::Token { .. } | Op::Probe | Op::Load { .. } | Op::Store { .. } | Op::Emit | Op::Site(_) => {
+            Op::Token { .. }
+            | Op::Noise { .. }
+            | Op::Probe
+            | Op::Load { .. }
+            | Op::Store { .. }
+            | Op::Emit
+            | Op::Site(_) => {
                 unreachable!("not arithmetic")
             }
         };
@@ -226,7 +251,7 @@ impl Backend for Simulator<'_> {
         let domain = Interval::new(-TAU / 4.0 / turn, TAU / 4.0 / turn);
         let refresh = |x: &&Slots| {
             self.check(node.stage, domain, &x.values);
-            let values = x.values.iter().map(|x| (x * turn).sin() / turn).collect();
+            let values = x.values.iter().map(|x| sine(x * turn) / turn).collect();
             Slots {
                 values: self.noisy(values, (self.noise.bootstrap / boost).hypot(self.noise.rescale)),
                 level,
@@ -239,14 +264,24 @@ impl Backend for Simulator<'_> {
         self.bootstraps
     }
 
-    fn output(&mut self, x: &Slots) -> Vec<f64> {
-        if self.escape.is_some() { vec![f64::NAN; x.values.len()] } else { x.values.clone() }
+    fn add(&mut self, a: &Slots, b: &Slots) -> Slots {
+        Slots { values: zip(&a.values, &b.values, |a, b| a + b), level: a.level }
+    }
+
+    fn output(&mut self, x: &Slots, factor: f64) -> Vec<f64> {
+        x.values.iter().map(|x| factor * x).collect()
     }
 
     fn begin(&mut self, step: usize, pass: &Pass, layout: Layout) {
         (self.step, self.positions) = (step, pass.positions.clone());
         self.place = (pass.form == Form::Chunk).then_some(layout.period());
     }
+}
+
+/// Nearly every angle is small, and then three terms are exact to the last digits that matter.
+fn sine(angle: f64) -> f64 {
+    let square = angle * angle;
+    if square < 1e-2 { angle * (1.0 - square / 6.0 * (1.0 - square / 20.0)) } else { angle.sin() }
 }
 
 /// A block's slots.

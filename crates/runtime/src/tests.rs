@@ -71,7 +71,7 @@ fn compare(
             level,
         })
     });
-    assert_eq!((real.len(), exact.len()), (node.outputs.len(), node.outputs.len()), "{name}");
+    assert_eq!([real.len(), exact.len()], [node.outputs.len().max(1); 2], "{name}");
     for ((real, exact), modelled) in real.iter().zip(exact).zip(modelled) {
         assert_eq!(real.level(), exact.level, "{name}");
         let (error, expected) =
@@ -102,6 +102,7 @@ fn each_kind_of_node_matches_its_lowering() {
         ("left", Op::Rotate(4), 1, 12),
         ("right", Op::Rotate(-4), 1, 4),
         ("fold", Op::Fold(fold_steps(-2, 8)), 1, 3),
+        ("alarm", Op::Alarm(3), 1, 3),
         ("series", Op::Series(Arc::new(wave)), 1, 10),
     ];
     for (name, op, inputs, level) in cases {
@@ -223,12 +224,20 @@ impl<B: Backend> Backend for Traced<B> {
     }
 
     fn bootstrap(&mut self, node: &Node, inputs: &[&B::Vector], boost: u32, level: usize) -> Vec<B::Vector> {
-        self.trace.extend(inputs.iter().map(|x| (self.read)(x, true).1));
+        // Selection's rounds blow up the smallest difference between two tokens on purpose, so its result is
+        // compared and its inside is not.
+        if node.stage.name != "token selection" {
+            self.trace.extend(inputs.iter().map(|x| (self.read)(x, true).1));
+        }
         self.operations.push((None, vec![inputs.len(), level]));
         self.inner.bootstrap(node, inputs, boost, level)
     }
 
-    fn output(&mut self, x: &B::Vector) -> Vec<f64> {
+    fn add(&mut self, a: &B::Vector, b: &B::Vector) -> B::Vector {
+        self.inner.add(a, b)
+    }
+
+    fn output(&mut self, x: &B::Vector, _: f64) -> Vec<f64> {
         (self.read)(x, true).1
     }
 }
@@ -285,11 +294,6 @@ ROMEO:",
     let ratios: Vec<f64> = (0..exact.len()).map(ratio).collect();
     let typical = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
     assert!((1.0 / 3.0..3.0).contains(&typical), "real over modelled error: {typical} from {ratios:.2?}");
-    // Selection multiplies the logits' error by up to 128 before its smooth steps remove it.
     let errors: Vec<f64> = real.iter().zip(&exact).map(|(real, exact)| distance(real, exact)).collect();
-    let (inside, tokens) = errors.split_at(errors.len() - plan.steps().len());
-    assert!(
-        inside.iter().all(|&error| error < 128e-4) && tokens.iter().all(|&error| error < 1e-4),
-        "{errors:?}"
-    );
+    assert!(errors.iter().all(|&error| error < 1e-4), "{errors:?}");
 }

@@ -68,6 +68,7 @@ impl Calibration {
             variances: [vec![VARIANCE; 2 * config.layers], vec![FINAL_VARIANCE]].concat(),
             layers: vec![layer; config.layers],
             selection: SelectionRanges {
+                temperature: 0.0,
                 logits: windows(starts, 1, LOGITS),
                 squares: (0..starts).map(squares).collect(),
             },

@@ -23,6 +23,8 @@ const ORDINARY: usize = 64;
 const PATTERNS: usize = 48;
 const OPENINGS: usize = 1000;
 const LONG_SEQUENCES: usize = 6;
+/// The most of an operator's text that is read: about as much as the rest.
+const OPERATOR_TOKENS: usize = 8192;
 const TEMPERATURES: [f32; 4] = [0.0, 0.7, 1.0, 1.3];
 /// A model smaller than this sees up to four times the text, in no more time.
 const FULL_SIZE_WEIGHTS: usize = 60_000_000;
@@ -51,22 +53,23 @@ fn repeats(config: &Config) -> usize {
     (FULL_SIZE_WEIGHTS / weights(config)).clamp(1, 4)
 }
 
-pub(super) fn most_rows(config: &Config) -> usize {
+pub(super) fn most_rows(config: &Config, context: usize) -> usize {
     let short = (2 * SNIPPETS.len() + PATTERNS) * ORDINARY + 3 * OPENINGS;
-    repeats(config) * (short + LONG_SEQUENCES * config.positions)
+    repeats(config) * (short + LONG_SEQUENCES * context) + OPERATOR_TOKENS
 }
 
 /// The positions held in caches at once, with a short prefix.
-pub(super) fn most_cached_positions(config: &Config) -> usize {
-    (SEQUENCES_AT_ONCE * 2 * ORDINARY).max(repeats(config) * LONG_SEQUENCES * config.positions)
+pub(super) fn most_cached_positions(config: &Config, context: usize) -> usize {
+    (SEQUENCES_AT_ONCE * 2 * ORDINARY).max(repeats(config) * LONG_SEQUENCES * context)
 }
 
-/// Records every position after the prefix, each sequence's in order.
+/// Adds an operator's `text` and records every position after the prefix, each sequence's in order.
 pub(super) fn run(
     model: &Model,
     prefix: &[u32],
     context: usize,
     selection: Selection,
+    text: &[u32],
     progress: &mut dyn FnMut(f64),
 ) -> Result<Vec<Row>, CircuitError> {
     progress(0.0);
@@ -78,6 +81,7 @@ pub(super) fn run(
     let room = context - prefix.len();
     let mut samples: Vec<_> = (0..repeats(config)).flat_map(|_| writer.samples(room.min(ORDINARY))).collect();
     let mut others: Vec<_> = (0..repeats(config)).flat_map(|_| writer.oddities(room.min(ORDINARY))).collect();
+    others.extend(excerpts(text, room));
     let long_count = if room > ORDINARY { repeats(config) * LONG_SEQUENCES } else { 0 };
     let total =
         samples.iter().chain(&others).map(|sequence| sequence.length).sum::<usize>() + long_count * room;
@@ -102,6 +106,12 @@ pub(super) fn run(
     reader.read(&mut others);
     reader.read(&mut (0..long_count).map(|index| writer.long(index, &samples, room)).collect::<Vec<_>>());
     Ok(reader.rows)
+}
+
+/// An operator's text in pieces that fill the context, evenly spaced if there are too many.
+fn excerpts(text: &[u32], room: usize) -> impl Iterator<Item = Sequence> {
+    let pieces = text.chunks(room).step_by(text.len().div_ceil(OPERATOR_TOKENS).max(1));
+    pieces.map(move |piece| Sequence::given(piece.iter().copied(), room))
 }
 
 /// Chooses the text.

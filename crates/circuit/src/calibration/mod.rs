@@ -2,6 +2,7 @@
 //!
 //! The text is public and made on the spot from a fixed seed: see [`corpus`]. No prompt takes part.
 
+mod adjusting;
 mod assumed;
 mod corpus;
 mod cutmax;
@@ -19,10 +20,13 @@ use hushloop_model::{Config, Model};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::cutmax::CutMaxRanges;
-use crate::{CircuitError, Selection};
+use crate::{CircuitError, Selection, Transformer};
 
 /// Contexts are rounded up to this times a power of four, so that most jobs share one calibration.
 const SHORTEST_CONTEXT: usize = 64;
+
+/// The context under which an operator's calibration is filed. No other has it.
+const TUNED: usize = 0;
 
 /// The ranges of a model's activations after one public prefix, margins included.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +56,8 @@ pub(crate) struct LayerRanges {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SelectionRanges {
+    /// The sampling temperature that the ranges allow for. Zero is greedy.
+    pub temperature: f64,
     /// The centred logits, at each temperature that selection could start from, hottest first.
     pub logits: Vec<Window>,
     /// The sum of the squared probabilities at the same temperatures.
@@ -112,25 +118,17 @@ pub fn calibrate_for(
     cache: Option<&Path>,
     progress: &mut dyn FnMut(f64),
 ) -> Result<Calibration, CircuitError> {
-    let config = model.config();
-    if prefix.is_empty() || context <= prefix.len() || context > config.positions {
-        return Err(CircuitError::Context { context, prefix: prefix.len(), limit: config.positions });
+    let covered = covered_context(model.config(), prefix, context)?;
+    let tuned = cache.and_then(|folder| store::Entry::new(folder, model, prefix, TUNED, selection).read());
+    if let Some(calibration) = tuned.filter(|tuned| tuned.context >= context) {
+        return Ok(calibration);
     }
-    if let Some(&token) = prefix.iter().find(|&&token| token as usize >= config.vocabulary) {
-        return Err(CircuitError::UnknownToken(token));
-    }
-    let mut covered = SHORTEST_CONTEXT;
-    while covered < context {
-        covered *= 4;
-    }
-    let covered = covered.min(config.positions);
-
     let entry = cache.map(|folder| store::Entry::new(folder, model, prefix, covered, selection));
     if let Some(calibration) = entry.as_ref().and_then(store::Entry::read) {
         return Ok(calibration);
     }
-    let rows = corpus::run(model, prefix, covered, selection, progress)?;
-    let calibration = ranges::derive(config, prefix, covered, selection, rows)?;
+    let rows = corpus::run(model, prefix, covered, selection, &[], progress)?;
+    let calibration = ranges::derive(model.config(), prefix, covered, selection, rows)?;
     progress(1.0);
     if let Some(entry) = entry {
         // A cache that cannot be written costs only time.
@@ -139,13 +137,67 @@ pub fn calibrate_for(
     Ok(calibration)
 }
 
-/// An upper estimate of the memory that [`calibrate`] takes at any context, its copy of the weights included.
-pub fn calibration_bytes(config: &Config) -> u64 {
+/// What an operator adds to a calibration.
+pub struct Tuning<'a> {
+    /// Text of the kind that prompts will be.
+    pub text: &'a [u32],
+    /// Multiplies the width of every range.
+    pub margin: f64,
+}
+
+/// Calibrates afresh, and leaves the result in `cache` for every job that it covers, in place of the default.
+pub fn calibrate_tuned(
+    selection: Selection,
+    model: &Model,
+    prefix: &[u32],
+    context: usize,
+    tuning: &Tuning,
+    cache: &Path,
+    progress: &mut dyn FnMut(f64),
+) -> Result<(), CircuitError> {
+    if !(0.1..=16.0).contains(&tuning.margin) {
+        return Err(CircuitError::Margin(tuning.margin));
+    }
+    let covered = covered_context(model.config(), prefix, context)?;
+    let rows = corpus::run(model, prefix, covered, selection, tuning.text, progress)?;
+    let calibration =
+        ranges::derive(model.config(), prefix, covered, selection, rows)?.with_margin(tuning.margin);
+    // Ranges that no circuit can be built on would fail every later job.
+    Transformer::check_ranges(model.config(), &calibration)?;
+    progress(1.0);
+    store::Entry::new(cache, model, prefix, TUNED, selection)
+        .write(&calibration)
+        .map_err(CircuitError::Unkept)
+}
+
+/// Checks that the prefix and the context suit the model, and rounds the context up.
+fn covered_context(config: &Config, prefix: &[u32], context: usize) -> Result<usize, CircuitError> {
+    if prefix.is_empty() || context <= prefix.len() || context > config.positions {
+        return Err(CircuitError::Context { context, prefix: prefix.len(), limit: config.positions });
+    }
+    if let Some(&token) = prefix.iter().find(|&&token| token as usize >= config.vocabulary) {
+        return Err(CircuitError::UnknownToken(token));
+    }
+    Ok(rounded(config, context))
+}
+
+fn rounded(config: &Config, context: usize) -> usize {
+    let mut covered = SHORTEST_CONTEXT;
+    while covered < context.min(config.positions) {
+        covered *= 4;
+    }
+    covered.min(config.positions)
+}
+
+/// An upper estimate of the memory that [`calibrate`] takes for `context` positions, its copy of the weights included.
+pub fn calibration_bytes(config: &Config, context: usize) -> u64 {
+    let context = rounded(config, context);
     let channels = config.layers * config.heads * config.head_width;
     let sketches = cutmax::SKETCHES_A_ROW * sketch::Sketch::FLOATS;
     let row = channels + config.layers * config.heads * record::FLOATS_A_HEAD + sketches;
-    let caches = 2 * channels * corpus::most_cached_positions(config);
+    let caches =
+        2 * channels / (config.heads / config.kv_heads) * corpus::most_cached_positions(config, context);
     let logits = 2 * corpus::ROWS_AT_ONCE * (config.vocabulary + config.hidden);
     let weights = corpus::weights(config) + config.vocabulary * config.width;
-    4 * (weights + corpus::most_rows(config) * row + caches + logits) as u64
+    4 * (weights + corpus::most_rows(config, context) * row + caches + logits) as u64
 }

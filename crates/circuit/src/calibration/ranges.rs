@@ -217,7 +217,11 @@ fn selection_ranges(config: &Config, rows: &[Row]) -> SelectionRanges {
         Interval::new((seen.low / SQUARES_MARGIN.0).max(uniform), (seen.high * SQUARES_MARGIN.1).min(1.0))
     };
     let starts = 0..LOGIT_TEMPERATURES - 1;
-    SelectionRanges { logits: starts.clone().map(logits).collect(), squares: starts.map(squares).collect() }
+    SelectionRanges {
+        temperature: 0.0,
+        logits: starts.clone().map(logits).collect(),
+        squares: starts.map(squares).collect(),
+    }
 }
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {

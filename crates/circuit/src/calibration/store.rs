@@ -10,7 +10,7 @@ use super::Calibration;
 use crate::Selection;
 
 /// Change the number whenever the corpus, a margin or a field changes.
-const RECIPE: &str = "hushloop calibration 1";
+const RECIPE: &str = "hushloop calibration 2";
 
 /// The place of one calibration. Its file holds a checksum line and then JSON.
 pub(super) struct Entry {

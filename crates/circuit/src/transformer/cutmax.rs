@@ -89,7 +89,7 @@ impl CutMax {
 impl Division {
     fn apply(&self, g: &mut Graph, pieces: &[Value], sum: Value) -> Vec<Value> {
         let t = add(g, sum, self.constant);
-        let factor = g.apply(Op::Series(self.factor.clone()), &[t]);
+        let factor = g.watched_series(&self.factor, t, 0);
         pieces.iter().map(|&piece| g.multiply(piece, factor)).collect()
     }
 }

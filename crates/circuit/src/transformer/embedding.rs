@@ -9,7 +9,7 @@ use super::norm::Norm;
 use super::weights::Writing;
 use crate::graph::{Graph, Op, Stage, State, Value, fold_steps};
 use crate::linear::{Direction, Weights};
-use crate::{Form, Pass};
+use crate::{Form, Layout, Pass};
 
 pub(super) struct Embedding {
     table: Arc<Weights>,
@@ -65,14 +65,22 @@ impl Embedding {
     fn retrieve(&self, g: &mut Graph, frame: Frame, is_prompted: bool) -> Value {
         let (layout, vocabulary, position) = (frame.layout, self.table.columns, frame.first);
         let period = layout.period_of(vocabulary);
-        let mut token: Vec<Value> =
+        let token: Vec<Value> =
             (0..layout.pieces(vocabulary)).map(|piece| g.apply(Op::Token { position, piece }, &[])).collect();
-        if is_prompted && period < layout.slots {
-            // A request knows nothing of the layout, so it holds its vector only once.
-            token[0] = g.apply(Op::Fold(fold_steps(period as isize, layout.slots / period)), &token);
-        }
+        let token = if is_prompted { from_request(g, layout, vocabulary, token) } else { token };
         let x =
             g.apply(frame.linear([Direction::ToRows, Direction::ToEveryPlace], &self.table, period), &token);
         if frame.form == Form::Chunk { g.multiply_pattern(x, frame.residual(|_, _| 1.0)) } else { x }
+    }
+}
+
+/// Makes the pieces of a request's vector periodic. A request knows nothing of the layout, so it holds its
+/// vector only once.
+pub(super) fn from_request(g: &mut Graph, layout: Layout, length: usize, pieces: Vec<Value>) -> Vec<Value> {
+    let period = layout.period_of(length);
+    if period == layout.slots {
+        pieces
+    } else {
+        g.push(Op::Fold(fold_steps(period as isize, layout.slots / period)), &pieces)
     }
 }

@@ -76,7 +76,16 @@ impl Frame {
 
     /// The public vector with `at(position, entry)` in each period.
     pub fn pattern(self, period: usize, at: impl Fn(usize, usize) -> f64 + Send + Sync + 'static) -> Pattern {
-        Pattern::new(move |slot| self.position(slot).map_or(0.0, |position| at(position, slot % period)))
+        Pattern::written_by(move |slots| {
+            let distinct = if self.form == Form::Single { period } else { slots.len() };
+            let (first, copies) = slots.split_at_mut(distinct);
+            for (place, entries) in first.chunks_exact_mut(period).enumerate() {
+                if let Some(position) = self.position(place * period) {
+                    entries.iter_mut().enumerate().for_each(|(entry, x)| *x = at(position, entry));
+                }
+            }
+            copies.chunks_exact_mut(distinct).for_each(|copy| copy.copy_from_slice(first));
+        })
     }
 
     /// One piece of a public vector that is the same at all positions.
@@ -88,7 +97,12 @@ impl Frame {
     /// The public vector of the residual stream with `at(position, channel)` in each channel.
     pub fn residual(self, at: impl Fn(usize, usize) -> f64 + Send + Sync + 'static) -> Pattern {
         match self.form {
-            Form::Single => Pattern::new(move |slot| at(self.first, slot / self.layout.lanes)),
+            Form::Single => Pattern::written_by(move |slots| {
+                slots
+                    .chunks_exact_mut(self.layout.lanes)
+                    .enumerate()
+                    .for_each(|(channel, lanes)| lanes.fill(at(self.first, channel)));
+            }),
             Form::Chunk => self.pattern(self.layout.period(), at),
         }
     }

@@ -10,7 +10,7 @@ use super::frame::Frame;
 use super::norm::{Norm, Normed};
 use super::weights::{Reading, Writing};
 use crate::CircuitError;
-use crate::graph::{Graph, Op, Stage, Value};
+use crate::graph::{Graph, Stage, Value};
 
 /// The series' absolute error, and that of a gate's, which the other factor multiplies.
 const TOLERANCE: f64 = 1.0 / 1024.0;
@@ -61,7 +61,7 @@ impl Mlp {
         g.enter(self.stage);
         let t = self.input.apply(g, frame, x); // [hidden]
         let t = g.site(&t, 1);
-        let hidden: Vec<_> = t.iter().map(|&t| g.apply(Op::Series(self.function.clone()), &[t])).collect();
+        let hidden: Vec<_> = t.iter().map(|&t| g.watched_series(&self.function, t, 1)).collect();
         let hidden: Vec<_> = match &self.gated {
             Some(up) => {
                 up.apply(g, frame, x).into_iter().zip(hidden).map(|(up, gate)| g.multiply(gate, up)).collect()

@@ -7,6 +7,7 @@ mod frame;
 mod mlp;
 mod norm;
 mod projection;
+mod sampling;
 mod selection;
 mod softmax;
 mod weights;
@@ -22,6 +23,7 @@ use self::embedding::Embedding;
 use self::frame::Frame;
 use self::mlp::Mlp;
 use self::norm::Norm;
+pub use self::sampling::{NOISE_RANGE, NOISE_UNIT};
 use self::selection::Selector;
 use crate::attending::Pairing;
 use crate::calibration::LayerRanges;
@@ -37,6 +39,7 @@ pub struct Transformer<'a> {
     prefix: usize,
     context: usize,
     ranges_digest: [u8; 32],
+    samples: bool,
     embedding: Embedding,
     /// Two for each block, and then the head's. The residual stream is in the unit of the next one.
     norms: Vec<Norm>,
@@ -92,6 +95,11 @@ impl<'a> Transformer<'a> {
         Self::build(config, None, &Calibration::assumed(config, prefix, context, selection), slots)
     }
 
+    /// Checks that every function can be approximated on these ranges.
+    pub(crate) fn check_ranges(config: &Config, calibration: &Calibration) -> Result<(), CircuitError> {
+        Self::build(config, None, calibration, Layout::new(config, 1).period()).map(drop)
+    }
+
     fn build(
         config: &Config,
         model: Option<&'a Model>,
@@ -130,6 +138,7 @@ impl<'a> Transformer<'a> {
             prefix,
             context,
             ranges_digest: calibration.digest(),
+            samples: calibration.selection.temperature > 0.0,
             embedding: Embedding::new(config, model, context, &norms[0]),
             blocks: (0..config.layers).into_par_iter().map(block).collect::<Result<_, CircuitError>>()?,
             selection: Selector::new(config, model, calibration, &norms[2 * config.layers])?,
@@ -155,6 +164,11 @@ impl<'a> Transformer<'a> {
     /// The positions that it was calibrated for, the prefix's included.
     pub fn context(&self) -> usize {
         self.context
+    }
+
+    /// Whether each step reads a vector of noise from the request.
+    pub fn samples(&self) -> bool {
+        self.samples
     }
 
     /// Hashes of the model and of its calibration, which fix the meaning of every stored vector.

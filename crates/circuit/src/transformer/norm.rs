@@ -104,7 +104,7 @@ impl Norm {
         let residual = g.site(&[x], BOOST)[0];
         let squares = frame.channels().of_squares(g, &[residual]);
         let t = frame.add_constant(g, squares, self.unit.constant);
-        let factor = g.apply(Op::Series(self.inverse_root.clone()), &[t]);
+        let factor = g.watched_series(&self.inverse_root, t, 1);
         Normed { residual, factor: g.fallback_site(&[factor])[0] }
     }
 }

@@ -119,7 +119,7 @@ impl Projection {
                 parts[part] = g.add_pattern(normed, frame.piece(period, part, &self.reading.bias));
                 let squares = frame.within_places(frame.layout.heads).of_squares(g, &[parts[part]]);
                 let t = g.add_pattern(squares, frame.piece(period, 0, &norms[part].constants));
-                g.apply(Op::Series(norms[part].inverse_root.clone()), &[t])
+                g.watched_series(&norms[part].inverse_root, t, 1)
             });
             factors[..VALUE].copy_from_slice(&g.fallback_site(&roots));
         }

@@ -8,6 +8,7 @@ use hushloop_model::{Config, Linear, Model};
 use super::cutmax::CutMax;
 use super::frame::{Frame, Sums};
 use super::norm::{Norm, Normed};
+use super::sampling::perturb;
 use super::softmax::{Entries, Precision, Recipe, Softmax};
 use super::weights::{Reading, centre, transposed};
 use crate::attending::Slot;
@@ -31,6 +32,8 @@ const SMOOTH_STEPS: usize = 2;
 pub(super) struct Selector {
     head: Reading,
     method: Method,
+    /// What multiplies the sampling noise, in the unit of the head's output.
+    noise_factor: f64,
 }
 
 /// Turns the logits into shares, of which a clear winner has nearly all.
@@ -47,9 +50,12 @@ impl Selector {
         norm: &Norm,
     ) -> Result<Self, CircuitError> {
         if let Some(ranges) = &calibration.cutmax {
+            if calibration.selection.temperature > 0.0 {
+                return Err(CircuitError::CutMaxSampling);
+            }
             let cutmax = CutMax::new(STAGE, ranges, PRECISION.total)?;
             let head = centred_head(config, model, norm, cutmax.slope, 0.0);
-            return Ok(Self { head, method: Method::CutMax(cutmax) });
+            return Ok(Self { head, noise_factor: 0.0, method: Method::CutMax(cutmax) });
         }
         let ranges = &calibration.selection;
         let softmax =
@@ -59,6 +65,7 @@ impl Selector {
         Ok(Self {
             head: centred_head(config, model, norm, softmax.slope(), shift),
             method: Method::Square(softmax.recipe(&ranges.squares[hotter..])),
+            noise_factor: ranges.temperature * softmax.slope(),
         })
     }
 
@@ -69,6 +76,7 @@ impl Selector {
 
         g.enter(STAGE);
         let vocabulary = self.head.weights.columns;
+        let t = perturb(g, frame, vocabulary, t, self.noise_factor);
         let period = frame.period(vocabulary);
         let shares = match &self.method {
             Method::Square(recipe) => cold_softmax(g, recipe, &t, vocabulary, period),

@@ -16,6 +16,9 @@ const SMALLEST_REFRESHED_SUM: f64 = 1.0 / 64.0;
 /// A sum this far under its range, as noise can leave one, only converges a little less.
 const HARMLESS_SHORTFALL: f64 = 0.95;
 
+/// The share of an alarm's interval that the final sum's range takes. The rest is room for noise.
+const TOTAL_SHARE: f64 = 0.9;
+
 /// What a softmax may ask of the arithmetic.
 pub(super) struct Precision {
     /// The exponential's absolute error, where its top is 1.
@@ -47,7 +50,7 @@ pub(super) struct Entries<'a> {
 pub(super) struct Recipe {
     exponential: Arc<Series>,
     sharpening: Sharpening,
-    boosts: [u32; 2],
+    precision: &'static Precision,
 }
 
 impl Softmax {
@@ -93,16 +96,17 @@ impl Softmax {
     pub fn recipe(&self, later_sums: &[Interval]) -> Recipe {
         let sharpening = self.rounds(later_sums);
         let exponential = Arc::new(self.exponential.scaled(sharpening.input_factor));
-        Recipe { exponential, sharpening, boosts: self.precision.boosts }
+        Recipe { exponential, sharpening, precision: self.precision }
     }
 }
 
 impl Recipe {
     pub fn apply(&self, g: &mut Graph, inputs: &[Value], entries: &Entries) -> Vec<Value> {
-        let Self { exponential, sharpening, boosts } = self;
+        let Self { exponential, sharpening, precision: Precision { boosts, total, .. } } = self;
         let (at_zero, filler) = (exponential.at(0.0), sharpening.rounds[0].sum.middle().sqrt());
         let weights = |(index, &t): (usize, &Value)| {
-            let y = g.apply(Op::Series(exponential.clone()), &[t]);
+            // No level is left for a steeper alarm, and this series is exact enough to need none.
+            let y = g.watched_series(exponential, t, 0);
             let slot = (entries.slot)(index);
             let correction = Pattern::new(move |at| match slot(at) {
                 Slot::Live => 0.0,
@@ -113,8 +117,14 @@ impl Recipe {
         };
         let mut y: Vec<Value> = inputs.iter().enumerate().map(weights).collect();
         y = g.site(&y, boosts[0]);
-        for round in &sharpening.rounds {
-            y = square_and_normalise(g, &y, round, &entries.sums);
+        for (index, round) in sharpening.rounds.iter().enumerate() {
+            y = square_and_normalise(
+                g,
+                &y,
+                round,
+                &entries.sums,
+                (index + 1 == sharpening.rounds.len()).then_some(*total),
+            );
             y = g.site(&y, boosts[1]);
         }
         y
@@ -122,7 +132,15 @@ impl Recipe {
 }
 
 /// `y² / Σ y²` by Goldschmidt's iteration, which multiplies the vector and its sum by the same factors.
-fn square_and_normalise(g: &mut Graph, y: &[Value], round: &Round, sums: &Sums) -> Vec<Value> {
+///
+/// If `total` is given, an alarm watches that the result sums to it. A sum under its range shows only there.
+fn square_and_normalise(
+    g: &mut Graph,
+    y: &[Value],
+    round: &Round,
+    sums: &Sums,
+    total: Option<Interval>,
+) -> Vec<Value> {
     let mut sum = sums.of_squares(g, y);
     let mut vectors =
         if round.divide_first { y.to_vec() } else { y.iter().map(|&y| g.multiply(y, y)).collect() };
@@ -146,10 +164,15 @@ fn square_and_normalise(g: &mut Graph, y: &[Value], round: &Round, sums: &Sums) 
             vectors =
                 vectors.iter().zip(waiting.drain(..)).map(|(&vector, y)| g.multiply(vector, y)).collect();
         }
-        if step + 1 < round.constants.len() {
+        if step + 1 < round.constants.len() || total.is_some() {
             sum = g.multiply(sum, factor);
         }
         range = Interval::new(range.low * (constant - range.low), constant * constant / 4.0);
+    }
+    if let Some(total) = total {
+        let factor = (2.0 * TOTAL_SHARE / total.width()).floor();
+        let t = g.apply(Op::Affine { factor: factor as i64, constant: -factor * total.middle() }, &[sum]);
+        g.push(Op::Alarm(1), &[t]);
     }
     vectors
 }

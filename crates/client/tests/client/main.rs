@@ -66,7 +66,9 @@ fn echo(request: &[u8], folder: &Path) -> Vec<u8> {
     let mut response = Vec::new();
     let mut writer = ResponseWriter::new(&mut response, request.job()).unwrap();
     for token in request.prompt(&context).unwrap() {
-        let parts: Vec<_> = token.iter().map(|part| evaluator.finish(&part.expand(&context))).collect();
+        // A piece of a one-hot vector passes for a health vector too.
+        let parts: Vec<_> =
+            token.iter().chain(&token[..1]).map(|part| evaluator.finish(&part.expand(&context))).collect();
         writer.token(&context, &parts).unwrap();
     }
     writer.finish().unwrap();

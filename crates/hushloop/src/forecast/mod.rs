@@ -83,7 +83,11 @@ pub fn plan<'a>(
     let job = job_of(&found, length, options)?;
 
     let (name, config, projection) = match &found {
-        Found::Weights(model) => (model.name(), model.0.config(), obstacle_to_calibration(model.0.config())),
+        Found::Weights(model) => (
+            model.name(),
+            model.0.config(),
+            obstacle_to_calibration(model.0.config(), length.prompt.saturating_add(length.new)),
+        ),
         Found::Shape { name, config, reason } => (name.as_str(), config, Some(reason.clone())),
     };
     let (preset, settings, selection) = (options.preset(), options.settings, options.selection);
@@ -98,6 +102,7 @@ pub fn plan<'a>(
                 prefix: &job.prefix,
                 prompt_tokens,
                 new_tokens: length.new,
+                temperature: job.temperature,
                 settings,
                 selection,
             };
@@ -176,7 +181,14 @@ fn job_of(found: &Found, length: Length, options: &Options) -> Result<Job, Error
     }
     // A header spells its context out, so sizes are those under the default manifest if that holds the job.
     terms.context = options.context.unwrap_or(DEFAULT_CONTEXT.min(own_limit).max(positions));
-    Ok(Job { stamp: Stamp { key_id: Hex([0; _]), terms }, prefix, prompt_tokens: prompt, new_tokens: new })
+    let temperature = options.sampling()?.temperature();
+    Ok(Job {
+        stamp: Stamp { key_id: Hex([0; _]), terms },
+        prefix,
+        prompt_tokens: prompt,
+        new_tokens: new,
+        temperature,
+    })
 }
 
 /// The cost of one stage over some steps.

@@ -23,14 +23,17 @@ impl Sizes {
         let seeded = SeededCiphertext::read_from(&context, &mut [PROMPT_LEVEL as u8].chain(io::repeat(0)))?;
         let result = ResultCiphertext::read_from(&context, &mut io::repeat(0))?;
 
-        let request = extrapolate(job.prompt_tokens as u64, |sink, tokens| {
+        // A step's noise is as long as a token.
+        let request = extrapolate((job.prompt_tokens + job.noise_vectors()) as u64, |sink, tokens| {
             let mut writer = RequestWriter::new(sink, job)?;
             (0..tokens).try_for_each(|_| writer.token(&context, &vec![seeded.clone(); parts]))?;
             writer.finish()
         })?;
         let response = extrapolate(job.new_tokens as u64, |sink, tokens| {
             let mut writer = ResponseWriter::new(sink, job)?;
-            (0..tokens).try_for_each(|_| writer.token(&context, &vec![result.clone(); parts]))?;
+            (0..tokens).try_for_each(|_| {
+                writer.token(&context, &vec![result.clone(); job.stamp.terms.ciphertexts_per_result()])
+            })?;
             writer.finish()
         })?;
 

@@ -73,7 +73,7 @@ impl<'a> Subject<'a> {
                 );
                 return Ok(shape(name, config, &reason));
             }
-            if let Some(reason) = obstacle_to_calibration(&config) {
+            if let Some(reason) = obstacle_to_calibration(&config, positions) {
                 return Ok(shape(name, config, &reason));
             }
         } else if path.is_file() || path.join("config.json").is_file() && !holds_weights(path) {
@@ -99,8 +99,8 @@ impl<'a> Subject<'a> {
 }
 
 /// Why this machine cannot calibrate such a model, if so.
-pub(super) fn obstacle_to_calibration(config: &Config) -> Option<String> {
-    let shortage = memory::require(calibration_bytes(config)).err()?;
+pub(super) fn obstacle_to_calibration(config: &Config, positions: usize) -> Option<String> {
+    let shortage = memory::require(calibration_bytes(config, positions)).err()?;
     Some(format!("calibrating it needs {}, more memory than there is here", units::bytes(shortage.needed)))
 }
 

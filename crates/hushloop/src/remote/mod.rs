@@ -211,7 +211,7 @@ impl Remote {
         if job.tokens_done == 0 {
             return Ok(Answer { text: String::new(), tokens: Vec::new(), secure: terms.secure });
         }
-        let parts = job.new_tokens.min(terms.context) as u64 * terms.ciphertexts_per_token() as u64;
+        let parts = job.new_tokens.min(terms.context) as u64 * terms.ciphertexts_per_result() as u64;
         let most = parts * terms.preset.ciphertext_bytes(0) + 2 * BLOCK_BYTES as u64;
         let file =
             self.0.download(&format!("/v1/jobs/{}/result", checked_id(&job.id)?), most, &mut on_event)?;

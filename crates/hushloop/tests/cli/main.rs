@@ -1,5 +1,6 @@
 //! The program, through its command line. Encryption uses `insecure-test` and the bundled model.
 
+mod accuracy;
 mod bad_files;
 mod bad_input;
 mod chat;

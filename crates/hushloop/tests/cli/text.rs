@@ -47,7 +47,7 @@ fn decrypt_never_passes_off_an_unclean_vector_as_sound() {
         .unwrap();
     let evaluator =
         EvaluationKeysReader::new(open("keys/eval.keys")).unwrap().load(&context, &mut |_| {}).unwrap();
-    // Writes the response that has these entries in each token's vector.
+    // Writes the response that has these entries in each token's vector, and no alarm.
     let mut respond = |tokens: &[&[(usize, f64)]]| {
         job.new_tokens = tokens.len();
         let mut file = Vec::new();
@@ -55,9 +55,9 @@ fn decrypt_never_passes_off_an_unclean_vector_as_sound() {
         for entries in tokens {
             let mut vector = vec![0.0; preset.slots()];
             entries.iter().for_each(|&(id, value)| vector[id] = value);
-            writer
-                .token(&context, &[evaluator.finish(&secret.encrypt(&vector, 1).expand(&context))])
-                .unwrap();
+            let parts =
+                [&vector[..], &[1.0]].map(|part| evaluator.finish(&secret.encrypt(part, 1).expand(&context)));
+            writer.token(&context, &parts).unwrap();
         }
         writer.finish().unwrap();
         sandbox.write("response", file);

@@ -49,8 +49,8 @@ fn version_1_is_read_as_it_was_written_and_a_failed_save_leaves_the_earlier_one(
 #[ignore = "writes the fixture of a new format version"]
 fn write_fixture() {
     let (context, path) = (Context::new(job().stamp.terms.preset), fixture(VERSION));
-    let one_hot = vec![ResultCiphertext::read_from(&context, &mut [1, 2, 3].chain(io::repeat(0))).unwrap()];
-    let tokens = [FinishedToken { one_hot, bootstraps: 9, seconds: 1.5 }];
+    let parts = vec![ResultCiphertext::read_from(&context, &mut [1, 2, 3].chain(io::repeat(0))).unwrap(); 2];
+    let tokens = [FinishedToken { parts, bootstraps: 9, seconds: 1.5 }];
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     save_checkpoint(&path, &context, &job(), ORIGIN, &tokens, |sink| sink.write_all(STATE)).unwrap();
 }

@@ -6,7 +6,7 @@ fn job() -> Value {
         "preset": "insecure-test", "secure": false, "model_name": "tiny", "model_digest": "ab".repeat(32),
         "vocabulary": 3000, "context": 8,
     });
-    json!({ "stamp": { "key_id": "01".repeat(16), "terms": terms }, "prefix": [0], "prompt_tokens": 3, "new_tokens": 4 })
+    json!({ "stamp": { "key_id": "01".repeat(16), "terms": terms }, "prefix": [0], "prompt_tokens": 3, "new_tokens": 4, "temperature": 0.5 })
 }
 
 fn request(header: &Value) -> Reader<std::io::Cursor<Vec<u8>>> {
@@ -41,6 +41,8 @@ fn impossible_values_are_refused_by_name() {
         ("/prefix", json!([]), "prefix"),
         ("/prefix", json!([3000]), "prefix"),
         ("/prompt_tokens", json!(0), "empty prompt"),
+        ("/temperature", json!(-0.1), "temperature"),
+        ("/temperature", json!(2.5), "temperature"),
         ("/new_tokens", json!(5), "context"),
         ("/new_tokens", json!(u64::MAX), "context"),
     ];
@@ -53,9 +55,9 @@ fn impossible_values_are_refused_by_name() {
 #[test]
 fn an_unknown_field_is_refused() {
     let mut header = job();
-    header["temperature"] = json!(0.7);
+    header["top_p"] = json!(0.7);
     let message = request(&header).header::<Job>(Kind::Request).err().unwrap().to_string();
-    assert!(message.contains("temperature") && message.contains("upgrade"), "{message}");
+    assert!(message.contains("top_p") && message.contains("upgrade"), "{message}");
 }
 
 #[test]

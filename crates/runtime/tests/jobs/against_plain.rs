@@ -13,12 +13,18 @@ use serde_json::json;
 use crate::models::{POSITIONS, gpt2, llama};
 use crate::preset;
 
-fn one_hots(transformer: &Transformer, prompt: &[u32], tokens: usize) -> (Vec<Vec<f64>>, Vec<Escape>) {
+/// Each step's one-hot vector, unless its alarm fired.
+fn one_hots(
+    transformer: &Transformer,
+    prompt: &[u32],
+    tokens: usize,
+) -> (Vec<Option<Vec<f64>>>, Vec<Escape>) {
     let plan = Plan::new(transformer, preset(), prompt.len(), tokens).unwrap();
     let mut vectors = Vec::new();
-    let Ok(escapes) = simulate::<Infallible>(&plan, prompt, &mut |event| {
-        if let Event::Token { one_hot, .. } = event {
-            vectors.push(one_hot.concat()[..transformer.config().vocabulary].to_vec());
+    let Ok(escapes) = simulate::<Infallible>(&plan, prompt, &[], &mut |event| {
+        if let Event::Token { one_hot, health, .. } = event {
+            let is_healthy = health.iter().all(|x| x.abs() < 1.1);
+            vectors.push(is_healthy.then(|| one_hot.concat()[..transformer.config().vocabulary].to_vec()));
         }
         Ok(())
     });
@@ -44,6 +50,7 @@ pub fn assert_same_tokens_by(selection: Selection, model: &Model, prefix: &[u32]
         assert!(escapes.is_empty(), "{}", escapes[0]);
         let (mut cache, mut unread) = (Cache::new(model.config()), [prefix, &prompt].concat());
         for vector in vectors {
+            let vector = vector.expect("no alarm");
             let logits = forward.extend(&mut [(&mut cache, &unread)], &mut ());
             let logits = logits.row(logits.rows - 1);
             let mut ranking: Vec<usize> = (0..vocabulary).collect();
@@ -95,7 +102,7 @@ fn a_token_that_blows_up_is_an_escape_and_no_answer() {
     let (vectors, escapes) = one_hots(&transformer, &[3, 700, 5], 2);
     assert_eq!((escapes[0].step, escapes[0].position), (0, 2));
     assert!(escapes[0].to_string().contains("layer 0's attention norm"), "{}", escapes[0]);
-    assert!(vectors.concat().iter().all(|x| x.is_nan()));
+    assert!(vectors.iter().all(Option::is_none));
     let in_a_chunk: Vec<u32> = (1..=50).map(|at| if at == 37 { 700 } else { at }).collect();
     assert_eq!(one_hots(&transformer, &in_a_chunk, 1).1[0].position, 37);
 }

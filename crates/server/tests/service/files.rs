@@ -53,7 +53,7 @@ pub fn secret_key(content: &[u8]) -> Vec<u8> {
 }
 
 pub fn job(new_tokens: usize) -> Job {
-    Job { stamp: stamp(1), prefix: vec![0], prompt_tokens: 1, new_tokens }
+    Job { stamp: stamp(1), prefix: vec![0], prompt_tokens: 1, new_tokens, temperature: 0.0 }
 }
 
 pub fn request(job: &Job) -> Vec<u8> {

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use hushloop::Optimization;
+use hushloop::{Optimization, Options};
 
+use crate::accuracy::{Calibrate, Eval};
 use crate::service;
 
 /// Far more than any machine has cores, and few enough to start.
@@ -52,6 +53,10 @@ pub enum Command {
     Cancel(service::NamedJob),
     /// Tell what a job will cost, without keys and even without weights
     Plan(Plan),
+    /// Compare the simulated circuit with the plain model on a text
+    Eval(Eval),
+    /// Server: set a model's ranges for your own kind of text
+    Calibrate(Calibrate),
     /// Check any Hushloop file and show what it tells without a key
     Inspect {
         /// A manifest, key, request, response or checkpoint
@@ -186,6 +191,8 @@ pub struct Plan {
     pub optimizations: Optimizations,
     #[command(flatten)]
     pub engine: Engine,
+    #[command(flatten)]
+    pub sampling: Sampling,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -197,10 +204,25 @@ pub enum Selection {
 }
 
 #[derive(Args)]
-pub struct Optimizations {
+pub struct Selecting {
     /// How the next token is chosen under encryption
     #[arg(long, value_enum, default_value_t = Selection::Square)]
-    pub selection: Selection,
+    selection: Selection,
+}
+
+impl Selecting {
+    pub fn chosen(&self) -> hushloop::Selection {
+        match self.selection {
+            Selection::Cutmax => hushloop::Selection::CutMax,
+            Selection::Square => hushloop::Selection::Square,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Optimizations {
+    #[command(flatten)]
+    pub selecting: Selecting,
     /// Optimizations to switch off, with commas between them
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = optimization())]
     pub without: Vec<Optimization>,
@@ -253,6 +275,24 @@ pub struct Request {
     pub system: Option<String>,
     #[command(flatten)]
     pub template: Template,
+    #[command(flatten)]
+    pub sampling: Sampling,
+}
+
+#[derive(Args)]
+pub struct Sampling {
+    /// Draw each token at this temperature, up to 2. The server learns it [default: 0, the best token]
+    #[arg(long, value_name = "T", allow_negative_numbers = true)]
+    temperature: Option<f64>,
+    /// Make the draws repeatable. It never touches keys or encryption
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
+}
+
+impl Sampling {
+    pub fn applied_to(&self, options: Options) -> Options {
+        self.seed.into_iter().fold(options.temperature(self.temperature.unwrap_or(0.0)), Options::seed)
+    }
 }
 
 #[derive(Args)]

@@ -15,7 +15,7 @@ use crate::arguments::{
     Threads,
 };
 use crate::console::Console;
-use crate::{planning, report, service};
+use crate::{accuracy, planning, report, service};
 
 /// Far beyond the context of any model that can run, and quick to tokenise.
 const MAX_PROMPT_BYTES: usize = 1 << 20;
@@ -35,6 +35,8 @@ pub enum Failure {
     Unanswered(#[from] service::Unanswered),
     #[error("cannot read the prompt from {0}: {1}. Check the path and its permissions")]
     PromptFile(PathBuf, io::Error),
+    #[error("cannot read the text from {0}: {1}")]
+    TextFile(PathBuf, TextError),
     #[error("{0} holds the prompt and is not overwritten. Choose another output path")]
     OverwritesPrompt(PathBuf),
     #[error(
@@ -58,6 +60,8 @@ pub fn execute(command: Command, console: &mut Console) -> Result<Outcome, Failu
         Command::Encrypt(arguments) => encrypt(arguments, console)?,
         Command::Run(arguments) => run(arguments, console)?,
         Command::Plan(arguments) => planning::plan(arguments, console)?,
+        Command::Eval(arguments) => accuracy::eval(arguments, console)?,
+        Command::Calibrate(arguments) => accuracy::calibrate(arguments, console)?,
         Command::Serve(arguments) => service::serve(arguments, console)?,
         Command::Submit(arguments) => service::submit(arguments, console)?,
         Command::Status(arguments) => service::status(arguments, console)?,
@@ -100,7 +104,8 @@ fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failu
         console.show(event);
     })?;
     console.end_text();
-    if generation.answer.is_cut_short() {
+    // The server also computes what follows an end token, which nobody reads.
+    if generation.answer.is_cut_short() || generation.answer.tokens.len() == generation.steps.len() {
         generation.escapes.iter().for_each(|escape| console.note(&format!("note: {escape}")));
     }
     generation.verification.iter().for_each(|checks| planning::show_verification(checks, console));
@@ -202,7 +207,7 @@ pub fn start_threads(threads: &Threads) -> Result<(), Failure> {
 }
 
 pub fn with_request(options: Options, request: &Request) -> Options {
-    let options = options.chat_template(!request.template.no_chat_template);
+    let options = request.sampling.applied_to(options).chat_template(!request.template.no_chat_template);
     options.tokens(request.tokens).system(request.system.as_deref().unwrap_or_default())
 }
 

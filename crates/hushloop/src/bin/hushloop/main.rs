@@ -1,5 +1,6 @@
 //! The `hushloop` command line: a thin layer over the library of the same name.
 
+mod accuracy;
 mod arguments;
 mod commands;
 mod console;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use hushloop::{Event, Model, Optimization, Options, Subject, Verification};
 
-use crate::arguments::{Optimizations, Plan, Selection};
+use crate::arguments::{Optimizations, Plan};
 use crate::commands::{Failure, start, with_context};
 use crate::console::Console;
 
@@ -29,6 +29,7 @@ pub fn plan(arguments: Plan, console: &mut Console) -> Result<(), Failure> {
             Subject::from(&bundled)
         }
     };
+    let options = arguments.sampling.applied_to(options);
     let forecast = hushloop::plan(subject, arguments.prompt_tokens, &options, |event| console.show(event))?;
     console.end_stage();
     console.show(Event::Text(&forecast.to_string()));
@@ -57,10 +58,7 @@ pub fn with_optimizations(options: Options, choice: &Optimizations) -> Result<Op
     if choice.group_width.is_some() && choice.without.contains(&Optimization::Packing) {
         return Err(Failure::NoEffect("--group-width", "--without packing"));
     }
-    let options = options.selection(match choice.selection {
-        Selection::Cutmax => hushloop::Selection::CutMax,
-        Selection::Square => hushloop::Selection::Square,
-    });
+    let options = options.selection(choice.selecting.chosen());
     let options = choice.without.iter().copied().fold(options, Options::without);
     Ok(choice.group_width.into_iter().fold(options, Options::group_width))
 }

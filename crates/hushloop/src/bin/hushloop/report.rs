@@ -67,6 +67,7 @@ pub fn file(info: &FileInfo) -> Value {
     }
     if let Some(job) = &info.job {
         fields["prefix_ids"] = json!(job.prefix_ids);
+        fields["temperature"] = json!(job.temperature);
         fields["prompt_tokens"] = json!(job.prompt_tokens);
         fields["new_tokens"] = json!(job.new_tokens);
     }

@@ -1,0 +1,56 @@
+//! Ranges that are widened after they were measured.
+
+use hushloop_approx::Interval;
+
+use super::{Calibration, SelectionRanges, Window};
+use crate::NOISE_RANGE;
+
+/// A narrowed variance range still spans this factor on each side of its middle.
+const NARROWEST: f64 = 1.05;
+
+impl Calibration {
+    /// Widens selection's ranges for logits to which `temperature` times the client's noise is added.
+    pub fn for_sampling(mut self, temperature: f64) -> Self {
+        if temperature > 0.0 {
+            let SelectionRanges { logits, squares, .. } = &mut self.selection;
+            for window in logits {
+                window.widen(temperature * NOISE_RANGE.high, -temperature * NOISE_RANGE.low);
+            }
+            // Independent noise can gather all the weight on one token, but it hardly ever spreads it.
+            squares.iter_mut().for_each(|sum| *sum = Interval::new(sum.low / 2.0, 1.0));
+            self.selection.temperature = temperature;
+        }
+        self
+    }
+
+    /// Makes every range `margin` times as wide. A variance's ends each move by that factor.
+    pub(super) fn with_margin(mut self, margin: f64) -> Self {
+        let stretch = |variance: &mut Interval| {
+            let middle = (variance.low * variance.high).sqrt();
+            let factor = (variance.high / middle * margin).max(NARROWEST);
+            *variance = Interval::new(middle / factor, middle * factor);
+        };
+        let widen = |window: &mut Window| {
+            let (each_side, lowest) = (window.span * (margin - 1.0) / 2.0, window.lowest * margin);
+            window.widen(each_side, each_side);
+            window.lowest = lowest;
+        };
+        self.variances.iter_mut().for_each(stretch);
+        self.selection.logits.iter_mut().for_each(widen);
+        for layer in &mut self.layers {
+            layer.head_squares.iter_mut().flatten().flatten().for_each(stretch);
+            layer.scores.iter_mut().for_each(widen);
+            layer.hidden = Interval::new(layer.hidden.low * margin, layer.hidden.high * margin);
+        }
+        self
+    }
+}
+
+impl Window {
+    /// Makes room for scores that are up to `above` higher, or up to `below` lower.
+    fn widen(&mut self, above: f64, below: f64) {
+        self.offsets.iter_mut().for_each(|offset| offset[0] += above);
+        self.span += above + below;
+        self.lowest -= above + below;
+    }
+}

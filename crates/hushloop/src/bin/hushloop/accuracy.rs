@@ -1,0 +1,97 @@
+//! The commands that check the circuit on, and fit it to, a text of the operator's own.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use hushloop::Options;
+use hushloop_text::{TextError, read_prompt};
+use serde_json::json;
+
+use crate::arguments::{Engine, ModelChoice, Selecting, Template, Threads};
+use crate::commands::{Failure, load, start, start_threads};
+use crate::console::Console;
+
+/// Millions of tokens, which take seconds to tokenise.
+const MAX_TEXT_BYTES: usize = 16 << 20;
+
+#[derive(Args)]
+pub struct Eval {
+    #[command(flatten)]
+    model: ModelChoice,
+    /// The text to score
+    #[arg(long, value_name = "FILE")]
+    text: PathBuf,
+    /// Tokens in each window
+    #[arg(long, value_name = "W", default_value_t = 127)]
+    window: usize,
+    /// Windows to score, from the start of the text
+    #[arg(long, value_name = "K", default_value_t = 4)]
+    windows: usize,
+    #[command(flatten)]
+    template: Template,
+    #[command(flatten)]
+    selecting: Selecting,
+    #[command(flatten)]
+    engine: Engine,
+}
+
+#[derive(Args)]
+pub struct Calibrate {
+    #[command(flatten)]
+    model: ModelChoice,
+    /// Text of the kind that prompts will be, read beside the default text
+    #[arg(long, value_name = "FILE")]
+    text: Option<PathBuf>,
+    /// Multiply the width of every range by this
+    #[arg(long, value_name = "M", default_value_t = 1.0, allow_negative_numbers = true)]
+    margin: f64,
+    /// The most positions of a job that it serves [default: 256, or the model's limit if lower]
+    #[arg(long, value_name = "N")]
+    context: Option<usize>,
+    /// The public text of the jobs that it serves
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    system: String,
+    #[command(flatten)]
+    template: Template,
+    #[command(flatten)]
+    selecting: Selecting,
+    #[command(flatten)]
+    threads: Threads,
+}
+
+pub fn calibrate(arguments: Calibrate, console: &mut Console) -> Result<(), Failure> {
+    start_threads(&arguments.threads)?;
+    let options = Options::new().chat_template(!arguments.template.no_chat_template).system(arguments.system);
+    let options =
+        arguments.context.into_iter().fold(options.selection(arguments.selecting.chosen()), Options::context);
+    let text = arguments.text.as_deref().map(read_text).transpose()?.unwrap_or_default();
+    let model = load(&arguments.model, console)?;
+    hushloop::calibrate(&model, &text, arguments.margin, &options, |event| console.show(event))?;
+    console.end_stage();
+    console.note("Jobs of this model and public text now use these ranges, until the cache is deleted");
+    console.json(&json!({ "margin": arguments.margin }));
+    Ok(())
+}
+
+pub fn eval(arguments: Eval, console: &mut Console) -> Result<(), Failure> {
+    let options = start(&arguments.engine)?.0.chat_template(!arguments.template.no_chat_template);
+    let (options, text) = (options.selection(arguments.selecting.chosen()), read_text(&arguments.text)?);
+    let model = load(&arguments.model, console)?;
+    let evaluation =
+        hushloop::evaluate(&model, &text, arguments.window, arguments.windows, &options, |event| {
+            console.show(event)
+        })?;
+    console.fields(&json!({
+        "plain_perplexity": evaluation.plain_perplexity,
+        "simulated_perplexity": evaluation.simulated_perplexity,
+        "agreement": evaluation.agreement,
+        "out_of_range_windows": evaluation.out_of_range_windows,
+    }));
+    Ok(())
+}
+
+fn read_text(path: &Path) -> Result<String, Failure> {
+    let text = File::open(path).map_err(TextError::Read).and_then(|file| read_prompt(file, MAX_TEXT_BYTES));
+    text.map_err(|error| Failure::TextFile(path.into(), error))
+}

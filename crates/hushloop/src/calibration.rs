@@ -1,0 +1,28 @@
+//! Ranges of an operator's own choosing.
+
+use hushloop_circuit::{CircuitError, Tuning, calibrate_tuned, calibration_bytes};
+use hushloop_client::Prompt;
+
+use crate::server::offered_manifest;
+use crate::{Error, Event, Model, Options, Stage, memory};
+
+/// Measures the model's ranges on `text` as well as on the default text, and makes them `margin` times as wide.
+/// Wider ranges take more bootstraps.
+///
+/// The result is kept in the [cache](Options::cache), where it replaces the default for every job with the same
+/// public prefix and selection that fits the [context](Options::context).
+pub fn calibrate(
+    model: &Model,
+    text: &str,
+    margin: f64,
+    options: &Options,
+    mut on_event: impl FnMut(Event),
+) -> Result<(), Error> {
+    let (manifest, tokenizer) = (offered_manifest(model, options)?.header, model.0.tokenizer());
+    let prefix = Prompt::public_prefix(tokenizer, &manifest, options.chat_template, &options.system)?;
+    let cache = options.cache.as_deref().ok_or(CircuitError::Unkept(std::io::ErrorKind::NotFound.into()))?;
+    let (context, tuning) = (manifest.terms.context, Tuning { text: &tokenizer.encode(text)?, margin });
+    memory::require(calibration_bytes(model.0.config(), context))?;
+    let progress = &mut Stage::Calibration.reporter(&mut on_event);
+    Ok(calibrate_tuned(options.selection.in_circuit(), &model.0, &prefix, context, &tuning, cache, progress)?)
+}
