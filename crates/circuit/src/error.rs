@@ -52,6 +52,11 @@ pub enum CircuitError {
         "cannot write the calibration to the cache folder ({0}); set HUSHLOOP_CACHE to one that can be written"
     )]
     Unkept(std::io::Error),
+    /// An operator's calibration is there but cannot be used.
+    #[error(
+        "the ranges that `calibrate` left in {0} are damaged or cannot be read; run it again, or delete that file"
+    )]
+    TunedUnreadable(std::path::PathBuf),
     /// The tokenizer failed on the calibration text.
     #[error(transparent)]
     Text(#[from] hushloop_text::TextError),

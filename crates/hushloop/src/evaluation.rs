@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use hushloop_client::Reading;
+use hushloop_client::{Prompt, Reading};
 use hushloop_model::{Cache, Forward, Matrix};
 use hushloop_plan::{Plan, Settings};
 use hushloop_runtime::{Event as RunEvent, simulate};
@@ -27,6 +27,7 @@ pub struct Evaluation {
     /// From the circuit's final hidden states. After a value has left its range it may be infinite or NaN.
     pub simulated_perplexity: f64,
     /// Of the steps where the plain model's token leads by 0.1 or more, the share where the circuit chooses it.
+    /// NaN if there is no such step.
     pub agreement: f64,
     /// The windows in which a client would have seen `out_of_range`.
     pub out_of_range_windows: usize,
@@ -51,8 +52,11 @@ pub fn evaluate(
     options: &Options,
     mut on_event: impl FnMut(Event),
 ) -> Result<Evaluation, Error> {
-    let (prefix, config) = (model.public_prefix(options)?, model.0.config());
-    let most = model.max_context().saturating_sub(prefix.len());
+    let manifest = model.manifest(options, options.context.unwrap_or(model.max_context()))?.header;
+    let prefix =
+        Prompt::public_prefix(model.0.tokenizer(), &manifest, options.chat_template, &options.system)?;
+    let config = model.0.config();
+    let most = manifest.terms.context.saturating_sub(prefix.len());
     if !(2..=most).contains(&window) || windows == 0 {
         return Err(Cause::Window { most }.into());
     }
@@ -69,11 +73,14 @@ pub fn evaluate(
         new_tokens: 1,
         temperature: 0.0,
         selection: options.selection,
-        settings: Settings { probe: true, ..Settings::default() },
+        settings: Settings { probe: true, ..options.settings },
     };
     workload.admit_simulation()?;
     let transformer = workload.transformer(options, &mut on_event)?;
-    let (plan, forward) = (Plan::scoring(&transformer, workload.preset, window - 1)?, Forward::new(&model.0));
+    let (plan, forward) = (
+        Plan::scoring(&transformer, workload.preset, window - 1, workload.settings)?,
+        Forward::new(&model.0),
+    );
 
     let (mut tally, mut out_of_range_windows) = (Tally::default(), 0);
     for (index, piece) in tokens.chunks_exact(window).take(windows).enumerate() {
@@ -111,11 +118,7 @@ pub fn evaluate(
     Ok(Evaluation {
         plain_perplexity: perplexity(tally.plain_loss),
         simulated_perplexity: perplexity(tally.simulated_loss),
-        agreement: if tally.clear_leads == 0 {
-            1.0
-        } else {
-            tally.agreements as f64 / tally.clear_leads as f64
-        },
+        agreement: tally.agreements as f64 / tally.clear_leads as f64,
         out_of_range_windows,
     })
 }

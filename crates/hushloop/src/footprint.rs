@@ -25,9 +25,10 @@ pub(crate) struct Footprint {
 impl Footprint {
     pub fn of(plan: &Plan) -> Self {
         let config = plan.transformer().config();
-        // Each finished token is kept for the checkpoints, as two polynomials of one prime for each piece.
+        // Each finished token is kept for the checkpoints, as two polynomials of one prime for each piece
+        // and for its health.
         let results =
-            plan.steps().len() * plan.token_pieces() * 2 * plan.preset().degree() * size_of::<u64>();
+            plan.steps().len() * (plan.token_pieces() + 1) * 2 * plan.preset().degree() * size_of::<u64>();
         Self {
             weights: weight_bytes(config),
             keys: plan.preset().evaluator_bytes(),
@@ -66,13 +67,21 @@ pub(crate) struct Outline<'a> {
     pub prefix: usize,
     pub settings: Settings,
     pub selection: Selection,
+    pub temperature: f64,
 }
 
 impl Outline<'_> {
     /// The circuit on assumed ranges.
     pub fn transformer(&self, context: usize) -> Result<Transformer<'static>, Error> {
         let selection = self.selection.in_circuit();
-        Ok(Transformer::outline_for(selection, self.config, self.prefix, context, self.preset.slots())?)
+        Ok(Transformer::outline_for(
+            selection,
+            self.temperature,
+            self.config,
+            self.prefix,
+            context,
+            self.preset.slots(),
+        )?)
     }
 
     pub fn plan<'t>(&self, transformer: &'t Transformer<'t>, length: Length) -> Result<Plan<'t>, Error> {

@@ -6,8 +6,8 @@ use std::path::Path;
 use hushloop_ckks::{Context, Evaluator, SeededCiphertext};
 use hushloop_plan::Plan;
 use hushloop_protocol::{
-    CheckpointReader, FileError, FinishedToken, Hex, Job, Kind, Origin, Output, Reader, ResponseWriter,
-    save_checkpoint,
+    CheckpointReader, FileError, FinishedToken, Hex, Job, Kind, Origin, Output, Reader, ResponseReader,
+    ResponseWriter, save_checkpoint,
 };
 use hushloop_runtime::{EncryptedRun, Event as RunEvent};
 
@@ -79,7 +79,8 @@ impl Resumable<'_> {
             Ok::<_, Error>(())
         };
 
-        let mut shown = 0;
+        // A run that had to start again must not take back tokens that it has shown.
+        let mut shown = if O::SHOWS_TOKENS { tokens_in(files.response) } else { 0 };
         while !run.is_done() {
             if O::SHOWS_TOKENS && tokens.len() > shown {
                 persist(&|| self.write_response(&tokens))?;
@@ -170,6 +171,11 @@ impl Resumable<'_> {
         written.map_err(|error| output.failed(error))?;
         output.commit()
     }
+}
+
+/// The tokens of the response that is on the disk, if there is one.
+fn tokens_in(response: &Path) -> usize {
+    Reader::open(response).and_then(ResponseReader::new).map_or(0, |response| response.job().new_tokens)
 }
 
 /// Removes the checkpoint of a job whose response is on the disk. One that stays does no harm.

@@ -105,8 +105,15 @@ impl Server {
         options: &Options,
     ) -> Result<Self, Error> {
         let (manifest, model) = (offered_manifest(&model, options)?, Arc::new(model));
-        let vetted = model.clone();
-        let vet = move |job: &Job| require_model(&vetted, job).map_err(|cause| cause.to_string());
+        let (vetted, can_sample) = (model.clone(), options.selection != crate::Selection::CutMax);
+        let vet = move |job: &Job| {
+            if job.temperature > 0.0 && !can_sample {
+                return Err(
+                    "this server chooses tokens by CutMax, which offers no temperature above 0".into()
+                );
+            }
+            require_model(&vetted, job).map_err(|cause| cause.to_string())
+        };
         let service = Service::start(manifest, Box::new(vet), data.as_ref(), &server_options.0)?;
         Ok(Self { service, model, options: options.clone() })
     }

@@ -130,6 +130,7 @@ impl<'a> Workload<'a> {
             prefix: self.prefix.len(),
             settings: self.settings,
             selection: self.selection,
+            temperature: self.temperature,
         }
     }
 

@@ -115,9 +115,9 @@ impl<'a> Plan<'a> {
         transformer: &'a Transformer<'a>,
         preset: &'static Preset,
         tokens: usize,
+        settings: Settings,
     ) -> Result<Self, PlanError> {
-        let job =
-            checked_job(transformer, preset, tokens, 1, Settings { probe: true, ..Settings::default() })?;
+        let job = checked_job(transformer, preset, tokens, 1, Settings { probe: true, ..settings })?;
         Self::of(job, (transformer.prefix()..job.context).map(|position| job.choosing(position)).collect())
     }
 

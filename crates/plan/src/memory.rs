@@ -8,7 +8,7 @@ use hushloop_params::Preset;
 use crate::passes::Job;
 use crate::{PROMPT_LEVEL, Schedule};
 
-/// The cache at its fullest, and the prompt.
+/// The cache at its fullest, and the request.
 pub(crate) fn resting_bytes(job: &Job) -> u64 {
     let (transformer, prefix) = (job.transformer, job.transformer.prefix());
     let graph = transformer.graph(&job.choosing(prefix));
@@ -17,8 +17,9 @@ pub(crate) fn resting_bytes(job: &Job) -> u64 {
         _ => None,
     });
     let blocks = written_blocks(transformer.layout(), prefix, job.context);
+    let noise = if transformer.samples() { job.context + 1 - job.prompt_end } else { 0 };
     stored.sum::<u64>() * blocks as u64
-        + prompt_bytes(transformer.config(), job.preset, job.prompt_end - prefix)
+        + prompt_bytes(transformer.config(), job.preset, job.prompt_end - prefix + noise)
 }
 
 /// The most that a pass holds at once.

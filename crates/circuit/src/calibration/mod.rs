@@ -119,9 +119,13 @@ pub fn calibrate_for(
     progress: &mut dyn FnMut(f64),
 ) -> Result<Calibration, CircuitError> {
     let covered = covered_context(model.config(), prefix, context)?;
-    let tuned = cache.and_then(|folder| store::Entry::new(folder, model, prefix, TUNED, selection).read());
-    if let Some(calibration) = tuned.filter(|tuned| tuned.context >= context) {
-        return Ok(calibration);
+    let tuned = cache.map(|folder| store::Entry::new(folder, model, prefix, TUNED, selection));
+    if let Some(entry) = tuned.filter(|entry| entry.path().exists()) {
+        // Unlike the default, an operator's ranges cannot be made again here.
+        let calibration = entry.read().ok_or_else(|| CircuitError::TunedUnreadable(entry.path()))?;
+        if calibration.context >= context {
+            return Ok(calibration);
+        }
     }
     let entry = cache.map(|folder| store::Entry::new(folder, model, prefix, covered, selection));
     if let Some(calibration) = entry.as_ref().and_then(store::Entry::read) {
@@ -159,15 +163,15 @@ pub fn calibrate_tuned(
         return Err(CircuitError::Margin(tuning.margin));
     }
     let covered = covered_context(model.config(), prefix, context)?;
+    let entry = store::Entry::new(cache, model, prefix, TUNED, selection);
+    entry.draft().map_err(CircuitError::Unkept)?;
     let rows = corpus::run(model, prefix, covered, selection, tuning.text, progress)?;
     let calibration =
         ranges::derive(model.config(), prefix, covered, selection, rows)?.with_margin(tuning.margin);
     // Ranges that no circuit can be built on would fail every later job.
     Transformer::check_ranges(model.config(), &calibration)?;
     progress(1.0);
-    store::Entry::new(cache, model, prefix, TUNED, selection)
-        .write(&calibration)
-        .map_err(CircuitError::Unkept)
+    entry.write(&calibration).map_err(CircuitError::Unkept)
 }
 
 /// Checks that the prefix and the context suit the model, and rounds the context up.

@@ -1,4 +1,4 @@
-//! Calibrations on disk. They can be recomputed, so a file that is damaged or outdated is simply replaced.
+//! Calibrations on disk. A default one can be recomputed, so if it is damaged or outdated it is replaced.
 
 use std::fs;
 use std::io::{self, Write};
@@ -36,14 +36,20 @@ impl Entry {
 
     pub fn write(&self, calibration: &Calibration) -> io::Result<()> {
         let json = serde_json::to_string(calibration)?;
-        fs::create_dir_all(&self.folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+        let mut file = self.draft()?;
         write!(file, "{}\n{json}", self.checksum(&json))?;
+        file.as_file().sync_all()?;
         file.persist(self.path())?;
         Ok(())
     }
 
-    fn path(&self) -> PathBuf {
+    /// An empty file beside this one, which goes away unless it is kept.
+    pub fn draft(&self) -> io::Result<tempfile::NamedTempFile> {
+        fs::create_dir_all(&self.folder)?;
+        tempfile::NamedTempFile::new_in(&self.folder)
+    }
+
+    pub fn path(&self) -> PathBuf {
         self.folder.join(format!("{}.calibration", &self.key.to_hex()[..32]))
     }
 

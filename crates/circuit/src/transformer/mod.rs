@@ -81,18 +81,24 @@ impl<'a> Transformer<'a> {
         context: usize,
         slots: usize,
     ) -> Result<Self, CircuitError> {
-        Self::outline_for(Selection::default(), config, prefix, context, slots)
+        Self::outline_for(Selection::default(), 0.0, config, prefix, context, slots)
     }
 
-    /// The same as [`outline`](Self::outline), with the tokens chosen by `selection`.
+    /// The same as [`outline`](Self::outline), with the tokens chosen by `selection` at `temperature`.
     pub fn outline_for(
         selection: Selection,
+        temperature: f64,
         config: &Config,
         prefix: usize,
         context: usize,
         slots: usize,
     ) -> Result<Self, CircuitError> {
-        Self::build(config, None, &Calibration::assumed(config, prefix, context, selection), slots)
+        Self::build(
+            config,
+            None,
+            &Calibration::assumed(config, prefix, context, selection).for_sampling(temperature),
+            slots,
+        )
     }
 
     /// Checks that every function can be approximated on these ranges.

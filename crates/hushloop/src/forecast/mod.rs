@@ -91,7 +91,14 @@ pub fn plan<'a>(
         Found::Shape { name, config, reason } => (name.as_str(), config, Some(reason.clone())),
     };
     let (preset, settings, selection) = (options.preset(), options.settings, options.selection);
-    let outline = Outline { config, preset, prefix: job.prefix.len(), settings, selection };
+    let outline = Outline {
+        config,
+        preset,
+        prefix: job.prefix.len(),
+        settings,
+        selection,
+        temperature: job.temperature,
+    };
     // Taken before the weights are read, as a run takes it.
     let available = memory::available();
     let transformer = match (&found, &projection) {

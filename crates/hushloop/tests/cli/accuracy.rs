@@ -62,6 +62,20 @@ fn narrowed_ranges_set_off_the_alarm_under_encryption_and_the_simulator_names_th
     assert_eq!(eval()["out_of_range_windows"], 2);
     sandbox.run("calibrate --context 64 --margin 1.2 --text text").done();
     assert_eq!(eval()["out_of_range_windows"], 0);
+
+    let tuned = std::fs::read_dir(sandbox.path("cache")).unwrap().next().unwrap().unwrap().path();
+    std::fs::write(tuned, "damaged").unwrap();
+    sandbox.refuses("generate ROMEO: --mode simulate", &["`calibrate` left", "damaged"]);
+}
+
+#[test]
+fn a_projection_counts_what_sampling_costs() {
+    let sandbox = Sandbox::new();
+    let line = format!("plan -m nanogpt --prompt-tokens 2 -n 1 {INSECURE} --json");
+    let bootstraps =
+        |more: &str| sandbox.run(&format!("{line} {more}")).done().json()["steps"][0]["bootstraps"].as_u64();
+    assert!(bootstraps("--temperature 1") > bootstraps(""));
+    sandbox.refuses(&format!("{line} --temperature 1 --selection cutmax"), &["CutMax", "temperature"]);
 }
 
 #[test]
@@ -87,6 +101,8 @@ fn what_cannot_be_scored_or_calibrated_is_refused() {
     sandbox.refuses("eval --text text", &["too few for 4 windows of 127"]);
     sandbox.refuses("eval --text text --window 256", &["2 to 255"]);
     sandbox.refuses("eval --text text --window 8 --windows 0", &["at least one window"]);
+    sandbox.write("empty", "");
+    sandbox.refuses("calibrate --text empty", &["empty is empty"]);
     sandbox.refuses("calibrate --margin 0", &["margin"]);
     sandbox.refuses("calibrate --context 999", &["256"]);
 }

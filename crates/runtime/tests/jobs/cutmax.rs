@@ -23,7 +23,7 @@ fn a_vocabulary_of_several_pieces_that_ends_inside_the_last() {
 fn an_outline_plans_with_either_selection_and_only_the_choice_of_the_token_differs() {
     let (config, preset) = (Config::shape("nanogpt").unwrap(), Preset::secure_default());
     let [square, cutmax] = [Selection::Square, Selection::CutMax]
-        .map(|selection| Transformer::outline_for(selection, &config, 1, 64, preset.slots()).unwrap());
+        .map(|selection| Transformer::outline_for(selection, 0.0, &config, 1, 64, preset.slots()).unwrap());
     let [square, cutmax] = [&square, &cutmax].map(|outline| Plan::new(outline, preset, 3, 2).unwrap());
     assert_ne!(square.digest(), cutmax.digest());
     for (square, cutmax) in square.steps()[1].stages.iter().zip(&cutmax.steps()[1].stages) {

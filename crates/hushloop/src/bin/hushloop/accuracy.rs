@@ -8,9 +8,10 @@ use hushloop::Options;
 use hushloop_text::{TextError, read_prompt};
 use serde_json::json;
 
-use crate::arguments::{Engine, ModelChoice, Selecting, Template, Threads};
+use crate::arguments::{Engine, ModelChoice, Optimizations, Selecting, Template, Threads};
 use crate::commands::{Failure, load, start, start_threads};
 use crate::console::Console;
+use crate::planning::with_optimizations;
 
 /// Millions of tokens, which take seconds to tokenise.
 const MAX_TEXT_BYTES: usize = 16 << 20;
@@ -28,10 +29,16 @@ pub struct Eval {
     /// Windows to score, from the start of the text
     #[arg(long, value_name = "K", default_value_t = 4)]
     windows: usize,
+    /// Public text before each window
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    system: String,
+    /// Refuse a window of more positions than this [default: the model's limit]
+    #[arg(long, value_name = "N")]
+    context: Option<usize>,
     #[command(flatten)]
     template: Template,
     #[command(flatten)]
-    selecting: Selecting,
+    optimizations: Optimizations,
     #[command(flatten)]
     engine: Engine,
 }
@@ -76,7 +83,9 @@ pub fn calibrate(arguments: Calibrate, console: &mut Console) -> Result<(), Fail
 
 pub fn eval(arguments: Eval, console: &mut Console) -> Result<(), Failure> {
     let options = start(&arguments.engine)?.0.chat_template(!arguments.template.no_chat_template);
-    let (options, text) = (options.selection(arguments.selecting.chosen()), read_text(&arguments.text)?);
+    let options = arguments.context.into_iter().fold(options.system(arguments.system), Options::context);
+    let (options, text) =
+        (with_optimizations(options, &arguments.optimizations)?, read_text(&arguments.text)?);
     let model = load(&arguments.model, console)?;
     let evaluation =
         hushloop::evaluate(&model, &text, arguments.window, arguments.windows, &options, |event| {
@@ -93,5 +102,6 @@ pub fn eval(arguments: Eval, console: &mut Console) -> Result<(), Failure> {
 
 fn read_text(path: &Path) -> Result<String, Failure> {
     let text = File::open(path).map_err(TextError::Read).and_then(|file| read_prompt(file, MAX_TEXT_BYTES));
-    text.map_err(|error| Failure::TextFile(path.into(), error))
+    let text = text.map_err(|error| Failure::TextFile(path.into(), error))?;
+    if text.is_empty() { Err(Failure::EmptyText(path.into())) } else { Ok(text) }
 }

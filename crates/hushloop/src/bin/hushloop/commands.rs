@@ -35,6 +35,8 @@ pub enum Failure {
     Unanswered(#[from] service::Unanswered),
     #[error("cannot read the prompt from {0}: {1}. Check the path and its permissions")]
     PromptFile(PathBuf, io::Error),
+    #[error("{0} is empty. Give a file that holds text")]
+    EmptyText(PathBuf),
     #[error("cannot read the text from {0}: {1}")]
     TextFile(PathBuf, TextError),
     #[error("{0} holds the prompt and is not overwritten. Choose another output path")]
