@@ -17,6 +17,10 @@ const DIGEST_CONTEXT: &str = "hushloop plan 1";
 /// Time falls with this power of the number of threads.
 const THREAD_SCALING: f64 = 0.9;
 
+/// The cost table leaves out additions, level changes and the making of public vectors, and times its operations
+/// with their keys in a cache. To derive this again, divide a GPT-2 run's time by its estimate without it.
+const UNLISTED_WORK: f64 = 1.2;
+
 /// A job that cannot be planned.
 #[derive(Debug, thiserror::Error)]
 pub enum PlanError {
@@ -124,7 +128,7 @@ impl<'a> Plan<'a> {
     fn of(job: Job<'a>, passes: Vec<Pass>) -> Result<Self, PlanError> {
         let prices = job.prices(&passes)?;
 
-        let speed = (rayon::current_num_threads() as f64).powf(THREAD_SCALING);
+        let speed = (rayon::current_num_threads() as f64).powf(THREAD_SCALING) / UNLISTED_WORK;
         let (mut steps, mut starts, mut total) = (Vec::new(), vec![0.0], Price::default());
         for (pass, price) in passes.iter().zip(&prices) {
             starts.push(starts[starts.len() - 1] + price.seconds());

@@ -53,7 +53,7 @@ impl Limits {
     /// Uploads and submissions that one token may have under way.
     pub(crate) const TRANSFERS: usize = 16;
     /// One token's requests beyond this rate are delayed, so that polling cannot take the job's processors.
-    pub(crate) const REQUESTS_PER_SECOND: u32 = 250;
+    pub(crate) const REQUESTS_PER_SECOND: u32 = 100;
 
     /// How long an upload is kept after its latest bytes.
     pub(crate) fn keep_upload(&self) -> Duration {
