@@ -62,6 +62,16 @@ impl LinearMap {
         Self { direction, weights, slots, stride, period }
     }
 
+    /// The matrix.
+    pub fn weights(&self) -> &Arc<Weights> {
+        &self.weights
+    }
+
+    /// The direction, and the slots, stride and period that it was made with.
+    pub fn form(&self) -> (Direction, [usize; 3]) {
+        (self.direction, [self.slots, self.stride, self.period])
+    }
+
     fn pieces(&self) -> usize {
         self.weights.columns.div_ceil(self.period)
     }

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use hushloop_params::Preset;
+use hushloop_ring::device::{Device, DeviceError, Traffic};
 use rand::Rng;
 
 use crate::{Context, SecretKey};
@@ -18,31 +19,50 @@ pub struct BootstrapReport {
     pub levels_left: usize,
     /// Minus the binary logarithm of the largest error of any complex slot, in any of the three.
     pub worst_bits: f64,
+    /// What a device was given for the last of the three.
+    pub traffic: Option<Traffic>,
 }
 
 /// Bootstraps complex slots whose parts are uniform in [-1, 1], from level 0 to the highest level.
 pub fn bootstrap(preset: &'static Preset) -> BootstrapReport {
-    let context = Context::new(preset);
-    let secret = SecretKey::generate(&context);
-    let evaluator = secret.evaluator();
+    bootstrap_on(preset, None).expect("only a device fails")
+}
+
+/// [`bootstrap`] with the evaluator on `device`, if there is one.
+pub fn bootstrap_on(
+    preset: &'static Preset,
+    device: Option<&Device>,
+) -> Result<BootstrapReport, DeviceError> {
+    let secret = SecretKey::generate(&Context::new(preset));
+    let context = device.map_or_else(|| secret.context().clone(), |_| Context::on(preset, device));
+    let evaluator = secret.evaluator_in(&context);
+    let settled = || device.map(|device| device.finish().map(|()| device.traffic())).transpose();
     let mut generator = rand::rng();
 
-    let (mut worst, mut levels_left) = (0.0, 0);
-    let mut seconds = [(); 3].map(|()| {
+    let (mut worst, mut levels_left, mut traffic) = (0.0, 0, None);
+    let mut seconds = [0.0; 3];
+    for elapsed in &mut seconds {
         let parts: [Vec<f64>; 2] =
             [(); 2].map(|()| (0..preset.slots()).map(|_| generator.random_range(-1.0..=1.0)).collect());
         let [real, imaginary] = parts.each_ref().map(|part| secret.encrypt(part, 0).expand(&context));
 
-        let start = Instant::now();
+        let (before, start) = (settled()?, Instant::now());
         let refreshed = evaluator.bootstrap(&[(&real, 1), (&imaginary, 1)], preset.levels());
-        let elapsed = start.elapsed().as_secs_f64();
+        traffic = settled()?.zip(before).map(|(after, before)| after - before);
+        *elapsed = start.elapsed().as_secs_f64();
 
         let [real, imaginary] = [0, 1].map(|part| secret.decrypt(&refreshed[part]));
         let error = |slot: usize| (real[slot] - parts[0][slot]).hypot(imaginary[slot] - parts[1][slot]);
         worst = (0..preset.slots()).map(error).fold(worst, f64::max);
         levels_left = refreshed[0].level();
-        elapsed
-    });
+    }
+    settled()?;
     seconds.sort_by(f64::total_cmp);
-    BootstrapReport { seconds: seconds[1], slots: preset.slots(), levels_left, worst_bits: -worst.log2() }
+    Ok(BootstrapReport {
+        seconds: seconds[1],
+        slots: preset.slots(),
+        levels_left,
+        worst_bits: -worst.log2(),
+        traffic,
+    })
 }

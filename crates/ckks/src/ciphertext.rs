@@ -56,7 +56,7 @@ pub(crate) struct Sample {
 
 impl Sample {
     pub fn expand(&self, context: &Context) -> Pair {
-        [self.body.clone(), context.ring.uniform(&self.seed, self.body.basis())]
+        [context.ring.place(&self.body), context.ring.uniform(&self.seed, self.body.basis())]
     }
 
     pub fn write_to(&self, context: &Context, writer: &mut dyn Write) -> io::Result<()> {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use hushloop_params::{Chain, KeySpec, Preset};
-use hushloop_ring::{Coefficients, Complex, Kernel, Ring, Seed};
+use hushloop_ring::device::Device;
+use hushloop_ring::{Complex, Kernel, Lift, Ring, Seed};
 
 /// The tables of a preset, which keys and ciphertexts share.
 pub struct Context {
@@ -14,8 +15,19 @@ pub struct Context {
 impl Context {
     /// Builds the tables.
     pub fn new(preset: &'static Preset) -> Arc<Context> {
+        Self::on(preset, None)
+    }
+
+    /// Builds the tables. With a device, the keys and ciphertexts of this context live there, and it takes
+    /// no secret.
+    pub fn on(preset: &'static Preset, device: Option<&Device>) -> Arc<Context> {
         let ring = Ring::new(preset.degree(), preset.chain().primes(), Kernel::selected());
-        Arc::new(Self { preset, ring })
+        Arc::new(Self { preset, ring: device.map(|device| ring.on(device)).unwrap_or(ring) })
+    }
+
+    /// Where its arithmetic runs, unless on the CPU.
+    pub fn device(&self) -> Option<&Device> {
+        self.ring.device()
     }
 
     /// The preset.
@@ -44,10 +56,10 @@ impl Context {
     }
 
     /// Encodes at the scale of `level`. Slots beyond `values` are 0.
-    pub(crate) fn encode(&self, ring: &Ring, values: &[f64], level: usize) -> Coefficients {
+    pub(crate) fn encode(&self, ring: &Ring, values: &[f64], level: usize) -> Lift {
         let slots = self.preset.slots();
         assert!(values.len() <= slots, "{} values do not fit {slots} slots", values.len());
-        ring.encode(slots, values.iter().map(Complex::from), self.chain().scale(level))
+        ring.plaintext(slots, values.iter().map(Complex::from), self.chain().scale(level))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use hushloop_params::{Chain, Preset};
-use hushloop_ring::{Factor, Lift, Ring, Scalar, Sum};
+use hushloop_ring::{Factor, Ring, Scalar, Sum};
 use rayon::prelude::*;
 
 use crate::bootstrap::BootstrapTables;
@@ -82,7 +82,7 @@ impl Evaluator {
 
     /// Adds a vector. Slots beyond `values` get 0.
     pub fn add_values(&self, a: &Ciphertext, values: &[f64]) -> Ciphertext {
-        Ciphertext(self.plus(&a.0, &Lift::from(self.context.encode(self.ring(), values, a.level()))))
+        Ciphertext(self.plus(&a.0, &self.context.encode(self.ring(), values, a.level())))
     }
 
     /// Multiplies every slot, and its noise, by an integer. It spends no level.
@@ -103,7 +103,7 @@ impl Evaluator {
 
     /// Multiplies by a vector. Slots beyond `values` become 0. It spends one level.
     pub fn multiply_values(&self, a: &Ciphertext, values: &[f64]) -> Ciphertext {
-        let plaintext = Lift::from(self.context.encode(self.ring(), values, a.level()));
+        let plaintext = self.context.encode(self.ring(), values, a.level());
         self.rescale(&self.times(&a.0, &plaintext, a.0[0].basis()), a.level())
     }
 

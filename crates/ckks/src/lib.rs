@@ -14,6 +14,7 @@ mod context;
 mod evaluator;
 mod keys;
 mod matrix;
+mod resident;
 mod rotation;
 mod secret;
 mod switching;
@@ -21,8 +22,9 @@ mod switching;
 pub use ciphertext::{Ciphertext, ResultCiphertext, SeededCiphertext};
 pub use context::Context;
 pub use evaluator::Evaluator;
-pub use hushloop_ring::idle_bytes;
+pub use hushloop_ring::{device, idle_bytes};
 pub use matrix::Diagonals;
+pub use resident::Resident;
 pub use secret::SecretKey;
 
 /// The instruction set that the arithmetic runs on: `avx512`, `avx2` or `portable`.

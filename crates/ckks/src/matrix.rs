@@ -7,7 +7,7 @@ use hushloop_ring::{Complex, Factor, Lift, Poly, SHORTEST_PERIOD, Sum};
 use rayon::prelude::*;
 
 use crate::ciphertext::Pair;
-use crate::{Ciphertext, Evaluator};
+use crate::{Ciphertext, Evaluator, Resident};
 
 /// A plain matrix, as the vectors `P[output][input][m]` for `m < count`.
 pub struct Diagonals<'a> {
@@ -26,7 +26,7 @@ pub struct Diagonals<'a> {
 type Fill<'a> = dyn Fn(usize, usize, usize, &mut [f64]) + Sync + 'a;
 
 /// An input, the number of one of its diagonals, and the baby step that it meets.
-type Term<'a> = (usize, usize, &'a Pair);
+pub(crate) type Term<'a> = (usize, usize, &'a Pair);
 
 /// Diagonals that are encoded at a time. More would leave the last-level cache.
 const BATCH: usize = 7;
@@ -42,6 +42,16 @@ impl Evaluator {
         &self,
         inputs: &[&Ciphertext],
         matrix: &Diagonals<'_>,
+        fold: &[isize],
+    ) -> Vec<Ciphertext> {
+        self.diagonal_product(inputs, matrix, None, fold)
+    }
+
+    pub(crate) fn diagonal_product(
+        &self,
+        inputs: &[&Ciphertext],
+        matrix: &Diagonals<'_>,
+        resident: Option<&Resident<'_>>,
         fold: &[isize],
     ) -> Vec<Ciphertext> {
         let &Diagonals { outputs, step, count, period, fill } = matrix;
@@ -61,6 +71,13 @@ impl Evaluator {
         let output = |output: usize| {
             let fill = |input, m, slots: &mut [f64]| fill(output, input, m, slots);
             let giants = |firsts: &[usize]| {
+                if let Some(resident) = resident {
+                    let sum = |&first: &usize| {
+                        let terms = Vec::from_iter(terms(first));
+                        self.resident_sum(resident, (output, period), &terms, first * step, level)
+                    };
+                    return firsts.iter().map(sum).collect();
+                }
                 if is_periodic {
                     let giants: Vec<_> =
                         firsts.iter().map(|&first| (first * step, terms(first).collect())).collect();
@@ -71,12 +88,20 @@ impl Evaluator {
                     .map(|&first| self.weighted_sum(terms(first), &fill, first * step, level))
                     .collect()
             };
-            let at_once = if is_periodic { GIANTS_AT_ONCE } else { firsts.len() };
+            let at_once = match resident {
+                Some(_) => 1,
+                None if is_periodic => GIANTS_AT_ONCE,
+                None => firsts.len(),
+            };
             let giants = firsts.chunks(at_once).rev().flat_map(|firsts| giants(firsts).into_iter().rev());
             let sum =
                 giants.reduce(|sum, next| self.rotate_and_add(&sum, (babies * step) as isize, Some(&next)));
             self.rescale(&self.fold_pair(sum.expect("there is a diagonal"), fold), level)
         };
+        // A device has one queue, so threads would only hold more sums at once.
+        if resident.is_some() {
+            return (0..outputs).map(output).collect();
+        }
         (0..outputs).into_par_iter().map(output).collect()
     }
 
@@ -148,7 +173,7 @@ impl Evaluator {
         let mut encoded = terms.filter_map(|(input, m, pair)| {
             fill(input, m, &mut values);
             let is_zero = values.iter().all(|&value| value == 0.0);
-            (!is_zero).then(|| (pair, Lift::from(self.context().encode(self.ring(), &values, level))))
+            (!is_zero).then(|| (pair, self.context().encode(self.ring(), &values, level)))
         });
 
         let mut total: Option<Pair> = None;

@@ -62,6 +62,7 @@ pub struct SecretKey {
 
 impl SecretKey {
     fn new(context: &Arc<Context>, coefficients: Coefficients) -> Self {
+        assert!(context.device().is_none(), "a secret stays on the CPU");
         let secret = Secret::new(context, SecretKind::UniformTernary, &coefficients);
         Self { context: context.clone(), ring: context.ring.for_secrets(), coefficients, secret }
     }
@@ -104,7 +105,7 @@ impl SecretKey {
     pub fn encrypt(&self, values: &[f64], level: usize) -> SeededCiphertext {
         assert!(values.iter().all(|value| value.is_finite()), "a value to encrypt is not finite");
         let basis = self.context.basis(level);
-        let message = Lift::from(self.context.encode(&self.ring, values, level));
+        let message = self.context.encode(&self.ring, values, level);
         SeededCiphertext(self.secret.encrypt(&self.context, Sum::of(&message, Factor::ONE), &basis))
     }
 
@@ -118,7 +119,8 @@ impl SecretKey {
         self.open(&result.0, &[ResultCiphertext::PRIME], ResultCiphertext::scale(&self.context))
     }
 
-    fn open(&self, [body, mask]: &Pair, basis: &[usize], scale: f64) -> Vec<f64> {
+    fn open(&self, pair: &Pair, basis: &[usize], scale: f64) -> Vec<f64> {
+        let [body, mask] = &pair.each_ref().map(|part| self.ring.fetch_or_zero(&part.restrict(basis)));
         let [message] =
             self.ring.evaluate(basis, [Sum::of(body, Factor::ONE).plus(mask, &self.secret.positive)]);
         self.ring.decode(self.ring.to_coefficients(&message), scale).iter().map(|slot| slot.re).collect()
@@ -144,10 +146,15 @@ impl SecretKey {
 
     /// An evaluator with fresh keys that never pass through a file. It holds no secret.
     pub fn evaluator(&self) -> Evaluator {
+        self.evaluator_in(&self.context)
+    }
+
+    /// [`Self::evaluator`] in another context of the same preset, such as one on a device.
+    pub fn evaluator_in(&self, context: &Arc<Context>) -> Evaluator {
+        assert_eq!(context.preset(), self.context.preset());
         let sparse = self.sparse_secret();
-        let Ok(keys) =
-            Keys::gather::<Infallible>(&self.context, |spec| Ok(self.switching_key(spec, &sparse)));
-        Evaluator::new(&self.context, keys)
+        let Ok(keys) = Keys::gather::<Infallible>(context, |spec| Ok(self.switching_key(spec, &sparse)));
+        Evaluator::new(context, keys)
     }
 
     /// The secret under which a bootstrap raises the modulus. It lives only while keys are made.

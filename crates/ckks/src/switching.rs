@@ -46,7 +46,10 @@ impl Evaluator {
     }
 
     /// Divides by every prime that is not in `basis`.
-    pub(crate) fn divide(&self, [body, mask]: &Pair, basis: &[usize]) -> Pair {
+    pub(crate) fn divide(&self, pair @ [body, mask]: &Pair, basis: &[usize]) -> Pair {
+        if self.ring().device().is_some() {
+            return self.ring().divide_together(pair, basis);
+        }
         rayon::join(|| self.ring().divide(body, basis), || self.ring().divide(mask, basis)).into()
     }
 

@@ -43,6 +43,9 @@ impl Ring {
     /// Computes the `outer` sums, in which [`Factor::inner`] stands for the `inner` ones. Those exist only a
     /// tile at a time.
     pub fn evaluate_nested(&self, basis: &[usize], inner: &[Sum<'_>], outer: &[Sum<'_>]) -> Vec<Poly> {
+        if let Some(mut work) = self.work() {
+            return work.evaluate(basis, inner, outer);
+        }
         let mut lifts: Vec<&Lift> = Vec::new();
         for factor in inner.iter().chain(outer).flat_map(|sum| sum.0.as_flattened()) {
             if let Source::Lift(lift) = factor.source

@@ -9,6 +9,7 @@
 //! This crate must not know ciphertexts. It is internal to `hushloop`, and may change in any release.
 
 mod buffer;
+pub mod device;
 mod embedding;
 mod evaluation;
 mod kernel;

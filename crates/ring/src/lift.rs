@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 
 use crate::buffer::{Buffer, Limb};
+use crate::device::DeviceLift;
 use crate::kernel::{Conversion, Convert, Forward, MOST_SHARES};
 use crate::modulus::Modulus;
 use crate::{Coefficients, Poly, Ring, Sum};
@@ -10,15 +11,16 @@ use crate::{Coefficients, Poly, Ring, Sum};
 /// A polynomial over the integers, ready to be evaluated modulo any prime.
 ///
 /// [`Ring::evaluate`] makes each limb just before using it, so that it never travels to main memory.
-pub struct Lift(Source);
+pub struct Lift(pub(crate) Source);
 
-enum Source {
+pub(crate) enum Source {
     Integers(Coefficients),
     /// With `Q` the product of the primes `q_i` of `poly`, the integer is `Σ shares_i·Q/q_i` modulo `Q`.
     Residues {
         poly: Poly,
         shares: Vec<Buffer>,
     },
+    Device(DeviceLift),
 }
 
 impl From<Coefficients> for Lift {
@@ -31,7 +33,7 @@ impl Lift {
     /// The limb at `prime`, if it exists already.
     pub(crate) fn known_limb(&self, prime: usize) -> Option<&Limb> {
         match &self.0 {
-            Source::Integers(_) => None,
+            Source::Integers(_) | Source::Device(_) => None,
             Source::Residues { poly, .. } => poly.find(prime).map(|limb| &**limb),
         }
     }
@@ -44,6 +46,9 @@ impl Ring {
     pub fn lift(&self, poly: Poly) -> Lift {
         let sum: u64 = poly.basis.iter().map(|&prime| self.modulus(prime).value).sum();
         assert!(poly.basis.len() <= MOST_SHARES && sum <= 1 << 53, "too many primes for one base conversion");
+        if let Some(mut work) = self.work() {
+            return work.lift(&poly).into();
+        }
         let share = |&prime: &usize| {
             let others = poly.basis.iter().filter(|&&other| other != prime);
             let factor = self.modulus(prime).product(others.map(|&other| self.tables.inverses[prime][other]));
@@ -88,6 +93,7 @@ impl Ring {
             }
             (None, Source::Integers(coefficients)) => self.transform(&coefficients.0, prime),
             (None, Source::Residues { shares, .. }) => self.transform(&shares[0], prime),
+            (None, Source::Device(_)) => unreachable!("a lift on a device met a ring on the CPU"),
         };
         limb.into()
     }

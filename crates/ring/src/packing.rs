@@ -16,6 +16,7 @@ impl Ring {
 
     /// Writes the residues of a polynomial, but not its basis.
     pub fn write(&self, poly: &Poly, writer: &mut dyn Write) -> io::Result<()> {
+        let poly = self.fetch(poly).map_err(io::Error::other)?;
         let packed: Vec<_> = poly.basis.par_iter().map(|&prime| self.pack(poly.limb(prime), prime)).collect();
         packed.iter().try_for_each(|bytes| writer.write_all(bytes))
     }
@@ -34,7 +35,7 @@ impl Ring {
             .map(|(prime, bytes)| self.unpack(bytemuck::cast_slice(&bytes), prime))
             .collect();
         let damaged = || io::Error::new(io::ErrorKind::InvalidData, "a residue exceeds its prime");
-        Ok(Poly::new(basis, limbs.ok_or_else(damaged)?))
+        Ok(self.place(&Poly::new(basis, limbs.ok_or_else(damaged)?)))
     }
 
     fn pack(&self, limb: &[f64], prime: usize) -> Vec<u8> {

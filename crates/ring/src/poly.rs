@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::buffer::{Buffer, Limb};
+use crate::device::Block;
 
 /// A polynomial as its evaluations modulo some primes: one *limb* for each, named by the prime's index.
 ///
@@ -11,11 +12,14 @@ use crate::buffer::{Buffer, Limb};
 pub struct Poly {
     pub(crate) basis: Vec<usize>,
     pub(crate) limbs: Vec<Arc<Limb>>,
+    /// In place of `limbs`, if it is on a device.
+    pub(crate) blocks: Vec<Arc<Block>>,
 }
 
 impl Poly {
     pub(crate) fn new(basis: &[usize], limbs: Vec<Buffer>) -> Self {
-        Self { basis: basis.to_vec(), limbs: limbs.into_iter().map(|limb| Arc::new(limb.into())).collect() }
+        let limbs = limbs.into_iter().map(|limb| Arc::new(limb.into())).collect();
+        Self { basis: basis.to_vec(), limbs, blocks: Vec::new() }
     }
 
     /// The indices of its primes.
@@ -25,7 +29,11 @@ impl Poly {
 
     /// The same polynomial modulo some of its primes.
     pub fn restrict(&self, basis: &[usize]) -> Poly {
-        Self { basis: basis.to_vec(), limbs: basis.iter().map(|&prime| self.limb(prime).clone()).collect() }
+        if !self.blocks.is_empty() {
+            return self.restrict_blocks(basis);
+        }
+        let limbs = basis.iter().map(|&prime| self.limb(prime).clone()).collect();
+        Self { basis: basis.to_vec(), limbs, blocks: Vec::new() }
     }
 
     pub(crate) fn find(&self, prime: usize) -> Option<&Arc<Limb>> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rayon::prelude::*;
 
 use crate::buffer::{Buffer, Limb};
+use crate::device::DeviceTables;
 use crate::kernel::{Forward, Inverse, Kernel, LEAF, SwapPairs};
 use crate::modulus::Modulus;
 use crate::{Coefficients, Poly, embedding};
@@ -26,6 +27,7 @@ pub struct Ring {
     pub(crate) tables: Arc<Tables>,
     pub(crate) kernel: Kernel,
     wipes: bool,
+    pub(crate) device: Option<Arc<DeviceTables>>,
 }
 
 /// A constant, as its residue modulo every prime of a ring.
@@ -41,12 +43,13 @@ impl Ring {
             .map(|modulus| primes.iter().map(|&prime| modulus.invert(prime)).collect())
             .collect();
         let tables = Tables { degree, moduli, inverses, slot_twiddles: embedding::twiddle_table(degree) };
-        Self { tables: Arc::new(tables), kernel, wipes: false }
+        Self { tables: Arc::new(tables), kernel, wipes: false, device: None }
     }
 
     /// The same ring, for work on secrets: all that it makes, temporaries too, is zeroed when dropped.
+    /// It never uses a device.
     pub fn for_secrets(&self) -> Self {
-        Self { wipes: true, ..self.clone() }
+        Self { wipes: true, device: None, ..self.clone() }
     }
 
     /// The degree `N`.
@@ -107,6 +110,9 @@ impl Ring {
 
     /// Evaluates a polynomial whose coefficients are under 2^50 times each prime.
     pub fn to_poly(&self, coefficients: &Coefficients, basis: &[usize]) -> Poly {
+        if let Some(mut work) = self.work() {
+            return work.poly_of(coefficients, basis);
+        }
         Poly::new(basis, basis.par_iter().map(|&prime| self.transform(&coefficients.0, prime)).collect())
     }
 
@@ -132,6 +138,7 @@ impl Ring {
     /// The centred coefficients of a polynomial with one or two primes, to the precision of `f64`.
     pub fn to_coefficients(&self, poly: &Poly) -> Coefficients {
         assert!(matches!(poly.basis.len(), 1 | 2));
+        let poly = &self.fetch_or_zero(poly);
         let first = poly.basis[0];
         let mut values = self.interpolate(poly, first, 1);
         if let Some(&second) = poly.basis.get(1) {
@@ -147,6 +154,9 @@ impl Ring {
 
     /// Substitutes `1/X` for `X`, which conjugates every slot.
     pub fn conjugate(&self, poly: &Poly) -> Poly {
+        if let Some(mut work) = self.work() {
+            return work.conjugate(poly);
+        }
         let swapped = |source: &Arc<Limb>| {
             let mut limb = self.buffer(source.len());
             self.kernel.run(SwapPairs { out: &mut limb, source });

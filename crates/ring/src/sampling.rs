@@ -13,6 +13,9 @@ impl Ring {
     /// The uniform polynomial of a seed. Stored files depend on this expansion: the limb of prime `i` is
     /// drawn from ChaCha20 stream `i`, by Lemire's multiply-and-reject on 64-bit words.
     pub fn uniform(&self, seed: &Seed, basis: &[usize]) -> Poly {
+        if let Some(mut work) = self.work() {
+            return work.uniform(seed, basis);
+        }
         let expand = |&prime: &usize| {
             let modulus = self.modulus(prime);
             let biased_below = modulus.value.wrapping_neg() % modulus.value;

@@ -43,7 +43,7 @@ impl<'a> EncryptedRun<'a> {
             prompt.iter().all(|token| token.len() == plan.token_pieces()),
             "the prompt has another vocabulary"
         );
-        Self(Executor::new(plan, Encrypted { evaluator, prompt }))
+        Self(Executor::new(plan, Encrypted { evaluator, prompt, weights: Default::default() }))
     }
 
     /// Whether every pass has run.

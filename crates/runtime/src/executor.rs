@@ -73,6 +73,8 @@ pub(crate) trait Backend {
     fn output(&mut self, x: &Self::Vector, factor: f64) -> Self::Output;
     /// Called before each pass, with the number of its step.
     fn begin(&mut self, _step: usize, _pass: &Pass, _layout: Layout) {}
+    /// Returns once all work that was asked for is done, so that it can be timed.
+    fn wait(&mut self) {}
 }
 
 /// All that outlives a pass.
@@ -154,6 +156,7 @@ impl<'a, B: Backend> Executor<'a, B> {
         }
 
         let Self { backend, memory, probe, .. } = self;
+        backend.wait();
         memory.passes += 1;
         memory.bootstraps += backend.bootstraps() - before;
         memory.seconds += started.elapsed().as_secs_f64();

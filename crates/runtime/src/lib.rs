@@ -8,6 +8,7 @@ mod encrypted;
 mod executor;
 mod lowering;
 mod noise;
+mod resident;
 mod simulator;
 #[cfg(test)]
 mod tests;

@@ -3,14 +3,17 @@
 use hushloop_circuit::attending::{Pair, Pairing};
 use hushloop_circuit::graph::{Node, Op};
 use hushloop_circuit::linear::LinearMap;
+use hushloop_ckks::device::Device;
 use hushloop_ckks::{Ciphertext, Diagonals, Evaluator, ResultCiphertext, SeededCiphertext};
 
 use crate::executor::{Backend, Block, Blocks};
+use crate::resident::ResidentWeights;
 
 pub(crate) struct Encrypted<'a> {
     pub evaluator: &'a Evaluator,
     /// For each token, the pieces of its one-hot vector.
     pub prompt: Vec<Vec<SeededCiphertext>>,
+    pub weights: ResidentWeights,
 }
 
 /// Yields the rotated block of each pair in turn. Neighbouring offsets are one rotation apart.
@@ -51,8 +54,7 @@ impl Encrypted<'_> {
             period: map.diagonal_period(),
             fill: &|output, input, m, slots| map.fill_diagonal(output, input, m, slots),
         };
-        let sums =
-            self.evaluator.matrix_product(&shifted.iter().collect::<Vec<_>>(), &diagonals, &map.gather());
+        let sums = self.weights.product(self.evaluator, &Vec::from_iter(&shifted), map, &diagonals);
         let Some(mask) = map.mask() else { return sums };
         sums.iter().map(|sum| self.masked(sum, &mask, &map.spread())).collect()
     }
@@ -182,6 +184,11 @@ impl Backend for Encrypted<'_> {
 
     fn bootstrap(&mut self, _: &Node, inputs: &[&Ciphertext], boost: u32, level: usize) -> Vec<Ciphertext> {
         self.evaluator.bootstrap(&inputs.iter().map(|&x| (x, boost)).collect::<Vec<_>>(), level)
+    }
+
+    fn wait(&mut self) {
+        // The device keeps a failure, and the run's owner asks for it at each event.
+        let _ = self.evaluator.context().device().map(Device::finish);
     }
 
     fn bootstraps(&self) -> u64 {

@@ -62,9 +62,13 @@ fn compare(
     let mut graph = Graph::default();
     graph.push(op, &vec![0; inputs.len()]);
     let (node, slots) = (&graph.nodes()[0], preset().slots());
-    let real = run(&mut Encrypted { evaluator, prompt: Vec::new() }, node, inputs, blocks, |x| {
-        SECRET.encrypt(x, level).expand(evaluator.context())
-    });
+    let real = run(
+        &mut Encrypted { evaluator, prompt: Vec::new(), weights: Default::default() },
+        node,
+        inputs,
+        blocks,
+        |x| SECRET.encrypt(x, level).expand(evaluator.context()),
+    );
     let [exact, modelled] = [EXACT, preset().noise()].map(|noise| {
         run(&mut Simulator::new(noise, slots, &[]), node, inputs, blocks, |x| Slots {
             values: x.to_vec(),
@@ -260,7 +264,8 @@ fn real_trace(plan: &Plan, evaluator: &Evaluator, prompt: &[u32]) -> (Vec<Vec<f6
     let one_hot = |&token: &u32| {
         vec![SECRET.encrypt(&(0..=token).map(|id| f64::from(id == token)).collect::<Vec<_>>(), PROMPT_LEVEL)]
     };
-    let backend = Encrypted { evaluator, prompt: prompt.iter().map(one_hot).collect() };
+    let backend =
+        Encrypted { evaluator, prompt: prompt.iter().map(one_hot).collect(), weights: Default::default() };
     trace(plan, backend, |x, is_read| (x.level(), if is_read { SECRET.decrypt(x) } else { Vec::new() }))
 }
 

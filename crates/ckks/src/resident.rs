@@ -1,0 +1,66 @@
+//! Products with a matrix that stays on a device, where its diagonals are gathered and encoded.
+
+use hushloop_ring::device::{DeviceMatrix, Diagonal};
+use hushloop_ring::{Factor, Lift, SHORTEST_PERIOD, Sum};
+
+use crate::ciphertext::Pair;
+use crate::matrix::Term;
+use crate::{Ciphertext, Diagonals, Evaluator};
+
+/// Whole diagonals that are encoded at a time: enough to fill a GPU, and a few hundred limbs of working space.
+const BATCH: usize = 8;
+
+/// Periodic diagonals come in batches of the same bytes, up to this many.
+const PERIODIC_BATCH: usize = 256;
+
+/// Where on the device the diagonals of a matrix come from.
+pub struct Resident<'a> {
+    /// The weights.
+    pub matrix: &'a DeviceMatrix,
+    /// `diagonal(output, input, m)` describes what [`Diagonals::fill`] would write.
+    pub diagonal: &'a (dyn Fn(usize, usize, usize) -> Diagonal + Sync),
+}
+
+impl Evaluator {
+    /// [`Self::matrix_product`] with the same result, for which the host makes no diagonal.
+    pub fn resident_product(
+        &self,
+        inputs: &[&Ciphertext],
+        matrix: &Diagonals<'_>,
+        resident: &Resident<'_>,
+        fold: &[isize],
+    ) -> Vec<Ciphertext> {
+        self.diagonal_product(inputs, matrix, Some(resident), fold)
+    }
+
+    /// The sum of each term times its diagonal for `output`, rotated to the right by `pending`.
+    pub(crate) fn resident_sum(
+        &self,
+        resident: &Resident,
+        (output, period): (usize, usize),
+        terms: &[Term],
+        pending: usize,
+        level: usize,
+    ) -> Pair {
+        let (ring, slots, basis) = (self.ring(), self.preset().slots(), self.context().basis(level));
+        let period = period.clamp(SHORTEST_PERIOD, slots);
+        let add = |total: Option<Pair>, terms: &[Term]| {
+            let diagonals =
+                Vec::from_iter(terms.iter().map(|&(input, m, _)| (resident.diagonal)(output, input, m)));
+            let encoded: Vec<Lift> =
+                ring.diagonals(resident.matrix, &diagonals, period, self.chain().scale(level));
+            let sums = [0, 1].map(|part| {
+                let start =
+                    total.as_ref().map_or_else(Sum::default, |total| Sum::of(&total[part], Factor::ONE));
+                terms.iter().zip(&encoded).fold(start, |sum, ((.., pair), diagonal)| {
+                    sum.plus(&pair[part], Factor::from(diagonal).rotated(slots - pending % slots))
+                })
+            });
+            Some(ring.evaluate(&basis, sums))
+        };
+        terms
+            .chunks((BATCH * slots / period).min(PERIODIC_BATCH))
+            .fold(None, add)
+            .expect("a giant step has terms")
+    }
+}

@@ -1,0 +1,89 @@
+//! Which driver, and which of its devices.
+
+use std::fmt;
+
+use super::DeviceError;
+
+/// What launchers set to a process's number on its own machine: Open MPI's variable, then Slurm's.
+const LOCAL_RANKS: [&str; 2] = ["OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"];
+
+/// A way to reach devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Api {
+    /// NVIDIA's driver, with kernels that NVRTC compiles.
+    Cuda,
+    /// Any OpenCL 1.2 driver.
+    OpenCl,
+}
+
+impl Api {
+    /// Its cargo feature, and its name on the command line.
+    pub fn feature(self) -> &'static str {
+        self.either("cuda", "opencl")
+    }
+
+    pub(super) fn driver(self) -> &'static str {
+        self.either(
+            "NVIDIA's driver",
+            "an OpenCL loader (Debian: ocl-icd-libopencl1) and the device's driver",
+        )
+    }
+
+    pub(super) fn lister(self) -> &'static str {
+        self.either("nvidia-smi", "clinfo")
+    }
+
+    fn either(self, cuda: &'static str, opencl: &'static str) -> &'static str {
+        if self == Self::Cuda { cuda } else { opencl }
+    }
+}
+
+impl fmt::Display for Api {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.either("CUDA", "OpenCL"))
+    }
+}
+
+/// Which of `count` devices to take: the one that is `wanted`, or else the one of this process's local rank.
+#[cfg_attr(not(any(feature = "cuda", feature = "opencl")), expect(dead_code, reason = "no driver is built"))]
+pub(super) fn ordinal(api: Api, wanted: Option<usize>, count: usize) -> Result<usize, DeviceError> {
+    ordinal_in(|name| std::env::var(name).ok(), api, wanted, count)
+}
+
+fn ordinal_in(
+    environment: impl Fn(&str) -> Option<String>,
+    api: Api,
+    wanted: Option<usize>,
+    count: usize,
+) -> Result<usize, DeviceError> {
+    let rank = || LOCAL_RANKS.iter().find_map(|name| environment(name)?.parse::<usize>().ok());
+    match wanted {
+        _ if count == 0 => Err(DeviceError::NoDevice(api)),
+        Some(ordinal) if ordinal >= count => Err(DeviceError::NoSuchDevice { api, ordinal, count }),
+        Some(ordinal) => Ok(ordinal),
+        None => Ok(rank().unwrap_or(0) % count),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_share_out_the_devices_unless_one_is_named() {
+        let choose = |variables: &[(&str, &str)], wanted, count| {
+            let environment = |name: &str| Some(variables.iter().find(|pair| pair.0 == name)?.1.to_owned());
+            ordinal_in(environment, Api::Cuda, wanted, count)
+        };
+        let (mpi, slurm) = (("OMPI_COMM_WORLD_LOCAL_RANK", "5"), ("SLURM_LOCALID", "2"));
+        assert_eq!(choose(&[], None, 4), Ok(0));
+        assert_eq!(choose(&[slurm], None, 4), Ok(2));
+        assert_eq!(choose(&[slurm, mpi], None, 4), Ok(1));
+        assert_eq!(choose(&[mpi], Some(3), 4), Ok(3));
+        assert_eq!(
+            choose(&[], Some(4), 4),
+            Err(DeviceError::NoSuchDevice { api: Api::Cuda, ordinal: 4, count: 4 })
+        );
+        assert_eq!(choose(&[mpi], None, 0), Err(DeviceError::NoDevice(Api::Cuda)));
+    }
+}

@@ -1,0 +1,82 @@
+//! The weights that a job keeps on a device.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use hushloop_circuit::linear::{Direction, LinearMap, Weights};
+use hushloop_ckks::device::{DeviceMatrix, Diagonal, SlotIndex};
+use hushloop_ckks::{Ciphertext, Diagonals, Evaluator, Resident};
+
+/// Each matrix, from its first use until the job ends. The key is the address of the weights, which are kept
+/// so that no others can get it.
+#[derive(Default)]
+pub(crate) struct ResidentWeights(RefCell<HashMap<usize, (Arc<Weights>, DeviceMatrix)>>);
+
+impl ResidentWeights {
+    /// The product with the `diagonals` of `map` and its gathering fold, wherever the evaluator computes.
+    pub fn product(
+        &self,
+        evaluator: &Evaluator,
+        inputs: &[&Ciphertext],
+        map: &LinearMap,
+        diagonals: &Diagonals,
+    ) -> Vec<Ciphertext> {
+        let Some(device) = evaluator.context().device() else {
+            return evaluator.matrix_product(inputs, diagonals, &map.gather());
+        };
+        let (weights, mut known) = (map.weights(), self.0.borrow_mut());
+        let upload =
+            || (weights.clone(), DeviceMatrix::new(device, weights.rows, weights.columns, &weights.data));
+        let (_, matrix) = known.entry(Arc::as_ptr(weights).addr()).or_insert_with(upload);
+        let resident = Resident { matrix, diagonal: &|output, input, m| diagonal(map, output + input, m) };
+        evaluator.resident_product(inputs, diagonals, &resident, &map.gather())
+    }
+}
+
+/// What [`LinearMap::fill_diagonal`] writes, as a rule that a kernel can follow.
+pub(crate) fn diagonal(map: &LinearMap, piece: usize, m: usize) -> Diagonal {
+    let (direction, [slots, stride, period]) = map.form();
+    let [in_period, in_stride, in_rows] = [period, stride, slots / stride].map(|size| size as u32 - 1);
+    let (lane_bits, offset, m) = (stride.ilog2(), m as i32 - map.shift() as i32, m as i32);
+    let index = |shift, keep, offset, wrap| SlotIndex { shift, keep, offset, wrap };
+    let entry = index(0, in_period, 0, !0);
+    let (row, column) = match direction {
+        Direction::FromRows => (index(lane_bits, !0, m, in_rows), entry),
+        Direction::ToRows => (index(lane_bits, !0, 0, !0), index(0, !0, m << lane_bits, in_period)),
+        Direction::FromChunk => (SlotIndex { offset, ..entry }, entry),
+        Direction::ToChunk => (entry, SlotIndex { offset, ..entry }),
+        Direction::ToEveryPlace => (index(0, in_stride, 0, !0), index(0, !0, m, in_period)),
+    };
+    let vacant = if direction == Direction::ToRows { in_stride & !in_period } else { 0 };
+    Diagonal { row, column, first_column: piece * period, width: period, vacant }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rule_gives_the_diagonals_that_the_host_writes() {
+        let (rows, columns, slots) = (13, 70, 256);
+        let data: Vec<f32> = (1..=rows * columns).map(|weight| weight as f32).collect();
+        let weights = Arc::new(Weights { rows, columns, data });
+        let of_one_position = [Direction::FromRows, Direction::ToRows, Direction::ToEveryPlace];
+        let forms = (of_one_position
+            .into_iter()
+            .flat_map(|direction| [4, 16, 128].map(|period| (direction, period))))
+        .chain([(Direction::FromChunk, 16), (Direction::ToChunk, 16)]);
+        for (direction, period) in forms {
+            let map = LinearMap::new(direction, weights.clone(), slots, 16, period);
+            for (piece, m) in
+                (0..columns.div_ceil(period)).flat_map(|piece| (0..map.diagonals()).map(move |m| (piece, m)))
+            {
+                let (mut written, rule) = (vec![0.0; slots], diagonal(&map, piece, m));
+                map.fill_diagonal(piece, 0, m, &mut written);
+                let gathered =
+                    Vec::from_iter((0..slots).map(|slot| rule.weight(slot, columns, &weights.data)));
+                assert_eq!(gathered, written, "{direction:?}, period {period}, piece {piece}, diagonal {m}");
+            }
+        }
+    }
+}
