@@ -1,4 +1,4 @@
-//! Polynomial fits and inverse iterations, worked out in the clear.
+//! Polynomial fits, inverse iterations and lookup tables, worked out in the clear.
 //!
 //! This crate knows nothing of ciphertexts. It is internal to `hushloop` and has no stable interface.
 
@@ -6,8 +6,10 @@ mod interval;
 mod least_squares;
 mod series;
 mod sharpening;
+mod table;
 
 pub use interval::Interval;
 pub use least_squares::LeastSquares;
 pub use series::{FitError, Series, series_depth};
 pub use sharpening::{Round, Sharpening};
+pub use table::{Cell, Function, Grid, REACH, Table, TableError, Tolerance, Window};

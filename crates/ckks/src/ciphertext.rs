@@ -4,9 +4,10 @@ use std::fmt;
 use std::io::{self, Read, Write};
 
 use hushloop_params::Chain;
-use hushloop_ring::{Poly, Seed};
+use hushloop_ring::Poly;
 
 use crate::Context;
+use crate::rlwe::Sample;
 
 /// `[c0, c1]`, which decrypts to `c0 + c1·s`. If it has the special primes it is *extended*, and decrypts
 /// to their product `P` times its message.
@@ -20,6 +21,11 @@ impl Ciphertext {
     /// How many more products it can take before a bootstrap.
     pub fn level(&self) -> usize {
         self.0[0].basis().len() - Chain::BASE
+    }
+
+    /// Its body and its mask.
+    pub fn parts(&self) -> &[Poly; 2] {
+        &self.0
     }
 
     /// Writes the level and the residues.
@@ -47,30 +53,6 @@ fn read_basis(context: &Context, reader: &mut dyn Read) -> io::Result<Vec<usize>
     Ok(context.basis(level))
 }
 
-/// A ring-LWE sample whose uniform half is given by a seed.
-#[derive(Clone)]
-pub(crate) struct Sample {
-    pub seed: Seed,
-    pub body: Poly,
-}
-
-impl Sample {
-    pub fn expand(&self, context: &Context) -> Pair {
-        [self.body.clone(), context.ring.uniform(&self.seed, self.body.basis())]
-    }
-
-    pub fn write_to(&self, context: &Context, writer: &mut dyn Write) -> io::Result<()> {
-        writer.write_all(&self.seed)?;
-        context.ring.write(&self.body, writer)
-    }
-
-    pub fn read_from(context: &Context, basis: &[usize], reader: &mut dyn Read) -> io::Result<Self> {
-        let mut seed = Seed::default();
-        reader.read_exact(&mut seed)?;
-        Ok(Self { seed, body: context.ring.read(basis, reader)? })
-    }
-}
-
 /// A fresh ciphertext, at half the size.
 #[derive(Clone)]
 pub struct SeededCiphertext(pub(crate) Sample);
@@ -83,18 +65,18 @@ impl SeededCiphertext {
 
     /// The form to compute on.
     pub fn expand(&self, context: &Context) -> Ciphertext {
-        Ciphertext(self.0.expand(context))
+        Ciphertext(self.0.expand(&context.ring))
     }
 
     /// Writes the level, the seed and the residues.
     pub fn write_to(&self, context: &Context, writer: &mut dyn Write) -> io::Result<()> {
         writer.write_all(&[self.level() as u8])?;
-        self.0.write_to(context, writer)
+        self.0.write_to(&context.ring, writer)
     }
 
     /// Reads what [`Self::write_to`] wrote, and no further.
     pub fn read_from(context: &Context, reader: &mut dyn Read) -> io::Result<Self> {
-        Sample::read_from(context, &read_basis(context, reader)?, reader).map(Self)
+        Sample::read_from(&context.ring, &read_basis(context, reader)?, reader).map(Self)
     }
 }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use hushloop_params::{Chain, KeySpec, Preset};
-use hushloop_ring::{Coefficients, Complex, Kernel, Ring, Seed};
+use hushloop_ring::{Coefficients, Complex, Kernel, Ring};
+
+use crate::rlwe::Sample;
 
 /// The tables of a preset, which keys and ciphertexts share.
 pub struct Context {
@@ -23,14 +25,18 @@ impl Context {
         self.preset
     }
 
+    /// Its polynomials.
+    pub fn ring(&self) -> &Ring {
+        &self.ring
+    }
+
     /// The bytes that [`SecretKey::write_evaluation_keys`](crate::SecretKey::write_evaluation_keys) writes.
     pub fn evaluation_key_bytes(&self) -> u64 {
         self.preset.key_set().iter().map(|spec| self.key_bytes(spec)).sum()
     }
 
     pub(crate) fn key_bytes(&self, spec: &KeySpec) -> u64 {
-        let sample = size_of::<Seed>() + self.ring.packed_bytes(&spec.primes(self.chain()));
-        spec.digits(self.chain()).len() as u64 * sample as u64
+        spec.digits(self.chain()).len() as u64 * Sample::bytes(&self.ring, &spec.primes(self.chain()))
     }
 
     pub(crate) fn chain(&self) -> &'static Chain {

@@ -6,7 +6,8 @@ use std::io::{self, Read};
 use hushloop_params::{KeyPurpose, KeySpec};
 
 use crate::Context;
-use crate::ciphertext::{Pair, Sample};
+use crate::ciphertext::Pair;
+use crate::rlwe::Sample;
 
 struct SwitchingKey {
     /// It serves the first `length` primes of the chain.
@@ -23,7 +24,7 @@ impl Keys {
         mut source: impl FnMut(&KeySpec) -> Result<Vec<Sample>, E>,
     ) -> Result<Self, E> {
         let expanded = context.preset().key_set().into_iter().map(|spec| {
-            let digits = source(&spec)?.iter().map(|sample| sample.expand(context)).collect();
+            let digits = source(&spec)?.iter().map(|sample| sample.expand(&context.ring)).collect();
             Ok((spec.purpose, SwitchingKey { length: spec.length, digits }))
         });
         expanded.collect::<Result<_, E>>().map(Self)
@@ -38,7 +39,7 @@ impl Keys {
         Self::gather(context, |spec| {
             let basis = spec.primes(context.chain());
             let samples = (spec.digits(context.chain()).iter())
-                .map(|_| Sample::read_from(context, &basis, reader))
+                .map(|_| Sample::read_from(&context.ring, &basis, reader))
                 .collect::<io::Result<_>>()?;
             done += context.key_bytes(spec);
             progress(done as f64 / total as f64);

@@ -14,6 +14,7 @@ mod context;
 mod evaluator;
 mod keys;
 mod matrix;
+pub mod rlwe;
 mod rotation;
 mod secret;
 mod switching;

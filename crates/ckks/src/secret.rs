@@ -4,52 +4,14 @@ use std::convert::Infallible;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
-use hushloop_params::{KeyPurpose, KeySpec, NOISE_DEVIATION, SPARSE_WEIGHT, SecretKind};
-use hushloop_ring::{Coefficients, Factor, Lift, Poly, Ring, Sum};
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha20Rng;
+use hushloop_params::{KeyPurpose, KeySpec, SPARSE_WEIGHT, SecretKind};
+use hushloop_ring::{Coefficients, Factor, Lift, Ring, Sum};
 use zeroize::Zeroizing;
 
-use crate::ciphertext::{Pair, Sample};
+use crate::ciphertext::Pair;
 use crate::keys::Keys;
+use crate::rlwe::{Sample, Secret, with_entropy};
 use crate::{Ciphertext, Context, Evaluator, ResultCiphertext, SeededCiphertext};
-
-/// Runs `draw` on a generator that the operating system seeded, and then overwrites its state.
-fn with_entropy<T>(draw: impl FnOnce(&mut ChaCha20Rng) -> T) -> T {
-    let mut generator = ChaCha20Rng::from_os_rng();
-    let drawn = draw(&mut generator);
-    generator = ChaCha20Rng::from_seed([0; 32]);
-    std::hint::black_box(&mut generator);
-    drawn
-}
-
-/// A secret `s`, modulo every prime.
-struct Secret {
-    kind: SecretKind,
-    positive: Poly,
-    negative: Poly,
-}
-
-impl Secret {
-    fn new(context: &Context, kind: SecretKind, coefficients: &Coefficients) -> Self {
-        let ring = context.ring.for_secrets();
-        let basis: Vec<usize> = (0..context.chain().primes().len()).collect();
-        let positive = ring.to_poly(coefficients, &basis);
-        let [negative] = ring.evaluate(&basis, [Sum::of(&positive, &ring.integer(-1.0))]);
-        Self { kind, positive, negative }
-    }
-
-    /// `message + e - a·s`. Every key and ciphertext is made here, and so meets the security table.
-    fn encrypt(&self, context: &Context, message: Sum<'_>, basis: &[usize]) -> Sample {
-        assert!(context.preset().admits(self.kind, basis), "a modulus exceeds the security table");
-        let ring = context.ring.for_secrets();
-        let (seed, noise) =
-            with_entropy(|generator| (generator.random(), ring.gaussian(NOISE_DEVIATION, generator)));
-        let (mask, noise) = (context.ring.uniform(&seed, basis), Lift::from(noise));
-        let [body] = ring.evaluate(basis, [message.plus(&noise, Factor::ONE).plus(&mask, &self.negative)]);
-        Sample { seed, body }
-    }
-}
 
 /// A uniform ternary secret. Its memory is zeroed when it is dropped.
 pub struct SecretKey {
@@ -62,7 +24,7 @@ pub struct SecretKey {
 
 impl SecretKey {
     fn new(context: &Arc<Context>, coefficients: Coefficients) -> Self {
-        let secret = Secret::new(context, SecretKind::UniformTernary, &coefficients);
+        let secret = Secret::new(context.preset(), &context.ring, SecretKind::UniformTernary, &coefficients);
         Self { context: context.clone(), ring: context.ring.for_secrets(), coefficients, secret }
     }
 
@@ -74,6 +36,11 @@ impl SecretKey {
     /// The context that it was made for.
     pub fn context(&self) -> &Arc<Context> {
         &self.context
+    }
+
+    /// The secret itself, from which the keys of another scheme are made.
+    pub fn secret(&self) -> &Secret {
+        &self.secret
     }
 
     /// Writes one signed byte for each coefficient, from `X^0` up.
@@ -105,7 +72,7 @@ impl SecretKey {
         assert!(values.iter().all(|value| value.is_finite()), "a value to encrypt is not finite");
         let basis = self.context.basis(level);
         let message = Lift::from(self.context.encode(&self.ring, values, level));
-        SeededCiphertext(self.secret.encrypt(&self.context, Sum::of(&message, Factor::ONE), &basis))
+        SeededCiphertext(self.secret.encrypt(&self.context.ring, Sum::of(&message, Factor::ONE), &basis))
     }
 
     /// Every slot, with its noise. That noise can reveal the secret to whoever has the ciphertext.
@@ -120,7 +87,7 @@ impl SecretKey {
 
     fn open(&self, [body, mask]: &Pair, basis: &[usize], scale: f64) -> Vec<f64> {
         let [message] =
-            self.ring.evaluate(basis, [Sum::of(body, Factor::ONE).plus(mask, &self.secret.positive)]);
+            self.ring.evaluate(basis, [Sum::of(body, Factor::ONE).plus(mask, self.secret.poly())]);
         self.ring.decode(self.ring.to_coefficients(&message), scale).iter().map(|slot| slot.re).collect()
     }
 
@@ -134,7 +101,7 @@ impl SecretKey {
         let (mut done, total) = (0, self.context.evaluation_key_bytes());
         for spec in self.context.preset().key_set() {
             for sample in self.switching_key(&spec, &sparse) {
-                sample.write_to(&self.context, writer)?;
+                sample.write_to(&self.context.ring, writer)?;
             }
             done += self.context.key_bytes(&spec);
             progress(done as f64 / total as f64);
@@ -153,13 +120,13 @@ impl SecretKey {
     /// The secret under which a bootstrap raises the modulus. It lives only while keys are made.
     fn sparse_secret(&self) -> Secret {
         let coefficients = with_entropy(|generator| self.ring.sparse_ternary(SPARSE_WEIGHT, generator));
-        Secret::new(&self.context, SecretKind::SparseTernary, &coefficients)
+        Secret::new(self.context.preset(), &self.ring, SecretKind::SparseTernary, &coefficients)
     }
 
     /// For each digit, an encryption of `P` times the old secret modulo the digit's primes, and of 0
     /// modulo the others.
     fn switching_key(&self, spec: &KeySpec, sparse: &Secret) -> Vec<Sample> {
-        let (ring, chain, own) = (&self.ring, self.context.chain(), &self.secret.positive);
+        let (ring, chain, own) = (&self.ring, self.context.chain(), self.secret.poly());
         let basis = spec.primes(chain);
         let (old, rotation, new) = match spec.purpose {
             KeyPurpose::Relinearisation => {
@@ -169,12 +136,12 @@ impl SecretKey {
             KeyPurpose::Conjugation => (ring.conjugate(own), 0, &self.secret),
             KeyPurpose::Rotation(steps) => (own.clone(), steps, &self.secret),
             KeyPurpose::ToSparse => (own.clone(), 0, sparse),
-            KeyPurpose::FromSparse(steps) => (sparse.positive.clone(), steps, &self.secret),
+            KeyPurpose::FromSparse(steps) => (sparse.poly().clone(), steps, &self.secret),
         };
         let special = ring.times_primes(&ring.integer(1.0), &spec.special(chain));
         let sample = |digit: &Vec<usize>| {
             let gadget = ring.only_at(&special, digit);
-            new.encrypt(&self.context, Sum::of(Factor::from(&old).rotated(rotation), &gadget), &basis)
+            new.encrypt(&self.context.ring, Sum::of(Factor::from(&old).rotated(rotation), &gadget), &basis)
         };
         spec.digits(chain).iter().map(sample).collect()
     }
@@ -188,7 +155,7 @@ impl std::fmt::Debug for SecretKey {
 
 #[cfg(test)]
 mod tests {
-    use hushloop_params::Preset;
+    use hushloop_params::{NOISE_DEVIATION, Preset};
 
     use super::*;
 
@@ -204,9 +171,8 @@ mod tests {
             // Modulo a special prime, the message of a key vanishes.
             let basis = [context.chain().special().start];
             for sample in key.switching_key(&spec, &sparse) {
-                let [body, mask] = sample.expand(&context);
-                let [noise] =
-                    ring.evaluate(&basis, [Sum::of(&body, Factor::ONE).plus(&mask, &secret.positive)]);
+                let [body, mask] = sample.expand(ring);
+                let [noise] = ring.evaluate(&basis, [Sum::of(&body, Factor::ONE).plus(&mask, secret.poly())]);
                 let squares: f64 = ring.to_coefficients(&noise).values().iter().map(|e| e * e).sum();
                 let deviation = (squares / ring.degree() as f64).sqrt();
                 assert!((deviation - NOISE_DEVIATION).abs() < 0.25, "{spec:?}: {deviation}");
@@ -219,6 +185,10 @@ mod tests {
     #[should_panic(expected = "exceeds the security table")]
     fn the_sparse_secret_refuses_a_large_modulus() {
         let context = Context::new(Preset::secure_default());
-        SecretKey::generate(&context).sparse_secret().encrypt(&context, Sum::default(), &context.basis(6));
+        SecretKey::generate(&context).sparse_secret().encrypt(
+            &context.ring,
+            Sum::default(),
+            &context.basis(6),
+        );
     }
 }

@@ -8,9 +8,11 @@ mod cost;
 mod key_set;
 mod preset;
 mod security;
+mod tables;
 
 pub use chain::Chain;
 pub use cost::{Cost, Noise};
 pub use key_set::{FourierStage, KeyPurpose, KeySpec};
 pub use preset::{ParamsError, Preset};
 pub use security::{KeySecurity, NOISE_DEVIATION, OVERFLOW_BOUND, SPARSE_WEIGHT, SecretKind};
+pub use tables::TableParams;

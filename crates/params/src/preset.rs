@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use crate::TableParams;
 use crate::chain::{Chain, ChainLiteral};
 use crate::security::{KeySecurity, SecretKind};
 
@@ -30,13 +31,13 @@ static SECURE_PRESET: LazyLock<Preset> = LazyLock::new(|| {
         coefficients_to_slots: [40, 39, 41],
         special: 50,
     };
-    let preset = Preset::new(SECURE, &literal);
+    let preset = Preset::new(SECURE, &literal, TableParams { rotation_degree: 4096, lwe_dimension: 840 });
     assert!(preset.is_secure(), "{SECURE} exceeds the security table");
     preset
 });
 
 /// Rounding noise in a slot grows like the degree, so a ring 16 times smaller with scales 4 bits
-/// lower has the same precision.
+/// lower has the same precision. Its tables have an eighth of the cells, and an eighth of the blur.
 static INSECURE_PRESET: LazyLock<Preset> = LazyLock::new(|| {
     let literal = ChainLiteral {
         log_degree: 12,
@@ -48,7 +49,7 @@ static INSECURE_PRESET: LazyLock<Preset> = LazyLock::new(|| {
         coefficients_to_slots: [39, 39, 39],
         special: 47,
     };
-    Preset::new(INSECURE, &literal)
+    Preset::new(INSECURE, &literal, TableParams { rotation_degree: 512, lwe_dimension: 16 })
 });
 
 /// A checked, immutable set of encryption parameters.
@@ -58,6 +59,7 @@ pub struct Preset {
     log_degree: u32,
     levels: usize,
     chain: Chain,
+    tables: TableParams,
 }
 
 impl PartialEq for Preset {
@@ -72,8 +74,14 @@ impl Preset {
     /// The name of every preset, the default first.
     pub const NAMES: [&'static str; 2] = [SECURE, INSECURE];
 
-    fn new(name: &'static str, literal: &ChainLiteral) -> Self {
-        Self { name, log_degree: literal.log_degree, levels: literal.levels, chain: Chain::new(literal) }
+    fn new(name: &'static str, literal: &ChainLiteral, tables: TableParams) -> Self {
+        Self {
+            name,
+            log_degree: literal.log_degree,
+            levels: literal.levels,
+            chain: Chain::new(literal),
+            tables,
+        }
     }
 
     /// Looks a preset up.
@@ -97,13 +105,13 @@ impl Preset {
 
     /// Whether every key meets the table for 128-bit classical security.
     pub fn is_secure(&self) -> bool {
-        self.keys().iter().all(KeySecurity::is_secure)
+        self.keys().iter().chain(&self.table_keys()).all(KeySecurity::is_secure)
     }
 
-    /// Whether anything may be encrypted modulo these primes under a secret of this kind. Only the preset
+    /// Whether anything may be encrypted modulo these primes under a secret of this kind and size. Only the preset
     /// that is named as insecure admits what the security table does not.
-    pub fn admits(&self, kind: SecretKind, primes: &[usize]) -> bool {
-        self.name == INSECURE || self.security(kind, primes.iter().copied()).is_secure()
+    pub fn admits(&self, kind: SecretKind, dimension: usize, primes: &[usize]) -> bool {
+        self.name == INSECURE || self.security(kind, dimension, primes.iter().copied()).is_secure()
     }
 
     /// The binary logarithm of the ring's degree `N`.
@@ -129,6 +137,11 @@ impl Preset {
     /// The highest level at which negative rotations have keys of their own.
     pub fn right_rotation_level(&self) -> usize {
         4
+    }
+
+    /// The sizes of TFHE's rings.
+    pub fn tables(&self) -> TableParams {
+        self.tables
     }
 
     /// The primes and scales.

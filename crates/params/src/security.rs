@@ -21,6 +21,10 @@ const UNIFORM_LIMITS: [u32; 7] = [26, 53, 106, 214, 430, 868, 1747];
 /// The same for weight 32, at dimensions 2^12 to 2^16. From the tables of jdumezy/sparse-key-estimate.
 const SPARSE_LIMITS: [u32; 5] = [19, 37, 77, 164, 349];
 
+/// The least dimension, the largest modulus in bits and the least noise of the one set with a binary secret that
+/// the table holds. The lattice estimator's runs in gladia-research-group/perseus rate it at 133 bits.
+const BINARY_SET: (usize, u32, f64) = (840, 28, 1024.0);
+
 /// The distribution of a secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SecretKind {
@@ -28,6 +32,8 @@ pub enum SecretKind {
     UniformTernary,
     /// A fixed number of coefficients are -1 or 1, and the rest are 0.
     SparseTernary,
+    /// Each entry is 0 or 1 with equal probability.
+    Binary,
 }
 
 impl SecretKind {
@@ -36,6 +42,7 @@ impl SecretKind {
         match self {
             Self::UniformTernary => "uniform-ternary",
             Self::SparseTernary => "sparse-ternary",
+            Self::Binary => "binary",
         }
     }
 }
@@ -46,10 +53,10 @@ impl std::fmt::Display for SecretKind {
     }
 }
 
-/// The ring-LWE problem that protects one secret.
+/// The LWE or ring-LWE problem that protects one secret.
 #[derive(Clone, Debug, PartialEq)]
 pub struct KeySecurity {
-    /// The ring's degree.
+    /// The secret's length.
     pub dimension: usize,
     /// The bits, rounded up, of the product of all primes at which anything is encrypted under it.
     pub log_modulus: u32,
@@ -67,6 +74,10 @@ impl KeySecurity {
         let (table, first): (&[u32], u32) = match (self.kind, self.weight) {
             (SecretKind::UniformTernary, None) => (&UNIFORM_LIMITS, 10),
             (SecretKind::SparseTernary, Some(SPARSE_WEIGHT)) => (&SPARSE_LIMITS, 12),
+            (SecretKind::Binary, None) => {
+                let (dimension, bits, noise) = BINARY_SET;
+                return (self.dimension >= dimension && self.noise >= noise).then_some(bits);
+            }
             _ => return None,
         };
         let row = self.dimension.checked_ilog2()?.checked_sub(first)?;
@@ -80,21 +91,26 @@ impl KeySecurity {
 }
 
 impl Preset {
-    /// One entry for each secret, covering every key of [`Preset::key_set`] that is encrypted under it.
+    /// One entry for each secret of CKKS, covering every key of [`Preset::key_set`] that is encrypted under it.
     pub fn keys(&self) -> Vec<KeySecurity> {
         let describe = |kind: SecretKind| {
             let primes: BTreeSet<usize> = (self.key_set().iter())
                 .filter(|key| (key.purpose == KeyPurpose::ToSparse) == (kind == SecretKind::SparseTernary))
                 .flat_map(|key| key.primes(self.chain()))
                 .collect();
-            self.security(kind, primes)
+            self.security(kind, self.degree(), primes)
         };
         [SecretKind::UniformTernary, SecretKind::SparseTernary].map(describe).into()
     }
 
-    pub(crate) fn security(&self, kind: SecretKind, primes: impl IntoIterator<Item = usize>) -> KeySecurity {
+    pub(crate) fn security(
+        &self,
+        kind: SecretKind,
+        dimension: usize,
+        primes: impl IntoIterator<Item = usize>,
+    ) -> KeySecurity {
         let log_modulus = self.chain().bits(primes).ceil() as u32;
         let weight = (kind == SecretKind::SparseTernary).then_some(SPARSE_WEIGHT);
-        KeySecurity { dimension: self.degree(), log_modulus, kind, weight, noise: NOISE_DEVIATION }
+        KeySecurity { dimension, log_modulus, kind, weight, noise: NOISE_DEVIATION }
     }
 }

@@ -16,6 +16,8 @@ fn released_presets_never_change() {
         blake3::hash(text.as_bytes()).to_hex()[..16].to_string()
     });
     assert_eq!(digests, ["38fd937ae8200531", "7076de8afffc04da"]);
+    let tables = presets().map(|preset| (preset.tables().rotation_degree, preset.tables().lwe_dimension));
+    assert_eq!(tables, [(4096, 840), (512, 16)]);
 }
 
 #[test]
@@ -52,6 +54,9 @@ fn every_key_of_the_default_is_within_the_security_table() {
     }
     let moduli: Vec<_> = preset.keys().iter().map(|key| (key.dimension, key.log_modulus)).collect();
     assert_eq!(moduli, [(65536, 1693), (65536, 92)]);
+    let moduli: Vec<_> =
+        preset.table_keys().iter().map(|key| (key.dimension, key.log_modulus, key.limit())).collect();
+    assert_eq!(moduli, [(4096, 100, Some(106)), (2048, 50, Some(53)), (840, 28, Some(28))]);
     assert!(preset.is_secure());
     assert!(!Preset::by_name("insecure-test").unwrap().is_secure());
 }
@@ -61,6 +66,9 @@ fn the_table_refuses_what_it_does_not_cover() {
     let kind = SecretKind::UniformTernary;
     let edge = KeySecurity { dimension: 65536, log_modulus: 1747, kind, weight: None, noise: 3.2 };
     assert!(edge.is_secure());
+    let binary = Preset::secure_default().table_keys().remove(2);
+    assert!(!KeySecurity { noise: 1000.0, ..binary }.is_secure());
+    assert!(!KeySecurity { dimension: 838, ..binary }.is_secure());
     assert!(!KeySecurity { log_modulus: 1748, ..edge }.is_secure());
     assert!(!KeySecurity { noise: 1.0, ..edge }.is_secure());
     assert!(!KeySecurity { dimension: 512, log_modulus: 10, ..edge }.is_secure());

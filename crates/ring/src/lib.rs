@@ -17,7 +17,9 @@ mod modulus;
 mod packing;
 mod poly;
 mod ring;
+mod rotation;
 mod sampling;
+mod subring;
 mod sum;
 
 pub use buffer::idle_bytes;
@@ -26,5 +28,7 @@ pub use kernel::Kernel;
 pub use lift::Lift;
 pub use poly::{Coefficients, Poly};
 pub use ring::{Ring, SHORTEST_PERIOD, Scalar};
+pub use rotation::{ROTATION_DIGIT_BITS, Rotation, RotationKey, RotationStep};
 pub use sampling::Seed;
+pub use subring::DIGIT_BITS;
 pub use sum::{Factor, Sum};

@@ -13,7 +13,6 @@ use crate::{Coefficients, Poly, embedding};
 pub const SHORTEST_PERIOD: usize = LEAF / 2;
 
 pub(crate) struct Tables {
-    pub degree: usize,
     pub moduli: Vec<Modulus>,
     /// `inverses[i][j]` is the inverse of prime `j` modulo prime `i`.
     pub inverses: Vec<Vec<u64>>,
@@ -25,7 +24,8 @@ pub(crate) struct Tables {
 pub struct Ring {
     pub(crate) tables: Arc<Tables>,
     pub(crate) kernel: Kernel,
-    wipes: bool,
+    pub(crate) degree: usize,
+    pub(crate) wipes: bool,
 }
 
 /// A constant, as its residue modulo every prime of a ring.
@@ -40,8 +40,8 @@ impl Ring {
         let inverses = (moduli.iter())
             .map(|modulus| primes.iter().map(|&prime| modulus.invert(prime)).collect())
             .collect();
-        let tables = Tables { degree, moduli, inverses, slot_twiddles: embedding::twiddle_table(degree) };
-        Self { tables: Arc::new(tables), kernel, wipes: false }
+        let tables = Tables { moduli, inverses, slot_twiddles: embedding::twiddle_table(degree) };
+        Self { tables: Arc::new(tables), kernel, degree, wipes: false }
     }
 
     /// The same ring, for work on secrets: all that it makes, temporaries too, is zeroed when dropped.
@@ -51,7 +51,7 @@ impl Ring {
 
     /// The degree `N`.
     pub fn degree(&self) -> usize {
-        self.tables.degree
+        self.degree
     }
 
     pub(crate) fn modulus(&self, prime: usize) -> &Modulus {

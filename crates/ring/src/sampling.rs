@@ -55,9 +55,14 @@ impl Ring {
     pub fn gaussian(&self, deviation: f64, generator: &mut impl CryptoRng) -> Coefficients {
         let density = |x: usize| (-0.5 * (x as f64 / deviation).powi(2)).exp();
         let reach = (10.0 * deviation) as usize;
-        let tail = |from: usize| 2.0 * (from..=reach).rev().map(density).sum::<f64>();
+        let mut tail = 0.0;
+        let mut extend = |from: usize| {
+            tail += 2.0 * density(from);
+            tail
+        };
+        let tails: Vec<f64> = (1..=reach).rev().map(&mut extend).collect();
         let thresholds: Vec<u64> =
-            (1..=reach).map(|from| (tail(from) / (1.0 + tail(1)) * 2f64.powi(63)) as u64).collect();
+            tails.iter().map(|own| (own / (1.0 + tail) * 2f64.powi(63)) as u64).collect();
         self.coefficients(|_| {
             // Every threshold is read and nothing branches, so the time does not depend on the sample.
             let word = generator.next_u64();

@@ -95,22 +95,51 @@ impl Evaluator {
     /// ratio: by 3·10⁻⁶ where `boost·x` is 1, and by 7·10⁻⁴ where it is 16.
     pub fn bootstrap(&self, vectors: &[(&Ciphertext, u32)], level: usize) -> Vec<Ciphertext> {
         assert!(vectors.iter().all(|&(_, boost)| boost > 0), "a boost is at least 1");
+        let boosts: Vec<f64> = vectors.iter().map(|&(_, boost)| boost.into()).collect();
+        self.refresh(&self.slots_to_coefficients(&self.pack(vectors)), &boosts, level)
+    }
+
+    /// The second half of a bootstrap (ModRecover), for a message that another scheme puts into coefficients.
+    ///
+    /// `coefficients` gives a ciphertext at the bottom prime `q`. If its coefficient at the bit reversal of `s`
+    /// is `q·t`, slot `s` of the first result is `ratio/(2π·boost)·sin(2πt)`. The upper half of the coefficients
+    /// must be zero. It carries the `passenger`, which is refreshed as the second result.
+    pub fn recover(
+        &self,
+        coefficients: impl FnOnce() -> [Poly; 2] + Send,
+        boost: f64,
+        passenger: Option<(&Ciphertext, u32)>,
+        level: usize,
+    ) -> Vec<Ciphertext> {
+        let Some((vector, own_boost)) = passenger else {
+            return self.refresh(&coefficients(), &[boost], level);
+        };
+        let upper = || {
+            let lowered = self.lower(vector, 0);
+            let zero = self.multiply_integer(&lowered, 0);
+            self.slots_to_coefficients(&self.pack(&[(&zero, 1), (&lowered, own_boost)]))
+        };
+        let (lower, upper) = rayon::join(coefficients, upper);
+        let sums = [0, 1].map(|part| Sum::of(&lower[part], Factor::ONE).plus(&upper[part], Factor::ONE));
+        self.refresh(&self.ring().evaluate(&[0], sums), &[boost, own_boost.into()], level)
+    }
+
+    /// From coefficients at the bottom prime to one vector for each boost.
+    fn refresh(&self, coefficients: &Pair, boosts: &[f64], level: usize) -> Vec<Ciphertext> {
         let working =
             self.chain().modular_reduction().into_iter().chain(self.chain().coefficients_to_slots());
         let basis: Vec<usize> = self.context().basis(level).into_iter().chain(working).collect();
 
-        let packed = self.pack(vectors);
-        let coefficients = self.slots_to_coefficients(&packed);
-        let raised = self.tables.raising.apply(self, &coefficients, &basis);
-        let parts = self.coefficients_to_slots(raised, vectors.len());
-        let refreshed = (parts.into_par_iter().zip(vectors))
-            .map(|(part, &(_, boost))| self.tables.reduction.apply(self, &part, boost, level))
+        let raised = self.tables.raising.apply(self, coefficients, &basis);
+        let parts = self.coefficients_to_slots(raised, boosts.len());
+        let refreshed = (parts.into_par_iter().zip(boosts))
+            .map(|(part, &boost)| self.tables.reduction.apply(self, &part, boost, level))
             .collect();
         self.bootstraps.fetch_add(1, Ordering::Relaxed);
         refreshed
     }
 
-    /// How many times [`Self::bootstrap`] has run.
+    /// How many times [`Self::bootstrap`] and [`Self::recover`] have run.
     pub fn bootstraps(&self) -> u64 {
         self.bootstraps.load(Ordering::Relaxed)
     }

@@ -28,10 +28,16 @@ pub(crate) struct Operand<'a> {
 }
 
 impl<'a> Operand<'a> {
+    /// Where `position` lies in `values`. A strip can be read from there.
+    #[inline(always)]
+    pub(super) fn start(self, position: usize) -> usize {
+        (position + self.offset) & (self.values.len() - STRIP - 1)
+    }
+
     /// `V::UNROLL` lines from `position`.
     #[inline(always)]
     fn strip<V: Lanes>(self, position: usize) -> &'a [Line] {
-        let start = (position + self.offset) & (self.values.len() - STRIP - 1);
+        let start = self.start(position);
         let values = &self.values[start..start + 8 * V::UNROLL];
         prefetch_ahead::<V>(values);
         values.as_chunks().0
@@ -50,7 +56,7 @@ fn prefetch_ahead<V: Lanes>(strip: &[f64]) {
 /// Each product is split into a multiple of 2^50 and a rest of at most 2^49, and each kind is summed on its
 /// own. That takes four operations a term, and one reduction for all.
 #[derive(Clone, Copy)]
-struct Accumulator<V> {
+pub(super) struct Accumulator<V> {
     high: V,
     low: V,
 }
@@ -58,19 +64,19 @@ struct Accumulator<V> {
 impl<V: Lanes> Accumulator<V> {
     /// `start` and the rests must sum to at most 14·2^49.
     #[inline(always)]
-    fn new(start: V) -> Self {
+    pub fn new(start: V) -> Self {
         Self { high: V::splat(ANCHOR), low: start }
     }
 
     #[inline(always)]
-    fn add_product(&mut self, a: V, b: V) {
+    pub fn add_product(&mut self, a: V, b: V) {
         let high = a.mul_add(b, self.high);
         self.low = self.low.add(a.mul_sub(b, high.sub(self.high)));
         self.high = high;
     }
 
     #[inline(always)]
-    fn reduced(self, field: Residues<V>) -> V {
+    pub fn reduced(self, field: Residues<V>) -> V {
         field.reduce(field.reduce(self.high.sub(V::splat(ANCHOR))).add(self.low))
     }
 }

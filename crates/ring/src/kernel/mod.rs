@@ -3,6 +3,7 @@
 //! Every kernel performs the same operations in the same order, so all give the same bits.
 
 mod dot;
+mod external;
 mod field;
 mod lanes;
 mod transform;
@@ -12,6 +13,7 @@ mod x86;
 use std::sync::LazyLock;
 
 pub(crate) use dot::{Conversion, Convert, Dot, GROUP, MOST_SHARES, Operand, STRIP, SwapPairs};
+pub(crate) use external::{ExternalProduct, TopDigit};
 use lanes::{Lanes, Portable};
 pub(crate) use transform::{Encode, Forward, Inverse, LEAF, transpose_leaves};
 

@@ -1,0 +1,86 @@
+//! A whole trip.
+
+use std::io::{self, Read};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use hushloop_approx::{Grid, Table};
+use hushloop_ckks::{Ciphertext, Context, Evaluator, SecretKey};
+use hushloop_params::Preset;
+use rayon::prelude::*;
+
+use crate::bridge::Bridge;
+use crate::keys::{Keys, write_keys};
+use crate::lookup::EncodedTable;
+use crate::rings::{Pair, Rings};
+
+/// The most values that share a pass over the rotation key. More would leave the second-level cache.
+const VALUES_AT_ONCE: usize = 6;
+
+/// What tables for this preset are fitted to.
+pub fn grid(preset: &Preset) -> Grid {
+    Grid { cells: preset.tables().rotation_degree, blur: preset.tables().blur(), noise: preset.table_noise() }
+}
+
+/// The work of one trip.
+pub struct Trip<'a> {
+    /// What every value is looked up in.
+    pub table: &'a Table,
+    /// For each slot, the number of the value that it is a copy of. Numbers run from 0 without a gap.
+    pub owners: &'a [Option<usize>],
+    /// Another vector for the trip's bootstrap to refresh, with its boost.
+    pub passenger: Option<(&'a Ciphertext, u32)>,
+    /// The level of the results.
+    pub level: usize,
+}
+
+/// Looks values up. It holds the keys for that, and no secret.
+pub struct TableEvaluator {
+    rings: Rings,
+    keys: Keys,
+    lookups: AtomicU64,
+}
+
+impl TableEvaluator {
+    /// Reads what [`write_keys`] wrote, and no further.
+    pub fn read_keys(context: &Context, source: &mut dyn Read) -> io::Result<Self> {
+        let rings = Rings::new(context);
+        Ok(Self { keys: Keys::read(&rings, source)?, rings, lookups: AtomicU64::new(0) })
+    }
+
+    /// An evaluator with fresh keys that never reach a file.
+    pub fn with_fresh_keys(key: &SecretKey) -> Self {
+        let mut bytes = Vec::new();
+        write_keys(key, &mut bytes)
+            .and_then(|()| Self::read_keys(key.context(), &mut &bytes[..]))
+            .expect("keys in memory can be read back")
+    }
+
+    /// The table's value of each of `input`'s values in the slots of its copies, with 0 in all others, and then
+    /// the passenger if there is one. The input may have any level. It takes one bootstrap of `evaluator`.
+    pub fn look_up(&self, evaluator: &Evaluator, input: &Ciphertext, trip: &Trip) -> Vec<Ciphertext> {
+        assert_eq!(trip.owners.len(), self.rings.preset.slots());
+        let count = trip.owners.iter().flatten().max().expect("a trip has a value") + 1;
+        let table = EncodedTable::new(&self.rings, trip.table);
+        let bridge = Bridge { rings: &self.rings, keys: &self.keys, owners: trip.owners };
+
+        let values: Vec<usize> = (0..count).collect();
+        let share =
+            count.div_ceil(count.div_ceil(VALUES_AT_ONCE).next_multiple_of(rayon::current_num_threads()));
+        let look_up = |values: &[usize]| {
+            let extract = |&value: &usize| bridge.extract(input, value, table.origin(), table.input_unit());
+            table.look_up(&self.keys, &values.iter().map(extract).collect::<Vec<_>>())
+        };
+        let coefficients = || {
+            let results: Vec<Pair> =
+                values.par_chunks(share).with_max_len(1).flat_map_iter(look_up).collect();
+            bridge.repack(&results)
+        };
+        self.lookups.fetch_add(count as u64, Ordering::Relaxed);
+        evaluator.recover(coefficients, table.boost(), trip.passenger, trip.level)
+    }
+
+    /// How many values have been looked up.
+    pub fn lookups(&self) -> u64 {
+        self.lookups.load(Ordering::Relaxed)
+    }
+}
