@@ -6,7 +6,7 @@
 //! the slots `place · period + head - c · heads`.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::graph::{Pattern, State, fold_steps};
 use crate::{Form, Layout, Pass};
@@ -68,6 +68,8 @@ pub struct Pairing {
     window: usize,
     pairs: Vec<Pair>,
     group_width: usize,
+    /// For each group, the use of every slot. All layers ask, but only when the pass runs.
+    uses: Vec<OnceLock<Vec<Slot>>>,
 }
 
 impl Pairing {
@@ -81,6 +83,7 @@ impl Pairing {
             window: window.unwrap_or(usize::MAX),
             pairs: Vec::new(),
             group_width: pass.group_width.clamp(1, layout.head_width),
+            uses: Vec::new(),
         };
         let places = layout.places();
         let offsets = if pass.form == Form::Chunk { places } else { 1 };
@@ -90,6 +93,7 @@ impl Pairing {
         let is_needed =
             |pair: &Pair| pass.reserved.is_some() || (0..places).any(|place| pairing.attends(*pair, place));
         pairing.pairs = all.filter(is_needed).collect();
+        pairing.uses = vec![OnceLock::new(); pairing.groups()];
         pairing
     }
 
@@ -155,12 +159,19 @@ impl Pairing {
     /// The place that a slot of a packed vector belongs to, and the number of its pair.
     pub fn place_and_column(&self, slot: usize) -> (usize, usize) {
         let Layout { slots, heads, head_width, .. } = self.layout;
-        let column = (head_width - slot / heads % head_width) % head_width;
-        ((slot + column * heads) % slots / self.layout.period(), column)
+        // All sizes are powers of two, and shifts are far quicker than divisions.
+        let column = (slot >> heads.ilog2()).wrapping_neg() & (head_width - 1);
+        (((slot + column * heads) & (slots - 1)) >> self.layout.period().ilog2(), column)
     }
 
     /// The use of a slot of a group's vector.
+    #[inline]
     pub fn slot(&self, group: usize, slot: usize) -> Slot {
+        self.uses[group].get_or_init(|| (0..self.layout.slots).map(|at| self.use_of(group, at)).collect())
+            [slot]
+    }
+
+    fn use_of(&self, group: usize, slot: usize) -> Slot {
         let (place, column) = self.place_and_column(slot);
         let is_read = slot % self.layout.heads < self.heads && self.query(place).is_some();
         let is_first = group == 0 && column == 0 && (self.form == Form::Chunk || place == 0);

@@ -11,11 +11,13 @@ pub mod graph;
 mod layout;
 pub mod linear;
 mod pass;
+mod products;
 mod selection;
 mod transformer;
 
 pub use calibration::{Calibration, Tuning, calibrate, calibrate_for, calibrate_tuned, calibration_bytes};
 pub use error::CircuitError;
+pub use hushloop_model::vectorized;
 pub use layout::{Layout, check_fit};
 pub use pass::{Form, Pass, Product};
 pub use selection::Selection;

@@ -9,8 +9,6 @@
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
 use crate::graph::fold_steps;
 
 /// A matrix with one row for each channel of the residual stream, and one column for each entry of the vector
@@ -179,67 +177,41 @@ impl LinearMap {
     /// The same map on clear slots, as a dense product. Of an entry with several copies, it reads one.
     pub fn apply(&self, inputs: &[&[f64]]) -> Vec<Vec<f64>> {
         let (slots, stride, period) = (self.slots, self.stride, self.period);
+        let Weights { rows, columns, .. } = *self.weights;
         let is_chunk = matches!(self.direction, Direction::FromChunk | Direction::ToChunk);
         let places = 0..if is_chunk { slots / period } else { 1 };
         if self.reads_residual() {
-            let channel = |place: usize, row: usize| {
-                inputs[0][if is_chunk { place * period + row } else { row * stride }] as f32
-            };
-            let x: Vec<Vec<f32>> =
-                places.map(|place| (0..self.weights.rows).map(|row| channel(place, row)).collect()).collect();
+            let channels = |place: usize| inputs[0][place * period..].iter().step_by(self.step()).take(rows);
+            let x: Vec<f32> = places.flat_map(channels).map(|&x| x as f32).collect();
             let sums = self.weights.combine_rows(&x);
-            let entry = |piece: usize, slot: usize| {
-                sums[slot / period % sums.len()]
-                    .get(piece * period + slot % period)
-                    .map_or(0.0, |&x| x.into())
-            };
-            return (0..self.pieces())
-                .map(|piece| (0..slots).map(|slot| entry(piece, slot)).collect())
-                .collect();
+            let piece =
+                |piece: usize| self.tile(sums.chunks(columns).map(|sums| &sums[piece * period..]), period);
+            return (0..self.pieces()).map(piece).collect();
         }
         let entries = |place: usize| {
-            inputs.iter().flat_map(move |piece| &piece[place * period..][..period]).take(self.weights.columns)
+            inputs.iter().flat_map(move |piece| &piece[place * period..][..period]).take(columns)
         };
-        let x: Vec<Vec<f32>> = places.map(|place| entries(place).map(|&x| x as f32).collect()).collect();
+        let x: Vec<f32> = places.flat_map(entries).map(|&x| x as f32).collect();
         let sums = self.weights.dot_rows(&x);
-        let channel = |slot: usize| match self.direction {
-            Direction::ToRows => sums.get(slot / stride).map(|sums| sums[0]),
-            _ => sums.get(slot % stride).map(|sums| sums[slot / stride % sums.len()]),
-        };
-        vec![(0..slots).map(|slot| channel(slot).unwrap_or(0.0)).collect()]
-    }
-}
-
-impl Weights {
-    /// `x · self` for each `x`.
-    fn combine_rows(&self, x: &[Vec<f32>]) -> Vec<Vec<f32>> {
-        // Wide enough for the memory to stream, narrow enough for the sums to stay in the nearest cache.
-        let band = (4096 / x.len()).max(256);
-        let of_band = |first: usize| {
-            let mut sums = vec![vec![0f32; band.min(self.columns - first)]; x.len()];
-            for (row, weights) in self.data.chunks_exact(self.columns).enumerate() {
-                for (sums, x) in sums.iter_mut().zip(x) {
-                    sums.iter_mut().zip(&weights[first..]).for_each(|(sum, weight)| *sum += weight * x[row]);
-                }
-            }
-            sums
-        };
-        let bands: Vec<_> = (0..self.columns).into_par_iter().step_by(band).map(of_band).collect();
-        (0..x.len()).map(|at| bands.iter().flat_map(|band| &band[at]).copied().collect()).collect()
+        if self.direction != Direction::ToRows {
+            return vec![self.tile(sums.chunks(rows), stride)];
+        }
+        let mut output = Vec::with_capacity(slots);
+        sums.iter().for_each(|&sum| output.resize(output.len() + stride, sum.into()));
+        output.resize(slots, 0.0);
+        vec![output]
     }
 
-    /// For each row, its product with each `x`.
-    fn dot_rows(&self, x: &[Vec<f32>]) -> Vec<Vec<f64>> {
-        self.data.par_chunks_exact(self.columns).map(|row| x.iter().map(|x| dot(row, x)).collect()).collect()
+    /// Cuts or pads each part to `period` slots, and repeats them until the vector is full.
+    fn tile<'a>(&self, parts: impl Iterator<Item = &'a [f32]>, period: usize) -> Vec<f64> {
+        let mut slots = Vec::with_capacity(self.slots);
+        for (index, part) in parts.enumerate() {
+            slots.extend(part.iter().take(period).map(|&x| f64::from(x)));
+            slots.resize((index + 1) * period, 0.0);
+        }
+        while slots.len() < self.slots {
+            slots.extend_from_within(..);
+        }
+        slots
     }
-}
-
-/// Sixteen running sums, so that the compiler may use vector instructions.
-fn dot(a: &[f32], b: &[f32]) -> f64 {
-    let ((a_blocks, a_rest), (b_blocks, b_rest)) = (a.as_chunks::<16>(), b.as_chunks::<16>());
-    let mut sums = [0f32; 16];
-    for (a, b) in a_blocks.iter().zip(b_blocks) {
-        (0..16).for_each(|i| sums[i] += a[i] * b[i]);
-    }
-    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).map(f64::from).sum()
 }

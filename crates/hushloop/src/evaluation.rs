@@ -1,6 +1,9 @@
 //! How well the simulated circuit predicts a text, beside the plain model.
 
 use std::convert::Infallible;
+use std::panic::resume_unwind;
+use std::sync::mpsc;
+use std::{io, thread};
 
 use hushloop_client::{Prompt, Reading};
 use hushloop_model::{Cache, Forward, Matrix};
@@ -10,7 +13,7 @@ use hushloop_runtime::{Event as RunEvent, simulate};
 use crate::error::Cause;
 use crate::plain::leader;
 use crate::workload::Workload;
-use crate::{Error, Event, Model, Options, Stage};
+use crate::{Error, Event, Model, Options, Stage, memory};
 
 /// Under this lead in logits, the circuit may choose the runner-up.
 const CLEAR_LEAD: f64 = 0.1;
@@ -33,13 +36,14 @@ pub struct Evaluation {
     pub out_of_range_windows: usize,
 }
 
-/// Sums over the scored tokens.
+/// Sums over a window's tokens.
 #[derive(Default)]
 struct Tally {
     plain_loss: f64,
     simulated_loss: f64,
     clear_leads: usize,
     agreements: usize,
+    is_out_of_range: bool,
 }
 
 /// Scores the first `windows` pieces of `window` tokens of `text`, each after the public prefix, with the plain
@@ -55,7 +59,6 @@ pub fn evaluate(
     let manifest = model.manifest(options, options.context.unwrap_or(model.max_context()))?.header;
     let prefix =
         Prompt::public_prefix(model.0.tokenizer(), &manifest, options.chat_template, &options.system)?;
-    let config = model.0.config();
     let most = manifest.terms.context.saturating_sub(prefix.len());
     if !(2..=most).contains(&window) || windows == 0 {
         return Err(Cause::Window { most }.into());
@@ -82,28 +85,91 @@ pub fn evaluate(
         Forward::new(&model.0),
     );
 
-    let (mut tally, mut out_of_range_windows) = (Tally::default(), 0);
-    for (index, piece) in tokens.chunks_exact(window).take(windows).enumerate() {
-        let mut steps = Vec::new();
-        let Ok(_) = simulate::<Infallible>(&plan, &piece[..window - 1], &[], &mut |event| {
-            match event {
-                RunEvent::Progress(share) => on_event(Event::Progress {
-                    stage: Stage::Evaluation,
-                    share: (index as f64 + share) / windows as f64,
-                }),
-                RunEvent::Token { one_hot, health, probe, .. } => {
-                    let state = transformer.hidden_state(&probe.expect("a scoring plan has probes"));
-                    steps.push((Reading::checked(&one_hot, &health, config.vocabulary), state));
-                }
+    let pieces: Vec<_> = tokens.chunks_exact(window).take(windows).collect();
+    let score =
+        |index: usize, advance: &dyn Fn()| Tally::of(&plan, &forward, &prefix, pieces[index], advance);
+    let fits = |count: &usize| memory::require(*count as u64 * window_bytes(&plan)).is_ok();
+    let at_once = (2..=rayon::current_num_threads().min(windows)).rev().find(fits).unwrap_or(1);
+    let mut steps = 0;
+    let tallies = side_by_side(windows, at_once, score, || {
+        steps += 1;
+        let share = steps as f64 / (windows * (window - 1)) as f64;
+        on_event(Event::Progress { stage: Stage::Evaluation, share });
+    })?;
+
+    let total = |part: fn(&Tally) -> f64| tallies.iter().map(part).sum::<f64>();
+    let perplexity = |loss: f64| (loss / (window * windows) as f64).exp();
+    Ok(Evaluation {
+        plain_perplexity: perplexity(total(|tally| tally.plain_loss)),
+        simulated_perplexity: perplexity(total(|tally| tally.simulated_loss)),
+        agreement: total(|tally| tally.agreements as f64) / total(|tally| tally.clear_leads as f64),
+        out_of_range_windows: tallies.iter().filter(|tally| tally.is_out_of_range).count(),
+    })
+}
+
+/// What one window holds: the circuit's cache and the plain one, and two batches of logits.
+fn window_bytes(plan: &Plan) -> u64 {
+    let (config, layout) = (plan.transformer().config(), plan.transformer().layout());
+    let positions = plan.transformer().prefix() + plan.prompt_tokens() + layout.places();
+    let cached = 2 * config.layers * positions * layout.period();
+    (cached * (size_of::<f64>() + size_of::<f32>()) + 2 * ROWS_AT_ONCE * config.vocabulary * size_of::<f32>())
+        as u64
+}
+
+/// The results of `count` tasks in order, of which `at_once` share the threads at any time.
+///
+/// When a task calls the function that it is given, `on_advance` runs on the calling thread.
+fn side_by_side<T: Send>(
+    count: usize,
+    at_once: usize,
+    task: impl Fn(usize, &dyn Fn()) -> Result<T, Cause> + Sync,
+    mut on_advance: impl FnMut(),
+) -> Result<Vec<T>, Cause> {
+    let (threads, task) = (rayon::current_num_threads() / at_once, &task);
+    thread::scope(|scope| {
+        let (sender, advances) = mpsc::channel();
+        let start = |first: usize| {
+            // In one shared pool, a thread that waits would start further tasks, each with its own memory.
+            let pool =
+                rayon::ThreadPoolBuilder::new().num_threads(threads).build().map_err(io::Error::other)?;
+            let sender = sender.clone();
+            let run = move |index| task(index, &|| sender.send(()).unwrap_or_default());
+            let work = move || (first..count).step_by(at_once).map(run).collect::<Vec<_>>();
+            thread::Builder::new().spawn_scoped(scope, move || pool.install(work))
+        };
+        let workers = (0..at_once).map(start).collect::<io::Result<Vec<_>>>().map_err(Cause::System)?;
+        drop(sender);
+        advances.iter().for_each(|()| on_advance());
+        let results =
+            workers.into_iter().map(|worker| worker.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        let mut results: Vec<_> = results.map(Vec::into_iter).collect();
+        (0..count).map(|index| results[index % at_once].next().expect("every task ran")).collect()
+    })
+}
+
+impl Tally {
+    /// Scores one window, and calls `advance` after each of the circuit's steps.
+    fn of(
+        plan: &Plan,
+        forward: &Forward,
+        prefix: &[u32],
+        piece: &[u32],
+        advance: &dyn Fn(),
+    ) -> Result<Self, Cause> {
+        let (config, mut steps) = (plan.transformer().config(), Vec::new());
+        let Ok(_) = simulate::<Infallible>(plan, &piece[..piece.len() - 1], &[], &mut |event| {
+            if let RunEvent::Token { one_hot, health, probe, .. } = event {
+                let state = plan.transformer().hidden_state(&probe.expect("a scoring plan has probes"));
+                steps.push((Reading::checked(&one_hot, &health, config.vocabulary), state));
+                advance();
             }
             Ok(())
         });
-        out_of_range_windows += usize::from(steps.iter().any(|(reading, _)| *reading == Reading::OutOfRange));
 
         let mut cache = Cache::new(config);
-        let logits = forward.extend(&mut [(&mut cache, &prefix)], &mut ());
+        let logits = forward.extend(&mut [(&mut cache, prefix)], &mut ());
         let first = loss(logits.row(prefix.len() - 1), piece[0]);
-        (tally.plain_loss, tally.simulated_loss) = (tally.plain_loss + first, tally.simulated_loss + first);
+        let mut tally = Self { plain_loss: first, simulated_loss: first, ..Self::default() };
         for (batch, steps) in steps.chunks(ROWS_AT_ONCE).enumerate() {
             let text = &piece[batch * ROWS_AT_ONCE..][..=steps.len()];
             let plain = forward.extend(&mut [(&mut cache, &text[..steps.len()])], &mut ());
@@ -113,18 +179,11 @@ pub fn evaluate(
                 tally.add(plain.row(row), simulated.row(row), *reading, next)?;
             }
         }
+        Ok(tally)
     }
-    let perplexity = |loss: f64| (loss / (window * windows) as f64).exp();
-    Ok(Evaluation {
-        plain_perplexity: perplexity(tally.plain_loss),
-        simulated_perplexity: perplexity(tally.simulated_loss),
-        agreement: tally.agreements as f64 / tally.clear_leads as f64,
-        out_of_range_windows,
-    })
-}
 
-impl Tally {
     fn add(&mut self, plain: &[f32], simulated: &[f32], reading: Reading, next: u32) -> Result<(), Cause> {
+        self.is_out_of_range |= reading == Reading::OutOfRange;
         self.plain_loss += loss(plain, next);
         self.simulated_loss += loss(simulated, next);
         let (id, lead) = leader(plain).ok_or(Cause::Overflow)?;

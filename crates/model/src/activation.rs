@@ -2,6 +2,8 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
+use crate::vectorized;
+
 const SQRT_2_OVER_PI: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 const GELU_CUBIC: f64 = 0.044715;
 
@@ -29,11 +31,22 @@ impl Activation {
     /// Applies the function in place, within `1e-6·max(1, |x|)`, by loops that the compiler vectorises.
     pub fn apply_all(self, values: &mut [f32]) {
         match self {
-            Self::Gelu => values.iter_mut().for_each(|x| *x = gelu(*x)),
-            Self::GeluTanh => values.iter_mut().for_each(|x| *x = gelu_tanh(*x)),
-            Self::Silu => values.iter_mut().for_each(|x| *x /= 1.0 + exp(-*x)),
+            Self::Gelu => map(values, gelu),
+            Self::GeluTanh => map(values, gelu_tanh),
+            Self::Silu => map(values, |x| x / (1.0 + exp(-x))),
         }
     }
+}
+
+fn map(values: &mut [f32], function: impl Fn(f32) -> f32) {
+    vectorized(
+        #[inline(always)]
+        || {
+            for x in values {
+                *x = function(*x);
+            }
+        },
+    );
 }
 
 #[inline(always)]
@@ -73,7 +86,7 @@ fn exp(x: f32) -> f32 {
 /// Turns scores into probabilities, in place.
 pub(crate) fn softmax(scores: &mut [f32]) {
     let largest = reduce(scores, f32::NEG_INFINITY, |a, b| if b > a { b } else { a });
-    scores.iter_mut().for_each(|score| *score = exp(*score - largest));
+    map(scores, |score| exp(score - largest));
     let scale = 1.0 / reduce(scores, 0.0, |a, b| a + b);
     scores.iter_mut().for_each(|score| *score *= scale);
 }

@@ -23,6 +23,7 @@ mod settings;
 mod shapes;
 mod source;
 mod tensors;
+mod vectors;
 mod weights;
 
 pub use activation::Activation;
@@ -32,5 +33,7 @@ pub use error::ModelError;
 pub use forward::{Forward, Observer};
 pub use hub::{Hub, Proxies};
 pub use model::Model;
+pub use product::{View, multiply};
 pub use shapes::SHAPES;
+pub use vectors::vectorized;
 pub use weights::{Layer, Linear, Matrix, Norm};

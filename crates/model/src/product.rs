@@ -12,7 +12,7 @@ const TILE_ROWS: usize = 192;
 
 /// A matrix inside a slice.
 #[derive(Clone, Copy)]
-pub(crate) struct View<'a> {
+pub struct View<'a> {
     data: &'a [f32],
     rows: usize,
     columns: usize,
@@ -27,6 +27,7 @@ impl<'a> View<'a> {
         Self { data, rows, columns, row_stride, column_stride: 1 }
     }
 
+    /// The same entries with rows and columns exchanged.
     pub fn transposed(self) -> Self {
         let Self { data, rows, columns, row_stride, column_stride } = self;
         Self { data, rows: columns, columns: rows, row_stride: column_stride, column_stride: row_stride }
@@ -35,7 +36,7 @@ impl<'a> View<'a> {
 
 /// Replaces `product` by `left · right`, row-major, on this thread.
 #[allow(unsafe_code)]
-pub(crate) fn multiply(left: View, right: View, product: &mut Vec<f32>) {
+pub fn multiply(left: View, right: View, product: &mut Vec<f32>) {
     assert_eq!(left.columns, right.rows);
     product.resize(left.rows * right.columns, 0.0);
     // The kernel wants a column-major result, so it is asked for rightᵀ · leftᵀ.

@@ -19,8 +19,19 @@ impl NoiseSource {
         Self { table: (0..slots + WINDOWS).map(|_| random.sample(StandardNormal)).collect(), random }
     }
 
+    /// Unit noise for `count` vectors.
+    pub fn windows(&mut self, count: usize) -> Vec<&[f64]> {
+        (0..count).map(|_| &self.table[self.random.random_range(0..WINDOWS)..]).collect()
+    }
+
     pub fn add(&mut self, slots: &mut [f64], deviation: f64) {
-        let window = &self.table[self.random.random_range(0..WINDOWS)..];
-        slots.iter_mut().zip(window).for_each(|(slot, sample)| *slot += deviation * sample);
+        if deviation != 0.0 {
+            slots.iter_mut().zip(self.windows(1)[0]).for_each(|(slot, sample)| *slot += deviation * sample);
+        }
+    }
+
+    /// Collects `slots` with their noise, in one trip through memory.
+    pub fn onto(&mut self, slots: impl Iterator<Item = f64>, deviation: f64) -> Vec<f64> {
+        slots.zip(self.windows(1)[0]).map(move |(slot, sample)| slot + deviation * sample).collect()
     }
 }

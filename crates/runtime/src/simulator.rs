@@ -12,7 +12,10 @@ use hushloop_circuit::{Form, Layout, Pass};
 use hushloop_params::Noise;
 use hushloop_plan::{PROMPT_LEVEL, Plan};
 
-use crate::dense::{add_scores, add_values, evaluate, fold, rotated, zip};
+use crate::dense::{
+    add_scores, add_values, double, evaluate, first_outside, fold, mean_square, pairwise, rotated, update,
+    zip,
+};
 use crate::executor::{Backend, Block, Blocks, Event, Executor};
 use crate::noise::NoiseSource;
 
@@ -100,7 +103,7 @@ impl<'a> Simulator<'a> {
     }
 
     fn check(&mut self, stage: Stage, domain: Interval, values: &[f64]) {
-        let Some(slot) = values.iter().position(|&value| !domain.contains(value)) else { return };
+        let Some(slot) = first_outside(domain, values) else { return };
         let Range { start, end } = self.positions;
         let position = self
             .place
@@ -133,14 +136,15 @@ impl<'a> Simulator<'a> {
         let (mut mixed, mut squares) = (vec![0.0; self.slots], 0.0);
         for (group, packed) in weights.iter().enumerate() {
             let pairs: Vec<_> = pairing.group(group).iter().copied().enumerate().collect();
-            let packed = self.noisy(packed.to_vec(), self.noise.rotation * (pairs.len() as f64 / 2.0).sqrt());
+            let packed = self
+                .source
+                .onto(packed.iter().copied(), self.noise.rotation * (pairs.len() as f64 / 2.0).sqrt());
             for of_block in pairs.chunk_by(|a, b| a.1.block == b.1.block) {
                 let values = blocks(of_block[0].1.block);
                 of_block
                     .iter()
                     .for_each(|&pair| add_values(pairing, pair, &packed, slots_of(&values), &mut mixed));
-                squares += of_block.len() as f64 * slots_of(&values).iter().map(|v| v * v).sum::<f64>()
-                    / self.slots as f64;
+                squares += of_block.len() as f64 * mean_square(slots_of(&values));
             }
         }
         // Copying a weight to its channels gathers the noise of as many slots, unless a mask's product hides it.
@@ -191,7 +195,8 @@ impl Backend for Simulator<'_> {
 
     fn lower(&mut self, x: &Slots, level: usize) -> Option<Slots> {
         assert!(level <= x.level, "the plan reads a value above its level");
-        (level < x.level).then(|| Slots { values: self.noisy(x.values.clone(), self.noise.rescale), level })
+        (level < x.level)
+            .then(|| Slots { values: self.source.onto(x.values.iter().copied(), self.noise.rescale), level })
     }
 
     fn compute(&mut self, node: &Node, inputs: &[&Slots], blocks: Blocks<Slots>) -> Vec<Slots> {
@@ -202,31 +207,29 @@ impl Backend for Simulator<'_> {
         }
         let (x, rescale) = (inputs[0], self.noise.rescale);
         let (values, deviation) = match &node.op {
-            Op::Add => (inputs[1..].iter().fold(x.to_vec(), |sum, y| zip(&sum, y, |a, b| a + b)), 0.0),
-            Op::Affine { factor, constant } => {
-                (x.iter().map(|x| *factor as f64 * x + constant).collect(), 0.0)
+            Op::Add => (inputs[1..].iter().fold(x.to_vec(), |sum, y| update(sum, y, |a, b| a + b)), 0.0),
+            &Op::Affine { factor, constant } => {
+                (x.iter().map(move |x| factor as f64 * x + constant).collect(), 0.0)
             }
-            Op::Scale(factor) => (x.iter().map(|x| factor * x).collect(), rescale),
-            Op::AddPattern(pattern) => (zip(x, &pattern.values(x.len()), |a, b| a + b), 0.0),
+            &Op::Scale(factor) => (self.source.onto(x.iter().map(move |x| factor * x), rescale), 0.0),
+            Op::AddPattern(pattern) => (update(pattern.values(x.len()), x, |a, b| a + b), 0.0),
             Op::MultiplyPattern(pattern, steps) => {
-                (fold(zip(x, &pattern.values(x.len()), |a, b| a * b), steps), rescale)
+                (fold(update(pattern.values(x.len()), x, |a, b| a * b), steps), rescale)
             }
             Op::Scores { pairing, group, slope, .. } => self.scores(pairing, *group, *slope, x, blocks),
             Op::Mix { pairing, .. } => self.mix(pairing, &inputs, blocks),
+            Op::Products(steps) if steps.is_empty() && inputs.len() == 2 => {
+                (self.source.onto(pairwise(x, inputs[1], |a, b| a * b), rescale), 0.0)
+            }
             Op::Products(steps) => {
                 let products = inputs.chunks_exact(2).map(|pair| zip(pair[0], pair[1], |a, b| a * b));
-                let sum = products.reduce(|sum, product| zip(&sum, &product, |a, b| a + b));
+                let sum = products.reduce(|sum, product| update(sum, &product, |a, b| a + b));
                 (fold(sum.expect("there is a product"), steps), rescale)
             }
             Op::Rotate(step) => (rotated(x, *step), self.noise.rotation),
             Op::Fold(steps) => (fold(x.to_vec(), steps), self.fold_noise(steps.len())),
             Op::Series(series) => (evaluate(series, x), self.series_noise(series)),
-            Op::Alarm(doublings) => {
-                let double = |t: Vec<f64>, _| {
-                    self.noisy(t.into_iter().map(|t| 2.0 * t * t - 1.0).collect(), 2.0 * rescale)
-                };
-                ((0..*doublings).fold(x.to_vec(), double), 0.0)
-            }
+            Op::Alarm(doublings) => (double(x, &self.source.windows(*doublings), 2.0 * rescale), 0.0),
             Op::Linear(map) => {
                 return self.linear(map, &inputs).into_iter().map(|values| Slots { values, level }).collect();
             }
@@ -251,7 +254,7 @@ impl Backend for Simulator<'_> {
         let domain = Interval::new(-TAU / 4.0 / turn, TAU / 4.0 / turn);
         let refresh = |x: &&Slots| {
             self.check(node.stage, domain, &x.values);
-            let values = x.values.iter().map(|x| sine(x * turn) / turn).collect();
+            let values = bent(&x.values, turn);
             Slots {
                 values: self.noisy(values, (self.noise.bootstrap / boost).hypot(self.noise.rescale)),
                 level,
@@ -278,10 +281,14 @@ impl Backend for Simulator<'_> {
     }
 }
 
-/// Nearly every angle is small, and then three terms are exact to the last digits that matter.
-fn sine(angle: f64) -> f64 {
-    let square = angle * angle;
-    if square < 1e-2 { angle * (1.0 - square / 6.0 * (1.0 - square / 20.0)) } else { angle.sin() }
+/// `sin(turn · x) / turn` of each slot.
+fn bent(x: &[f64], turn: f64) -> Vec<f64> {
+    if first_outside(Interval::new(-0.1 / turn, 0.1 / turn), x).is_some() {
+        return x.iter().map(|x| (x * turn).sin() / turn).collect();
+    }
+    // Nearly always every angle is small, and then three terms are exact to the last digits that matter.
+    let (cubic, quintic) = (turn.powi(2) / 6.0, turn.powi(4) / 120.0);
+    x.iter().map(move |x| x * (1.0 - x * x * (cubic - x * x * quintic))).collect()
 }
 
 /// A block's slots.

@@ -24,7 +24,7 @@ impl Calibration {
     }
 
     /// Makes every range `margin` times as wide. A variance's ends each move by that factor.
-    pub(super) fn with_margin(mut self, margin: f64) -> Self {
+    pub fn with_margin(mut self, margin: f64) -> Self {
         let stretch = |variance: &mut Interval| {
             let middle = (variance.low * variance.high).sqrt();
             let factor = (variance.high / middle * margin).max(NARROWEST);

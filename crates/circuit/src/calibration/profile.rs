@@ -1,5 +1,7 @@
 //! What calibration remembers of one softmax's input.
 
+use hushloop_model::vectorized;
+
 /// The hottest temperature that a softmax may start from. Each further one is half the last.
 const HOTTEST: f64 = 16.0;
 
@@ -22,8 +24,22 @@ pub(super) struct Profile<const N: usize> {
 impl<const N: usize> Profile<N> {
     /// The profile of `scores - centre`.
     pub fn new(scores: &[f32], centre: f32) -> Self {
-        let lowest = scores.iter().copied().fold(f32::INFINITY, f32::min);
-        let highest = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        vectorized(
+            #[inline(always)]
+            || Self::measure(scores, centre),
+        )
+    }
+
+    #[inline(always)]
+    fn measure(scores: &[f32], centre: f32) -> Self {
+        let (mut lows, mut highs) = ([f32::INFINITY; 16], [f32::NEG_INFINITY; 16]);
+        for chunk in scores.chunks(16) {
+            for ((low, high), &score) in lows.iter_mut().zip(&mut highs).zip(chunk) {
+                (*low, *high) = (low.min(score), high.max(score));
+            }
+        }
+        let lowest = lows.into_iter().fold(f32::INFINITY, f32::min);
+        let highest = highs.into_iter().fold(f32::NEG_INFINITY, f32::max);
         let mut sums = [[0f32; 16]; N];
         for chunk in scores.chunks(16) {
             let mut weights = [0f32; 16];

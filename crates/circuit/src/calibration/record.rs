@@ -14,6 +14,9 @@ pub(super) const SCORE_TEMPERATURES: usize = 5;
 pub(super) const LOGIT_TEMPERATURES: usize = 12;
 pub(super) const FLOATS_A_HEAD: usize = size_of::<Profile<SCORE_TEMPERATURES>>() / 4;
 
+/// Fewer take less time than handing them to another thread.
+const SCORES_A_TASK: usize = 1024;
+
 /// One position of one sequence.
 pub(super) struct Row {
     pub sequence: usize,
@@ -74,7 +77,11 @@ impl Observer for Recorder {
 
     fn scores(&mut self, _: usize, row: usize, query: &[f32], scores: &[f32]) {
         let (row, length) = (&mut self.rows[row], scores.len() / self.heads);
-        let heads = scores.chunks(length).map(|scores| Profile::new(scores, 0.0)).collect();
+        let heads = scores
+            .par_chunks(length)
+            .with_min_len(SCORES_A_TASK.div_ceil(length))
+            .map(|scores| Profile::new(scores, 0.0))
+            .collect();
         row.layers.push(LayerRow { length, query: query.to_vec(), heads, hidden: Interval::new(0.0, 0.0) });
     }
 
