@@ -15,6 +15,7 @@ mod evaluator;
 mod keys;
 mod matrix;
 mod resident;
+pub mod rlwe;
 mod rotation;
 mod secret;
 mod switching;

@@ -36,6 +36,10 @@ impl Poly {
         Self { basis: basis.to_vec(), limbs, blocks: Vec::new() }
     }
 
+    pub(crate) fn limb_length(&self) -> usize {
+        self.limbs.first().map_or_else(|| self.blocks[0].len(), |limb| limb.len())
+    }
+
     pub(crate) fn find(&self, prime: usize) -> Option<&Arc<Limb>> {
         self.basis.iter().position(|&own| own == prime).map(|position| &self.limbs[position])
     }

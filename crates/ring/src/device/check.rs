@@ -3,9 +3,10 @@
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha20Rng;
 
+use super::driver::ROTATION_DEGREE;
 use super::{Device, DeviceError, DeviceMatrix, Diagonal, SlotIndex};
 use crate::kernel::MOST_SHARES;
-use crate::{Complex, Factor, Lift, Poly, Ring, SHORTEST_PERIOD, Sum};
+use crate::{Complex, Factor, Lift, Poly, Ring, Rotation, SHORTEST_PERIOD, Sum};
 
 /// The outcome of one comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +22,7 @@ pub struct KernelCheck {
 /// Makes polynomials with a ring, from three uniform ones that the CPU made.
 type Case = fn(&Ring, &[Poly; 3]) -> Vec<Poly>;
 
-const CASES: [(&str, Case); 9] = [
+const CASES: [(&str, Case); 11] = [
     ("seed expansion", seed_expansion),
     ("transform", transform),
     ("inverse transform", |ring, [a, ..]| each(ring, &[ring.lift(a.restrict(&a.basis[..1]))])),
@@ -31,6 +32,8 @@ const CASES: [(&str, Case); 9] = [
     ("rescaling", rescaling),
     ("encoding of slots", encoding_of_slots),
     ("encoding of weights", encoding_of_weights),
+    ("small digits", |ring, [a, ..]| each(ring, &ring.digit_factors(&a.restrict(&[1, 2])))),
+    ("blind rotation", blind_rotation),
 ];
 
 /// Runs every kernel on `device` and compares each residue with what the CPU gives. `ring` is on the CPU, and has
@@ -148,4 +151,19 @@ fn encoding_of_weights(ring: &Ring, _: &[Poly; 3]) -> Vec<Poly> {
         })),
     };
     each(ring, &Vec::from_iter([SHORTEST_PERIOD, ring.degree() / 2].into_iter().flat_map(encode)))
+}
+
+/// Under a key of uniform polynomials, which gives exact residues as a real one does.
+fn blind_rotation(ring: &Ring, [a, b, c]: &[Poly; 3]) -> Vec<Poly> {
+    let (small, basis, steps) = (ring.subring(ring.degree().min(ROTATION_DEGREE)), [1, 2], 5);
+    let mut generator = ChaCha20Rng::seed_from_u64(4);
+    let mut row = || [(); 2].map(|()| small.uniform(&generator.random(), &basis));
+    let key = small.rotation_key(basis, (0..steps).map(|_| [(); 3].map(|()| [row(), row()])).collect());
+    let mut exponent = || generator.random_range(0..2 * small.degree());
+    let rotations = [[a, b], [b, c], [c, a]].map(|pair| Rotation {
+        pair: pair.map(|part| small.project(&part.restrict(&basis))),
+        shift: exponent(),
+        exponents: [0, small.degree()].into_iter().chain((2..2 * steps).map(|_| exponent())).collect(),
+    });
+    small.blind_rotate(&key, &rotations).concat()
 }

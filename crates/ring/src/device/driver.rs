@@ -10,6 +10,9 @@ pub(super) const THREADS: usize = 256;
 /// The values that a work-group holds at once: eight for each thread.
 pub(super) const TILE: usize = 8 * THREADS;
 
+/// The largest ring of a blind rotation. Its limb fills the 32 KiB of shared memory that OpenCL promises.
+pub(super) const ROTATION_DEGREE: usize = 4096;
+
 /// The size of the tape, which carries the kernels' arguments, and the most that one write takes.
 pub(super) const TRANSFER_BYTES: usize = 4 << 20;
 
@@ -30,11 +33,14 @@ pub(super) enum Entry {
     ExpandSeed,
     GatherDiagonal,
     EncodeSlots,
+    SplitDigits,
+    RotationDigits,
+    RotationProduct,
 }
 
 impl Entry {
     /// In the order of the variants.
-    pub const NAMES: [&str; 8] = [
+    pub const NAMES: [&str; 11] = [
         "forward",
         "inverse",
         "sum_products",
@@ -43,6 +49,9 @@ impl Entry {
         "expand_seed",
         "gather_diagonal",
         "encode_slots",
+        "split_digits",
+        "rotation_digits",
+        "rotation_product",
     ];
 }
 
@@ -51,6 +60,7 @@ pub(super) fn source() -> String {
     let constants = [
         ("THREADS", THREADS),
         ("TILE_BITS", TILE.ilog2() as usize),
+        ("ROTATION_DEGREE", ROTATION_DEGREE),
         ("GROUP", GROUP),
         ("MOST_SHARES", MOST_SHARES),
     ];
@@ -61,6 +71,7 @@ pub(super) fn source() -> String {
         include_str!("kernels/pointwise.cl"),
         include_str!("kernels/sampling.cl"),
         include_str!("kernels/encoding.cl"),
+        include_str!("kernels/rotation.cl"),
     ];
     constants.map(|(name, value)| format!("#define {name} {value}\n")).concat() + &files.concat()
 }

@@ -17,6 +17,9 @@ mod opencl;
 mod pool;
 mod queue;
 mod residence;
+mod rotation;
+#[cfg(test)]
+mod tests;
 mod transform;
 
 use std::fmt;
@@ -109,7 +112,6 @@ impl Device {
     /// Checks that [`Self::reserve`] could have `bytes`, and takes none.
     pub fn require(&self, bytes: u64) -> Result<(), DeviceError> {
         let mut turn = self.turn();
-        turn.queue.status()?;
         let (free, pool) = (turn.queue.driver.free_bytes()?, self.pool());
         let available = free + if pool.used == 0 { pool.capacity } else { 0 };
         if bytes <= available { Ok(()) } else { Err(self.shortage(bytes, available)) }

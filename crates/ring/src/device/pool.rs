@@ -57,7 +57,7 @@ impl Block {
     }
 
     /// The `f64` values that it holds.
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.bytes as usize / size_of::<f64>()
     }
 }

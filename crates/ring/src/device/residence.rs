@@ -44,9 +44,7 @@ impl Ring {
             slot_twiddles: turn.upload(&self.tables.slot_twiddles),
             conversions: Mutex::default(),
         };
-        let mut ring = self.clone();
-        ring.device = Some(Arc::new(tables));
-        ring
+        Self { device: Some(Arc::new(tables)), ..self.clone() }
     }
 
     /// Where its arithmetic runs, unless on the CPU.

@@ -36,12 +36,17 @@ impl Work<'_> {
 
     /// Evaluations to coefficients, each limb times its factor.
     pub(super) fn inverse(&mut self, limbs: Vec<(Transform, u64)>) {
-        let scaled = limbs.into_iter().map(|(limb, factor)| {
-            let modulus = self.ring.modulus(limb.prime);
-            let inverse_length = modulus.value - modulus.value / limb.length as u64;
-            Transform { factor: modulus.centre(modulus.multiply(factor, inverse_length)), ..limb }
+        let scaled = (limbs.into_iter()).map(|(limb, factor)| Transform {
+            factor: self.over_length(limb.prime, factor, limb.length),
+            ..limb
         });
         self.transform(scaled.collect(), |length| passes(Entry::Inverse, length).rev().collect());
+    }
+
+    /// What an inverse transform multiplies by, for its coefficients to come out times `factor`.
+    pub(super) fn over_length(&self, prime: usize, factor: u64, length: usize) -> f64 {
+        let modulus = self.ring.modulus(prime);
+        modulus.centre(modulus.multiply(factor, modulus.value - modulus.value / length as u64))
     }
 
     fn transform(&mut self, mut limbs: Vec<Transform>, passes: impl Fn(usize) -> Vec<Launch>) {

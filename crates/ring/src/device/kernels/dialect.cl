@@ -1,6 +1,6 @@
 // The words in which OpenCL C and CUDA differ, and how a kernel finds its arguments.
 //
-// The host defines THREADS, TILE_BITS, GROUP and MOST_SHARES. Products are exact only if the compiler fuses
+// The host defines THREADS, TILE_BITS, ROTATION_DEGREE, GROUP and MOST_SHARES. Products are exact only if the compiler fuses
 // no multiplication with an addition by itself: a pragma forbids that here, and an option for CUDA.
 
 #ifdef __OPENCL_VERSION__
