@@ -30,6 +30,14 @@ pub struct Round {
     pub divide_first: bool,
 }
 
+impl Round {
+    /// Where the sum lies once the round is done.
+    pub fn result(&self) -> Interval {
+        let step = |sum: Interval, &c: &f64| Interval::new(sum.low * (c - sum.low), c * c / 4.0);
+        self.constants.iter().fold(self.sum, step)
+    }
+}
+
 /// Rounds that turn `y` into `y^(2^rounds)`, divided by its sum.
 #[derive(Clone, Debug)]
 pub struct Sharpening {

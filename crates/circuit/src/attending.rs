@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use crate::graph::{Pattern, State, fold_steps};
-use crate::{Form, Layout, Pass};
+use crate::{Form, Layout, Padding, Pass};
 
 /// One block, rotated to the left by `offset` places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +66,7 @@ pub struct Pairing {
     positions: Range<usize>,
     /// The most positions that a query attends to.
     window: usize,
+    padding: Padding,
     pairs: Vec<Pair>,
     group_width: usize,
     /// For each group, the use of every slot. All layers ask, but only when the pass runs.
@@ -80,7 +81,9 @@ impl Pairing {
             form: pass.form,
             heads,
             positions: pass.positions.clone(),
-            window: window.unwrap_or(usize::MAX),
+            // Sequences that are padded differently must have the same pairs, so none is left out for a window.
+            window: window.filter(|_| pass.padding.is_none()).unwrap_or(usize::MAX),
+            padding: Padding::default(),
             pairs: Vec::new(),
             group_width: pass.group_width.clamp(1, layout.head_width),
             uses: Vec::new(),
@@ -94,7 +97,7 @@ impl Pairing {
             |pair: &Pair| pass.reserved.is_some() || (0..places).any(|place| pairing.attends(*pair, place));
         pairing.pairs = all.filter(is_needed).collect();
         pairing.uses = vec![OnceLock::new(); pairing.groups()];
-        pairing
+        Self { window: window.unwrap_or(usize::MAX), padding: pass.padding.unwrap_or_default(), ..pairing }
     }
 
     /// The model's heads, without padding.
@@ -132,13 +135,35 @@ impl Pairing {
 
     /// The number of positions that a query attends to.
     pub fn length(&self, query: usize) -> usize {
-        (query + 1).min(self.window)
+        (self.padding.unpadded(query) + 1).min(self.window)
+    }
+
+    /// The most positions that any query attends to, in any sequence of a batch.
+    pub fn longest(&self) -> usize {
+        self.positions.end.min(self.window)
+    }
+
+    /// The softmax that a slot of a packed vector belongs to, if anything reads that one.
+    pub fn softmax_of(&self, slot: usize) -> Option<usize> {
+        let (head, query) = (slot % self.layout.heads, self.query(self.place_and_column(slot).0)?);
+        (head < self.heads).then_some((query - self.positions.start) * self.heads + head)
+    }
+
+    /// The number of softmaxes that are read.
+    pub fn softmaxes(&self) -> usize {
+        self.positions.len() * self.heads
     }
 
     /// The causal mask: whether the query in `place` attends to the key that `pair` brings there.
     pub fn attends(&self, pair: Pair, place: usize) -> bool {
         let key = pair.block * self.layout.places() + (place + pair.offset) % self.layout.places();
-        self.query(place).is_some_and(|query| key <= query && query - key < self.window)
+        let Self { padding, window, .. } = *self;
+        self.query(place).is_some_and(|query| {
+            key == query
+                || key < query
+                    && !padding.holds(key)
+                    && padding.unpadded(query) - padding.unpadded(key) < window
+        })
     }
 
     /// `value` where a pair's scores lie before they are packed, and zero elsewhere.

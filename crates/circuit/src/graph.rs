@@ -11,6 +11,7 @@ use hushloop_approx::{Interval, Series};
 
 use crate::attending::{Pairing, Table};
 use crate::linear::LinearMap;
+use crate::lookup::Lookup;
 
 /// One vector of slots: an index into a graph's values.
 pub type Value = usize;
@@ -106,6 +107,11 @@ pub enum Op {
     Alarm(usize),
     /// Passes each input on, bootstrapped if the plan says so.
     Site(Site),
+    /// A table's value at each of the first input's few values. A second input is passed on, bootstrapped.
+    Lookup(Lookup),
+    /// Passes on the first half of its inputs or the second, as the plan decides. Each half is the work of one of
+    /// these ranges of nodes, which come just before it: the first in CKKS alone, the second with a lookup.
+    Choice([Range<usize>; 2]),
     /// The sum of the inputs.
     Add,
     /// `factor · x + constant`.
@@ -237,7 +243,8 @@ impl Graph {
     pub fn push(&mut self, op: Op, inputs: &[Value]) -> Vec<Value> {
         let count = match &op {
             Op::Store { .. } | Op::Emit | Op::Probe | Op::Alarm(_) => 0,
-            Op::Site(_) => inputs.len(),
+            Op::Site(_) | Op::Lookup(_) => inputs.len(),
+            Op::Choice(_) => inputs.len() / 2,
             Op::Linear(map) => map.outputs(),
             _ => 1,
         };
@@ -268,6 +275,18 @@ impl Graph {
     pub fn watched_series(&mut self, series: &Arc<Series>, t: Value, extra: usize) -> Value {
         self.push(Op::Alarm(series.depth() + extra), &[t]);
         self.apply(Op::Series(series.clone()), &[t])
+    }
+
+    /// The values that either of two ways gives. Only one of them will run.
+    pub fn either(
+        &mut self,
+        in_ckks: impl FnOnce(&mut Self) -> Vec<Value>,
+        by_table: impl FnOnce(&mut Self) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let (start, first) = (self.nodes.len(), in_ckks(self));
+        let (middle, second) = (self.nodes.len(), by_table(self));
+        assert_eq!(first.len(), second.len());
+        self.push(Op::Choice([start..middle, middle..self.nodes.len()]), &[first, second].concat())
     }
 
     /// `x` plus a public vector.

@@ -16,10 +16,13 @@ use hushloop_model::Config;
 
 use crate::CircuitError;
 
+/// The simulator works on this many slots at a time.
+const FEWEST_SLOTS: usize = 64;
+
 /// The sizes that place a model in ciphertexts. All are powers of two.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
-    /// Slots in a ciphertext.
+    /// Slots in a ciphertext, or one sequence's share of them in a batch.
     pub slots: usize,
     /// Copies of each channel in row form.
     pub lanes: usize,
@@ -33,6 +36,12 @@ pub struct Layout {
 pub fn check_fit(config: &Config, slots: usize) -> Result<(), CircuitError> {
     let needed = Layout::new(config, slots).period();
     if needed > slots { Err(CircuitError::TooWide { needed, slots }) } else { Ok(()) }
+}
+
+/// The most sequences that can share `slots` slots: a power of two. Each has a [`Layout`] of its share, and their
+/// slots are interleaved.
+pub fn most_sequences(config: &Config, slots: usize) -> usize {
+    (slots / Layout::new(config, slots).period().max(FEWEST_SLOTS)).max(1)
 }
 
 impl Layout {

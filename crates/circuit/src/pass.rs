@@ -24,7 +24,7 @@ pub enum Product {
 }
 
 /// One trip through the layers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pass {
     /// How it lays out its positions.
     pub form: Form,
@@ -42,4 +42,30 @@ pub struct Pass {
     pub reserved: Option<usize>,
     /// The most pairs whose scores share a vector (AR-HE's `G`).
     pub group_width: usize,
+    /// In a batch whose prompts differ in length, this sequence's padding. The graphs of a batch's sequences differ
+    /// only in their public vectors.
+    pub padding: Option<Padding>,
+}
+
+/// The positions after the prefix by which a prompt is shorter than the longest of its batch.
+///
+/// Each repeats the prompt's first position, so its values stay in range, and no other position attends to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Padding {
+    /// The first of them.
+    pub start: usize,
+    /// How many there are.
+    pub length: usize,
+}
+
+impl Padding {
+    /// Whether a position is one of them.
+    pub fn holds(self, position: usize) -> bool {
+        (self.start..self.start + self.length).contains(&position)
+    }
+
+    /// Where a position would be without them.
+    pub fn unpadded(self, position: usize) -> usize {
+        position.saturating_sub(self.length).max(self.start.min(position))
+    }
 }

@@ -21,15 +21,10 @@ impl Client {
         Ok(Decryption { client: self, response })
     }
 
-    /// Decrypts a whole response. It reads to the end whatever the tokens are, so the writer of a
-    /// stream learns nothing from how much was read.
+    /// Decrypts the whole response to one prompt.
     pub fn read_response(&self, file: Reader<impl Read>) -> Result<Vec<Reading>, ClientError> {
-        let mut decryption = self.open_response(file)?;
-        let readings = (0..decryption.response.job().new_tokens)
-            .map(|_| decryption.token())
-            .collect::<Result<_, _>>()?;
-        decryption.finish()?;
-        Ok(readings)
+        let decryption = self.open_response(file)?;
+        if decryption.is_batch() { Err(ClientError::Batched) } else { Ok(decryption.read_all()?.remove(0)) }
     }
 
     /// Decrypts a probe of a run in this process. Probes have no file format: with their noise, they must
@@ -40,13 +35,36 @@ impl Client {
 }
 
 impl<R: Read> Decryption<'_, R> {
-    /// Decrypts the next token.
-    pub fn token(&mut self) -> Result<Reading, ClientError> {
+    /// Whether it answers a batch, even one of a single prompt.
+    pub fn is_batch(&self) -> bool {
+        !self.response.job().batch.is_empty()
+    }
+
+    /// Decrypts the next token of each prompt.
+    ///
+    /// An alarm in any lane counts for all. Lanes share their bootstraps, so a value far out of range in one can
+    /// disturb the others.
+    pub fn tokens(&mut self) -> Result<Vec<Reading>, ClientError> {
         let Client { context, secret, stamp, .. } = self.client;
         let parts: Vec<_> =
             self.response.token(context)?.iter().map(|part| secret.decrypt_result(part)).collect();
-        let (health, one_hot) = parts.split_last().expect("a result has a health vector");
-        Ok(Reading::checked(one_hot, health, stamp.terms.vocabulary))
+        let (health, one_hots) = parts.split_last().expect("a result has a health vector");
+        let job = self.response.job();
+        let read = |lane: usize| {
+            let own = one_hots.iter().flatten().skip(lane).step_by(job.lanes()).copied().collect();
+            Reading::checked(&[own], health, stamp.terms.vocabulary)
+        };
+        Ok((0..job.batch.len().max(1)).map(read).collect())
+    }
+
+    /// Decrypts all tokens of each prompt. It reads to the end whatever they are, so the writer of a stream learns
+    /// nothing from how much was read.
+    pub fn read_all(mut self) -> Result<Vec<Vec<Reading>>, ClientError> {
+        let mut by_prompt = vec![Vec::new(); self.response.job().batch.len().max(1)];
+        for _ in 0..self.response.job().new_tokens {
+            by_prompt.iter_mut().zip(self.tokens()?).for_each(|(own, reading)| own.push(reading));
+        }
+        self.finish().map(|()| by_prompt)
     }
 
     /// Checks that the file ends after the last token.

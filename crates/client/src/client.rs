@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use hushloop_ckks::{Context, SecretKey};
-use hushloop_protocol::{Hex, Job, Manifest, PROMPT_LEVEL, RequestWriter, Stamp, write_evaluation_keys};
+use hushloop_protocol::{Hex, Manifest, PROMPT_LEVEL, RequestWriter, Scheme, Stamp, write_evaluation_keys};
 use hushloop_text::Tokenizer;
 
-use crate::{ClientError, Prompt};
+use crate::{ClientError, Prompts};
 
 /// A secret key and the manifest that it was made for.
 pub struct Client {
@@ -45,31 +45,26 @@ impl Client {
 
     /// The size of the evaluation keys, without their framing.
     pub fn evaluation_key_bytes(&self) -> u64 {
-        self.context.evaluation_key_bytes()
+        self.stamp.terms.key_bytes(&self.context)
     }
 
     /// Generates the evaluation keys and streams their file.
     pub fn write_evaluation_keys(&self, sink: impl Write, progress: &mut dyn FnMut(f64)) -> io::Result<()> {
-        write_evaluation_keys(sink, &self.stamp, &self.context, |section| {
-            self.secret.write_evaluation_keys(section, progress)
+        write_evaluation_keys(sink, &self.stamp, &self.context, |scheme, section| match scheme {
+            Scheme::Ckks => self.secret.write_evaluation_keys(section, progress),
+            Scheme::Tfhe => hushloop_tfhe::write_keys(&self.secret, section),
         })
     }
 
-    /// Encrypts each private token as a one-hot vector and streams the request. `prompt` must have
+    /// Encrypts each private token as a one-hot vector and streams the request. `prompts` must have
     /// been checked against this client's manifest.
     pub fn write_request(
         &self,
         sink: impl Write,
-        prompt: &Prompt,
+        prompts: &Prompts,
         progress: &mut dyn FnMut(f64),
     ) -> io::Result<()> {
-        let job = Job {
-            stamp: self.stamp.clone(),
-            prefix: prompt.prefix().to_vec(),
-            prompt_tokens: prompt.private().len(),
-            new_tokens: prompt.new_tokens(),
-            temperature: prompt.sampling().temperature(),
-        };
+        let job = prompts.job(&self.stamp);
         let slots = self.stamp.terms.preset.slots();
         let encrypt = |vector: &[f64]| {
             vector.chunks(slots).map(|part| self.secret.encrypt(part, PROMPT_LEVEL)).collect::<Vec<_>>()
@@ -77,15 +72,19 @@ impl Client {
         let (vocabulary, vectors) =
             (self.stamp.terms.vocabulary, (job.prompt_tokens + job.noise_vectors()) as f64);
         let mut writer = RequestWriter::new(sink, &job)?;
-        for (done, &id) in (1..).zip(prompt.private()) {
-            let mut one_hot = vec![0.0; vocabulary];
-            one_hot[id as usize] = 1.0;
-            writer.token(&self.context, &encrypt(&one_hot))?;
-            progress(f64::from(done) / vectors);
+        let lanes = job.lanes();
+        let tokens: Vec<Vec<u32>> = (0..lanes).map(|lane| prompts.padded(lane)).collect();
+        for position in 0..job.prompt_tokens {
+            let mut one_hots = vec![0.0; vocabulary * lanes];
+            (0..lanes).for_each(|lane| one_hots[tokens[lane][position] as usize * lanes + lane] = 1.0);
+            writer.token(&self.context, &encrypt(&one_hots))?;
+            progress((position + 1) as f64 / vectors);
         }
-        for (done, noise) in
-            (job.prompt_tokens + 1..).zip(prompt.sampling().noise(job.new_tokens, vocabulary))
-        {
+        let draws = |lane| prompts.in_lane(lane).sampling().noise(job.new_tokens, vocabulary);
+        let mut draws: Vec<_> = (0..lanes).map(draws).collect();
+        for done in (job.prompt_tokens + 1..).take(job.noise_vectors()) {
+            let by_lane: Vec<Vec<f64>> = draws.iter_mut().flat_map(Iterator::next).collect();
+            let noise: Vec<f64> = (0..vocabulary * lanes).map(|at| by_lane[at % lanes][at / lanes]).collect();
             writer.noise(&self.context, &encrypt(&noise))?;
             progress(done as f64 / vectors);
         }

@@ -46,6 +46,15 @@ pub enum ClientError {
         /// The limit on their sum.
         context: usize,
     },
+    /// A batch is empty or too large for any model.
+    #[error("a batch takes from 1 to {max} prompts, not {0}. Split it into several", max = hushloop_protocol::MAX_BATCH)]
+    BatchSize(usize),
+    /// One prompt of a batch, counted from 1, is refused.
+    #[error("in prompt {0} of the batch, {1}")]
+    InBatch(usize, Box<ClientError>),
+    /// One answer was asked for.
+    #[error("the response answers a batch of prompts. Read it with decrypt_all or fetch_all")]
+    Batched,
     /// The key folder's own files disagree.
     #[error(
         "the secret key and the manifest in {0} do not belong together: {1}. Restore the manifest that the keys were made for"

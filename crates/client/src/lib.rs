@@ -5,6 +5,7 @@
 //! Internal to `hushloop`, with no stable interface.
 
 mod answer;
+mod batch;
 mod client;
 mod error;
 mod folder;
@@ -13,6 +14,7 @@ mod reading;
 mod sampling;
 
 pub use answer::Decryption;
+pub use batch::Prompts;
 pub use client::Client;
 pub use error::ClientError;
 pub use folder::{EVALUATION_FILE, SECRET_FILE};

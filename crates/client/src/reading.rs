@@ -27,11 +27,12 @@ pub enum Reading {
 impl Reading {
     /// Reads a step's token, unless its `health` says that a value left its range on the way.
     pub fn checked(one_hot: &[Vec<f64>], health: &[f64], vocabulary: usize) -> Self {
-        if health.iter().all(|x| x.abs() <= MAX_HEALTH) {
-            Self::of(one_hot, vocabulary)
-        } else {
-            Self::OutOfRange
-        }
+        if Self::is_healthy(health) { Self::of(one_hot, vocabulary) } else { Self::OutOfRange }
+    }
+
+    /// Whether a step's health vector shows no alarm.
+    pub fn is_healthy(health: &[f64]) -> bool {
+        health.iter().all(|x| x.abs() <= MAX_HEALTH)
     }
 
     /// Reads a vector that is split over `parts`. Entries past `vocabulary` mean nothing.

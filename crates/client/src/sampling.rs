@@ -33,6 +33,13 @@ impl Sampling {
         })
     }
 
+    /// The same for prompt number `index` of a batch. Each has its own draws, and the first those of a lone prompt.
+    pub(crate) fn for_prompt(&self, index: usize) -> Self {
+        let mut own = self.clone();
+        own.source.set_stream(index as u64);
+        own
+    }
+
     /// It is public.
     pub fn temperature(&self) -> f64 {
         self.temperature

@@ -12,6 +12,7 @@ use hushloop_protocol::{
     ResponseReader, Stamp,
 };
 use hushloop_runtime::EncryptedRun;
+use hushloop_tfhe::{Evaluators, TableEvaluator};
 use serde_json::{Value, json};
 
 use crate::accepted;
@@ -137,7 +138,11 @@ pub fn secret_key(input: &[u8]) -> bool {
 pub fn evaluation_keys_seeds() -> Vec<Vec<u8>> {
     let mut keys = vec![0; CONTEXT.evaluation_key_bytes() as usize];
     keys[..64].fill(1);
-    vec![Recipe { header: json!({ "stamp": stamp() }), sections: vec![(*b"ckkskeys", keys)] }.encode()]
+    let (mut header, mut sections) = (json!({ "stamp": stamp() }), vec![(*b"ckkskeys", keys)]);
+    let without_tables = Recipe { header: header.clone(), sections: sections.clone() }.encode();
+    header["stamp"]["terms"]["tables"] = true.into();
+    sections.push((*b"tfhekeys", vec![0; hushloop_tfhe::key_bytes(&CONTEXT) as usize]));
+    vec![without_tables, Recipe { header, sections }.encode()]
 }
 
 /// Keys that can be loaded also pass the lighter check of an upload.
@@ -146,7 +151,7 @@ pub fn evaluation_keys(input: &[u8]) -> bool {
         let reader = open(input, Kind::EvaluationKeys, CONTEXT.evaluation_key_bytes() as usize + ZEROS)?.1;
         accepted(EvaluationKeysReader::new(reader)).filter(|keys| context_of(keys.stamp()).is_some())
     };
-    let loads = keys().and_then(|keys| accepted(keys.load(&CONTEXT, &mut |_| {}))).is_some();
+    let loads = keys().and_then(|keys| accepted(keys.load(&CONTEXT, true, &mut |_| {}))).is_some();
     assert!(!loads || keys().unwrap().check(&CONTEXT).is_ok());
     loads
 }
@@ -235,18 +240,20 @@ pub fn checkpoint(input: &[u8]) -> bool {
         Transformer::outline(crate::models::SMALL.config(), 2, 8, CONTEXT.preset().slots()).unwrap()
     });
     static PLAN: LazyLock<Plan> = LazyLock::new(|| Plan::new(&CIRCUIT, CONTEXT.preset(), 2, 2).unwrap());
-    static KEYS: LazyLock<Evaluator> =
-        LazyLock::new(|| Evaluator::read_keys(&CONTEXT, &mut io::repeat(0), &mut |_| {}).unwrap());
+    static KEYS: LazyLock<Evaluators> = LazyLock::new(|| Evaluators {
+        ckks: Evaluator::read_keys(&CONTEXT, &mut io::repeat(0), &mut |_| {}).unwrap(),
+        tables: Some(TableEvaluator::read_keys(&CONTEXT, &mut io::repeat(0)).unwrap()),
+    });
     let check = || {
         let (mut recipe, reader) = open(input, Kind::Checkpoint, ZEROS)?;
         let checkpoint = accepted(CheckpointReader::new(reader))?;
         let context = context_of(&checkpoint.header().job.stamp)?;
         let mut run = EncryptedRun::new(&PLAN, &KEYS, vec![vec![fresh_ciphertext()]; 2]);
-        let tokens = accepted(checkpoint.load(context, |state| run.restore(state)))?;
+        let tokens = accepted(checkpoint.load(context, |state| run.restore(state, 0)))?;
         assert!(run.tokens_done() <= run.passes_done() && run.passes_done() <= PLAN.passes().len());
 
         let state = written(|sink| run.save(sink));
-        run.restore(&mut &state[..]).unwrap();
+        run.restore(&mut &state[..], 0).unwrap();
         assert!(written(|sink| run.save(sink)) == state && state.len() <= recipe.sections.pop()?.1.len());
         let steps = tokens.iter().map(|token| {
             [&token.bootstraps.to_le_bytes()[..], &token.seconds.to_le_bytes(), &token_bytes(&token.parts)]

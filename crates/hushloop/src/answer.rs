@@ -24,6 +24,16 @@ impl Answer {
     }
 }
 
+/// The answers in a response to any request.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Answers {
+    /// One for each prompt, in their order.
+    pub each: Vec<Answer>,
+    /// Whether the request was a batch, even one of a single prompt.
+    pub is_batch: bool,
+}
+
 /// One generated token.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]

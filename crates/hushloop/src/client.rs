@@ -4,12 +4,12 @@ use std::fmt;
 use std::fs::File;
 use std::path::Path;
 
-use hushloop_client::Prompt;
+use hushloop_client::{Prompt, Prompts, Reading};
 use hushloop_protocol::{Kind, Manifest, ManifestHeader, Output, Reader};
 use hushloop_text::Tokenizer;
 
 use crate::answer::Transcript;
-use crate::{Answer, Error, Event, Options, Params, Stage, memory};
+use crate::{Answer, Answers, Error, Event, Options, Params, Stage, memory};
 
 /// The memory that a client works in, counted in ciphertexts at the top level: the ring's tables, and
 /// one evaluation key while it is made. Measure the peak of `hushloop keygen` to derive it again.
@@ -65,11 +65,32 @@ impl Client {
         options: &Options,
         mut on_event: impl FnMut(Event),
     ) -> Result<(), Error> {
-        let prompt = checked_prompt(self.0.tokenizer(), &self.0.manifest().header, prompt, options)?;
-        let mut output = Output::create(request.as_ref(), Kind::Request)?;
-        report_public_text(self.0.tokenizer(), &prompt, &mut on_event)?;
-        let written =
-            self.0.write_request(&mut output, &prompt, &mut Stage::Encryption.reporter(&mut on_event));
+        self.write_request(Texts::One(prompt), request.as_ref(), options, &mut on_event)
+    }
+
+    /// Encrypts several prompts into one request, in which they share every ciphertext and every bootstrap. The
+    /// server learns the number of tokens of each. If a value leaves its range in one, all answers end there.
+    pub fn encrypt_batch(
+        &self,
+        prompts: &[impl AsRef<str>],
+        request: impl AsRef<Path>,
+        options: &Options,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<(), Error> {
+        self.write_request(Texts::batch(prompts), request.as_ref(), options, &mut on_event)
+    }
+
+    fn write_request(
+        &self,
+        texts: Texts,
+        request: &Path,
+        options: &Options,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<(), Error> {
+        let prompts = texts.checked(self.0.tokenizer(), &self.0.manifest().header, options)?;
+        let mut output = Output::create(request, Kind::Request)?;
+        report_public_text(self.0.tokenizer(), prompts.first(), on_event)?;
+        let written = self.0.write_request(&mut output, &prompts, &mut Stage::Encryption.reporter(on_event));
         written.map_err(|error| output.failed(error))?;
         Ok(output.commit()?)
     }
@@ -82,8 +103,23 @@ impl Client {
         self.read_answer(Reader::open(response.as_ref())?, options)
     }
 
+    /// The same for the response to any request, a batch included.
+    pub fn decrypt_all(&self, response: impl AsRef<Path>, options: &Options) -> Result<Answers, Error> {
+        self.read_answers(Reader::open(response.as_ref())?, options)
+    }
+
     pub(crate) fn read_answer(&self, response: Reader<File>, options: &Options) -> Result<Answer, Error> {
-        let readings = self.0.read_response(response)?;
+        self.answer_of(self.0.read_response(response)?, options)
+    }
+
+    pub(crate) fn read_answers(&self, response: Reader<File>, options: &Options) -> Result<Answers, Error> {
+        let decryption = self.0.open_response(response)?;
+        let is_batch = decryption.is_batch();
+        let each = decryption.read_all()?.into_iter().map(|readings| self.answer_of(readings, options));
+        Ok(Answers { each: each.collect::<Result<_, _>>()?, is_batch })
+    }
+
+    fn answer_of(&self, readings: Vec<Reading>, options: &Options) -> Result<Answer, Error> {
         let header = &self.0.manifest().header;
         let mut transcript =
             Transcript::new(self.0.tokenizer(), &header.end_tokens, options.ignore_eos, header.terms.secure);
@@ -106,16 +142,41 @@ pub(crate) fn report_public_text(
     Ok(())
 }
 
-/// Tokenises `prompt` as `options` ask, and checks that it fits the manifest.
-pub(crate) fn checked_prompt(
-    tokenizer: &Tokenizer,
-    manifest: &ManifestHeader,
-    prompt: &str,
-    options: &Options,
-) -> Result<Prompt, Error> {
-    let prompt =
-        Prompt::new(tokenizer, manifest, options.chat_template, &options.system, prompt, options.tokens)?;
-    Ok(prompt.sampled(options.sampling()?))
+/// The private text of a request.
+pub(crate) enum Texts<'a> {
+    One(&'a str),
+    Batch(Vec<&'a str>),
+}
+
+impl<'a> Texts<'a> {
+    pub fn batch(prompts: &'a [impl AsRef<str>]) -> Self {
+        Self::Batch(prompts.iter().map(AsRef::as_ref).collect())
+    }
+
+    /// Tokenises it as `options` ask, and checks that it fits the manifest.
+    pub fn checked(
+        &self,
+        tokenizer: &Tokenizer,
+        manifest: &ManifestHeader,
+        options: &Options,
+    ) -> Result<Prompts, Error> {
+        let sampling = options.sampling()?;
+        let checked = |text: &&str| {
+            let prompt = Prompt::new(
+                tokenizer,
+                manifest,
+                options.chat_template,
+                &options.system,
+                text,
+                options.tokens,
+            )?;
+            Ok(prompt.sampled(sampling.clone()))
+        };
+        Ok(match self {
+            Self::One(text) => checked(text)?.into(),
+            Self::Batch(texts) => Prompts::batch(texts, checked)?,
+        })
+    }
 }
 
 impl fmt::Debug for Client {

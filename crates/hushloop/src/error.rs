@@ -46,20 +46,9 @@ impl Error {
     /// What the error is about.
     pub fn kind(&self) -> ErrorKind {
         match &*self.0 {
-            Cause::Client(error) => match error {
-                ClientError::EmptyPrompt | ClientError::NoTokens | ClientError::Temperature(_) => {
-                    ErrorKind::Prompt
-                }
-                ClientError::Text(TextError::NoToken { .. } | TextError::NoSystemMessage) => {
-                    ErrorKind::Prompt
-                }
-                ClientError::TooLong { .. } => ErrorKind::Context,
-                ClientError::File(_) => ErrorKind::File,
-                ClientError::ForeignManifest(..) | ClientError::ForeignResponse(_) => ErrorKind::Mismatch,
-                ClientError::Tokenizer(_) | ClientError::Text(_) | ClientError::UnknownToken => {
-                    ErrorKind::Model
-                }
-            },
+            Cause::Client(error) => kind_of_client(error),
+            Cause::BatchWidth { .. } => ErrorKind::Context,
+            Cause::NoTableKeys => ErrorKind::Mismatch,
             Cause::NeitherShapeNorModel(..) | Cause::SystemWithoutTokenizer => ErrorKind::Model,
             Cause::Context { .. } | Cause::Window { .. } => ErrorKind::Context,
             Cause::ShortText { .. } => ErrorKind::Prompt,
@@ -85,6 +74,19 @@ impl Error {
             Cause::Memory(shortage) => Some(shortage.needed),
             _ => None,
         }
+    }
+}
+
+fn kind_of_client(error: &ClientError) -> ErrorKind {
+    match error {
+        ClientError::EmptyPrompt | ClientError::NoTokens | ClientError::Temperature(_) => ErrorKind::Prompt,
+        ClientError::Text(TextError::NoToken { .. } | TextError::NoSystemMessage) => ErrorKind::Prompt,
+        ClientError::BatchSize(_) => ErrorKind::Prompt,
+        ClientError::InBatch(_, error) => kind_of_client(error),
+        ClientError::TooLong { .. } => ErrorKind::Context,
+        ClientError::File(_) | ClientError::Batched => ErrorKind::File,
+        ClientError::ForeignManifest(..) | ClientError::ForeignResponse(_) => ErrorKind::Mismatch,
+        ClientError::Tokenizer(_) | ClientError::Text(_) | ClientError::UnknownToken => ErrorKind::Model,
     }
 }
 
@@ -137,6 +139,15 @@ pub enum Cause {
         "a shape has no tokenizer to count the system text with. Leave it out, and count it with the prompt"
     )]
     SystemWithoutTokenizer,
+    #[error(
+        "a batch of {prompts} prompts does not fit this model's ciphertexts. The largest that would fit has {most}"
+    )]
+    BatchWidth { prompts: usize, most: usize },
+    #[error(
+        "--schemes tfhe needs keys for table lookups, and these evaluation keys have none. \
+         Use --schemes auto, or make new keys from a manifest that was written without --schemes ckks"
+    )]
+    NoTableKeys,
     #[error("the job was cancelled, or its server is stopping")]
     Interrupted,
     #[error("a context of {context} does not suit this model. Choose one from {least} to {most}")]

@@ -73,6 +73,7 @@ pub fn evaluate(
         preset: options.preset(),
         prefix: &prefix,
         prompt_tokens: window - 1,
+        batch: &[],
         new_tokens: 1,
         temperature: 0.0,
         selection: options.selection,

@@ -21,6 +21,8 @@ pub enum Event<'a> {
     Planned {
         /// The exact count for the whole run.
         bootstraps: u64,
+        /// The exact count of values that go through tables.
+        lookups: u64,
         /// The cost table's time, scaled by a short measurement of this machine, as in [`plan`](crate::plan).
         estimated_seconds: f64,
         /// The peak memory, now from the calibrated circuit.

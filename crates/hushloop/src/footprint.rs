@@ -2,11 +2,13 @@
 
 use std::fmt;
 
-use hushloop_circuit::{Transformer, calibration_bytes};
+use hushloop_circuit::{Transformer, calibration_bytes, most_sequences};
 use hushloop_model::Config;
 use hushloop_params::Preset;
 use hushloop_plan::{Plan, Settings};
+use hushloop_protocol::MAX_BATCH;
 
+use crate::error::Cause;
 use crate::memory::Shortage;
 use crate::model::weight_bytes;
 use crate::{Error, Selection, memory};
@@ -31,7 +33,8 @@ impl Footprint {
             plan.steps().len() * (plan.token_pieces() + 1) * 2 * plan.preset().degree() * size_of::<u64>();
         Self {
             weights: weight_bytes(config),
-            keys: plan.preset().evaluator_bytes(),
+            keys: plan.preset().evaluator_bytes()
+                + if plan.uses_tables() { plan.preset().table_evaluator_bytes() } else { 0 },
             ciphertexts: plan.peak_bytes() + results as u64,
             calibration: calibration_bytes(config, plan.transformer().context()),
         }
@@ -52,6 +55,16 @@ impl Footprint {
     }
 }
 
+/// The slots of a ciphertext that each of so many prompts gets, if they all fit.
+pub(crate) fn share_of_slots(config: &Config, preset: &Preset, prompts: usize) -> Result<usize, Cause> {
+    let most = most_sequences(config, preset.slots()).min(MAX_BATCH);
+    if prompts > most {
+        Err(Cause::BatchWidth { prompts, most })
+    } else {
+        Ok(preset.slots() / prompts.next_power_of_two())
+    }
+}
+
 /// The tokens of a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Length {
@@ -65,12 +78,19 @@ pub(crate) struct Outline<'a> {
     pub config: &'a Config,
     pub preset: &'static Preset,
     pub prefix: usize,
+    /// Those of a batch, or 1.
+    pub prompts: usize,
     pub settings: Settings,
     pub selection: Selection,
     pub temperature: f64,
 }
 
 impl Outline<'_> {
+    /// Each prompt's share of a ciphertext.
+    pub fn slots(&self) -> Result<usize, Cause> {
+        share_of_slots(self.config, self.preset, self.prompts)
+    }
+
     /// The circuit on assumed ranges.
     pub fn transformer(&self, context: usize) -> Result<Transformer<'static>, Error> {
         let selection = self.selection.in_circuit();
@@ -80,7 +100,7 @@ impl Outline<'_> {
             self.config,
             self.prefix,
             context,
-            self.preset.slots(),
+            self.slots()?,
         )?)
     }
 
@@ -115,8 +135,19 @@ impl Outline<'_> {
         }
     }
 
-    /// What fits in `available` bytes, given that `length` does not. The prompt is shortened first.
+    /// What fits in `available` bytes, given that `length` does not. A batch is made smaller first, and
+    /// then the prompt shorter.
     pub fn room(&self, transformer: &Transformer, length: Length, available: u64) -> Result<Room, Error> {
+        if self.prompts > 1 {
+            let smaller = Self { prompts: self.prompts.next_power_of_two() / 2, ..*self };
+            let transformer = smaller.transformer(transformer.context())?;
+            let fits = Footprint::of(&smaller.plan(&transformer, length)?).peak() <= available;
+            return if fits {
+                Ok(Room::Batch { prompts: smaller.prompts })
+            } else {
+                smaller.room(&transformer, length, available)
+            };
+        }
         let peak = |length| Ok::<_, Error>(Footprint::of(&self.plan(transformer, length)?).peak());
         let of_size = |size: usize| {
             let new = length.new.min(size - 1);
@@ -138,6 +169,7 @@ impl Outline<'_> {
 /// What would fit in place of a job that does not.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Room {
+    Batch { prompts: usize },
     Longest { prompt: usize, new: usize },
     None { least: u64 },
 }
@@ -146,6 +178,9 @@ impl fmt::Display for Room {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         use crate::units::{bytes, plural};
         match *self {
+            Self::Batch { prompts } => {
+                write!(out, "The largest batch that would fit has {}", plural(prompts, "prompt"))
+            }
             Self::Longest { prompt, new } => {
                 let (prompt, new) = (plural(prompt, "prompt token"), plural(new, "new token"));
                 write!(out, "The longest job that would fit has {prompt} and {new}")

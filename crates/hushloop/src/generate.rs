@@ -1,19 +1,14 @@
 //! The whole job on one machine.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
-use std::io::{self, Read, Write};
-use std::sync::Arc;
-
-use hushloop_ckks::{Context, Evaluator};
-use hushloop_client::{Client, Prompt, Reading};
+use hushloop_ckks::Context;
+use hushloop_client::{Client, Prompts, Reading};
 use hushloop_plan::Settings;
-use hushloop_protocol::{EvaluationKeysReader, Fault, Manifest, Reader, RequestReader};
-use hushloop_runtime::Event as RunEvent;
+use hushloop_protocol::{Manifest, Reader, RequestReader};
+use hushloop_runtime::{Event as RunEvent, simulate_lane};
 
 use crate::answer::Transcript;
-use crate::client::{checked_prompt, report_public_text};
-use crate::error::Cause;
+use crate::client::{Texts, report_public_text};
+use crate::handover::{Queue, hand_over, stream_keys};
 use crate::server::Response;
 use crate::workload::{Workload, cost_of};
 use crate::{Answer, Error, Event, Mode, Model, Options, Stage, Step, Verification, plain};
@@ -34,13 +29,25 @@ pub struct Generation {
     pub verification: Option<Verification>,
 }
 
-/// What a run leaves besides its answer.
-#[derive(Default)]
-struct Record {
+/// What a run leaves for one prompt.
+struct Record<'a> {
+    transcript: Transcript<'a>,
     steps: Vec<Step>,
     escapes: Vec<String>,
     /// The token and the final hidden state of each step, if the plan has probes.
     probed: Vec<(Reading, Vec<f32>)>,
+}
+
+impl Record<'_> {
+    fn push(
+        &mut self,
+        reading: Reading,
+        state: Option<Vec<f32>>,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<(), Error> {
+        self.probed.extend(state.map(|state| (reading, state)));
+        self.transcript.push(reading, None, on_event)
+    }
 }
 
 /// Continues `prompt`, as both client and server.
@@ -53,80 +60,161 @@ pub fn generate(
     options: &Options,
     mut on_event: impl FnMut(Event),
 ) -> Result<Generation, Error> {
+    Ok(continue_all(model, &Texts::One(prompt), options, &mut on_event)?.remove(0))
+}
+
+/// Continues several prompts in one request, as [`Client::encrypt_batch`](crate::Client::encrypt_batch) makes it.
+///
+/// Each result has the steps of the whole batch. No [`Event::Token`] or [`Event::Text`] is reported.
+pub fn generate_batch(
+    model: &Model,
+    prompts: &[impl AsRef<str>],
+    options: &Options,
+    mut on_event: impl FnMut(Event),
+) -> Result<Vec<Generation>, Error> {
+    continue_all(model, &Texts::batch(prompts), options, &mut |event| {
+        if !matches!(event, Event::Token(_) | Event::Text(_)) {
+            on_event(event);
+        }
+    })
+}
+
+fn continue_all(
+    model: &Model,
+    texts: &Texts,
+    options: &Options,
+    on_event: &mut dyn FnMut(Event),
+) -> Result<Vec<Generation>, Error> {
     let preset = options.preset();
     let manifest = model.manifest(options, options.context.unwrap_or(model.max_context()))?;
     let tokenizer = model.0.tokenizer();
-    let prompt = checked_prompt(tokenizer, &manifest.header, prompt, options)?;
-    report_public_text(tokenizer, &prompt, &mut on_event)?;
+    let prompts = texts.checked(tokenizer, &manifest.header, options)?;
+    let first = prompts.first();
+    report_public_text(tokenizer, first, on_event)?;
     let workload = Workload {
         model,
         preset,
-        prefix: prompt.prefix(),
-        prompt_tokens: prompt.private().len(),
-        new_tokens: prompt.new_tokens(),
-        temperature: prompt.sampling().temperature(),
+        prefix: first.prefix(),
+        prompt_tokens: prompts.longest(),
+        batch: &prompts.batch_lengths(),
+        new_tokens: first.new_tokens(),
+        temperature: first.sampling().temperature(),
         settings: Settings { probe: options.verify, ..options.settings },
         selection: options.selection,
     };
 
     let secure = options.mode == Mode::Encrypted && preset.is_secure();
-    let mut transcript = Transcript::new(tokenizer, &manifest.header.end_tokens, options.ignore_eos, secure);
-    let Record { steps, escapes, probed } = match options.mode {
-        Mode::Plain => Record {
-            steps: plain::generate(model, &prompt, &mut transcript, &mut on_event)?,
-            ..Record::default()
-        },
-        Mode::Simulate => simulated(&workload, &prompt, options, &mut transcript, &mut on_event)?,
-        Mode::Encrypted => encrypted(&workload, &manifest, &prompt, options, &mut transcript, &mut on_event)?,
+    let record = |_| Record {
+        transcript: Transcript::new(tokenizer, &manifest.header.end_tokens, options.ignore_eos, secure),
+        steps: Vec::new(),
+        escapes: Vec::new(),
+        probed: Vec::new(),
     };
-    let (answer, prompt_ids) = (transcript.finish(&mut on_event)?, prompt.ids());
-    // The answer lacks its end token, on which the two models may differ too.
-    let probed = &probed[..probed.len().min(answer.tokens.len() + 1)];
-    let verification = (!probed.is_empty())
-        .then(|| Verification::of(model, &prompt_ids, prompt.sampling(), probed))
-        .transpose()?;
-    Ok(Generation { answer, prompt_ids, steps, escapes, verification })
+    let mut records: Vec<Record> = prompts.list().iter().map(record).collect();
+    let steps = match options.mode {
+        Mode::Plain => exact(model, &prompts, &mut records, on_event)?,
+        Mode::Simulate => simulated(&workload, &prompts, options, &mut records, on_event)?,
+        Mode::Encrypted => encrypted(&workload, &manifest, &prompts, options, &mut records, on_event)?,
+    };
+    let finish =
+        |(Record { transcript, escapes, probed, .. }, prompt): (Record, &hushloop_client::Prompt)| {
+            let (answer, prompt_ids) = (transcript.finish(on_event)?, prompt.ids());
+            // The answer lacks its end token, on which the two models may differ too.
+            let probed = &probed[..probed.len().min(answer.tokens.len() + 1)];
+            let verification = (!probed.is_empty())
+                .then(|| Verification::of(model, &prompt_ids, prompt.sampling(), probed))
+                .transpose()?;
+            Ok(Generation { answer, prompt_ids, steps: steps.clone(), escapes, verification })
+        };
+    records.into_iter().zip(prompts.list()).map(finish).collect()
+}
+
+/// The steps of prompts that ran one after another, as if they had run together.
+fn together(records: &[Record]) -> Vec<Step> {
+    let step = |(index, &first): (usize, &Step)| {
+        let all = || records.iter().map(|record| record.steps[index]);
+        let context = all().map(|step| step.context).fold(0, usize::max);
+        Step { context, seconds: all().map(|step| step.seconds).sum(), ..first }
+    };
+    records[0].steps.iter().enumerate().map(step).collect()
+}
+
+fn exact(
+    model: &Model,
+    prompts: &Prompts,
+    records: &mut [Record],
+    on_event: &mut dyn FnMut(Event),
+) -> Result<Vec<Step>, Error> {
+    for (record, prompt) in records.iter_mut().zip(prompts.list()) {
+        record.steps = plain::generate(model, prompt, &mut record.transcript, on_event)?;
+    }
+    Ok(together(records))
 }
 
 fn simulated(
     workload: &Workload,
-    prompt: &Prompt,
+    prompts: &Prompts,
     options: &Options,
-    transcript: &mut Transcript,
+    records: &mut [Record],
     on_event: &mut dyn FnMut(Event),
-) -> Result<Record, Error> {
+) -> Result<Vec<Step>, Error> {
     workload.admit_simulation()?;
-    let vocabulary = workload.model.0.config().vocabulary;
-    let noise: Vec<_> = prompt.sampling().noise(prompt.new_tokens(), vocabulary).collect();
+    let (vocabulary, count) = (workload.model.0.config().vocabulary, records.len());
     workload.with_plan(options, on_event, |plan, on_event| {
-        let (mut steps, mut probed) = (Vec::new(), Vec::new());
-        let escapes = hushloop_runtime::simulate::<Error>(plan, prompt.private(), &noise, &mut |event| {
-            match event {
-                RunEvent::Progress(share) => on_event(Event::Progress { stage: Stage::Generation, share }),
-                RunEvent::Token { one_hot, health, probe, bootstraps, seconds } => {
-                    steps.push(Step::measured(plan, steps.len(), bootstraps, seconds));
-                    let reading = Reading::checked(&one_hot, &health, vocabulary);
-                    probed.extend(probe.map(|probe| (reading, plan.transformer().hidden_state(&probe))));
-                    transcript.push(reading, None, on_event)?;
+        // A batch's tokens wait until every lane has run, since an alarm in one counts for all.
+        let mut held: Vec<Vec<(Reading, Option<Vec<f32>>)>> = vec![Vec::new(); count];
+        let mut alarms = vec![false; workload.new_tokens];
+        for (lane, record) in records.iter_mut().enumerate() {
+            let noise: Vec<_> =
+                prompts.in_lane(lane).sampling().noise(workload.new_tokens, vocabulary).collect();
+            let escapes = simulate_lane::<Error>(plan, lane, &prompts.padded(lane), &noise, &mut |event| {
+                match event {
+                    RunEvent::Progress(share) => on_event(Event::Progress {
+                        stage: Stage::Generation,
+                        share: (lane as f64 + share) / count as f64,
+                    }),
+                    RunEvent::Token { one_hot, health, probe, bootstraps, lookups, seconds } => {
+                        alarms[record.steps.len()] |= !Reading::is_healthy(&health);
+                        record.steps.push(Step::measured(
+                            plan,
+                            record.steps.len(),
+                            bootstraps,
+                            lookups,
+                            seconds,
+                        ));
+                        let reading = Reading::checked(&one_hot, &health, vocabulary);
+                        let state = probe.map(|probe| plan.transformer().hidden_state(&probe));
+                        if count == 1 {
+                            record.push(reading, state, on_event)?
+                        } else {
+                            held[lane].push((reading, state))
+                        }
+                    }
                 }
+                Ok(())
+            })?;
+            record.escapes = escapes.iter().map(ToString::to_string).collect();
+        }
+        for (record, held) in records.iter_mut().zip(held) {
+            for ((reading, state), &alarm) in held.into_iter().zip(&alarms) {
+                record.push(if alarm { Reading::OutOfRange } else { reading }, state, on_event)?;
             }
-            Ok(())
-        })?;
-        Ok(Record { steps, escapes: escapes.iter().map(ToString::to_string).collect(), probed })
+        }
+        Ok(together(records))
     })
 }
 
 fn encrypted(
     workload: &Workload,
     manifest: &Manifest,
-    prompt: &Prompt,
+    prompts: &Prompts,
     options: &Options,
-    transcript: &mut Transcript,
+    records: &mut [Record],
     on_event: &mut dyn FnMut(Event),
-) -> Result<Record, Error> {
+) -> Result<Vec<Step>, Error> {
     let memory_bytes = workload.admit_encrypted()?;
     let context = Context::new(workload.preset);
-    on_event(Event::Accepted { memory_bytes, key_bytes: context.evaluation_key_bytes() });
+    on_event(Event::Accepted { memory_bytes, key_bytes: manifest.header.terms.key_bytes(&context) });
 
     workload.with_plan(options, on_event, |plan, on_event| {
         workload.confirm(plan, memory_bytes)?;
@@ -134,78 +222,29 @@ fn encrypted(
         let client =
             Client::generate(Manifest::read(hand_over("the manifest", |file| manifest.write(file))?)?)?;
         let request = RequestReader::new(hand_over("the request", |file| {
-            client.write_request(file, prompt, &mut Stage::Encryption.reporter(on_event))
+            client.write_request(file, prompts, &mut Stage::Encryption.reporter(on_event))
         })?)?;
         let job = request.job().clone();
         let prompt = request.prompt(&context)?;
-        let evaluator = stream_keys(&client, &context, on_event)?;
+        let evaluators = stream_keys(&client, &context, plan.uses_tables(), on_event)?;
 
         let queue = Queue::default();
         let response = Response::start(&queue, "the response", &job)?;
         let mut decryption = client.open_response(Reader::new(&queue, "the response")?)?;
-        let mut probed = Vec::new();
-        let steps = response.compute(plan, &evaluator, prompt, on_event, &mut |probe, on_event| {
-            let reading = decryption.token()?;
-            probed.extend(
-                probe.map(|probe| (reading, plan.transformer().hidden_state(&client.read_probe(&probe)))),
-            );
-            transcript.push(reading, None, on_event)
+        let steps = response.compute(plan, &evaluators, prompt, on_event, &mut |probe, on_event| {
+            let probe = probe.map(|probe| client.read_probe(&probe));
+            for (lane, (record, reading)) in records.iter_mut().zip(decryption.tokens()?).enumerate() {
+                let own =
+                    |probe: &Vec<f64>| Vec::from_iter(probe[lane..].iter().step_by(plan.lanes()).copied());
+                record.push(
+                    reading,
+                    probe.as_ref().map(|probe| plan.transformer().hidden_state(&own(probe))),
+                    on_event,
+                )?;
+            }
+            Ok(())
         })?;
         decryption.finish()?;
-        Ok(Record { steps, probed, ..Record::default() })
+        Ok(steps)
     })
-}
-
-/// Passes a small file from one side to the other, in memory.
-fn hand_over(
-    name: &str,
-    write: impl FnOnce(&mut Vec<u8>) -> io::Result<()>,
-) -> Result<Reader<io::Cursor<Vec<u8>>>, Error> {
-    let mut bytes = Vec::new();
-    write(&mut bytes).map_err(|error| Fault::Write(error).of(name))?;
-    Ok(Reader::new(io::Cursor::new(bytes), name)?)
-}
-
-/// The server loads the keys from a pipe while the client makes them, so that they are held only once.
-fn stream_keys(
-    client: &Client,
-    context: &Arc<Context>,
-    on_event: &mut dyn FnMut(Event),
-) -> Result<Evaluator, Error> {
-    const NAME: &str = "the stream of evaluation keys";
-    let (source, sink) = io::pipe().map_err(Cause::System)?;
-    // Each end blocks on the pipe, so on one shared pool either could starve the other.
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build();
-    let pool = pool.map_err(|error| Cause::System(io::Error::other(error)))?;
-    let mut written = Ok(());
-    let evaluator = pool.in_place_scope(|scope| {
-        scope.spawn(|_| written = client.write_evaluation_keys(sink, &mut |_| {}));
-        // A failure drops `source`, which ends the writer too.
-        EvaluationKeysReader::new(Reader::new(source, NAME)?)?
-            .load(context, &mut Stage::KeyGeneration.reporter(on_event))
-    });
-    match written {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Fault::Write(error).of(NAME).into()),
-        _ => Ok(evaluator?),
-    }
-}
-
-/// A pipe within one thread: it never blocks, and reads as ended while it is empty.
-#[derive(Default)]
-struct Queue(RefCell<VecDeque<u8>>);
-
-impl Write for &Queue {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.borrow_mut().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Read for &Queue {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        self.0.borrow_mut().read(into)
-    }
 }

@@ -58,6 +58,8 @@ pub struct FileInfo {
     pub vocabulary: usize,
     /// The most positions that a job may take.
     pub context: usize,
+    /// Whether its keys include, or a manifest asks for, those for table lookups.
+    pub tables: bool,
     /// The key set that it belongs to, in hexadecimal. A manifest has none.
     pub key_id: Option<String>,
     /// What a request, a response or a checkpoint tells the server.
@@ -76,6 +78,8 @@ pub struct JobInfo {
     pub new_tokens: usize,
     /// The sampling temperature, or 0 if greedy.
     pub temperature: f64,
+    /// For a batch, the number of tokens in each prompt. Otherwise empty.
+    pub batch: Vec<usize>,
 }
 
 /// Checks every checksum of any Hushloop file, and describes it.
@@ -88,14 +92,14 @@ pub fn inspect(file: impl AsRef<Path>, mut on_event: impl FnMut(Event)) -> Resul
             (stamp.terms, Some(stamp.key_id), None)
         }
         kind @ (Kind::Request | Kind::Response | Kind::Checkpoint) => {
-            let Job { stamp, prefix, prompt_tokens, new_tokens, temperature } = match kind {
+            let Job { stamp, prefix, prompt_tokens, new_tokens, temperature, batch } = match kind {
                 Kind::Checkpoint => reader.header::<CheckpointHeader>(kind)?.job,
                 _ => reader.header(kind)?,
             };
             (
                 stamp.terms,
                 Some(stamp.key_id),
-                Some(JobInfo { prefix_ids: prefix, prompt_tokens, new_tokens, temperature }),
+                Some(JobInfo { prefix_ids: prefix, prompt_tokens, new_tokens, temperature, batch }),
             )
         }
     };
@@ -108,13 +112,14 @@ pub fn inspect(file: impl AsRef<Path>, mut on_event: impl FnMut(Event)) -> Resul
             Kind::Response => FileKind::Response,
             Kind::Checkpoint => FileKind::Checkpoint,
         },
-        version: hushloop_protocol::VERSION,
+        version: reader.version(),
         bytes: reader.size(),
         params: Params(terms.preset),
         model: terms.model_name,
         model_digest: terms.model_digest.to_string(),
         vocabulary: terms.vocabulary,
         context: terms.context,
+        tables: terms.tables,
         key_id: key_id.map(|id| id.to_string()),
         job,
     };

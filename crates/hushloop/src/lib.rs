@@ -41,6 +41,8 @@
 //! # Ok::<(), hushloop::Error>(())
 //! ```
 //!
+//! Several prompts of one client cost far less as a batch: see [`generate_batch`] and [`Client::encrypt_batch`].
+//!
 //! [`plan`] tells what a job will cost, without keys and even without weights.
 //!
 //! # Over HTTP
@@ -64,6 +66,7 @@ mod event;
 mod footprint;
 mod forecast;
 mod generate;
+mod handover;
 mod inspect;
 mod memory;
 mod model;
@@ -79,7 +82,7 @@ mod units;
 mod verification;
 mod workload;
 
-pub use answer::{Answer, Status, Token};
+pub use answer::{Answer, Answers, Status, Token};
 pub use bench::{BootstrapBench, bench_bootstrap};
 pub use calibration::calibrate;
 pub use client::Client;
@@ -87,11 +90,11 @@ pub use error::{Error, ErrorKind};
 pub use evaluation::{Evaluation, evaluate};
 pub use event::{Event, Stage};
 pub use forecast::{Forecast, Subject, plan};
-pub use generate::{Generation, generate};
+pub use generate::{Generation, generate, generate_batch};
 pub use inspect::{FileInfo, FileKind, JobInfo, inspect};
 pub use model::Model;
 pub use optimization::Optimization;
-pub use options::{Mode, Options, Params, Selection};
+pub use options::{Mode, Options, Params, Placement, Schemes, Selection};
 pub use remote::{Job, JobStatus, Remote};
 pub use serve::{Server, ServerOptions};
 pub use server::{run, write_manifest};

@@ -40,7 +40,7 @@ impl Model {
     pub(crate) fn manifest(&self, options: &Options, context: usize) -> Result<Manifest, Cause> {
         let config = self.0.config();
         let header = ManifestHeader {
-            terms: self.terms(options.preset(), context)?,
+            terms: Terms { tables: options.offers_tables(), ..self.terms(options.preset(), context)? },
             prefix: vec![config.start_token],
             end_tokens: config.end_tokens.clone(),
             chat: if options.chat_template { self.0.chat()? } else { None },
@@ -85,6 +85,7 @@ impl Model {
             model_digest: Hex(self.0.digest()),
             vocabulary: self.0.config().vocabulary,
             context,
+            tables: false,
         })
     }
 }

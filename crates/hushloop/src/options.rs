@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use hushloop_client::Sampling;
 use hushloop_params::Preset;
 use hushloop_plan::Settings;
+use hushloop_protocol::Terms;
 
 use crate::error::Cause;
 use crate::{Error, Optimization};
@@ -42,6 +43,30 @@ impl Selection {
             Self::CutMax => hushloop_circuit::Selection::CutMax,
         }
     }
+}
+
+/// How bootstraps are placed. Both ways fix them before the run, and give the same tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Placement {
+    /// AR-HE's threshold rule: a bootstrap wherever the next stage could not run without one.
+    Rule,
+    /// ROSETTA's shortest path, which never costs more.
+    #[default]
+    Search,
+}
+
+/// Who evaluates `1/x` and `1/sqrt(x)`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Schemes {
+    /// Whichever is quicker, place by place. With keys that have none for tables, it is CKKS.
+    #[default]
+    Auto,
+    /// Polynomials and iterations in CKKS.
+    Ckks,
+    /// Lookup tables in TFHE.
+    Tfhe,
 }
 
 /// A preset of encryption parameters. The default has 128-bit security.
@@ -90,6 +115,7 @@ pub struct Options {
     pub(crate) cache: Option<PathBuf>,
     /// It never asks for probes.
     pub(crate) settings: Settings,
+    pub(crate) batch: Option<usize>,
     pub(crate) verify: bool,
     pub(crate) report: Option<PathBuf>,
 }
@@ -109,6 +135,7 @@ impl Default for Options {
             temperature: 0.0,
             seed: None,
             settings: Settings::default(),
+            batch: None,
             verify: false,
             report: None,
             selection: Selection::default(),
@@ -201,6 +228,38 @@ impl Options {
         self
     }
 
+    /// How [`run`](crate::run) and [`plan`](crate::plan) place bootstraps.
+    pub fn placement(mut self, placement: Placement) -> Self {
+        self.settings.placement = match placement {
+            Placement::Rule => hushloop_plan::Placement::Rule,
+            Placement::Search => hushloop_plan::Placement::Search,
+        };
+        self
+    }
+
+    /// The schemes that [`run`](crate::run) and [`plan`](crate::plan) use. With [`Schemes::Ckks`],
+    /// [`write_manifest`](crate::write_manifest) asks for no keys for tables.
+    pub fn schemes(mut self, schemes: Schemes) -> Self {
+        self.settings.schemes = match schemes {
+            Schemes::Auto => hushloop_plan::Schemes::Auto,
+            Schemes::Ckks => hushloop_plan::Schemes::Ckks,
+            Schemes::Tfhe => hushloop_plan::Schemes::Tfhe,
+        };
+        self
+    }
+
+    /// Has a simulation read one table of constants for each segmented one, as a comparison.
+    #[doc(hidden)]
+    pub fn single_tables(mut self) -> Self {
+        self.settings.single_tables = true;
+        self
+    }
+
+    /// Has [`plan`](crate::plan) cost a batch of this many prompts of the given length.
+    pub fn batch(self, prompts: NonZeroUsize) -> Self {
+        Self { batch: Some(prompts.get()), ..self }
+    }
+
     /// Whether [`generate`](crate::generate) compares each step with the plain model, unless that is what it runs.
     pub fn verify(self, verify: bool) -> Self {
         Self { verify, ..self }
@@ -213,6 +272,20 @@ impl Options {
 
     pub(crate) fn sampling(&self) -> Result<Sampling, Cause> {
         Ok(Sampling::new(self.temperature, self.seed)?)
+    }
+
+    /// Whether a manifest asks for the keys for tables.
+    pub(crate) fn offers_tables(&self) -> bool {
+        self.settings.schemes != hushloop_plan::Schemes::Ckks
+    }
+
+    /// The settings for a run with keys of these terms.
+    pub(crate) fn settings_for(&self, keys: &Terms) -> Result<Settings, Cause> {
+        match self.settings.schemes {
+            _ if keys.tables => Ok(self.settings),
+            hushloop_plan::Schemes::Tfhe => Err(Cause::NoTableKeys),
+            _ => Ok(Settings { schemes: hushloop_plan::Schemes::Ckks, ..self.settings }),
+        }
     }
 
     pub(crate) fn preset(&self) -> &'static Preset {

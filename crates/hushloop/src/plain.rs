@@ -38,6 +38,7 @@ pub(crate) fn generate(
             kind,
             context: cache.len(),
             bootstraps: 0,
+            lookups: 0,
             seconds: start.elapsed().as_secs_f64(),
         });
         transcript.push(Reading::Ok(id), Some(gap), on_event)?;

@@ -3,13 +3,14 @@
 use std::fs;
 use std::path::Path;
 
-use hushloop_ckks::{Context, Evaluator, SeededCiphertext};
+use hushloop_ckks::{Context, SeededCiphertext};
 use hushloop_plan::Plan;
 use hushloop_protocol::{
     CheckpointReader, FileError, FinishedToken, Hex, Job, Kind, Origin, Output, Reader, ResponseReader,
     ResponseWriter, save_checkpoint,
 };
 use hushloop_runtime::{EncryptedRun, Event as RunEvent};
+use hushloop_tfhe::Evaluators;
 
 use crate::{Error, Event, Stage, Step};
 
@@ -54,7 +55,7 @@ impl Overseer for Alone {}
 /// A planned job with its keys.
 pub(crate) struct Resumable<'a> {
     pub plan: &'a Plan<'a>,
-    pub evaluator: &'a Evaluator,
+    pub evaluators: &'a Evaluators,
     pub job: &'a Job,
     pub files: Files<'a>,
 }
@@ -68,8 +69,8 @@ impl Resumable<'_> {
         overseer: &O,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Vec<Step>, Error> {
-        let Self { plan, evaluator, job, files } = *self;
-        let context = evaluator.context();
+        let Self { plan, evaluators, job, files } = *self;
+        let context = evaluators.context();
         let origin = Origin { request: request_digest(context, job, &prompt), plan: Hex(plan.digest()) };
         let (mut run, mut tokens) = self.take_up(origin, prompt, on_event);
         let persist = |write: &dyn Fn() -> Result<(), FileError>| {
@@ -95,10 +96,11 @@ impl Resumable<'_> {
                     on_event(Event::Progress { stage: Stage::Generation, share });
                     overseer.proceeds(share)
                 }
-                RunEvent::Token { one_hot, health, bootstraps, seconds, .. } => {
+                RunEvent::Token { one_hot, health, bootstraps, lookups, seconds, .. } => {
                     tokens.push(FinishedToken {
                         parts: [one_hot, vec![health]].concat(),
                         bootstraps,
+                        lookups,
                         seconds,
                     });
                     Ok(())
@@ -106,14 +108,16 @@ impl Resumable<'_> {
             })?;
             if !run.is_done() {
                 persist(&|| {
-                    save_checkpoint(files.checkpoint, context, job, origin, &tokens, |sink| run.save(sink))
+                    save_checkpoint(files.checkpoint, context, job, origin, &tokens, run.lookups(), |sink| {
+                        run.save(sink)
+                    })
                 })?;
                 overseer.saved(shown)?;
             }
         }
         persist(&|| self.write_response(&tokens))?;
         let step = |(index, token): (_, &FinishedToken)| {
-            Step::measured(plan, index, token.bootstraps, token.seconds)
+            Step::measured(plan, index, token.bootstraps, token.lookups, token.seconds)
         };
         Ok(tokens.iter().enumerate().map(step).collect())
     }
@@ -128,7 +132,7 @@ impl Resumable<'_> {
         let path = self.files.checkpoint;
         if path.exists() {
             // Clones share their memory.
-            let mut run = EncryptedRun::new(self.plan, self.evaluator, prompt.clone());
+            let mut run = EncryptedRun::new(self.plan, self.evaluators, prompt.clone());
             let name = path.display();
             match self.restore(origin, &mut run) {
                 Ok(Some(tokens)) => {
@@ -144,7 +148,7 @@ impl Resumable<'_> {
                 Err(error) => on_event(Event::Notice(&format!("Starting from the beginning, since {error}"))),
             }
         }
-        (EncryptedRun::new(self.plan, self.evaluator, prompt), Vec::new())
+        (EncryptedRun::new(self.plan, self.evaluators, prompt), Vec::new())
     }
 
     fn restore(
@@ -156,7 +160,8 @@ impl Resumable<'_> {
         if checkpoint.header().origin != origin {
             return Ok(None);
         }
-        let tokens = checkpoint.load(self.evaluator.context(), |state| run.restore(state))?;
+        let lookups = checkpoint.header().lookups(checkpoint.header().tokens_done);
+        let tokens = checkpoint.load(self.evaluators.context(), |state| run.restore(state, lookups))?;
         Ok((!run.is_done() && run.tokens_done() == tokens.len()).then_some(tokens))
     }
 
@@ -165,7 +170,7 @@ impl Resumable<'_> {
         let mut output = Output::create(self.files.response, Kind::Response)?;
         let job = Job { new_tokens: tokens.len(), ..self.job.clone() };
         let written = ResponseWriter::new(&mut output, &job).and_then(|mut writer| {
-            tokens.iter().try_for_each(|token| writer.token(self.evaluator.context(), &token.parts))?;
+            tokens.iter().try_for_each(|token| writer.token(self.evaluators.context(), &token.parts))?;
             writer.finish()
         });
         written.map_err(|error| output.failed(error))?;

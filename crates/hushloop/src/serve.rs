@@ -12,6 +12,7 @@ use hushloop_server::{Halt, Service, Settings, Task};
 use indicatif::HumanBytes;
 
 use crate::error::Cause;
+use crate::footprint::share_of_slots;
 use crate::resume::{Files, Overseer};
 use crate::server::{answer, offered_manifest, require_model};
 use crate::{Error, ErrorKind, Event, Model, Options, memory};
@@ -105,14 +106,19 @@ impl Server {
         options: &Options,
     ) -> Result<Self, Error> {
         let (manifest, model) = (offered_manifest(&model, options)?, Arc::new(model));
-        let (vetted, can_sample) = (model.clone(), options.selection != crate::Selection::CutMax);
+        let (vetted, own) = (model.clone(), options.clone());
         let vet = move |job: &Job| {
-            if job.temperature > 0.0 && !can_sample {
+            if job.temperature > 0.0 && own.selection == crate::Selection::CutMax {
                 return Err(
                     "this server chooses tokens by CutMax, which offers no temperature above 0".into()
                 );
             }
-            require_model(&vetted, job).map_err(|cause| cause.to_string())
+            let fits = || {
+                require_model(&vetted, job)?;
+                own.settings_for(&job.stamp.terms)?;
+                share_of_slots(vetted.0.config(), job.stamp.terms.preset, job.batch.len().max(1))
+            };
+            fits().map(drop).map_err(|cause| cause.to_string())
         };
         let service = Service::start(manifest, Box::new(vet), data.as_ref(), &server_options.0)?;
         Ok(Self { service, model, options: options.clone() })

@@ -4,13 +4,14 @@ use std::io::Write;
 use std::path::Path;
 
 use hushloop_circuit::check_fit;
-use hushloop_ckks::{Context, Evaluator, ResultCiphertext, SeededCiphertext};
+use hushloop_ckks::{Context, ResultCiphertext, SeededCiphertext};
 use hushloop_plan::Plan;
 use hushloop_protocol::{
     EvaluationKeysReader, Fault, FileError, Job, Kind, Manifest, Output, Reader, RequestReader,
     ResponseWriter,
 };
 use hushloop_runtime::{Event as RunEvent, run_encrypted};
+use hushloop_tfhe::Evaluators;
 
 use crate::error::Cause;
 use crate::resume::{Alone, Files, Overseer, Resumable, forget};
@@ -85,6 +86,7 @@ pub(crate) fn answer(
     let preset = job.stamp.terms.preset;
     options.accept(preset, keys_path)?;
     require_model(model, &job)?;
+    let settings = options.settings_for(&keys.stamp().terms)?;
     // Neither is written now, but a bad path must show before the long work.
     Output::create(files.response, Kind::Response)?;
     Output::create(files.checkpoint, Kind::Checkpoint)?;
@@ -94,9 +96,10 @@ pub(crate) fn answer(
         preset,
         prefix: &job.prefix,
         prompt_tokens: job.prompt_tokens,
+        batch: &job.batch,
         new_tokens: job.new_tokens,
         temperature: job.temperature,
-        settings: options.settings,
+        settings,
         selection: options.selection,
     };
     let memory_bytes = workload.admit_encrypted()?;
@@ -106,13 +109,14 @@ pub(crate) fn answer(
     if keys_can_be_read_twice {
         Reader::open(keys_path)?.verify(&mut Stage::Check.reporter(&mut on_event))?;
     }
-    on_event(Event::Accepted { memory_bytes, key_bytes: context.evaluation_key_bytes() });
+    on_event(Event::Accepted { memory_bytes, key_bytes: keys.stamp().terms.key_bytes(&context) });
 
     workload.with_plan(options, on_event, |plan, on_event| {
         workload.confirm(plan, memory_bytes)?;
         on_event(cost_of(plan));
-        let evaluator = keys.load(&context, &mut Stage::KeyLoading.reporter(on_event))?;
-        Resumable { plan, evaluator: &evaluator, job: &job, files }.compute(prompt, overseer, on_event)
+        let evaluators =
+            keys.load(&context, plan.uses_tables(), &mut Stage::KeyLoading.reporter(on_event))?;
+        Resumable { plan, evaluators: &evaluators, job: &job, files }.compute(prompt, overseer, on_event)
     })
 }
 
@@ -147,7 +151,7 @@ impl<W: Write> Response<W> {
     pub fn compute(
         self,
         plan: &Plan,
-        evaluator: &Evaluator,
+        evaluators: &Evaluators,
         prompt: Vec<Vec<SeededCiphertext>>,
         on_event: &mut dyn FnMut(Event),
         after_token: &mut AfterToken,
@@ -156,12 +160,12 @@ impl<W: Write> Response<W> {
         let failed = |error| Fault::Write(error).of(&name);
         let mut steps = Vec::new();
         on_event(Event::Progress { stage: Stage::Generation, share: 0.0 });
-        run_encrypted::<Error>(plan, evaluator, prompt, &mut |event| {
+        run_encrypted::<Error>(plan, evaluators, prompt, &mut |event| {
             match event {
                 RunEvent::Progress(share) => on_event(Event::Progress { stage: Stage::Generation, share }),
-                RunEvent::Token { one_hot, health, probe, bootstraps, seconds } => {
-                    writer.token(evaluator.context(), &[one_hot, vec![health]].concat()).map_err(failed)?;
-                    steps.push(Step::measured(plan, steps.len(), bootstraps, seconds));
+                RunEvent::Token { one_hot, health, probe, bootstraps, lookups, seconds } => {
+                    writer.token(evaluators.context(), &[one_hot, vec![health]].concat()).map_err(failed)?;
+                    steps.push(Step::measured(plan, steps.len(), bootstraps, lookups, seconds));
                     after_token(probe, on_event)?;
                 }
             }

@@ -22,6 +22,8 @@ pub struct Step {
     pub context: usize,
     /// The CKKS bootstraps that it took, or would take under encryption. None in plain mode.
     pub bootstraps: u64,
+    /// The values that it sent through TFHE tables, or would send.
+    pub lookups: u64,
     /// Its wall time.
     pub seconds: f64,
 }
@@ -55,9 +57,9 @@ impl StepKind {
 
 impl Step {
     /// Step `index` of `plan`, as it really went.
-    pub(crate) fn measured(plan: &Plan, index: usize, bootstraps: u64, seconds: f64) -> Self {
+    pub(crate) fn measured(plan: &Plan, index: usize, bootstraps: u64, lookups: u64, seconds: f64) -> Self {
         let planned = &plan.steps()[index];
-        Self { kind: StepKind::of(planned.kind), context: planned.context, bootstraps, seconds }
+        Self { kind: StepKind::of(planned.kind), context: planned.context, bootstraps, lookups, seconds }
     }
 }
 
@@ -67,6 +69,8 @@ pub(crate) struct Workload<'a> {
     pub preset: &'static Preset,
     pub prefix: &'a [u32],
     pub prompt_tokens: usize,
+    /// As in a request's header.
+    pub batch: &'a [usize],
     pub new_tokens: usize,
     pub temperature: f64,
     pub settings: Settings,
@@ -100,7 +104,8 @@ impl<'a> Workload<'a> {
         execute: impl FnOnce(&Plan, &mut dyn FnMut(Event)) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let transformer = self.transformer(options, on_event)?;
-        execute(&self.outline().plan(&transformer, self.length())?, on_event)
+        let prompts = if self.batch.is_empty() { &[self.prompt_tokens] } else { self.batch };
+        execute(&Plan::batch(&transformer, self.preset, prompts, self.new_tokens, self.settings)?, on_event)
     }
 
     /// Calibrates, and builds the circuit.
@@ -111,6 +116,7 @@ impl<'a> Workload<'a> {
     ) -> Result<Transformer<'a>, Error> {
         let positions = self.prefix.len() + self.prompt_tokens + self.new_tokens;
         let context = positions.next_power_of_two().max(LEAST_CALIBRATED).min(self.model.max_context());
+        let slots = self.outline().slots()?;
         let cache = options.cache.as_deref();
         let calibration = calibrate_for(
             self.selection.in_circuit(),
@@ -120,7 +126,7 @@ impl<'a> Workload<'a> {
             cache,
             &mut Stage::Calibration.reporter(on_event),
         )?;
-        Ok(Transformer::new(&self.model.0, &calibration.for_sampling(self.temperature), self.preset.slots())?)
+        Ok(Transformer::new(&self.model.0, &calibration.for_sampling(self.temperature), slots)?)
     }
 
     fn outline(&self) -> Outline<'a> {
@@ -128,6 +134,7 @@ impl<'a> Workload<'a> {
             config: self.model.0.config(),
             preset: self.preset,
             prefix: self.prefix.len(),
+            prompts: self.batch.len().max(1),
             settings: self.settings,
             selection: self.selection,
             temperature: self.temperature,
@@ -149,6 +156,7 @@ pub(crate) fn cost_of(plan: &Plan) -> Event<'static> {
     let seconds: f64 = plan.steps().iter().map(|step| step.estimated_seconds).sum();
     Event::Planned {
         bootstraps: plan.steps().iter().map(|step| step.bootstraps).sum(),
+        lookups: plan.steps().iter().map(|step| step.lookups).sum(),
         estimated_seconds: seconds * pace::measure(plan.preset()),
         memory_bytes: Footprint::of(plan).peak(),
     }

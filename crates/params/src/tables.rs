@@ -1,7 +1,17 @@
 //! The TFHE side of a preset, through which values go to be looked up in tables.
 
+use hushloop_approx::Grid;
+
 use crate::security::{KeySecurity, SecretKind};
 use crate::{Chain, Preset};
+
+/// One value's index, blind rotation and trace at the default preset, when six share each pass over the key. Measured
+/// by `cargo run --release -p hushloop-tfhe --example costs`, as are the next two.
+const WINDOW_SECONDS: f64 = 0.030;
+/// One value's way out of its slots and back into coefficients.
+const BRIDGE_SECONDS: f64 = 0.004;
+/// A lone value is charged as this many, since it shares neither the key nor its work among threads.
+const LEAST_VALUES: f64 = 2.5;
 
 /// The sizes of the three secrets that a lookup passes through, besides that of CKKS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,9 +70,19 @@ impl Preset {
         ]
     }
 
-    /// The error of a table's result, as a share of the table's largest value.
-    pub fn table_noise(&self) -> f64 {
-        self.noise().bootstrap / TableParams::BOOST
+    /// What tables for this preset are fitted to.
+    pub fn grid(&self) -> Grid {
+        let noise = self.noise().bootstrap / TableParams::BOOST;
+        Grid { cells: self.tables().rotation_degree, blur: self.tables().blur(), noise }
+    }
+
+    /// The time of looking up some values, without the bootstrap that brings them back, on one thread of the
+    /// machine of [`Preset::seconds`].
+    pub fn lookup_seconds(&self, values: usize, windows: usize) -> f64 {
+        let TableParams { rotation_degree, lwe_dimension } = self.tables();
+        let size = (rotation_degree * lwe_dimension) as f64 / (4096.0 * 840.0);
+        let rotations = (values as f64).max(LEAST_VALUES) * windows as f64;
+        rotations * size * WINDOW_SECONDS + values as f64 * BRIDGE_SECONDS * self.degree() as f64 / 65536.0
     }
 
     /// The memory of the keys for table lookups.

@@ -3,56 +3,85 @@
 use hushloop_circuit::Form;
 use hushloop_circuit::graph::{Node, Op};
 use hushloop_circuit::linear::LinearMap;
+use hushloop_circuit::lookup::Lookup;
 use hushloop_params::{Cost, Preset};
-
-use crate::{Instruction, Schedule};
 
 /// A rescale with no key switch takes about this share of a product of ciphertexts.
 const RESCALE_SHARE: f64 = 0.25;
 
-/// The time of one instruction on one thread of the reference machine.
-pub(crate) fn seconds(preset: &Preset, schedule: &Schedule, instruction: &Instruction, node: &Node) -> f64 {
-    let at = |level: usize| Clock { preset, level };
-    let clock = at(instruction.level);
-    match &node.op {
-        Op::Site(_) if instruction.bootstraps => {
-            let pairs = if schedule.sharing() > 1 { node.inputs.len() / 2 } else { 0 };
-            clock.times(pairs, Cost::BootstrapPair)
-                + clock.times(node.inputs.len() - 2 * pairs, Cost::Bootstrap)
+/// The times of a job's nodes on one thread of the reference machine.
+#[derive(Clone, Copy)]
+pub(crate) struct Costs {
+    pub preset: &'static Preset,
+    /// The sequences whose slots are interleaved.
+    pub lanes: usize,
+    /// The vectors that share a bootstrap.
+    pub sharing: usize,
+}
+
+impl Costs {
+    /// The values that a lookup sends through its table.
+    pub fn values(&self, lookup: &Lookup) -> usize {
+        lookup.owners.count() * self.lanes
+    }
+
+    /// The blind rotations of each.
+    pub fn rotations(&self, lookup: &Lookup) -> usize {
+        lookup.function.table(self.preset.grid()).windows().len()
+    }
+
+    /// `level` and `bootstraps` are as in an [`Instruction`](crate::Instruction).
+    pub fn seconds(&self, node: &Node, level: usize, bootstraps: bool) -> f64 {
+        let at = |level: usize| Clock { preset: self.preset, lanes: self.lanes, level };
+        let clock = at(level);
+        match &node.op {
+            Op::Site(_) if bootstraps => {
+                let pairs = if self.sharing > 1 { node.inputs.len() / 2 } else { 0 };
+                clock.times(pairs, Cost::BootstrapPair)
+                    + clock.times(node.inputs.len() - 2 * pairs, Cost::Bootstrap)
+            }
+            Op::Lookup(lookup) => {
+                self.preset.lookup_seconds(self.values(lookup), self.rotations(lookup))
+                    + clock
+                        .times(1, if node.inputs.len() > 1 { Cost::BootstrapPair } else { Cost::Bootstrap })
+            }
+            Op::Scale(_) => clock.rescale(),
+            Op::AddPattern(_) => clock.times(1, Cost::PlainProduct),
+            Op::MultiplyPattern(_, fold) => clock.mask() + clock.fold(fold),
+            Op::Products(fold) => clock.times(1, Cost::Multiplication) + clock.fold(fold),
+            Op::Rotate(step) => clock.fold(&[*step]),
+            Op::Fold(steps) => clock.fold(steps),
+            Op::Series(series) => {
+                // Baby and giant steps, at levels about halfway down.
+                let products = 2 * series.coefficients().len().isqrt() + series.depth();
+                at(clock.level - series.depth() / 2).times(products, Cost::Multiplication)
+            }
+            Op::Alarm(doublings) => at(doublings.div_ceil(2)).times(*doublings, Cost::Multiplication),
+            Op::Linear(map) => clock.linear(map),
+            Op::Scores { pairing, group, .. } => {
+                let keys = clock.times(usize::from(pairing.form == Form::Chunk), Cost::Rotation);
+                let product = clock.times(1, Cost::Multiplication) + clock.fold(&pairing.over_channels());
+                let packing = at(clock.level - 1).mask() + at(clock.level - 2).times(1, Cost::Rotation);
+                pairing.group(*group).len() as f64 * (keys + product + packing)
+            }
+            Op::Mix { pairing, .. } => {
+                let last = at(clock.level + 1 - node.op.depth());
+                let unpacking =
+                    if pairing.masks_weights() { clock.times(1, Cost::Rotation) + clock.mask() } else { 0.0 };
+                let values = last.times(usize::from(pairing.form == Form::Chunk), Cost::Rotation);
+                let pair = unpacking + clock.fold(&pairing.to_channels()) + values + last.rescale();
+                pairing.pairs().len() as f64 * pair
+                    + last.times(1, Cost::Multiplication)
+                    + last.fold(&pairing.over_places())
+            }
+            Op::Token { .. }
+            | Op::Noise { .. }
+            | Op::Load { .. }
+            | Op::Store { .. }
+            | Op::Emit
+            | Op::Probe => 0.0,
+            Op::Site(_) | Op::Choice(_) | Op::Add | Op::Affine { .. } => 0.0,
         }
-        Op::Scale(_) => clock.rescale(),
-        Op::AddPattern(_) => clock.times(1, Cost::PlainProduct),
-        Op::MultiplyPattern(_, fold) => clock.mask() + clock.fold(fold),
-        Op::Products(fold) => clock.times(1, Cost::Multiplication) + clock.fold(fold),
-        Op::Rotate(step) => clock.fold(&[*step]),
-        Op::Fold(steps) => clock.fold(steps),
-        Op::Series(series) => {
-            // Baby and giant steps, at levels about halfway down.
-            let products = 2 * series.coefficients().len().isqrt() + series.depth();
-            at(clock.level - series.depth() / 2).times(products, Cost::Multiplication)
-        }
-        Op::Alarm(doublings) => at(doublings.div_ceil(2)).times(*doublings, Cost::Multiplication),
-        Op::Linear(map) => clock.linear(map),
-        Op::Scores { pairing, group, .. } => {
-            let keys = clock.times(usize::from(pairing.form == Form::Chunk), Cost::Rotation);
-            let product = clock.times(1, Cost::Multiplication) + clock.fold(&pairing.over_channels());
-            let packing = at(clock.level - 1).mask() + at(clock.level - 2).times(1, Cost::Rotation);
-            pairing.group(*group).len() as f64 * (keys + product + packing)
-        }
-        Op::Mix { pairing, .. } => {
-            let last = at(clock.level + 1 - node.op.depth());
-            let unpacking =
-                if pairing.masks_weights() { clock.times(1, Cost::Rotation) + clock.mask() } else { 0.0 };
-            let values = last.times(usize::from(pairing.form == Form::Chunk), Cost::Rotation);
-            let pair = unpacking + clock.fold(&pairing.to_channels()) + values + last.rescale();
-            pairing.pairs().len() as f64 * pair
-                + last.times(1, Cost::Multiplication)
-                + last.fold(&pairing.over_places())
-        }
-        Op::Token { .. } | Op::Noise { .. } | Op::Load { .. } | Op::Store { .. } | Op::Emit | Op::Probe => {
-            0.0
-        }
-        Op::Site(_) | Op::Add | Op::Affine { .. } => 0.0,
     }
 }
 
@@ -60,6 +89,7 @@ pub(crate) fn seconds(preset: &Preset, schedule: &Schedule, instruction: &Instru
 #[derive(Clone, Copy)]
 struct Clock<'a> {
     preset: &'a Preset,
+    lanes: usize,
     level: usize,
 }
 
@@ -79,6 +109,7 @@ impl Clock<'_> {
     /// A rotation without a key of its own is composed from powers of two.
     fn fold(self, steps: &[isize]) -> f64 {
         let keys = |&step: &isize| {
+            let step = step * self.lanes as isize;
             let has_own_keys = step >= 0 || self.level <= self.preset.right_rotation_level();
             (if has_own_keys { step.unsigned_abs() } else { self.preset.slots() - step.unsigned_abs() })
                 .count_ones() as usize
@@ -89,17 +120,13 @@ impl Clock<'_> {
     fn linear(self, map: &LinearMap) -> f64 {
         let (inputs, outputs) = (map.inputs(), map.outputs());
         let diagonals = inputs * outputs * map.diagonals();
-        let product = if map.diagonal_period() < self.preset.slots() {
-            Cost::PeriodicProduct
-        } else {
-            Cost::PlainProduct
-        };
+        // Encoding takes time in proportion to the period.
+        let encoded = (map.diagonal_period() * self.lanes) as f64 / self.preset.slots() as f64;
+        let products = encoded * self.times(diagonals, Cost::PlainProduct)
+            + (1.0 - encoded) * self.times(diagonals, Cost::PeriodicProduct);
         let shifts = inputs as f64 * self.fold(&[-(map.shift() as isize)]);
         let steps =
             self.times(2 * diagonals.isqrt(), Cost::Rotation) + outputs as f64 * self.fold(&map.gather());
-        shifts
-            + self.times(diagonals, product)
-            + steps
-            + Self { level: self.level - map.depth(), ..self }.fold(&map.spread())
+        shifts + products + steps + Self { level: self.level - map.depth(), ..self }.fold(&map.spread())
     }
 }

@@ -1,15 +1,16 @@
 //! A whole job: the passes of each step, and their cost.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use hushloop_circuit::graph::Node;
-use hushloop_circuit::{Pass, Product, Transformer};
+use hushloop_circuit::graph::{Graph, Node};
+use hushloop_circuit::{Padding, Pass, Product, Transformer};
 use hushloop_params::Preset;
 
-use crate::cost::seconds;
 use crate::memory::resting_bytes;
-use crate::passes::{Job, Price};
-use crate::{Instruction, Schedule, Settings, TooDeep};
+use crate::passes::Job;
+use crate::price::Price;
+use crate::{Choice, Instruction, Schedule, Settings, StageCost, TooDeep};
 
 /// Change the number whenever a stored vector, or the order of passes, comes to mean something else.
 const DIGEST_CONTEXT: &str = "hushloop plan 1";
@@ -60,6 +61,8 @@ pub struct Step {
     pub context: usize,
     /// The exact number of bootstraps.
     pub bootstraps: u64,
+    /// The exact number of values that go through tables.
+    pub lookups: u64,
     /// The cost table's time, on as many threads as there are now.
     pub estimated_seconds: f64,
     /// The same by part of the model, over all layers, in the order of their first work.
@@ -68,23 +71,15 @@ pub struct Step {
     pub barriers: BTreeMap<usize, u64>,
 }
 
-/// What one part of the model takes in a step.
-#[derive(Clone, Debug, PartialEq)]
-pub struct StageCost {
-    /// What the part does.
-    pub name: &'static str,
-    /// Its bootstraps.
-    pub bootstraps: u64,
-    /// Its time, theirs included.
-    pub seconds: f64,
-}
-
 /// A job that is known to fit its parameters.
 ///
-/// It keeps only the totals. A pass's schedule is made again when it runs, and comes out the same.
+/// It keeps only the totals and the decisions. A pass's schedule is made from them when it runs.
 pub struct Plan<'a> {
     job: Job<'a>,
     passes: Vec<Pass>,
+    prices: Vec<Arc<Price>>,
+    /// For each lane, the positions by which its prompt is shorter than the longest.
+    paddings: Vec<usize>,
     /// For each pass and for the end, the time on one thread that comes before it.
     starts: Vec<f64>,
     steps: Vec<Step>,
@@ -110,8 +105,24 @@ impl<'a> Plan<'a> {
         new_tokens: usize,
         settings: Settings,
     ) -> Result<Self, PlanError> {
-        let job = checked_job(transformer, preset, prompt_tokens, new_tokens, settings)?;
-        Self::of(job, job.passes()?)
+        Self::batch(transformer, preset, &[prompt_tokens], new_tokens, settings)
+    }
+
+    /// The same for prompts of these lengths, which share every ciphertext. `transformer` is laid out for one
+    /// [lane](Self::lanes)'s share of the slots. Spare lanes repeat the first prompt.
+    pub fn batch(
+        transformer: &'a Transformer<'a>,
+        preset: &'static Preset,
+        prompts: &[usize],
+        new_tokens: usize,
+        settings: Settings,
+    ) -> Result<Self, PlanError> {
+        let longest = prompts.iter().copied().max().filter(|_| !prompts.contains(&0)).unwrap_or(0);
+        let job = checked_job(transformer, preset, longest, new_tokens, settings)?;
+        let job = Job { is_ragged: prompts.iter().any(|&length| length < longest), ..job };
+        assert!(prompts.len() <= job.costs().lanes, "the model was laid out for fewer sequences");
+        let padding = |lane: usize| longest - prompts.get(lane).unwrap_or(&prompts[0]);
+        Ok(Self { paddings: (0..job.costs().lanes).map(padding).collect(), ..Self::of(job, job.passes()?)? })
     }
 
     /// Plans a step after each token of a given text, with probes, to see how well the circuit predicts it.
@@ -128,7 +139,7 @@ impl<'a> Plan<'a> {
     fn of(job: Job<'a>, passes: Vec<Pass>) -> Result<Self, PlanError> {
         let prices = job.prices(&passes)?;
 
-        let speed = (rayon::current_num_threads() as f64).powf(THREAD_SCALING) / UNLISTED_WORK;
+        let speed = speed();
         let (mut steps, mut starts, mut total) = (Vec::new(), vec![0.0], Price::default());
         for (pass, price) in passes.iter().zip(&prices) {
             starts.push(starts[starts.len() - 1] + price.seconds());
@@ -141,13 +152,15 @@ impl<'a> Plan<'a> {
                 .iter()
                 .for_each(|(&width, count)| *total.barriers.entry(width).or_default() += count);
             if pass.product != Product::Cache {
-                let (bootstraps, estimated_seconds) = (total.bootstraps(), total.seconds());
+                let (bootstraps, lookups, estimated_seconds) =
+                    (total.bootstraps(), total.lookups(), total.seconds());
                 let Price { stages, barriers, .. } = std::mem::take(&mut total);
                 let kind = if steps.is_empty() { StepKind::Prompt } else { StepKind::Generated };
                 steps.push(Step {
                     kind,
                     context: pass.positions.end,
                     bootstraps,
+                    lookups,
                     estimated_seconds,
                     stages,
                     barriers,
@@ -155,7 +168,15 @@ impl<'a> Plan<'a> {
             }
         }
         let working = prices.iter().map(|price| price.working_bytes).max().unwrap_or(0);
-        Ok(Self { peak_bytes: working + resting_bytes(&job), job, passes, starts, steps })
+        Ok(Self {
+            peak_bytes: working + resting_bytes(&job),
+            job,
+            passes,
+            prices,
+            paddings: vec![0],
+            starts,
+            steps,
+        })
     }
 
     /// One for each token, the prompt step first.
@@ -173,7 +194,31 @@ impl<'a> Plan<'a> {
         self.job.preset
     }
 
-    /// The length of the encrypted prompt.
+    /// The choices that it was made with.
+    pub fn settings(&self) -> Settings {
+        self.job.settings
+    }
+
+    /// The sequences that share each ciphertext, a power of two. Slot `s` of lane `l` is slot `s·lanes + l`.
+    pub fn lanes(&self) -> usize {
+        self.job.costs().lanes
+    }
+
+    /// Whether any value goes through a table.
+    pub fn uses_tables(&self) -> bool {
+        self.steps.iter().any(|step| step.lookups > 0)
+    }
+
+    /// Each function of the last pass that either scheme could evaluate, with times as in a [`Step`].
+    pub fn choices(&self) -> Vec<Choice> {
+        let scaled = |choice: &Choice| Choice {
+            seconds: choice.seconds.map(|seconds| Some(seconds? / speed())),
+            ..choice.clone()
+        };
+        self.prices[self.prices.len() - 1].choices.iter().map(scaled).collect()
+    }
+
+    /// The length of the encrypted prompt, or of a batch's longest.
     pub fn prompt_tokens(&self) -> usize {
         self.job.prompt_end - self.job.transformer.prefix()
     }
@@ -198,9 +243,20 @@ impl<'a> Plan<'a> {
         &self.passes
     }
 
-    /// The schedule of one of the [`passes`](Self::passes).
-    pub fn schedule(&self, pass: &Pass) -> Schedule {
-        self.job.schedule(pass).expect("every pass was placed when the plan was made")
+    /// The schedule of pass number `index`, with the public vectors of one lane.
+    pub fn schedule(&self, index: usize, lane: usize) -> Schedule {
+        Schedule::new(&self.graph(index, lane), self.job.settings, &self.prices[index].decisions)
+    }
+
+    /// The graph of that pass for every lane in turn, unless all lanes have the same.
+    pub fn lane_graphs(&self, index: usize) -> Vec<Graph> {
+        (0..self.lanes()).filter(|_| self.job.is_ragged).map(|lane| self.graph(index, lane)).collect()
+    }
+
+    fn graph(&self, index: usize, lane: usize) -> Graph {
+        let pass = &self.passes[index];
+        let padding = pass.padding.map(|padding| Padding { length: self.paddings[lane], ..padding });
+        self.job.transformer.graph(&Pass { padding, ..pass.clone() })
     }
 
     /// The share of the job's time that comes before pass number `index`.
@@ -209,8 +265,9 @@ impl<'a> Plan<'a> {
     }
 
     /// The share of the job's time that an instruction takes.
-    pub fn share(&self, schedule: &Schedule, instruction: &Instruction, node: &Node) -> f64 {
-        seconds(self.job.preset, schedule, instruction, node) / self.starts[self.passes.len()]
+    pub fn share(&self, instruction: &Instruction, node: &Node) -> f64 {
+        self.job.costs().seconds(node, instruction.level, instruction.bootstraps)
+            / self.starts[self.passes.len()]
     }
 
     /// The same for any two plans of which one can go on from the other's state between passes.
@@ -230,8 +287,16 @@ impl<'a> Plan<'a> {
                 hasher.update(&(bound as u64).to_le_bytes());
             }
         }
+        for &padding in self.paddings.iter().filter(|_| self.lanes() > 1) {
+            hasher.update(&(padding as u64).to_le_bytes());
+        }
         hasher.finalize().into()
     }
+}
+
+/// The cost table's time over that of a run on as many threads as there are now.
+fn speed() -> f64 {
+    (rayon::current_num_threads() as f64).powf(THREAD_SCALING) / UNLISTED_WORK
 }
 
 pub(crate) fn checked_job<'a>(
@@ -241,7 +306,7 @@ pub(crate) fn checked_job<'a>(
     new_tokens: usize,
     settings: Settings,
 ) -> Result<Job<'a>, PlanError> {
-    assert_eq!(transformer.layout().slots, preset.slots(), "the model was laid out for another preset");
+    assert!(transformer.layout().slots <= preset.slots(), "the model was laid out for another preset");
     if prompt_tokens == 0 || new_tokens == 0 {
         return Err(PlanError::Empty);
     }
@@ -250,5 +315,5 @@ pub(crate) fn checked_job<'a>(
     if context > transformer.context() {
         return Err(PlanError::Context { needed: context, context: transformer.context() });
     }
-    Ok(Job { transformer, preset, settings, prompt_end, context })
+    Ok(Job { transformer, preset, settings, prompt_end, context, is_ragged: false })
 }

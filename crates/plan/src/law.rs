@@ -1,8 +1,8 @@
 //! A generated step's bootstraps as a closed form in its context.
 //!
-//! With the cache, the circuit depends on the context `n` in two ways only. A softmax gets deeper as `n` passes a
-//! power of two, and it gets another vector of scores whenever `n` passes a multiple of the positions that one
-//! holds. So the count is a sum of steps, and the planner is asked once on each side of each.
+//! With the cache, the circuit depends on the context `n` in few ways. A softmax gets deeper as `n` passes a power of
+//! two, attention gets dearer with each block of the cache, and it gets another vector of scores whenever `n` passes a
+//! multiple of the positions that one holds. So the count is a sum of steps, and the planner is asked once for each.
 
 use std::fmt;
 
@@ -29,17 +29,9 @@ pub fn bootstrap_law(
     let first = transformer.prefix() + 1;
     let job = checked_job(transformer, preset, 1, max_context.saturating_sub(first) + 1, settings)?;
     let layout = transformer.layout();
-    let group_width = job.choosing(first).group_width.clamp(1, layout.head_width);
-    let is_windowed = (0..transformer.config().layers)
-        .any(|layer| transformer.config().window(layer).is_some_and(|window| window < max_context));
 
     let counts: Vec<(usize, u64)> = if settings.cache {
-        let can_differ = |n: &usize| {
-            *n == first
-                || is_windowed
-                || (n - 1).is_power_of_two()
-                || (n - 1).is_multiple_of(layout.places() * group_width)
-        };
+        let can_differ = |&n: &usize| job.representative(&job.choosing(n - 1)).positions.end == n;
         let contexts: Vec<usize> = (first..=job.context).filter(can_differ).collect();
         let prices = job.prices(&contexts.iter().map(|n| job.choosing(n - 1)).collect::<Vec<_>>())?;
         contexts.into_iter().zip(prices.iter().map(|price| price.bootstraps())).collect()

@@ -10,13 +10,17 @@ mod law;
 mod memory;
 mod passes;
 mod placement;
+mod price;
+mod schedule;
 mod settings;
 
 pub use baseline::{Baseline, BaselineStep};
-pub use job::{Plan, PlanError, StageCost, Step, StepKind};
+pub use job::{Plan, PlanError, Step, StepKind};
 pub use law::{Law, bootstrap_law};
-pub use placement::{Instruction, Schedule, TooDeep};
-pub use settings::Settings;
+pub use placement::TooDeep;
+pub use price::{Choice, StageCost};
+pub use schedule::{Instruction, Schedule};
+pub use settings::{Placement, Schemes, Settings};
 
 /// The level of a token's one-hot vector, which pays for its embedding and no more.
 pub const PROMPT_LEVEL: usize = 2;

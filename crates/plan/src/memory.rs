@@ -2,7 +2,6 @@
 
 use hushloop_circuit::Layout;
 use hushloop_circuit::graph::Op;
-use hushloop_model::Config;
 use hushloop_params::Preset;
 
 use crate::passes::Job;
@@ -18,8 +17,7 @@ pub(crate) fn resting_bytes(job: &Job) -> u64 {
     });
     let blocks = written_blocks(transformer.layout(), prefix, job.context);
     let noise = if transformer.samples() { job.context + 1 - job.prompt_end } else { 0 };
-    stored.sum::<u64>() * blocks as u64
-        + prompt_bytes(transformer.config(), job.preset, job.prompt_end - prefix + noise)
+    stored.sum::<u64>() * blocks as u64 + prompt_bytes(job, job.prompt_end - prefix + noise)
 }
 
 /// The most that a pass holds at once.
@@ -45,6 +43,7 @@ fn written_blocks(layout: Layout, prefix: usize, context: usize) -> usize {
 }
 
 /// A prompt's ciphertexts are seeded, so half as large.
-fn prompt_bytes(config: &Config, preset: &Preset, tokens: usize) -> u64 {
-    (tokens * config.vocabulary.div_ceil(preset.slots())) as u64 * preset.ciphertext_bytes(PROMPT_LEVEL) / 2
+fn prompt_bytes(job: &Job, tokens: usize) -> u64 {
+    let pieces = job.transformer.layout().pieces(job.transformer.config().vocabulary);
+    (tokens * pieces) as u64 * job.preset.ciphertext_bytes(PROMPT_LEVEL) / 2
 }

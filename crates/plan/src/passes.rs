@@ -1,15 +1,20 @@
 //! Cuts a job into passes, and prices each kind of pass once.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-use hushloop_circuit::{Form, Pass, Product, Transformer};
+use hushloop_circuit::{Form, Padding, Pass, Product, Transformer};
 use hushloop_params::Preset;
 use rayon::prelude::*;
 
-use crate::cost::seconds;
-use crate::memory::working_bytes;
-use crate::{Schedule, Settings, StageCost, TooDeep};
+use crate::cost::Costs;
+use crate::price::Price;
+use crate::{Settings, TooDeep};
+
+/// Passes whose counts of cache blocks agree in this many leading bits are priced as one. That understates
+/// attention by less than an eighth, and only beyond sixteen blocks.
+const BLOCK_BITS: u32 = 4;
 
 /// All that decides a job's passes.
 #[derive(Clone, Copy)]
@@ -21,40 +26,14 @@ pub(crate) struct Job<'a> {
     pub prompt_end: usize,
     /// The positions that the last step reads.
     pub context: usize,
-}
-
-/// What one pass takes.
-#[derive(Clone, Default)]
-pub(crate) struct Price {
-    /// With the time on one thread.
-    pub stages: Vec<StageCost>,
-    pub barriers: BTreeMap<usize, u64>,
-    pub working_bytes: u64,
-}
-
-impl Price {
-    pub fn bootstraps(&self) -> u64 {
-        self.stages.iter().map(|stage| stage.bootstraps).sum()
-    }
-
-    pub fn seconds(&self) -> f64 {
-        self.stages.iter().map(|stage| stage.seconds).sum()
-    }
-
-    pub fn charge(&mut self, cost: &StageCost) {
-        match self.stages.iter_mut().find(|stage| stage.name == cost.name) {
-            Some(stage) => {
-                (stage.bootstraps, stage.seconds) =
-                    (stage.bootstraps + cost.bootstraps, stage.seconds + cost.seconds)
-            }
-            None => self.stages.push(cost.clone()),
-        }
-    }
+    /// Whether it is a batch of prompts that differ in length.
+    pub is_ragged: bool,
 }
 
 impl Job<'_> {
-    pub fn schedule(&self, pass: &Pass) -> Result<Schedule, TooDeep> {
-        Schedule::new(self.transformer.graph(pass), self.preset.levels(), self.settings)
+    pub fn costs(&self) -> Costs {
+        let lanes = self.preset.slots() / self.transformer.layout().slots;
+        Costs { preset: self.preset, lanes, sharing: self.settings.sharing() }
     }
 
     /// The passes in order. The last position of each step goes alone, since it chooses the token.
@@ -102,6 +81,7 @@ impl Job<'_> {
             product: Product::Cache,
             reserved: (!dead_work).then_some(self.context),
             group_width: if packing { group_width.unwrap_or(usize::MAX) } else { 1 },
+            padding: self.is_ragged.then_some(Padding { start: self.transformer.prefix(), length: 0 }),
         }
     }
 
@@ -121,47 +101,53 @@ impl Job<'_> {
         else {
             return Ok(1);
         };
-        let single = self.price(&self.pass(Form::Single, longest.end - 1..longest.end))?.seconds();
+        let single = Price::of(self, &self.pass(Form::Single, longest.end - 1..longest.end))?.seconds();
         // A chunk is a little deeper, and may not fit where a single position does.
-        let chunk = self.price(&self.chunk(longest));
+        let chunk = Price::of(self, &self.chunk(longest));
         Ok(chunk.map_or(usize::MAX, |chunk| (chunk.seconds() / single).ceil() as usize))
     }
 
     /// The price of each pass.
-    pub fn prices(&self, passes: &[Pass]) -> Result<Vec<Price>, TooDeep> {
-        let mut first_of_kind = HashMap::new();
-        let kind = |(index, pass)| *first_of_kind.entry(self.kind(pass)).or_insert(index);
-        let firsts: Vec<usize> = passes.iter().enumerate().map(kind).collect();
-        let price = |(_, index): (_, usize)| Ok((index, self.price(&passes[index])?));
-        let prices: HashMap<usize, Price> =
-            first_of_kind.into_par_iter().map(price).collect::<Result<_, TooDeep>>()?;
-        Ok(firsts.iter().map(|first| prices[first].clone()).collect())
+    pub fn prices(&self, passes: &[Pass]) -> Result<Vec<Arc<Price>>, TooDeep> {
+        let (mut kinds, mut numbers) = (Vec::new(), HashMap::new());
+        let number = |pass| {
+            *numbers.entry(self.representative(pass)).or_insert_with_key(|kind| {
+                kinds.push(kind.clone());
+                kinds.len() - 1
+            })
+        };
+        let numbers: Vec<usize> = passes.iter().map(number).collect();
+        let prices = kinds
+            .par_iter()
+            .with_max_len(1)
+            .map(|kind| Price::of(self, kind))
+            .collect::<Result<Vec<_>, _>>()?;
+        Ok(numbers.into_iter().map(|number| prices[number].clone()).collect())
     }
 
-    /// Passes of one kind differ only in public vectors and in a few additions.
-    fn kind(&self, pass: &Pass) -> (Form, Product, Range<usize>, usize) {
-        let (config, end) = (self.transformer.config(), pass.positions.end);
+    /// The earliest pass of the same kind, whose decisions and price stand for this one's. The graphs of a kind have
+    /// the same sites, choices and depths. They differ in public vectors, in a few additions, and a little in pairs.
+    pub fn representative(&self, pass: &Pass) -> Pass {
+        let (config, layout, end) =
+            (self.transformer.config(), self.transformer.layout(), pass.positions.end);
+        let (places, prefix) = (layout.places(), self.transformer.prefix());
         let is_windowed =
             (0..config.layers).any(|layer| config.window(layer).is_some_and(|window| window < end));
-        let positions = if pass.form == Form::Single && !is_windowed {
-            end.div_ceil(self.transformer.layout().places())..end.next_power_of_two()
-        } else {
-            pass.positions.clone()
-        };
-        (pass.form, pass.product, positions, pass.tokens.len() + if is_windowed { end } else { 0 })
-    }
-
-    fn price(&self, pass: &Pass) -> Result<Price, TooDeep> {
-        let schedule = self.schedule(pass)?;
-        let mut price = Price { working_bytes: working_bytes(self.preset, &schedule), ..Price::default() };
-        for (instruction, node) in schedule.instructions() {
-            let (width, seconds) =
-                (schedule.barrier_width(instruction), seconds(self.preset, &schedule, instruction, node));
-            price.charge(&StageCost { name: node.stage.name, bootstraps: width as u64, seconds });
-            if width > 0 {
-                *price.barriers.entry(width).or_default() += 1;
-            }
+        if is_windowed || pass.form == Form::Chunk && pass.positions.len() < places {
+            return pass.clone();
         }
-        Ok(price)
+        let (blocks, pairs_a_block) =
+            (end.div_ceil(places), if pass.form == Form::Chunk { places } else { 1 });
+        let dropped = (blocks.ilog2() + 1).saturating_sub(BLOCK_BITS);
+        let group_width = pass.group_width.clamp(1, layout.head_width);
+        let earlier_pairs = (blocks * pairs_a_block - 1) / group_width * group_width;
+        let fewest_blocks = (blocks >> dropped << dropped).max(earlier_pairs / pairs_a_block + 1);
+        let earliest = ((fewest_blocks - 1) * places).max(end.next_power_of_two() / 2).max(prefix) + 1;
+        let earliest = match pass.form {
+            Form::Single => earliest,
+            Form::Chunk => earliest.max(prefix + places).next_multiple_of(places),
+        };
+        let moved = |range: &Range<usize>| range.start - (end - earliest)..range.end - (end - earliest);
+        Pass { positions: moved(&pass.positions), tokens: moved(&pass.tokens), ..pass.clone() }
     }
 }

@@ -1,6 +1,28 @@
-//! AR-HE's optimisations, each of which can be switched off to see what it saves.
+//! The choices that change a job's cost and not its tokens.
 
-/// How a job is planned. None of the choices changes its tokens.
+/// How bootstraps are placed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Placement {
+    /// AR-HE's threshold rule.
+    Rule,
+    /// ROSETTA's shortest path, which never costs more.
+    #[default]
+    Search,
+}
+
+/// Who evaluates `1/x` and `1/sqrt(x)`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Schemes {
+    /// The cheaper scheme: for each one under the search, and for a whole pass under the rule.
+    #[default]
+    Auto,
+    /// Polynomials and iterations.
+    Ckks,
+    /// Tables.
+    Tfhe,
+}
+
+/// How a job is planned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Settings {
     /// Skip what cannot reach the output: reserved blocks that the context has not reached, pairs that the
@@ -14,10 +36,32 @@ pub struct Settings {
     pub group_width: Option<usize>,
     /// Return the final hidden state beside each token.
     pub probe: bool,
+    /// How bootstraps are placed.
+    pub placement: Placement,
+    /// Who evaluates `1/x` and `1/sqrt(x)`.
+    pub schemes: Schemes,
+    /// Have the simulator read one table of constants for each segmented one. This does change tokens.
+    pub single_tables: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { dead_work: true, packing: true, cache: true, group_width: None, probe: false }
+        Self {
+            dead_work: true,
+            packing: true,
+            cache: true,
+            group_width: None,
+            probe: false,
+            placement: Placement::default(),
+            schemes: Schemes::default(),
+            single_tables: false,
+        }
+    }
+}
+
+impl Settings {
+    /// The vectors that share one bootstrap.
+    pub(crate) fn sharing(&self) -> usize {
+        if self.packing { 2 } else { 1 }
     }
 }

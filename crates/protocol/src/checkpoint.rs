@@ -35,6 +35,16 @@ pub struct CheckpointHeader {
     pub origin: Origin,
     /// The finished tokens, which are fewer than the job asks for.
     pub tokens_done: usize,
+    /// The table lookups of each of their steps, and then those so far of the next. Version 1 had none.
+    #[serde(default)]
+    lookups: Vec<u64>,
+}
+
+impl CheckpointHeader {
+    /// The table lookups of a finished step, or of the one under way.
+    pub fn lookups(&self, step: usize) -> u64 {
+        self.lookups.get(step).copied().unwrap_or(0)
+    }
 }
 
 impl Header for CheckpointHeader {
@@ -42,6 +52,9 @@ impl Header for CheckpointHeader {
         self.job.check()?;
         if self.tokens_done >= self.job.new_tokens {
             return Err("it claims as many tokens as its job asks for, or more".into());
+        }
+        if ![0, self.tokens_done + 1].contains(&self.lookups.len()) {
+            return Err("it counts lookups for another number of steps".into());
         }
         Ok(())
     }
@@ -53,17 +66,21 @@ pub struct FinishedToken {
     pub parts: Vec<ResultCiphertext>,
     /// The bootstraps of its step.
     pub bootstraps: u64,
+    /// Its table lookups.
+    pub lookups: u64,
     /// The wall time of its step.
     pub seconds: f64,
 }
 
 /// Replaces the checkpoint at `path`, or leaves it as it was. `state` runs twice, first to be measured.
+/// `lookups` are those of the step under way.
 pub fn save_checkpoint(
     path: &Path,
     context: &Context,
     job: &Job,
     origin: Origin,
     tokens: &[FinishedToken],
+    lookups: u64,
     state: impl Fn(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), FileError> {
     let step = |token: &FinishedToken, section: &mut dyn Write| {
@@ -77,7 +94,8 @@ pub fn save_checkpoint(
     let step_bytes = step_bytes.map_err(|error| output.failed(error))?;
     output.require_space(state_bytes + step_bytes * tokens.len() as u64 + SPARE_BYTES)?;
 
-    let header = CheckpointHeader { job: job.clone(), origin, tokens_done: tokens.len() };
+    let lookups = tokens.iter().map(|token| token.lookups).chain([lookups]).collect();
+    let header = CheckpointHeader { job: job.clone(), origin, tokens_done: tokens.len(), lookups };
     let written = Writer::new(&mut output, Kind::Checkpoint, &header).and_then(|mut writer| {
         for token in tokens {
             writer.stream_section(STEP, step_bytes, |section| step(token, section))?;
@@ -113,8 +131,8 @@ impl<R: Read> CheckpointReader<R> {
         context: &Context,
         restore: impl FnOnce(&mut dyn Read) -> io::Result<()>,
     ) -> Result<Vec<FinishedToken>, FileError> {
-        let count = self.header.job.stamp.terms.ciphertexts_per_result();
-        let step = |section: &mut dyn Read| {
+        let count = self.header.job.ciphertexts_per_result();
+        let step = |lookups: u64, section: &mut dyn Read| {
             let mut words = [[0; 8]; 2];
             section.read_exact(words.as_flattened_mut())?;
             let (bootstraps, seconds) = (u64::from_le_bytes(words[0]), f64::from_le_bytes(words[1]));
@@ -122,10 +140,10 @@ impl<R: Read> CheckpointReader<R> {
                 return Err(io::Error::other("a step's time is negative or not finite"));
             }
             let parts = (0..count).map(|_| ResultCiphertext::read_from(context, section));
-            Ok(FinishedToken { parts: parts.collect::<io::Result<_>>()?, bootstraps, seconds })
+            Ok(FinishedToken { parts: parts.collect::<io::Result<_>>()?, bootstraps, lookups, seconds })
         };
         let tokens = (0..self.header.tokens_done)
-            .map(|_| self.reader.section(STEP, step))
+            .map(|index| self.reader.section(STEP, |section| step(self.header.lookups(index), section)))
             .collect::<Result<_, _>>()?;
         self.reader.section(STATE, restore)?;
         self.reader.finish()?;

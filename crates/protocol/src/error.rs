@@ -57,7 +57,7 @@ pub enum Fault {
         expected: Kind,
     },
     /// An intact file of a format version that this release does not know.
-    #[error("has format version {0}, and this release reads version {VERSION}. Upgrade Hushloop")]
+    #[error("has format version {0}, and this release reads versions 1 to {VERSION}. Upgrade Hushloop")]
     Version(u32),
     /// Intact, but with content that this release does not understand or allow.
     #[error("is not acceptable: {0}. If a newer release wrote it, upgrade Hushloop; otherwise make it anew")]

@@ -11,6 +11,9 @@ use crate::{FileError, Header, Kind, Reader, SectionName, Stamp, Writer};
 /// The level of a request's ciphertexts. It is part of the format.
 pub const PROMPT_LEVEL: usize = 2;
 
+/// The most prompts in a batch.
+pub const MAX_BATCH: usize = 64;
+
 /// The highest sampling temperature. Selection's ranges widen with it.
 pub const MAX_TEMPERATURE: f64 = 2.0;
 
@@ -31,16 +34,34 @@ pub struct Job {
     pub stamp: Stamp,
     /// The public tokens before the prompt.
     pub prefix: Vec<u32>,
-    /// The number of encrypted tokens in the request.
+    /// The number of encrypted tokens in the request: for a batch, those of its longest prompt.
     pub prompt_tokens: usize,
     /// The number of encrypted tokens in the response.
     pub new_tokens: usize,
     /// The sampling temperature. At zero the choice is greedy, and the request holds no noise.
     #[serde(default)]
     pub temperature: f64,
+    /// For a batch, the number of tokens in each prompt. Otherwise empty.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub batch: Vec<usize>,
 }
 
 impl Job {
+    /// The sequences that each vector interleaves: entry `i` of lane `l` is entry `i·lanes + l`.
+    pub fn lanes(&self) -> usize {
+        self.batch.len().next_power_of_two()
+    }
+
+    /// The ciphertexts that hold one position's tokens.
+    pub fn ciphertexts_per_token(&self) -> usize {
+        self.stamp.terms.ciphertexts_per_token(self.lanes())
+    }
+
+    /// The ciphertexts that a step returns: its tokens', and then its health vector.
+    pub fn ciphertexts_per_result(&self) -> usize {
+        self.ciphertexts_per_token() + 1
+    }
+
     /// The vectors of sampling noise that follow the prompt in the request.
     pub fn noise_vectors(&self) -> usize {
         if self.temperature > 0.0 { self.new_tokens } else { 0 }
@@ -57,6 +78,12 @@ impl Header for Job {
         self.stamp.terms.check()?;
         if self.prompt_tokens == 0 || self.new_tokens == 0 {
             return Err("it has an empty prompt or asks for no tokens".into());
+        }
+        let longest = self.batch.iter().max().unwrap_or(&self.prompt_tokens);
+        if self.batch.len() > MAX_BATCH || self.batch.contains(&0) || *longest != self.prompt_tokens {
+            return Err(format!(
+                "its batch has over {MAX_BATCH} prompts, or lengths that do not match its own"
+            ));
         }
         if !(0.0..=MAX_TEMPERATURE).contains(&self.temperature) {
             return Err(format!("its temperature is not from 0 to {MAX_TEMPERATURE}"));
@@ -121,7 +148,7 @@ impl<R: Read> RequestReader<R> {
         context: &Context,
         mut take: impl FnMut(Vec<SeededCiphertext>),
     ) -> Result<(), FileError> {
-        let parts = self.job.stamp.terms.ciphertexts_per_token();
+        let parts = self.job.ciphertexts_per_token();
         let read_part = |section: &mut dyn Read| match SeededCiphertext::read_from(context, section)? {
             part if part.level() == PROMPT_LEVEL => Ok(part),
             part => Err(io::Error::other(format!(
@@ -178,7 +205,7 @@ impl<R: Read> ResponseReader<R> {
     /// Reads the next of the job's new tokens, and not a byte beyond it.
     /// `context` must be that of the stamp's preset.
     pub fn token(&mut self, context: &Context) -> Result<Vec<ResultCiphertext>, FileError> {
-        let parts = self.job.stamp.terms.ciphertexts_per_result();
+        let parts = self.job.ciphertexts_per_result();
         self.reader.section(NEW_TOKEN, |section| {
             (0..parts).map(|_| ResultCiphertext::read_from(context, section)).collect()
         })

@@ -4,11 +4,47 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use hushloop_ckks::{Context, Evaluator};
+use hushloop_tfhe::{Evaluators, TableEvaluator};
 use serde::{Deserialize, Serialize};
 
-use crate::{FileError, Header, Kind, Reader, SectionName, Stamp, Writer};
+use crate::{FileError, Header, Kind, Reader, SectionName, Stamp, Terms, Writer};
 
-const CKKS_KEYS: SectionName = *b"ckkskeys";
+/// Whose keys a section holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheme {
+    /// Arithmetic and bootstrapping.
+    Ckks,
+    /// Table lookups.
+    Tfhe,
+}
+
+impl Scheme {
+    fn section(self) -> SectionName {
+        match self {
+            Self::Ckks => *b"ckkskeys",
+            Self::Tfhe => *b"tfhekeys",
+        }
+    }
+}
+
+/// The sections of the evaluation keys for these terms, with their lengths. `context` is that of their preset.
+pub fn key_sections(terms: &Terms, context: &Context) -> Vec<(Scheme, u64)> {
+    let tables = terms.tables.then(|| (Scheme::Tfhe, hushloop_tfhe::key_bytes(context)));
+    [(Scheme::Ckks, context.evaluation_key_bytes())].into_iter().chain(tables).collect()
+}
+
+impl Terms {
+    /// The size of the evaluation keys, without their framing. `context` is that of the preset.
+    pub fn key_bytes(&self, context: &Context) -> u64 {
+        key_sections(self, context).iter().map(|(_, bytes)| bytes).sum()
+    }
+}
+
+/// Passes over a section that should have `length` bytes.
+fn skip(section: &mut dyn Read, length: u64) -> io::Result<()> {
+    let whole = io::copy(section, &mut io::sink())? == length;
+    if whole { Ok(()) } else { Err(io::Error::other("its keys are not as long as its preset's")) }
+}
 
 /// The header of both the secret key and the evaluation keys.
 #[derive(Serialize, Deserialize)]
@@ -29,10 +65,12 @@ pub fn write_evaluation_keys(
     sink: impl Write,
     stamp: &Stamp,
     context: &Context,
-    generate: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    mut generate: impl FnMut(Scheme, &mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut writer = Writer::new(sink, Kind::EvaluationKeys, &KeyHeader { stamp: stamp.clone() })?;
-    writer.stream_section(CKKS_KEYS, context.evaluation_key_bytes(), generate)?;
+    for (scheme, bytes) in key_sections(&stamp.terms, context) {
+        writer.stream_section(scheme.section(), bytes, |section| generate(scheme, section))?;
+    }
     writer.finish()
 }
 
@@ -56,22 +94,30 @@ impl<R: Read> EvaluationKeysReader<R> {
 
     /// Checks the checksums and the length of the keys, with one block in memory.
     pub fn check(mut self, context: &Context) -> Result<(), FileError> {
-        self.reader.section(CKKS_KEYS, |section| {
-            let whole = io::copy(section, &mut io::sink())? == context.evaluation_key_bytes();
-            if whole { Ok(()) } else { Err(io::Error::other("its keys are not as long as its preset's")) }
-        })?;
+        for (scheme, bytes) in key_sections(&self.stamp.terms, context) {
+            self.reader.section(scheme.section(), |section| skip(section, bytes))?;
+        }
         self.reader.finish()
     }
 
-    /// Loads the keys as they stream in. `context` must be that of the stamp's preset.
+    /// Loads the keys as they stream in: those for tables only if there are any and `with_tables` asks for them.
+    /// `context` must be that of the stamp's preset.
     pub fn load(
         mut self,
         context: &Arc<Context>,
+        with_tables: bool,
         progress: &mut dyn FnMut(f64),
-    ) -> Result<Evaluator, FileError> {
-        let evaluator =
-            self.reader.section(CKKS_KEYS, |section| Evaluator::read_keys(context, section, progress))?;
+    ) -> Result<Evaluators, FileError> {
+        let ckks = self
+            .reader
+            .section(Scheme::Ckks.section(), |section| Evaluator::read_keys(context, section, progress))?;
+        let read = |section: &mut dyn Read| match with_tables {
+            true => TableEvaluator::read_keys(context, section).map(Some),
+            false => skip(section, hushloop_tfhe::key_bytes(context)).map(|()| None),
+        };
+        let tables =
+            if self.stamp.terms.tables { self.reader.section(Scheme::Tfhe.section(), read)? } else { None };
         self.reader.finish()?;
-        Ok(evaluator)
+        Ok(Evaluators { ckks, tables })
     }
 }

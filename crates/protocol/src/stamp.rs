@@ -57,6 +57,9 @@ pub struct Terms {
     pub vocabulary: usize,
     /// The most positions that prefix, prompt and new tokens may take together.
     pub context: usize,
+    /// Whether the evaluation keys include those for table lookups. Keys serve their model either way.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tables: bool,
 }
 
 fn preset_name<S: Serializer>(preset: &&'static Preset, serializer: S) -> Result<S::Ok, S::Error> {
@@ -80,14 +83,9 @@ pub fn presentable_name(name: &str) -> String {
 }
 
 impl Terms {
-    /// The ciphertexts that hold one token as a one-hot vector.
-    pub fn ciphertexts_per_token(&self) -> usize {
-        self.vocabulary.div_ceil(self.preset.slots())
-    }
-
-    /// The ciphertexts that a step returns: its token's, and then its health vector.
-    pub fn ciphertexts_per_result(&self) -> usize {
-        self.ciphertexts_per_token() + 1
+    /// The ciphertexts that hold one token of each of `lanes` sequences, as one-hot vectors.
+    pub fn ciphertexts_per_token(&self, lanes: usize) -> usize {
+        (self.vocabulary * lanes).div_ceil(self.preset.slots())
     }
 
     /// Checks that `other` has the same preset, model and context.

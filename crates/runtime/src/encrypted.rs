@@ -6,8 +6,9 @@ use std::rc::Rc;
 
 use hushloop_circuit::Product;
 use hushloop_circuit::graph::State;
-use hushloop_ckks::{Ciphertext, Context, Evaluator, ResultCiphertext, SeededCiphertext};
+use hushloop_ckks::{Ciphertext, Context, ResultCiphertext, SeededCiphertext};
 use hushloop_plan::Plan;
+use hushloop_tfhe::Evaluators;
 
 use crate::executor::{Event, Executor, Memory};
 use crate::lowering::Encrypted;
@@ -15,11 +16,11 @@ use crate::lowering::Encrypted;
 /// Runs the whole of `plan`, as [`EncryptedRun`] does pass by pass.
 pub fn run_encrypted<E>(
     plan: &Plan,
-    evaluator: &Evaluator,
+    evaluators: &Evaluators,
     prompt: Vec<Vec<SeededCiphertext>>,
     on_event: &mut dyn FnMut(Event<ResultCiphertext>) -> Result<(), E>,
 ) -> Result<(), E> {
-    EncryptedRun::new(plan, evaluator, prompt).0.finish(on_event)
+    EncryptedRun::new(plan, evaluators, prompt).0.finish(on_event)
 }
 
 /// A job under way.
@@ -28,13 +29,13 @@ pub struct EncryptedRun<'a>(Executor<'a, Encrypted<'a>>);
 impl<'a> EncryptedRun<'a> {
     /// Starts on an encrypted prompt: the pieces of each of the plan's [vectors](Plan::request_vectors).
     ///
-    /// Bootstraps are counted by `evaluator`, so it should serve one run at a time.
+    /// Bootstraps are counted by `evaluators`, so they should serve one run at a time.
     ///
     /// # Panics
     /// If the keys or the prompt's shape are not those that the plan was made for.
-    pub fn new(plan: &'a Plan<'a>, evaluator: &'a Evaluator, prompt: Vec<Vec<SeededCiphertext>>) -> Self {
+    pub fn new(plan: &'a Plan<'a>, evaluators: &'a Evaluators, prompt: Vec<Vec<SeededCiphertext>>) -> Self {
         assert_eq!(
-            evaluator.context().preset().name(),
+            evaluators.context().preset().name(),
             plan.preset().name(),
             "the keys are for another preset"
         );
@@ -43,7 +44,8 @@ impl<'a> EncryptedRun<'a> {
             prompt.iter().all(|token| token.len() == plan.token_pieces()),
             "the prompt has another vocabulary"
         );
-        Self(Executor::new(plan, Encrypted { evaluator, prompt }))
+        assert!(evaluators.tables.is_some() || !plan.uses_tables(), "the plan needs the keys for tables");
+        Self(Executor::new(plan, Encrypted::new(evaluators, plan.lanes(), prompt)))
     }
 
     /// Whether every pass has run.
@@ -74,7 +76,12 @@ impl<'a> EncryptedRun<'a> {
         self.0.advance(on_event)
     }
 
-    /// Writes all that later passes need, except the prompt: four counters and two lists of named ciphertexts.
+    /// The values that the step under way has looked up so far.
+    pub fn lookups(&self) -> u64 {
+        self.0.memory.lookups
+    }
+
+    /// Writes all that later passes need, except the prompt and [`lookups`](Self::lookups): four counters and two lists of named ciphertexts.
     pub fn save(&self, sink: &mut dyn Write) -> io::Result<()> {
         let (memory, context) = (&self.0.memory, self.0.backend.evaluator.context());
         write_words(
@@ -93,7 +100,7 @@ impl<'a> EncryptedRun<'a> {
 
     /// Reads what [`save`](Self::save) wrote, and no further. The caller vouches that the bytes are whole and
     /// come from a plan with the same [digest](Plan::digest). After an error, the run is as it was.
-    pub fn restore(&mut self, source: &mut dyn Read) -> io::Result<()> {
+    pub fn restore(&mut self, source: &mut dyn Read, lookups: u64) -> io::Result<()> {
         let context = self.0.backend.evaluator.context();
         let [passes, bootstraps, seconds, alarms] = read_words(source)?;
         if passes > self.0.plan.passes().len() as u64 {
@@ -106,6 +113,7 @@ impl<'a> EncryptedRun<'a> {
         self.0.memory = Memory {
             passes: passes as usize,
             bootstraps,
+            lookups,
             seconds: f64::from_bits(seconds),
             alarms,
             stored,

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use hushloop_circuit::attending::{Pairing, Table};
-use hushloop_circuit::graph::{Node, Op, State};
+use hushloop_circuit::graph::{Graph, Node, Op, State};
+use hushloop_circuit::lookup::Lookup;
 use hushloop_circuit::{Layout, Pass, Product};
 use hushloop_plan::{Instruction, Plan, Schedule};
 
@@ -23,6 +24,8 @@ pub enum Event<T> {
         probe: Option<T>,
         /// The bootstraps that the step performed.
         bootstraps: u64,
+        /// The values that it sent through tables.
+        lookups: u64,
         /// Its wall time.
         seconds: f64,
     },
@@ -51,9 +54,11 @@ pub(crate) trait Backend {
     /// A copy at `level`, or nothing if `x` is already there.
     fn lower(&mut self, x: &Self::Vector, level: usize) -> Option<Self::Vector>;
     /// Runs an arithmetic node on inputs of one level. An alarm gives its term.
+    ///
+    /// `nodes` has each lane's version of it in turn, or just one that serves them all.
     fn compute(
         &mut self,
-        node: &Node,
+        nodes: &[&Node],
         inputs: &[&Self::Vector],
         blocks: Blocks<Self::Vector>,
     ) -> Vec<Self::Vector>;
@@ -65,6 +70,20 @@ pub(crate) trait Backend {
         boost: u32,
         level: usize,
     ) -> Vec<Self::Vector>;
+    /// Takes the first input's values through a table, with one bootstrap that also refreshes any second input.
+    fn look_up(
+        &mut self,
+        node: &Node,
+        lookup: &Lookup,
+        inputs: &[&Self::Vector],
+        level: usize,
+    ) -> Vec<Self::Vector>;
+    /// The values that have been looked up so far.
+    fn lookups(&self) -> u64;
+    /// The one lane that its vectors hold, unless they hold all.
+    fn lane(&self) -> Option<usize> {
+        None
+    }
     /// The bootstraps so far, as the arithmetic itself counts them.
     fn bootstraps(&self) -> u64;
     /// The sum of two vectors at level 0.
@@ -81,6 +100,7 @@ pub(crate) struct Memory<V> {
     pub passes: usize,
     /// What the step under way has taken so far.
     pub bootstraps: u64,
+    pub lookups: u64,
     pub seconds: f64,
     /// The terms in the sum that is stored as [`HEALTH`].
     pub alarms: u64,
@@ -94,6 +114,7 @@ impl<V> Default for Memory<V> {
         Self {
             passes: 0,
             bootstraps: 0,
+            lookups: 0,
             seconds: 0.0,
             alarms: 0,
             stored: BTreeMap::new(),
@@ -134,8 +155,8 @@ impl<'a, B: Backend> Executor<'a, B> {
         &mut self,
         on_event: &mut dyn FnMut(Event<B::Output>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (plan, index, started, before) =
-            (self.plan, self.memory.passes, Instant::now(), self.backend.bootstraps());
+        let (plan, index, started) = (self.plan, self.memory.passes, Instant::now());
+        let before = (self.backend.bootstraps(), self.backend.lookups());
         let pass = &plan.passes()[index];
         self.backend.begin(
             plan.passes()[..index].iter().filter(|pass| pass.product != Product::Cache).count(),
@@ -145,17 +166,19 @@ impl<'a, B: Backend> Executor<'a, B> {
         // Without the cache a token is read twice: by its own step, and by the next one's last chunk.
         self.memory.tokens.retain(|token, _| token.table + 2 >= pass.positions.end);
 
-        let schedule = plan.schedule(pass);
+        let schedule = plan.schedule(index, self.backend.lane().unwrap_or(0));
+        let lanes = if self.backend.lane().is_none() { plan.lane_graphs(index) } else { Vec::new() };
         let (mut values, mut done) = (vec![None; schedule.values()], plan.share_before(index));
         for (instruction, node) in schedule.instructions() {
-            self.execute(pass, &schedule, instruction, node, &mut values);
-            done += plan.share(&schedule, instruction, node);
+            self.execute(pass, &schedule, &lanes, instruction, node, &mut values);
+            done += plan.share(instruction, node);
             on_event(Event::Progress(done.min(plan.share_before(index + 1))))?;
         }
 
         let Self { backend, memory, probe, .. } = self;
         memory.passes += 1;
-        memory.bootstraps += backend.bootstraps() - before;
+        memory.bootstraps += backend.bootstraps() - before.0;
+        memory.lookups += backend.lookups() - before.1;
         memory.seconds += started.elapsed().as_secs_f64();
         if pass.product == Product::Cache {
             return Ok(());
@@ -167,6 +190,7 @@ impl<'a, B: Backend> Executor<'a, B> {
             health: backend.output(&health, 1.0 / std::mem::take(&mut memory.alarms) as f64),
             probe: probe.take().map(|probe| backend.output(&probe, 1.0)),
             bootstraps: std::mem::take(&mut memory.bootstraps),
+            lookups: std::mem::take(&mut memory.lookups),
             seconds: std::mem::take(&mut memory.seconds),
         })
     }
@@ -175,13 +199,16 @@ impl<'a, B: Backend> Executor<'a, B> {
         &mut self,
         pass: &Pass,
         schedule: &Schedule,
+        lanes: &[Graph],
         instruction: &Instruction,
         node: &Node,
         values: &mut [Option<Rc<B::Vector>>],
     ) {
         let read = |&input: &usize| values[input].clone().expect("a value is defined before it is read");
         let mut inputs: Vec<_> = node.inputs.iter().map(read).collect();
-        if !matches!(node.op, Op::Site(_)) {
+        let mut nodes: Vec<&Node> = lanes.iter().map(|graph| &graph.nodes()[instruction.node]).collect();
+        nodes.resize(nodes.len().max(1), node);
+        if !matches!(node.op, Op::Site(_) | Op::Lookup(_)) {
             self.lower_all(&mut inputs, &node.inputs, instruction.level);
         }
         let borrowed: Vec<&B::Vector> = inputs.iter().map(Rc::as_ref).collect();
@@ -198,7 +225,7 @@ impl<'a, B: Backend> Executor<'a, B> {
             }
             Op::Noise { .. } => unreachable!("it comes from the request"),
             Op::Alarm(_) => {
-                let term = backend.compute(node, &borrowed, &|_| unreachable!("no table")).remove(0);
+                let term = backend.compute(&nodes, &borrowed, &|_| unreachable!("no table")).remove(0);
                 let sum = memory.stored.get(&HEALTH).map(|sum| backend.add(sum, &term));
                 memory.stored.insert(HEALTH, Rc::new(sum.unwrap_or(term)));
                 memory.alarms += 1;
@@ -214,12 +241,14 @@ impl<'a, B: Backend> Executor<'a, B> {
                 outputs.extend(borrowed.chunks(schedule.sharing()).flat_map(refresh).map(Rc::new));
             }
             Op::Site(_) => outputs = inputs,
+            Op::Lookup(lookup) => outputs
+                .extend(backend.look_up(node, lookup, &borrowed, instruction.level).into_iter().map(Rc::new)),
             Op::Scores { pairing, table, .. } | Op::Mix { pairing, table } => {
                 let blocks = |block| memory.block(pairing, table, block);
-                outputs.extend(backend.compute(node, &borrowed, &blocks).into_iter().map(Rc::new));
+                outputs.extend(backend.compute(&nodes, &borrowed, &blocks).into_iter().map(Rc::new));
             }
             _ => outputs.extend(
-                backend.compute(node, &borrowed, &|_| unreachable!("no table")).into_iter().map(Rc::new),
+                backend.compute(&nodes, &borrowed, &|_| unreachable!("no table")).into_iter().map(Rc::new),
             ),
         }
         node.outputs.clone().zip(outputs).for_each(|(value, output)| values[value] = Some(output));

@@ -6,6 +6,7 @@
 mod dense;
 mod encrypted;
 mod executor;
+mod lanes;
 mod lowering;
 mod noise;
 mod simulator;
@@ -14,4 +15,4 @@ mod tests;
 
 pub use encrypted::{EncryptedRun, run_encrypted};
 pub use executor::Event;
-pub use simulator::{Escape, simulate};
+pub use simulator::{Escape, simulate, simulate_lane};

@@ -1,21 +1,27 @@
-//! Each kind of node as operations on ciphertexts.
+//! Each kind of node as operations on ciphertexts. A node speaks of one sequence, and a ciphertext may hold several.
 
 use hushloop_circuit::attending::{Pair, Pairing};
 use hushloop_circuit::graph::{Node, Op};
 use hushloop_circuit::linear::LinearMap;
+use hushloop_circuit::lookup::Lookup;
 use hushloop_ckks::{Ciphertext, Diagonals, Evaluator, ResultCiphertext, SeededCiphertext};
+use hushloop_tfhe::{Evaluators, TableEvaluator, Trip};
 
 use crate::executor::{Backend, Block, Blocks};
+use crate::lanes::Lanes;
 
 pub(crate) struct Encrypted<'a> {
     pub evaluator: &'a Evaluator,
+    tables: Option<&'a TableEvaluator>,
+    lanes: Lanes,
     /// For each token, the pieces of its one-hot vector.
-    pub prompt: Vec<Vec<SeededCiphertext>>,
+    prompt: Vec<Vec<SeededCiphertext>>,
 }
 
 /// Yields the rotated block of each pair in turn. Neighbouring offsets are one rotation apart.
 struct Rotations<'a> {
     evaluator: &'a Evaluator,
+    lanes: Lanes,
     period: usize,
     blocks: Blocks<'a, Ciphertext>,
     last: Option<(Pair, Ciphertext)>,
@@ -29,31 +35,72 @@ impl Rotations<'_> {
             Some((last, rotated)) if last.block == pair.block => (last.offset, rotated),
             _ => match (self.blocks)(pair.block) {
                 Block::Stored(block) => (0, evaluator.lower(&block, beside.level())),
-                Block::Public(values) => {
-                    (0, evaluator.add_values(&evaluator.multiply_integer(beside, 0), &values))
-                }
+                Block::Public(values) => (
+                    0,
+                    evaluator.add_values(
+                        &evaluator.multiply_integer(beside, 0),
+                        &self.lanes.interleave(vec![values]),
+                    ),
+                ),
             },
         };
-        let rotated =
-            evaluator.rotate(&block, (pair.offset as isize - offset as isize) * self.period as isize);
+        let steps = (pair.offset as isize - offset as isize) * self.period as isize;
+        let rotated = evaluator.rotate(&block, self.lanes.step(steps));
         self.last.insert((pair, rotated)).1.clone()
     }
 }
 
-impl Encrypted<'_> {
+impl<'a> Encrypted<'a> {
+    pub fn new(evaluators: &'a Evaluators, lanes: usize, prompt: Vec<Vec<SeededCiphertext>>) -> Self {
+        Self { evaluator: &evaluators.ckks, tables: evaluators.tables.as_ref(), lanes: Lanes(lanes), prompt }
+    }
+
+    fn rotate(&self, x: &Ciphertext, step: isize) -> Ciphertext {
+        self.evaluator.rotate(x, self.lanes.step(step))
+    }
+
+    fn sum_of_products(&self, pairs: &[(&Ciphertext, &Ciphertext)], fold: &[isize]) -> Ciphertext {
+        self.evaluator.sum_of_products(pairs, &self.lanes.steps(fold))
+    }
+
+    /// The public vector of a node that has one, for all lanes.
+    fn pattern(&self, nodes: &[&Node]) -> Vec<f64> {
+        let slots = self.evaluator.context().preset().slots() / self.lanes.0;
+        let of_lane = |node: &&Node| match &node.op {
+            Op::AddPattern(pattern) | Op::MultiplyPattern(pattern, _) => pattern.values(slots),
+            _ => unreachable!("all lanes have the same kind of node"),
+        };
+        self.lanes.interleave(nodes.iter().map(of_lane).collect())
+    }
+
+    /// The [mask](Pairing::mask) of a pair, for all lanes.
+    fn mask(&self, nodes: &[&Node], pair: Pair, value: f64) -> Vec<f64> {
+        let of_lane = |node: &&Node| match &node.op {
+            Op::Scores { pairing, .. } | Op::Mix { pairing, .. } => pairing.mask(pair, value),
+            _ => unreachable!("all lanes have the same kind of node"),
+        };
+        self.lanes.interleave(nodes.iter().map(of_lane).collect())
+    }
+
     fn linear(&self, map: &LinearMap, inputs: &[&Ciphertext]) -> Vec<Ciphertext> {
-        let shifted: Vec<_> =
-            inputs.iter().map(|x| self.evaluator.rotate(x, -(map.shift() as isize))).collect();
+        let shifted: Vec<_> = inputs.iter().map(|x| self.rotate(x, -(map.shift() as isize))).collect();
+        let lanes = self.lanes;
         let diagonals = Diagonals {
             outputs: map.outputs(),
-            step: map.step(),
+            step: map.step() * lanes.0,
             count: map.diagonals(),
-            period: map.diagonal_period(),
-            fill: &|output, input, m, slots| map.fill_diagonal(output, input, m, slots),
+            period: map.diagonal_period() * lanes.0,
+            fill: &|output, input, m, slots| {
+                lanes.fill(slots, |own| map.fill_diagonal(output, input, m, own))
+            },
         };
-        let sums =
-            self.evaluator.matrix_product(&shifted.iter().collect::<Vec<_>>(), &diagonals, &map.gather());
+        let sums = self.evaluator.matrix_product(
+            &shifted.iter().collect::<Vec<_>>(),
+            &diagonals,
+            &lanes.steps(&map.gather()),
+        );
         let Some(mask) = map.mask() else { return sums };
+        let mask = lanes.interleave(vec![mask]);
         sums.iter().map(|sum| self.masked(sum, &mask, &map.spread())).collect()
     }
 
@@ -64,18 +111,25 @@ impl Encrypted<'_> {
             .matrix_product(
                 &[x],
                 &Diagonals { outputs: 1, step: 1, count: 1, period: mask.len(), fill },
-                fold,
+                &self.lanes.steps(fold),
             )
             .remove(0)
     }
 
-    fn rotations<'a>(&'a self, pairing: &Pairing, blocks: Blocks<'a, Ciphertext>) -> Rotations<'a> {
-        Rotations { evaluator: self.evaluator, period: pairing.layout.period(), blocks, last: None }
+    fn rotations<'b>(&'b self, pairing: &Pairing, blocks: Blocks<'b, Ciphertext>) -> Rotations<'b> {
+        Rotations {
+            evaluator: self.evaluator,
+            lanes: self.lanes,
+            period: pairing.layout.period(),
+            blocks,
+            last: None,
+        }
     }
 
     /// Packs by Horner's rule, from the last pair.
     fn scores(
         &self,
+        nodes: &[&Node],
         pairing: &Pairing,
         group: usize,
         slope: f64,
@@ -84,31 +138,36 @@ impl Encrypted<'_> {
     ) -> Ciphertext {
         let (evaluator, mut keys) = (self.evaluator, self.rotations(pairing, blocks));
         let scores = pairing.group(group).iter().rev().map(|&pair| {
-            let sums = evaluator.sum_of_products(&[(query, &keys.of(pair, query))], &pairing.over_channels());
-            evaluator.multiply_values(&sums, &pairing.mask(pair, slope))
+            let sums = self.sum_of_products(&[(query, &keys.of(pair, query))], &pairing.over_channels());
+            evaluator.multiply_values(&sums, &self.mask(nodes, pair, slope))
         });
-        let pack = |later: Ciphertext, own| {
-            evaluator.add(&own, &evaluator.rotate(&later, pairing.layout.heads as isize))
-        };
+        let pack =
+            |later: Ciphertext, own| evaluator.add(&own, &self.rotate(&later, pairing.layout.heads as isize));
         scores.reduce(pack).expect("a group has a pair")
     }
 
-    fn mix(&self, pairing: &Pairing, groups: &[&Ciphertext], blocks: Blocks<Ciphertext>) -> Ciphertext {
+    fn mix(
+        &self,
+        nodes: &[&Node],
+        pairing: &Pairing,
+        groups: &[&Ciphertext],
+        blocks: Blocks<Ciphertext>,
+    ) -> Ciphertext {
         let (evaluator, mut values, to_channels) =
             (self.evaluator, self.rotations(pairing, blocks), pairing.to_channels());
         let unpacked = groups.iter().enumerate().flat_map(|(group, &packed)| {
             pairing.group(group).iter().enumerate().scan(packed.clone(), |packed, (column, &pair)| {
                 if column > 0 {
-                    *packed = evaluator.rotate(packed, -(pairing.layout.heads as isize));
+                    *packed = self.rotate(packed, -(pairing.layout.heads as isize));
                 }
                 Some((pair, packed.clone()))
             })
         });
         let mut factors = unpacked.map(|(pair, weights)| {
             let weights = if pairing.masks_weights() {
-                self.masked(&weights, &pairing.mask(pair, 1.0), &to_channels)
+                self.masked(&weights, &self.mask(nodes, pair, 1.0), &to_channels)
             } else {
-                evaluator.fold(&weights, &to_channels)
+                evaluator.fold(&weights, &self.lanes.steps(&to_channels))
             };
             (values.of(pair, &weights), weights)
         });
@@ -116,7 +175,7 @@ impl Encrypted<'_> {
         let batches =
             std::iter::from_fn(|| Some(factors.by_ref().take(pairing.layout.places()).collect::<Vec<_>>()));
         let sums = batches.take_while(|batch| !batch.is_empty()).map(|batch| {
-            evaluator.sum_of_products(
+            self.sum_of_products(
                 &batch.iter().map(|(a, b)| (a, b)).collect::<Vec<_>>(),
                 &pairing.over_places(),
             )
@@ -139,29 +198,30 @@ impl Backend for Encrypted<'_> {
 
     fn compute(
         &mut self,
-        node: &Node,
+        nodes: &[&Node],
         inputs: &[&Ciphertext],
         blocks: Blocks<Ciphertext>,
     ) -> Vec<Ciphertext> {
         let (evaluator, x) = (self.evaluator, inputs[0]);
-        let slots = evaluator.context().preset().slots();
-        vec![match &node.op {
+        vec![match &nodes[0].op {
             Op::Add => inputs[2..].iter().fold(evaluator.add(x, inputs[1]), |sum, y| evaluator.add(&sum, y)),
             Op::Affine { factor: 1, constant } => evaluator.add_constant(x, *constant),
             Op::Affine { factor, constant } => {
                 evaluator.add_constant(&evaluator.multiply_integer(x, *factor), *constant)
             }
             Op::Scale(factor) => evaluator.multiply_constant(x, *factor),
-            Op::AddPattern(pattern) => evaluator.add_values(x, &pattern.values(slots)),
-            Op::MultiplyPattern(pattern, fold) => self.masked(x, &pattern.values(slots), fold),
-            Op::Scores { pairing, group, slope, .. } => self.scores(pairing, *group, *slope, x, blocks),
-            Op::Mix { pairing, .. } => self.mix(pairing, inputs, blocks),
+            Op::AddPattern(_) => evaluator.add_values(x, &self.pattern(nodes)),
+            Op::MultiplyPattern(_, fold) => self.masked(x, &self.pattern(nodes), fold),
+            Op::Scores { pairing, group, slope, .. } => {
+                self.scores(nodes, pairing, *group, *slope, x, blocks)
+            }
+            Op::Mix { pairing, .. } => self.mix(nodes, pairing, inputs, blocks),
             Op::Products(fold) => {
                 let pairs: Vec<_> = inputs.chunks_exact(2).map(|pair| (pair[0], pair[1])).collect();
-                evaluator.sum_of_products(&pairs, fold)
+                self.sum_of_products(&pairs, fold)
             }
-            Op::Rotate(step) => evaluator.rotate(x, *step),
-            Op::Fold(steps) => evaluator.fold(x, steps),
+            Op::Rotate(step) => self.rotate(x, *step),
+            Op::Fold(steps) => evaluator.fold(x, &self.lanes.steps(steps)),
             Op::Series(series) => evaluator.chebyshev(x, series.coefficients()),
             Op::Alarm(doublings) => (0..*doublings).fold(x.clone(), |t, _| {
                 let square = evaluator.sum_of_products(&[(&t, &t)], &[]);
@@ -174,6 +234,8 @@ impl Backend for Encrypted<'_> {
             | Op::Load { .. }
             | Op::Store { .. }
             | Op::Emit
+            | Op::Lookup(_)
+            | Op::Choice(_)
             | Op::Site(_) => {
                 unreachable!("not arithmetic")
             }
@@ -182,6 +244,28 @@ impl Backend for Encrypted<'_> {
 
     fn bootstrap(&mut self, _: &Node, inputs: &[&Ciphertext], boost: u32, level: usize) -> Vec<Ciphertext> {
         self.evaluator.bootstrap(&inputs.iter().map(|&x| (x, boost)).collect::<Vec<_>>(), level)
+    }
+
+    fn look_up(
+        &mut self,
+        _: &Node,
+        lookup: &Lookup,
+        inputs: &[&Ciphertext],
+        level: usize,
+    ) -> Vec<Ciphertext> {
+        let (preset, Lanes(lanes)) = (self.evaluator.context().preset(), self.lanes);
+        let owner = |slot: usize| Some(lookup.owners.of(slot / lanes)? * lanes + slot % lanes);
+        let trip = Trip {
+            table: lookup.function.table(preset.grid()),
+            owners: &(0..preset.slots()).map(owner).collect::<Vec<_>>(),
+            passenger: inputs.get(1).map(|&passenger| (passenger, lookup.boost)),
+            level,
+        };
+        self.tables.expect("the run was checked for these keys").look_up(self.evaluator, inputs[0], &trip)
+    }
+
+    fn lookups(&self) -> u64 {
+        self.tables.map_or(0, TableEvaluator::lookups)
     }
 
     fn bootstraps(&self) -> u64 {

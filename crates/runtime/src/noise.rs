@@ -19,6 +19,11 @@ impl NoiseSource {
         Self { table: (0..slots + WINDOWS).map(|_| random.sample(StandardNormal)).collect(), random }
     }
 
+    /// One sample of unit noise, drawn afresh.
+    pub fn sample(&mut self) -> f64 {
+        self.random.sample(StandardNormal)
+    }
+
     /// Unit noise for `count` vectors.
     pub fn windows(&mut self, count: usize) -> Vec<&[f64]> {
         (0..count).map(|_| &self.table[self.random.random_range(0..WINDOWS)..]).collect()

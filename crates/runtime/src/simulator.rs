@@ -4,10 +4,11 @@ use std::f64::consts::TAU;
 use std::fmt;
 use std::ops::Range;
 
-use hushloop_approx::{Interval, Series};
+use hushloop_approx::{Grid, Interval, Series};
 use hushloop_circuit::attending::Pairing;
 use hushloop_circuit::graph::{Node, Op, Stage};
 use hushloop_circuit::linear::LinearMap;
+use hushloop_circuit::lookup::Lookup;
 use hushloop_circuit::{Form, Layout, Pass};
 use hushloop_params::Noise;
 use hushloop_plan::{PROMPT_LEVEL, Plan};
@@ -51,15 +52,31 @@ pub fn simulate<E>(
     noise: &[Vec<f64>],
     on_event: &mut dyn FnMut(Event<Vec<f64>>) -> Result<(), E>,
 ) -> Result<Vec<Escape>, E> {
+    simulate_lane(plan, 0, prompt, noise, on_event)
+}
+
+/// The same for one [lane](Plan::lanes) of a batch, whose `prompt` is padded as in a request.
+pub fn simulate_lane<E>(
+    plan: &Plan,
+    lane: usize,
+    prompt: &[u32],
+    noise: &[Vec<f64>],
+    on_event: &mut dyn FnMut(Event<Vec<f64>>) -> Result<(), E>,
+) -> Result<Vec<Escape>, E> {
     assert_eq!(
         [prompt.len(), prompt.len() + noise.len()],
         [plan.prompt_tokens(), plan.request_vectors()],
         "the plan is for another request"
     );
-    let mut executor = Executor::new(
-        plan,
-        Simulator { sampling: noise, ..Simulator::new(plan.preset().noise(), plan.preset().slots(), prompt) },
-    );
+    let (preset, slots) = (plan.preset(), plan.transformer().layout().slots);
+    let simulator = Simulator {
+        sampling: noise,
+        lane,
+        lanes: plan.lanes(),
+        single_tables: plan.settings().single_tables,
+        ..Simulator::new(preset.noise(), preset.grid(), slots, prompt)
+    };
+    let mut executor = Executor::new(plan, simulator);
     executor.finish(on_event)?;
     Ok(executor.backend.escape.into_iter().collect())
 }
@@ -72,6 +89,12 @@ pub(crate) struct Slots {
 
 pub(crate) struct Simulator<'a> {
     noise: Noise,
+    grid: Grid,
+    single_tables: bool,
+    /// The lane that it runs, of how many.
+    lane: usize,
+    lanes: usize,
+    lookups: u64,
     slots: usize,
     prompt: &'a [u32],
     sampling: &'a [Vec<f64>],
@@ -86,10 +109,15 @@ pub(crate) struct Simulator<'a> {
 }
 
 impl<'a> Simulator<'a> {
-    pub fn new(noise: Noise, slots: usize, prompt: &'a [u32]) -> Self {
+    pub fn new(noise: Noise, grid: Grid, slots: usize, prompt: &'a [u32]) -> Self {
         let source = NoiseSource::new(slots);
         Self {
             noise,
+            grid,
+            single_tables: false,
+            lane: 0,
+            lanes: 1,
+            lookups: 0,
             slots,
             prompt,
             sampling: &[],
@@ -199,7 +227,8 @@ impl Backend for Simulator<'_> {
             .then(|| Slots { values: self.source.onto(x.values.iter().copied(), self.noise.rescale), level })
     }
 
-    fn compute(&mut self, node: &Node, inputs: &[&Slots], blocks: Blocks<Slots>) -> Vec<Slots> {
+    fn compute(&mut self, nodes: &[&Node], inputs: &[&Slots], blocks: Blocks<Slots>) -> Vec<Slots> {
+        let node = nodes[0];
         let level = inputs[0].level - node.op.depth();
         let inputs: Vec<&[f64]> = inputs.iter().map(|x| &x.values[..]).collect();
         if let Some(domain) = node.domain {
@@ -239,6 +268,8 @@ impl Backend for Simulator<'_> {
             | Op::Load { .. }
             | Op::Store { .. }
             | Op::Emit
+            | Op::Lookup(_)
+            | Op::Choice(_)
             | Op::Site(_) => {
                 unreachable!("not arithmetic")
             }
@@ -261,6 +292,37 @@ impl Backend for Simulator<'_> {
             }
         };
         inputs.iter().map(refresh).collect()
+    }
+
+    fn look_up(&mut self, node: &Node, lookup: &Lookup, inputs: &[&Slots], level: usize) -> Vec<Slots> {
+        let (function, range) = (&lookup.function, lookup.function.range());
+        let table =
+            if self.single_tables { function.single_table(self.grid) } else { function.table(self.grid) };
+        let owners: Vec<Option<usize>> = (0..self.slots).map(|slot| lookup.owners.of(slot)).collect();
+        let mut sums = vec![(0.0, 0.0); lookup.owners.count()];
+        for (owner, x) in owners.iter().zip(&inputs[0].values) {
+            owner.iter().for_each(|&value| sums[value] = (sums[value].0 + x, sums[value].1 + 1.0));
+        }
+        let means: Vec<f64> = sums.iter().map(|(sum, copies)| sum / copies).collect();
+        let in_slots = |values: &[f64], elsewhere: f64| -> Vec<f64> {
+            owners.iter().map(|owner| owner.map_or(elsewhere, |value| values[value])).collect()
+        };
+        if first_outside(range, &means).is_some() {
+            self.check(node.stage, range, &in_slots(&means, range.low));
+        }
+        let results: Vec<f64> = means.iter().map(|&x| table.model(x, &mut || self.source.sample())).collect();
+        let deviation = (self.grid.noise * table.largest()).hypot(self.noise.rescale);
+        let result = Slots { values: self.noisy(in_slots(&results, 0.0), deviation), level };
+        self.lookups += (results.len() * self.lanes) as u64;
+        [result].into_iter().chain(self.bootstrap(node, &inputs[1..], lookup.boost, level)).collect()
+    }
+
+    fn lookups(&self) -> u64 {
+        self.lookups
+    }
+
+    fn lane(&self) -> Option<usize> {
+        Some(self.lane)
     }
 
     fn bootstraps(&self) -> u64 {

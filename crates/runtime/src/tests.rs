@@ -9,11 +9,13 @@ use hushloop_approx::{Interval, Series};
 use hushloop_circuit::attending::{Pairing, Slot, Table};
 use hushloop_circuit::graph::{Graph, Node, Op, Pattern, fold_steps};
 use hushloop_circuit::linear::{Direction, LinearMap, Weights};
+use hushloop_circuit::lookup::Lookup;
 use hushloop_circuit::{Form, Layout, Pass, Product, Transformer, calibrate};
-use hushloop_ckks::{Context, Evaluator, SecretKey};
+use hushloop_ckks::{Context, SecretKey};
 use hushloop_model::Model;
 use hushloop_params::{Noise, Preset};
-use hushloop_plan::{PROMPT_LEVEL, Plan};
+use hushloop_plan::{PROMPT_LEVEL, Plan, Schemes, Settings};
+use hushloop_tfhe::Evaluators;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -45,14 +47,14 @@ fn run<B: Backend>(
     let block = |at: usize| {
         if at == 0 { Block::Public(blocks[0].clone()) } else { Block::Stored(Rc::new(make(&blocks[at]))) }
     };
-    backend.compute(node, &inputs.iter().collect::<Vec<_>>(), &block)
+    backend.compute(&[node], &inputs.iter().collect::<Vec<_>>(), &block)
 }
 
 /// Runs one node on ciphertexts, and checks it against the exact result and against the modelled noise.
 ///
 /// `blocks` are the cache: the first is public.
 fn compare(
-    evaluator: &Evaluator,
+    evaluator: &Evaluators,
     name: &str,
     op: Op,
     inputs: &[Vec<f64>],
@@ -62,11 +64,11 @@ fn compare(
     let mut graph = Graph::default();
     graph.push(op, &vec![0; inputs.len()]);
     let (node, slots) = (&graph.nodes()[0], preset().slots());
-    let real = run(&mut Encrypted { evaluator, prompt: Vec::new() }, node, inputs, blocks, |x| {
+    let real = run(&mut Encrypted::new(evaluator, 1, Vec::new()), node, inputs, blocks, |x| {
         SECRET.encrypt(x, level).expand(evaluator.context())
     });
     let [exact, modelled] = [EXACT, preset().noise()].map(|noise| {
-        run(&mut Simulator::new(noise, slots, &[]), node, inputs, blocks, |x| Slots {
+        run(&mut Simulator::new(noise, preset().grid(), slots, &[]), node, inputs, blocks, |x| Slots {
             values: x.to_vec(),
             level,
         })
@@ -86,7 +88,7 @@ fn compare(
 
 #[test]
 fn each_kind_of_node_matches_its_lowering() {
-    let (evaluator, slots) = (SECRET.evaluator(), preset().slots());
+    let (evaluator, slots) = (Evaluators::with_fresh_keys(&SECRET), preset().slots());
     let mut random = ChaCha8Rng::seed_from_u64(1);
     let mut draw = |count: usize| (0..count).map(|_| random.random_range(-0.5..0.5)).collect::<Vec<f64>>();
     let ramp = || Pattern::new(|slot| (slot % 7) as f64 / 7.0);
@@ -154,6 +156,7 @@ fn each_kind_of_node_matches_its_lowering() {
             product: Product::Cache,
             reserved: None,
             group_width,
+            padding: None,
         };
         let pairing = Arc::new(Pairing::new(layout, 3, window, &pass));
         let query = if form == Form::Single { draw(slots / 8).repeat(8) } else { draw(slots) };
@@ -213,14 +216,35 @@ impl<B: Backend> Backend for Traced<B> {
         self.inner.bootstraps()
     }
 
+    fn lookups(&self) -> u64 {
+        self.inner.lookups()
+    }
+
+    fn look_up(
+        &mut self,
+        node: &Node,
+        lookup: &Lookup,
+        inputs: &[&B::Vector],
+        level: usize,
+    ) -> Vec<B::Vector> {
+        self.inner.look_up(node, lookup, inputs, level)
+    }
+
     fn lower(&mut self, x: &B::Vector, level: usize) -> Option<B::Vector> {
         self.inner.lower(x, level)
     }
 
-    fn compute(&mut self, node: &Node, inputs: &[&B::Vector], blocks: Blocks<B::Vector>) -> Vec<B::Vector> {
-        self.operations
-            .push((Some(discriminant(&node.op)), inputs.iter().map(|x| (self.read)(x, false).0).collect()));
-        self.inner.compute(node, inputs, blocks)
+    fn compute(
+        &mut self,
+        nodes: &[&Node],
+        inputs: &[&B::Vector],
+        blocks: Blocks<B::Vector>,
+    ) -> Vec<B::Vector> {
+        self.operations.push((
+            Some(discriminant(&nodes[0].op)),
+            inputs.iter().map(|x| (self.read)(x, false).0).collect(),
+        ));
+        self.inner.compute(nodes, inputs, blocks)
     }
 
     fn bootstrap(&mut self, node: &Node, inputs: &[&B::Vector], boost: u32, level: usize) -> Vec<B::Vector> {
@@ -256,11 +280,11 @@ fn trace<B: Backend>(plan: &Plan, inner: B, read: Read<B::Vector>) -> (Vec<Vec<f
     (executor.backend.trace.into_iter().chain(tokens).map(direction).collect(), executor.backend.operations)
 }
 
-fn real_trace(plan: &Plan, evaluator: &Evaluator, prompt: &[u32]) -> (Vec<Vec<f64>>, Operations) {
+fn real_trace(plan: &Plan, evaluator: &Evaluators, prompt: &[u32]) -> (Vec<Vec<f64>>, Operations) {
     let one_hot = |&token: &u32| {
         vec![SECRET.encrypt(&(0..=token).map(|id| f64::from(id == token)).collect::<Vec<_>>(), PROMPT_LEVEL)]
     };
-    let backend = Encrypted { evaluator, prompt: prompt.iter().map(one_hot).collect() };
+    let backend = Encrypted::new(evaluator, 1, prompt.iter().map(one_hot).collect());
     trace(plan, backend, |x, is_read| (x.level(), if is_read { SECRET.decrypt(x) } else { Vec::new() }))
 }
 
@@ -279,13 +303,18 @@ ROMEO:",
         )
         .unwrap();
     let (prompt, other) = (&text[text.len() - 13..], &text[..13]);
-    let plan = Plan::new(&transformer, preset(), prompt.len(), 2).unwrap();
+    // A table errs by its random index, so an exact run of one does not exist to compare with.
+    let settings = Settings { schemes: Schemes::Ckks, ..Settings::default() };
+    let plan = Plan::with(&transformer, preset(), prompt.len(), 2, settings).unwrap();
     assert_eq!(plan.passes()[0].form, Form::Chunk);
 
     let simulated = |noise| {
-        trace(&plan, Simulator::new(noise, preset().slots(), prompt), |x, _| (x.level, x.values.clone())).0
+        trace(&plan, Simulator::new(noise, preset().grid(), preset().slots(), prompt), |x, _| {
+            (x.level, x.values.clone())
+        })
+        .0
     };
-    let evaluator = SECRET.evaluator();
+    let evaluator = Evaluators::with_fresh_keys(&SECRET);
     let (real, operations) = real_trace(&plan, &evaluator, prompt);
     assert!(operations == real_trace(&plan, &evaluator, other).1, "the operations depend on the prompt");
 

@@ -18,7 +18,7 @@ pub(crate) struct Offer {
     pub context: Arc<Context>,
     /// The sizes that a file of evaluation keys can have.
     pub key_bytes: RangeInclusive<u64>,
-    /// No request that fits the context is larger.
+    /// No request for one prompt that fits the context is larger. A batch must keep within the same size.
     pub request_bytes: u64,
 }
 
@@ -31,9 +31,10 @@ impl Offer {
         // The header takes at most a block, and checksums far less than a thousandth.
         let framed = |bytes: u64| bytes + bytes / 1000 + BLOCK_BYTES as u64;
         // A request holds one half of each ciphertext, packed.
-        let token = terms.ciphertexts_per_token() as u64 * terms.preset.ciphertext_bytes(PROMPT_LEVEL) / 2;
+        let token = terms.ciphertexts_per_token(1) as u64 * terms.preset.ciphertext_bytes(PROMPT_LEVEL) / 2;
         Ok(Self {
-            key_bytes: context.evaluation_key_bytes()..=framed(context.evaluation_key_bytes()),
+            key_bytes: context.evaluation_key_bytes()
+                ..=framed(Terms { tables: true, ..terms.clone() }.key_bytes(&context)),
             request_bytes: framed(terms.context as u64 * token),
             file: file.into(),
             context,

@@ -3,9 +3,8 @@
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use hushloop_approx::{Grid, Table};
+use hushloop_approx::Table;
 use hushloop_ckks::{Ciphertext, Context, Evaluator, SecretKey};
-use hushloop_params::Preset;
 use rayon::prelude::*;
 
 use crate::bridge::Bridge;
@@ -15,11 +14,6 @@ use crate::rings::{Pair, Rings};
 
 /// The most values that share a pass over the rotation key. More would leave the second-level cache.
 const VALUES_AT_ONCE: usize = 6;
-
-/// What tables for this preset are fitted to.
-pub fn grid(preset: &Preset) -> Grid {
-    Grid { cells: preset.tables().rotation_degree, blur: preset.tables().blur(), noise: preset.table_noise() }
-}
 
 /// The work of one trip.
 pub struct Trip<'a> {
@@ -82,5 +76,25 @@ impl TableEvaluator {
     /// How many values have been looked up.
     pub fn lookups(&self) -> u64 {
         self.lookups.load(Ordering::Relaxed)
+    }
+}
+
+/// All that a server computes with.
+pub struct Evaluators {
+    /// For arithmetic and bootstraps.
+    pub ckks: Evaluator,
+    /// For lookups, if its keys were made and loaded.
+    pub tables: Option<TableEvaluator>,
+}
+
+impl Evaluators {
+    /// Both, with fresh keys that never reach a file. They hold no secret.
+    pub fn with_fresh_keys(key: &SecretKey) -> Self {
+        Self { ckks: key.evaluator(), tables: Some(TableEvaluator::with_fresh_keys(key)) }
+    }
+
+    /// The context that their keys were made for.
+    pub fn context(&self) -> &Context {
+        self.ckks.context()
     }
 }

@@ -14,5 +14,5 @@ mod lwe;
 mod rings;
 mod switching;
 
-pub use evaluator::{TableEvaluator, Trip, grid};
+pub use evaluator::{Evaluators, TableEvaluator, Trip};
 pub use keys::{key_bytes, write_keys};

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use hushloop_approx::{Function, Interval, REACH, Table, Tolerance};
 use hushloop_ckks::{Context, Evaluator, SecretKey};
 use hushloop_params::Preset;
-use hushloop_tfhe::{TableEvaluator, Trip, grid, key_bytes, write_keys};
+use hushloop_tfhe::{TableEvaluator, Trip, key_bytes, write_keys};
 
 struct Party {
     preset: &'static Preset,
@@ -36,7 +36,7 @@ impl Party {
 
     fn check_boundaries_and_ends(&self) {
         for (f, range, tolerance) in cases() {
-            let table = Table::fit(f.clone(), range, tolerance, grid(self.preset)).unwrap();
+            let table = Table::fit(f.clone(), range, tolerance, self.preset.grid()).unwrap();
             let inputs = [table.boundaries(), vec![range.low, range.high]].concat();
             assert!(inputs.len() > 4);
             let shares: Vec<f64> = (self.look_up(&table, &inputs).iter().zip(&inputs))
@@ -76,7 +76,7 @@ fn every_boundary_and_both_ends_are_accurate_at_128_bits() {
 #[test]
 fn an_input_outside_is_clamped_and_keeps_its_sign() {
     for (f, range, tolerance) in cases() {
-        let table = Table::fit(f.clone(), range, tolerance, grid(SMALL.preset)).unwrap();
+        let table = Table::fit(f.clone(), range, tolerance, SMALL.preset.grid()).unwrap();
         let distances = (0..40).map(|i| (REACH - 0.5) * range.width() * 0.65f64.powi(i));
         let inputs: Vec<f64> = distances.flat_map(|d| [range.low - d, range.high + d]).collect();
         for (y, x) in SMALL.look_up(&table, &inputs).into_iter().zip(inputs) {
@@ -88,7 +88,7 @@ fn an_input_outside_is_clamped_and_keeps_its_sign() {
 
 #[test]
 fn a_comparison_resolves_a_millionth_of_its_range() {
-    let table = Table::sign(1e-5, 10.0, grid(SMALL.preset)).unwrap();
+    let table = Table::sign(1e-5, 10.0, SMALL.preset.grid()).unwrap();
     let inputs: Vec<f64> = (0..20).map(|i| 10.0 * (-0.485f64).powi(i)).collect();
     assert!(SMALL.look_up(&table, &inputs).iter().zip(inputs).all(|(y, x)| (y - x.signum()).abs() < 1e-6));
 }
@@ -97,7 +97,7 @@ fn a_comparison_resolves_a_millionth_of_its_range() {
 fn values_share_one_bootstrap_with_a_passenger_and_return_to_all_their_slots() {
     let party = Party::new(SMALL.preset);
     let (f, range, tolerance) = &cases()[1];
-    let table = Table::fit(f.clone(), *range, *tolerance, grid(party.preset)).unwrap();
+    let table = Table::fit(f.clone(), *range, *tolerance, party.preset.grid()).unwrap();
     let slots = 0..party.preset.slots();
     let owners: Vec<_> = slots.clone().map(|slot| Some(slot % 16).filter(|&head| head < 11)).collect();
     let x: Vec<f64> =

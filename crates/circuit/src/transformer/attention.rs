@@ -14,6 +14,7 @@ use super::weights::Writing;
 use crate::attending::{Pairing, Slot, Table};
 use crate::calibration::Window;
 use crate::graph::{Graph, Op, Pattern, Stage, Value};
+use crate::lookup::Owners;
 use crate::{CircuitError, Form, Layout};
 
 const PRECISION: Precision = Precision {
@@ -95,14 +96,16 @@ impl Attention {
             (0..pairing.groups()).map(|group| self.scores(g, pairing, group, query)).collect();
 
         g.enter(stage("softmax"));
-        let length = pairing.length(frame.end - 1).next_power_of_two();
+        let length = pairing.longest().next_power_of_two();
         let recipe = self.recipes[length.ilog2() as usize]
             .get_or_init(|| self.softmax.recipe(&later_sums(&self.softmax.window, length)));
         let slot = |group| {
             let pairing = pairing.clone();
             Arc::new(move |at| pairing.slot(group, at)) as _
         };
-        let weights = recipe.apply(g, &scores, &Entries { sums: rows_of_scores(frame), slot: &slot });
+        let softmaxes = pairing.clone();
+        let owners = Owners::new(pairing.softmaxes(), move |at| softmaxes.softmax_of(at));
+        let weights = recipe.apply(g, &scores, &Entries { sums: rows_of_scores(frame), owners, slot: &slot });
 
         g.enter(stage("attention output"));
         let mixed = g.apply(Op::Mix { pairing: pairing.clone(), table: self.values.clone() }, &weights);

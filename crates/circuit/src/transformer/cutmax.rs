@@ -3,24 +3,24 @@
 //! Slots past the vocabulary hold zero throughout. Each division also brings the vector to the unit in which
 //! the next sum spans its series' interval as it is, so no round multiplies by a constant.
 
-use std::sync::Arc;
-
-use hushloop_approx::{Interval, Series};
+use hushloop_approx::Interval;
 use rayon::prelude::*;
 
 use super::frame::Sums;
+use super::inverse::{Inverse, Root};
 use crate::CircuitError;
 use crate::calibration::CutMaxRanges;
 use crate::graph::{Graph, Op, Pattern, Stage, Value, fold_steps};
+use crate::lookup::Owners;
 
 /// A bootstrap's sine keeps the order, and no entry is much over 1.
 const BOOST: u32 = 16;
 
-/// A division by `sum^power`.
+/// A division by a sum, or by its root.
 struct Division {
     /// Turns the sum into the series' argument.
     constant: f64,
-    factor: Arc<Series>,
+    factor: Inverse,
 }
 
 pub(super) struct CutMax {
@@ -37,19 +37,19 @@ impl CutMax {
     /// The result sums to a number in `total`.
     pub fn new(stage: Stage, ranges: &CutMaxRanges, total: Interval) -> Result<Self, CircuitError> {
         let unit = |sum: Interval, degree: f64| (2.0 / sum.width()).powf(degree.recip());
-        let division = |sum: Interval, power: f64, result: f64, tolerance: f64| {
-            let factor = |x: f64| result * (2.0 * x / sum.width()).powf(-power);
-            let factor = Series::fit_relative(factor, sum, tolerance);
+        let division = |sum: Interval, root: Root, result: f64, tolerance: f64| {
+            let top = result * (2.0 * sum.low / sum.width()).powf(-1.0 / f64::from(root as i32));
+            let factor = Inverse::new(root, sum, top, tolerance);
             Ok(Division {
                 constant: -2.0 * sum.middle() / sum.width(),
-                factor: Arc::new(factor.map_err(|error| CircuitError::range(stage, error))?),
+                factor: factor.map_err(|error| CircuitError::range(stage, error))?,
             })
         };
         let mut units: Vec<f64> = ranges.rounds.iter().map(|cut| unit(cut.squares, 6.0)).collect();
         units.push(unit(ranges.cubes, 3.0));
         let mut squares = vec![ranges.logits];
         squares.extend(ranges.rounds.iter().map(|cut| cut.squares));
-        let by_length = |(sum, &unit)| division(sum, 0.5, unit, CutMaxRanges::LENGTH_ERROR);
+        let by_length = |(sum, &unit)| division(sum, Root::Square, unit, CutMaxRanges::LENGTH_ERROR);
         Ok(Self {
             slope: unit(ranges.logits, 2.0),
             by_length: squares
@@ -58,7 +58,12 @@ impl CutMax {
                 .map(by_length)
                 .collect::<Result<_, CircuitError>>()?,
             shifts: ranges.rounds.iter().zip(&units).map(|(cut, unit)| cut.shift * unit).collect(),
-            by_sum: division(ranges.cubes, 1.0, total.middle(), total.width() / 2.0 / total.middle())?,
+            by_sum: division(
+                ranges.cubes,
+                Root::First,
+                total.middle(),
+                total.width() / 2.0 / total.middle(),
+            )?,
         })
     }
 
@@ -89,7 +94,7 @@ impl CutMax {
 impl Division {
     fn apply(&self, g: &mut Graph, pieces: &[Value], sum: Value) -> Vec<Value> {
         let t = add(g, sum, self.constant);
-        let factor = g.watched_series(&self.factor, t, 0);
+        let factor = self.factor.apply(g, &Owners::ONE, t, 0);
         pieces.iter().map(|&piece| g.multiply(piece, factor)).collect()
     }
 }

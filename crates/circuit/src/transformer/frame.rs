@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use crate::graph::{Graph, Op, Pattern, Value, fold_steps};
 use crate::linear::{Direction, LinearMap, Weights};
-use crate::{Form, Layout, Pass};
+use crate::lookup::Owners;
+use crate::{Form, Layout, Padding, Pass};
 
 /// The layout of one pass.
 #[derive(Clone, Copy)]
@@ -16,6 +17,7 @@ pub(super) struct Frame {
     pub form: Form,
     pub first: usize,
     pub end: usize,
+    padding: Padding,
 }
 
 /// Sets of `count` slots that lie `stride` apart, each to be added up.
@@ -45,7 +47,8 @@ impl Sums {
 
 impl Frame {
     pub fn new(layout: Layout, pass: &Pass) -> Self {
-        Self { layout, form: pass.form, first: pass.positions.start, end: pass.positions.end }
+        let padding = pass.padding.unwrap_or_default();
+        Self { layout, form: pass.form, first: pass.positions.start, end: pass.positions.end, padding }
     }
 
     /// The same, for only some of its positions.
@@ -74,13 +77,14 @@ impl Frame {
         if self.form == Form::Single { self.layout.period_of(length) } else { self.layout.period() }
     }
 
-    /// The public vector with `at(position, entry)` in each period.
+    /// The public vector with `at(position, entry)` in each period. Positions are counted without padding.
     pub fn pattern(self, period: usize, at: impl Fn(usize, usize) -> f64 + Send + Sync + 'static) -> Pattern {
         Pattern::written_by(move |slots| {
             let distinct = if self.form == Form::Single { period } else { slots.len() };
             let (first, copies) = slots.split_at_mut(distinct);
             for (place, entries) in first.chunks_exact_mut(period).enumerate() {
                 if let Some(position) = self.position(place * period) {
+                    let position = self.padding.unpadded(position);
                     entries.iter_mut().enumerate().for_each(|(entry, x)| *x = at(position, entry));
                 }
             }
@@ -101,7 +105,7 @@ impl Frame {
                 slots
                     .chunks_exact_mut(self.layout.lanes)
                     .enumerate()
-                    .for_each(|(channel, lanes)| lanes.fill(at(self.first, channel)));
+                    .for_each(|(channel, lanes)| lanes.fill(at(self.padding.unpadded(self.first), channel)));
             }),
             Form::Chunk => self.pattern(self.layout.period(), at),
         }
@@ -121,6 +125,24 @@ impl Frame {
             return x;
         }
         g.add_pattern(x, Pattern::mask(-stray, move |slot| self.position(slot).is_none()))
+    }
+
+    /// One value for each position.
+    pub fn each_position(self) -> Owners {
+        match self.form {
+            Form::Single => Owners::ONE,
+            Form::Chunk => {
+                Owners::new(self.end - self.first, move |slot| Some(self.position(slot)? - self.first))
+            }
+        }
+    }
+
+    /// One value for each of the model's `heads` at each position.
+    pub fn each_head(self, heads: usize) -> Owners {
+        Owners::new((self.end - self.first) * heads, move |slot| {
+            let head = Some(slot % self.layout.heads).filter(|&head| head < heads)?;
+            Some((self.position(slot)? - self.first) * heads + head)
+        })
     }
 
     /// The channels of each position's residual stream.

@@ -4,6 +4,7 @@ mod attention;
 mod cutmax;
 mod embedding;
 mod frame;
+mod inverse;
 mod mlp;
 mod norm;
 mod projection;

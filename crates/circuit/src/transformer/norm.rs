@@ -1,11 +1,10 @@
 //! Layer and RMS normalisation, as one factor that is applied after the next matrix.
 
-use std::sync::Arc;
-
-use hushloop_approx::{Interval, Series};
+use hushloop_approx::Interval;
 use hushloop_model::{Config, NormKind};
 
 use super::frame::Frame;
+use super::inverse::{Inverse, Root};
 use super::weights::centre;
 use crate::CircuitError;
 use crate::graph::{Graph, Op, Stage, Value};
@@ -44,10 +43,9 @@ impl Unit {
     }
 }
 
-/// The series for `sqrt(low / variance)`.
-pub(super) fn inverse_root(stage: Stage, variance: Interval) -> Result<Arc<Series>, CircuitError> {
-    let series = Series::fit_relative(|x| (variance.low / x).sqrt(), variance, TOLERANCE);
-    series.map(Arc::new).map_err(|error| CircuitError::range(stage, error))
+/// `sqrt(low / variance)`.
+pub(super) fn inverse_root(stage: Stage, variance: Interval) -> Result<Inverse, CircuitError> {
+    Inverse::new(Root::Square, variance, 1.0, TOLERANCE).map_err(|error| CircuitError::range(stage, error))
 }
 
 pub(super) struct Norm {
@@ -55,7 +53,7 @@ pub(super) struct Norm {
     width: usize,
     kind: NormKind,
     unit: Unit,
-    inverse_root: Arc<Series>,
+    inverse_root: Inverse,
 }
 
 impl Norm {
@@ -101,10 +99,26 @@ impl Norm {
 
     pub fn apply(&self, g: &mut Graph, frame: Frame, x: Value) -> Normed {
         g.enter(self.stage);
-        let residual = g.site(&[x], BOOST)[0];
-        let squares = frame.channels().of_squares(g, &[residual]);
-        let t = frame.add_constant(g, squares, self.unit.constant);
-        let factor = g.watched_series(&self.inverse_root, t, 1);
-        Normed { residual, factor: g.fallback_site(&[factor])[0] }
+        let variance = |g: &mut Graph, x: Value| {
+            let squares = frame.channels().of_squares(g, &[x]);
+            frame.add_constant(g, squares, self.unit.constant)
+        };
+        let by_series = |g: &mut Graph| {
+            let residual = g.site(&[x], BOOST)[0];
+            let t = variance(g, residual);
+            let factor = self.inverse_root.by_series(g, t, 1);
+            vec![g.fallback_site(&[factor])[0], residual]
+        };
+        // The trip refreshes the stream too. The check then reads that, so the input needs no level for it.
+        let by_table = |g: &mut Graph| {
+            let (x, owners) = (g.site(&[x], BOOST)[0], frame.each_position());
+            let t = variance(g, x);
+            let results = g.push(self.inverse_root.lookup(&owners, BOOST), &[t, x]);
+            let t = variance(g, results[1]);
+            self.inverse_root.check(g, &owners, t, results[0]);
+            results
+        };
+        let results = g.either(by_series, by_table);
+        Normed { factor: results[0], residual: results[1] }
     }
 }

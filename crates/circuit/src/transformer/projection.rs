@@ -4,11 +4,12 @@
 
 use std::sync::Arc;
 
-use hushloop_approx::{Interval, Series};
+use hushloop_approx::Interval;
 use hushloop_model::{Layer, Linear, Matrix};
 
 use super::Source;
 use super::frame::Frame;
+use super::inverse::Inverse;
 use super::norm::{Norm, Normed, Unit, inverse_root};
 use super::weights::Reading;
 use crate::graph::{Graph, Op, Stage, Value};
@@ -30,7 +31,8 @@ pub(super) struct Projection {
 
 /// An RMS norm over each head's channels.
 struct HeadNorm {
-    inverse_root: Arc<Series>,
+    heads: usize,
+    inverse_root: Inverse,
     /// For each entry of a period: its [`Unit::constant`], and all that multiplies it after the norm.
     constants: Arc<[f64]>,
     gains: Arc<[f64]>,
@@ -66,6 +68,7 @@ impl Projection {
                 if entry % layout.heads < config.heads { unit(entry % layout.heads).constant } else { 0.0 }
             };
             Ok::<_, CircuitError>(HeadNorm {
+                heads: config.heads,
                 inverse_root: inverse_root(
                     Stage { layer: Some(layer), name: "head norm" },
                     Interval::new(1.0, ratio),
@@ -119,7 +122,7 @@ impl Projection {
                 parts[part] = g.add_pattern(normed, frame.piece(period, part, &self.reading.bias));
                 let squares = frame.within_places(frame.layout.heads).of_squares(g, &[parts[part]]);
                 let t = g.add_pattern(squares, frame.piece(period, 0, &norms[part].constants));
-                g.watched_series(&norms[part].inverse_root, t, 1)
+                norms[part].inverse_root.apply(g, &frame.each_head(norms[part].heads), t, 1)
             });
             factors[..VALUE].copy_from_slice(&g.fallback_site(&roots));
         }

@@ -13,6 +13,7 @@ use super::softmax::{Entries, Precision, Recipe, Softmax};
 use super::weights::{Reading, centre, transposed};
 use crate::attending::Slot;
 use crate::graph::{Graph, Op, Stage, Value};
+use crate::lookup::Owners;
 use crate::{Calibration, CircuitError};
 
 const STAGE: Stage = Stage { layer: None, name: "token selection" };
@@ -89,6 +90,7 @@ impl Selector {
 fn cold_softmax(g: &mut Graph, recipe: &Recipe, t: &[Value], vocabulary: usize, period: usize) -> Vec<Value> {
     let entries = Entries {
         sums: Sums { stride: 1, count: period, ends: None },
+        owners: Owners::ONE,
         slot: &|piece| {
             Arc::new(
                 move |at| if piece * period + at % period < vocabulary { Slot::Live } else { Slot::Dead },

@@ -9,6 +9,7 @@ use crate::CircuitError;
 use crate::attending::Slot;
 use crate::calibration::Window;
 use crate::graph::{Graph, Op, Pattern, Stage, Value};
+use crate::lookup::{Lookup, Owners, Tabulated};
 
 /// A sum may be bootstrapped once it cannot be under this share of its range's top.
 const SMALLEST_REFRESHED_SUM: f64 = 1.0 / 64.0;
@@ -18,6 +19,17 @@ const HARMLESS_SHORTFALL: f64 = 0.95;
 
 /// The share of an alarm's interval that the final sum's range takes. The rest is room for noise.
 const TOTAL_SHARE: f64 = 0.9;
+
+/// A table's error has a long tail, so its root mean square is this many times under what a round can bear.
+const TABLE_MARGIN: f64 = 8.0;
+
+/// The relative errors between which a table for any round but the last is fitted. The next round has room for the
+/// smaller one anyway, and beyond the larger one a line is too poor a guess to bound.
+const LOOSE_TOLERANCE: Interval = Interval::new(1.0 / 4096.0, 1.0 / 128.0);
+
+/// The last round's sum must be true of the vector after its trip, so that trip may bend it only a little: a
+/// boost of `b` suits a total that is allowed to err by `b²` times this.
+const BEND: f64 = 6e-5;
 
 /// What a softmax may ask of the arithmetic.
 pub(super) struct Precision {
@@ -42,6 +54,8 @@ pub(super) struct Softmax {
 pub(super) struct Entries<'a> {
     /// The slots that make up each softmax.
     pub sums: Sums,
+    /// The same, for those that are read.
+    pub owners: Owners,
     /// What a slot of one of the vectors holds.
     pub slot: &'a dyn Fn(usize) -> Arc<dyn Fn(usize) -> Slot + Send + Sync>,
 }
@@ -50,6 +64,8 @@ pub(super) struct Entries<'a> {
 pub(super) struct Recipe {
     exponential: Arc<Series>,
     sharpening: Sharpening,
+    /// For each round: the sum that it should leave, and the factor of `y` that gives it.
+    tables: Vec<(f64, Arc<Tabulated>)>,
     precision: &'static Precision,
 }
 
@@ -96,13 +112,23 @@ impl Softmax {
     pub fn recipe(&self, later_sums: &[Interval]) -> Recipe {
         let sharpening = self.rounds(later_sums);
         let exponential = Arc::new(self.exponential.scaled(sharpening.input_factor));
-        Recipe { exponential, sharpening, precision: self.precision }
+        let table = |(index, round): (usize, &Round)| {
+            let is_last = index + 1 == sharpening.rounds.len();
+            let result = if is_last { self.precision.total } else { round.result() };
+            let (target, tolerance) = (result.middle(), (result.high / result.low).ln() / 4.0 / TABLE_MARGIN);
+            let tolerance =
+                if is_last { tolerance } else { tolerance.clamp(LOOSE_TOLERANCE.low, LOOSE_TOLERANCE.high) };
+            let sums = Interval::new(round.sum.low * HARMLESS_SHORTFALL, round.sum.high);
+            (target, Tabulated::new("1/sqrt(x)", move |sum| (target / sum).sqrt(), sums, tolerance))
+        };
+        let tables = sharpening.rounds.iter().enumerate().map(table).collect();
+        Recipe { exponential, sharpening, tables, precision: self.precision }
     }
 }
 
 impl Recipe {
     pub fn apply(&self, g: &mut Graph, inputs: &[Value], entries: &Entries) -> Vec<Value> {
-        let Self { exponential, sharpening, precision: Precision { boosts, total, .. } } = self;
+        let Self { exponential, sharpening, tables, precision: Precision { boosts, total, .. } } = self;
         let (at_zero, filler) = (exponential.at(0.0), sharpening.rounds[0].sum.middle().sqrt());
         let weights = |(index, &t): (usize, &Value)| {
             // No level is left for a steeper alarm, and this series is exact enough to need none.
@@ -117,13 +143,11 @@ impl Recipe {
         };
         let mut y: Vec<Value> = inputs.iter().enumerate().map(weights).collect();
         y = g.site(&y, boosts[0]);
-        for (index, round) in sharpening.rounds.iter().enumerate() {
-            y = square_and_normalise(
-                g,
-                &y,
-                round,
-                &entries.sums,
-                (index + 1 == sharpening.rounds.len()).then_some(*total),
+        for (index, (round, table)) in sharpening.rounds.iter().zip(tables).enumerate() {
+            let (total, boost) = ((index + 1 == tables.len()).then_some(*total), boosts[index.min(1)]);
+            y = g.either(
+                |g| square_and_normalise(g, &y, round, &entries.sums, total),
+                |g| normalise_and_square(g, &y, table, boost, entries, total),
             );
             y = g.site(&y, boosts[1]);
         }
@@ -169,10 +193,43 @@ fn square_and_normalise(
         }
         range = Interval::new(range.low * (constant - range.low), constant * constant / 4.0);
     }
-    if let Some(total) = total {
-        let factor = (2.0 * TOTAL_SHARE / total.width()).floor();
-        let t = g.apply(Op::Affine { factor: factor as i64, constant: -factor * total.middle() }, &[sum]);
-        g.push(Op::Alarm(1), &[t]);
-    }
+    total.into_iter().for_each(|total| watch_total(g, sum, total));
     vectors
+}
+
+/// The same as `(y / sqrt(Σ y²))²`, with that root from a table. Its trip refreshes the first vector.
+fn normalise_and_square(
+    g: &mut Graph,
+    y: &[Value],
+    (target, function): &(f64, Arc<Tabulated>),
+    boost: u32,
+    entries: &Entries,
+    total: Option<Interval>,
+) -> Vec<Value> {
+    let boost = total.map_or(boost, |total| boost.min((total.width() / 2.0 / BEND).sqrt() as u32));
+    let sum = entries.sums.of_squares(g, y);
+    let lookup = Lookup { function: function.clone(), owners: entries.owners.clone(), boost };
+    let mut y = [
+        g.push(Op::Lookup(lookup), &[sum, y[0]]),
+        if y.len() > 1 { g.site(&y[1..], boost) } else { Vec::new() },
+    ]
+    .concat();
+    let factor = y.remove(0);
+    let mut roots: Vec<Value> = y.iter().map(|&y| g.multiply(y, factor)).collect();
+    if !entries.owners.is_one() {
+        // The softmaxes that nothing reads were not looked up, and need their fillers back.
+        let slot = (entries.slot)(0);
+        roots[0] = g.add_pattern(roots[0], Pattern::mask(target.sqrt(), move |at| slot(at) == Slot::Filler));
+    }
+    if let Some(total) = total {
+        let sum = entries.sums.of_squares(g, &roots);
+        watch_total(g, sum, total);
+    }
+    roots.iter().map(|&root| g.multiply(root, root)).collect()
+}
+
+fn watch_total(g: &mut Graph, sum: Value, total: Interval) {
+    let factor = (2.0 * TOTAL_SHARE / total.width()).floor();
+    let t = g.apply(Op::Affine { factor: factor as i64, constant: -factor * total.middle() }, &[sum]);
+    g.push(Op::Alarm(1), &[t]);
 }

@@ -3,13 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hushloop_client::{Client, Reading};
-use hushloop_protocol::{EvaluationKeysReader, Fault, Reader, VERSION};
+use hushloop_client::{Client, ClientError, Prompt, Prompts, Reading};
+use hushloop_protocol::{EvaluationKeysReader, Fault, Reader, RequestReader, VERSION};
 
-use crate::{echo, manifest, opened_request, request};
+use crate::{echo, manifest, opened_request};
 
 /// The evaluation keys are too large to keep. Their start holds the header and the length of the rest.
 const KEPT_KEY_BYTES: usize = 1024;
+
+const TABLE_KEY_BYTES: u64 = 896736;
 
 fn folder(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}"))
@@ -31,15 +33,34 @@ fn version_1_is_read_as_it_was_written() {
 }
 
 #[test]
-fn version_1_evaluation_keys_keep_their_header_and_their_length() {
-    let folder = folder(1);
+fn version_2_is_read_as_it_was_written() {
+    let folder = folder(2);
+    let client = Client::open(&folder).unwrap();
+    assert!(client.stamp().terms.tables);
+    let request = RequestReader::new(Reader::open(&folder.join("request")).unwrap()).unwrap();
+    assert_eq!(request.job().batch, [1, 1]);
+    assert_eq!(request.prompt(&hushloop_ckks::Context::new(crate::preset())).unwrap()[0].len(), 3);
+    let response = || Reader::open(&folder.join("response")).unwrap();
+    let answers = client.open_response(response()).unwrap().read_all().unwrap();
+    assert_eq!(answers, [[Reading::Ok(2999)], [Reading::Ok(7)]]);
+    assert!(matches!(client.read_response(response()), Err(ClientError::Batched)));
+}
+
+#[test]
+fn evaluation_keys_of_each_version_keep_their_header_and_their_length() {
+    keys_keep_their_length(1, 0);
+    keys_keep_their_length(2, TABLE_KEY_BYTES);
+}
+
+fn keys_keep_their_length(version: u32, table_bytes: u64) {
+    let folder = folder(version);
     let client = Client::open(&folder).unwrap();
     let start = fs::read(folder.join("eval.keys.start")).unwrap();
     let keys = EvaluationKeysReader::new(Reader::new(&start[..], "keys").unwrap()).unwrap();
     keys.stamp().require_same(client.stamp()).unwrap();
-    let head = [*b"ckkskeys", client.evaluation_key_bytes().to_le_bytes()].concat();
+    let head = [*b"ckkskeys", (client.evaluation_key_bytes() - table_bytes).to_le_bytes()].concat();
     assert!(start.windows(head.len()).any(|window| window == head));
-    let error = keys.load(&hushloop_ckks::Context::new(crate::preset()), &mut |_| {}).err().unwrap();
+    let error = keys.load(&hushloop_ckks::Context::new(crate::preset()), true, &mut |_| {}).err().unwrap();
     assert!(matches!(error.fault, Fault::Truncated(_)));
 }
 
@@ -49,7 +70,11 @@ fn write_fixtures() {
     let folder = folder(VERSION);
     let client = Client::generate(manifest()).unwrap();
     client.save(&folder, &mut |_| {}).unwrap();
-    let request = request(&client, "seven", "last", 1);
+    let prompt = |text: &&str| Prompt::new(client.tokenizer(), &client.manifest().header, true, "", text, 1);
+    let mut request = Vec::new();
+    client
+        .write_request(&mut request, &Prompts::batch(&["last", "seven"], prompt).unwrap(), &mut |_| {})
+        .unwrap();
     fs::write(folder.join("response"), echo(&request, &folder)).unwrap();
     fs::write(folder.join("request"), request).unwrap();
     let keys = folder.join("eval.keys");

@@ -34,6 +34,7 @@ fn manifest() -> Manifest {
         model_digest: Hex([7; 32]),
         vocabulary: VOCABULARY,
         context: CONTEXT,
+        tables: true,
     };
     Manifest {
         header: ManifestHeader { terms, prefix: vec![0], end_tokens: vec![0], chat: None },
@@ -61,7 +62,7 @@ fn opened_request(request: &[u8], folder: &Path) -> (Job, Vec<Reading>) {
 fn echo(request: &[u8], folder: &Path) -> Vec<u8> {
     let context = Context::new(preset());
     let keys = hushloop_protocol::EvaluationKeysReader::new(Reader::open(&folder.join("eval.keys")).unwrap());
-    let evaluator = keys.unwrap().load(&context, &mut |_| {}).unwrap();
+    let evaluator = keys.unwrap().load(&context, true, &mut |_| {}).unwrap().ckks;
     let request = RequestReader::new(Reader::new(request, "request").unwrap()).unwrap();
     let mut response = Vec::new();
     let mut writer = ResponseWriter::new(&mut response, request.job()).unwrap();
@@ -85,7 +86,7 @@ fn request(client: &Client, system: &str, text: &str, new_tokens: usize) -> Vec<
         new_tokens,
     );
     let mut file = Vec::new();
-    client.write_request(&mut file, &prompt.unwrap(), &mut |_| {}).unwrap();
+    client.write_request(&mut file, &prompt.unwrap().into(), &mut |_| {}).unwrap();
     file
 }
 

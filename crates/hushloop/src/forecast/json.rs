@@ -1,6 +1,7 @@
 //! A forecast as JSON. Scripts rely on these names.
 
 use hushloop_params::{KeySecurity, SecretKind};
+use hushloop_plan::Choice;
 use serde_json::{Value, json};
 
 use super::Forecast;
@@ -12,6 +13,9 @@ pub(super) fn of(forecast: &Forecast) -> Value {
     let (saved, seconds) = (forecast.saved_by_client(), forecast.estimated_seconds());
     let longest = match forecast.room {
         Some(Room::Longest { prompt, new }) => json!({ "prompt_tokens": prompt, "new_tokens": new }),
+        Some(Room::Batch { prompts }) => {
+            json!({ "prompts": prompts, "prompt_tokens": forecast.length.prompt, "new_tokens": forecast.length.new })
+        }
         _ => Value::Null,
     };
     json!({
@@ -21,6 +25,9 @@ pub(super) fn of(forecast: &Forecast) -> Value {
         "secure": preset.is_secure(),
         "without": forecast.without(),
         "group_width": forecast.settings.group_width,
+        "placement": forecast.placement_and_schemes()[0],
+        "schemes": forecast.placement_and_schemes()[1],
+        "prompts": forecast.prompts,
         "prefix_tokens": forecast.prefix,
         "prompt_tokens": forecast.length.prompt,
         "new_tokens": forecast.length.new,
@@ -28,7 +35,9 @@ pub(super) fn of(forecast: &Forecast) -> Value {
         "time_scale": forecast.pace,
         "steps": Vec::from_iter((0..forecast.steps.len()).map(|index| step(forecast, index))),
         "bootstraps": forecast.bootstraps(),
+        "lookups": forecast.lookups(),
         "estimated_seconds": seconds,
+        "choices": Vec::from_iter(forecast.choices.iter().map(|own| choice(forecast, own))),
         "closed_form": { "formula": forecast.law.0, "max_context": forecast.law.1 },
         "peak_memory_bytes": footprint.peak(),
         "memory": {
@@ -43,7 +52,7 @@ pub(super) fn of(forecast: &Forecast) -> Value {
         "eval_key_bytes": sizes.eval_keys,
         "request_bytes": sizes.request,
         "response_bytes": sizes.response,
-        "keys": Vec::from_iter(preset.keys().iter().map(key)),
+        "keys": Vec::from_iter(forecast.keys().iter().map(key)),
         "failure_probability": forecast.failure_probability(),
         "client_in_the_loop": {
             "saved_bootstraps": saved.bootstraps,
@@ -56,19 +65,32 @@ pub(super) fn of(forecast: &Forecast) -> Value {
 fn step(forecast: &Forecast, index: usize) -> Value {
     let step = &forecast.steps[index];
     let stages = step.stages.iter().map(|stage| {
-        json!({ "name": stage.name, "bootstraps": stage.bootstraps, "estimated_seconds": forecast.pace * stage.seconds })
+        json!({ "name": stage.name, "bootstraps": stage.bootstraps, "lookups": stage.lookups, "estimated_seconds": forecast.pace * stage.seconds })
     });
     let barriers = step.barriers.iter().map(|(width, count)| json!({ "width": width, "count": count }));
     json!({
         "kind": StepKind::of(step.kind).name(),
         "context": step.context,
         "bootstraps": step.bootstraps,
-        // Every function is a CKKS polynomial, so no value goes through a table.
-        "lookups": 0,
+        "lookups": step.lookups,
         "estimated_seconds": forecast.pace * step.estimated_seconds,
         "baseline_bootstraps": forecast.baseline(index),
         "stages": Vec::from_iter(stages),
         "barriers": Vec::from_iter(barriers),
+    })
+}
+
+fn choice(forecast: &Forecast, choice: &Choice) -> Value {
+    let [ckks, tfhe] = choice.seconds.map(|seconds| Some(forecast.pace * seconds?));
+    json!({
+        "layer": choice.stage.layer,
+        "stage": choice.stage.name,
+        "function": choice.function,
+        "values": choice.values,
+        "blind_rotations_per_value": choice.rotations,
+        "scheme": if choice.by_table { "tfhe" } else { "ckks" },
+        "ckks_seconds": ckks,
+        "tfhe_seconds": tfhe,
     })
 }
 
@@ -91,5 +113,6 @@ pub(super) fn secret_name(key: &KeySecurity) -> &'static str {
     match key.kind {
         SecretKind::UniformTernary => "ternary",
         SecretKind::SparseTernary => "sparse",
+        SecretKind::Binary => "binary",
     }
 }

@@ -15,9 +15,9 @@ use std::io::Write;
 use hushloop_circuit::Transformer;
 use hushloop_client::{ClientError, Prompt};
 use hushloop_model::Config;
-use hushloop_params::Preset;
-use hushloop_plan::{Baseline, BaselineStep, Settings, bootstrap_law};
-use hushloop_protocol::{Hex, Job, MAX_CONTEXT, Output, Stamp, Terms, presentable_name};
+use hushloop_params::{KeySecurity, Preset};
+use hushloop_plan::{Baseline, BaselineStep, Choice, Settings, bootstrap_law};
+use hushloop_protocol::{Hex, Job, MAX_BATCH, MAX_CONTEXT, Output, Stamp, Terms, presentable_name};
 
 use self::sizes::Sizes;
 use self::study::{Case, Study};
@@ -43,7 +43,13 @@ pub struct Forecast {
     threads: usize,
     /// What the cost table's times were multiplied by.
     pace: f64,
+    /// Those of a batch, or 1.
+    prompts: usize,
+    /// Whether the keys include those for tables.
+    tables: bool,
     steps: Vec<hushloop_plan::Step>,
+    /// Those of the last pass.
+    choices: Vec<Choice>,
     footprint: Footprint,
     /// What the tightest limit on memory leaves, if any is known.
     available: Option<u64>,
@@ -95,6 +101,7 @@ pub fn plan<'a>(
         config,
         preset,
         prefix: job.prefix.len(),
+        prompts: job.batch.len().max(1),
         settings,
         selection,
         temperature: job.temperature,
@@ -108,6 +115,7 @@ pub fn plan<'a>(
                 preset,
                 prefix: &job.prefix,
                 prompt_tokens,
+                batch: &job.batch,
                 new_tokens: length.new,
                 temperature: job.temperature,
                 settings,
@@ -131,7 +139,10 @@ pub fn plan<'a>(
         length,
         threads: rayon::current_num_threads(),
         pace,
+        prompts: outline.prompts,
+        tables: job.stamp.terms.tables,
         steps: plan.steps().to_vec(),
+        choices: plan.choices(),
         footprint,
         available,
         room: too_little.map(|available| outline.room(&transformer, length, available)).transpose()?,
@@ -177,6 +188,7 @@ fn job_of(found: &Found, length: Length, options: &Options) -> Result<Job, Error
                 model_digest: Hex([0; _]),
                 vocabulary: config.vocabulary,
                 context: options.context.unwrap_or(MAX_CONTEXT).min(MAX_CONTEXT),
+                tables: options.offers_tables(),
             };
             (terms, vec![config.start_token], config.positions)
         }
@@ -188,6 +200,10 @@ fn job_of(found: &Found, length: Length, options: &Options) -> Result<Job, Error
     }
     // A header spells its context out, so sizes are those under the default manifest if that holds the job.
     terms.context = options.context.unwrap_or(DEFAULT_CONTEXT.min(own_limit).max(positions));
+    let prompts = options.batch.unwrap_or(0);
+    if prompts > MAX_BATCH {
+        return Err(ClientError::BatchSize(prompts).into());
+    }
     let temperature = options.sampling()?.temperature();
     Ok(Job {
         stamp: Stamp { key_id: Hex([0; _]), terms },
@@ -195,6 +211,7 @@ fn job_of(found: &Found, length: Length, options: &Options) -> Result<Job, Error
         prompt_tokens: prompt,
         new_tokens: new,
         temperature,
+        batch: vec![prompt; prompts],
     })
 }
 
@@ -215,6 +232,11 @@ impl Forecast {
     /// The bootstraps of the whole job.
     pub fn bootstraps(&self) -> u64 {
         self.steps.iter().map(|step| step.bootstraps).sum()
+    }
+
+    /// The values that the whole job sends through tables.
+    pub fn lookups(&self) -> u64 {
+        self.steps.iter().map(|step| step.lookups).sum()
     }
 
     /// The time of the whole job on this machine, once the keys are loaded.
@@ -251,6 +273,17 @@ impl Forecast {
             }
         }
         saved
+    }
+
+    /// One entry for each secret.
+    fn keys(&self) -> Vec<KeySecurity> {
+        [self.preset.keys(), if self.tables { self.preset.table_keys() } else { Vec::new() }].concat()
+    }
+
+    /// The names of the placement and of the schemes.
+    fn placement_and_schemes(&self) -> [String; 2] {
+        [format!("{:?}", self.settings.placement), format!("{:?}", self.settings.schemes)]
+            .map(|name| name.to_lowercase())
     }
 
     fn failure_probability(&self) -> f64 {

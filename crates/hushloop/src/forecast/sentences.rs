@@ -21,6 +21,9 @@ impl Forecast {
             (plural(self.length.prompt, "prompt token"), plural(self.length.new, "new token"));
         let mut sentence =
             format!("{}, {prompt} and {new}, at {}", plural(self.prefix, "public token"), self.preset.name());
+        if self.prompts > 1 {
+            sentence += &format!(", for each of {}", plural(self.prompts, "prompt"));
+        }
         if let without @ [_, ..] = &self.without()[..] {
             sentence += &format!(", without {}", without.join(", "));
         }
@@ -66,6 +69,16 @@ impl Forecast {
 
     pub(super) fn law_sentence(&self) -> String {
         format!("Bootstraps of a generated step at a context of n, up to {}:", count(self.law.1))
+    }
+
+    pub(super) fn choice_sentence(&self) -> String {
+        let ([placement, schemes], by_table) =
+            (self.placement_and_schemes(), self.choices.iter().filter(|choice| choice.by_table).count());
+        format!(
+            "With placement {placement} and schemes {schemes}, the last pass sends {by_table} of its {} through \
+             tables. Each row gives that pass's time with one of them in either scheme.",
+            plural(self.choices.len(), "inverse")
+        )
     }
 
     pub(super) fn failure_sentence(&self) -> String {

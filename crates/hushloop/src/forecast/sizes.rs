@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 
 use hushloop_ckks::{Context, ResultCiphertext, SeededCiphertext};
 use hushloop_protocol::{
-    BLOCK_BYTES, Job, KeyHeader, Kind, PROMPT_LEVEL, RequestWriter, ResponseWriter, Writer,
+    BLOCK_BYTES, Job, KeyHeader, Kind, PROMPT_LEVEL, RequestWriter, ResponseWriter, Writer, key_sections,
 };
 
 /// In bytes.
@@ -18,7 +18,7 @@ pub(super) struct Sizes {
 impl Sizes {
     pub fn of(job: &Job) -> io::Result<Self> {
         let context = Context::new(job.stamp.terms.preset);
-        let parts = job.stamp.terms.ciphertexts_per_token();
+        let parts = job.ciphertexts_per_token();
         // Any ciphertext is as long as any other, and zeros read as one.
         let seeded = SeededCiphertext::read_from(&context, &mut [PROMPT_LEVEL as u8].chain(io::repeat(0)))?;
         let result = ResultCiphertext::read_from(&context, &mut io::repeat(0))?;
@@ -32,20 +32,26 @@ impl Sizes {
         let response = extrapolate(job.new_tokens as u64, |sink, tokens| {
             let mut writer = ResponseWriter::new(sink, job)?;
             (0..tokens).try_for_each(|_| {
-                writer.token(&context, &vec![result.clone(); job.stamp.terms.ciphertexts_per_result()])
+                writer.token(&context, &vec![result.clone(); job.ciphertexts_per_result()])
             })?;
             writer.finish()
         })?;
 
         // Blocks of one byte stand in for those of the keys, since each has the same checksum.
-        let (keys, header) = (context.evaluation_key_bytes(), KeyHeader { stamp: job.stamp.clone() });
-        let blocks = keys.div_ceil(BLOCK_BYTES as u64);
-        let framed = extrapolate(blocks, |sink, length| {
+        let header = KeyHeader { stamp: job.stamp.clone() };
+        let with_sections = |sink: &mut dyn Write, lengths: &[usize]| {
             let mut writer = Writer::new(sink, Kind::EvaluationKeys, &header)?;
-            writer.section(Default::default(), |section| section.write_all(&vec![0; length]))?;
+            for &length in lengths {
+                writer.section(Default::default(), |section| section.write_all(&vec![0; length]))?;
+            }
             writer.finish()
+        };
+        let sections = key_sections(&job.stamp.terms, &context);
+        let blocks: u64 = sections.iter().map(|(_, bytes)| bytes.div_ceil(BLOCK_BYTES as u64)).sum();
+        let framed = extrapolate(blocks, |sink, length| {
+            with_sections(sink, &[vec![length], vec![0; sections.len() - 1]].concat())
         })?;
-        Ok(Self { eval_keys: framed - blocks + keys, request, response })
+        Ok(Self { eval_keys: framed - blocks + job.stamp.terms.key_bytes(&context), request, response })
     }
 }
 

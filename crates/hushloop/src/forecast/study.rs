@@ -102,7 +102,7 @@ impl Case<'_> {
     }
 
     fn operations(&self, layer: usize) -> Vec<Operation> {
-        let schedule = self.plan.schedule(self.plan.passes().last().expect("a plan has a pass"));
+        let schedule = self.plan.schedule(self.plan.passes().len() - 1, 0);
         let mut operations = Vec::new();
         for (instruction, node) in schedule.instructions().filter(|(_, node)| node.stage.layer == Some(layer))
         {
@@ -121,7 +121,7 @@ impl Case<'_> {
                     name,
                     high,
                     low: 0,
-                    bootstraps: schedule.barrier_width(instruction),
+                    bootstraps: schedule.barrier_width(instruction, node),
                 });
             } else if node.op.depth() > 0 {
                 operations.push(Operation { stage, name, high, low: high - node.op.depth(), bootstraps: 0 });

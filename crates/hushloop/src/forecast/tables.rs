@@ -8,7 +8,7 @@ use crate::units::{bytes, count, percent, time};
 use crate::{Optimization, StepKind};
 
 /// A table of steps leaves out its middle beyond this many rows.
-const MOST_ROWS: usize = 12;
+pub(super) const MOST_ROWS: usize = 12;
 
 pub(super) struct Table {
     pub heads: Vec<&'static str>,
@@ -120,6 +120,28 @@ impl Forecast {
         }
     }
 
+    /// Any beyond `most_rows` are left out.
+    pub(super) fn choice_table(&self, most_rows: usize) -> Table {
+        let row = |choice: &hushloop_plan::Choice| {
+            let [ckks, tfhe] = choice.seconds.map(|seconds| {
+                seconds.map_or("none".into(), |seconds| format!("{:.2} s", self.pace * seconds))
+            });
+            let scheme = if choice.by_table { "TFHE" } else { "CKKS" };
+            vec![
+                format!("{} in {}", choice.function, choice.stage),
+                count(choice.values),
+                ckks,
+                tfhe,
+                scheme.into(),
+            ]
+        };
+        let mut rows: Vec<_> = self.choices.iter().take(most_rows).map(row).collect();
+        if self.choices.len() > most_rows {
+            rows.push(vec!["... all are in --json and --report".into()]);
+        }
+        Table { heads: vec!["Inverse", "Values", "In CKKS", "In TFHE", "Chosen"], rows, bars: Vec::new() }
+    }
+
     pub(super) fn key_table(&self) -> Table {
         let row = |key: &hushloop_params::KeySecurity| {
             let weight = key.weight.map(|weight| format!(", weight {weight}")).unwrap_or_default();
@@ -133,7 +155,7 @@ impl Forecast {
             ]
         };
         let heads = vec!["Secret", "Dimension", "Modulus bits", "Limit", "Noise", "Security"];
-        Table { heads, rows: self.preset.keys().iter().map(row).collect(), bars: Vec::new() }
+        Table { heads, rows: self.keys().iter().map(row).collect(), bars: Vec::new() }
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use hushloop_text::terminal_excerpt;
 
 use super::Forecast;
-use super::tables::Table;
+use super::tables::{MOST_ROWS, Table};
 use crate::units::{bytes, count, time};
 
 impl Display for Forecast {
@@ -15,6 +15,7 @@ impl Display for Forecast {
             ("Model", format!("{}: {}", terminal_excerpt(&self.model), self.shape_sentence())),
             ("Job", self.job_sentence()),
             ("Bootstraps", count(self.bootstraps())),
+            ("Lookups", count(self.lookups())),
             ("Time", format!("about {} {}", time(self.estimated_seconds()), self.time_sentence())),
             ("Memory", format!("about {} ({})", bytes(self.footprint.peak()), self.memory_sentence())),
             ("Files", format!("evaluation keys {}, request {}, response {}", files[0], files[1], files[2])),
@@ -25,6 +26,7 @@ impl Display for Forecast {
         for table in self.stage_tables().into_iter().chain([self.barrier_table(), self.key_table()]) {
             write!(out, "\n{table}")?;
         }
+        write!(out, "\n{}\n{}", self.choice_sentence(), self.choice_table(MOST_ROWS))?;
         writeln!(out, "\n{}\n{}", self.failure_sentence(), self.client_sentence())
     }
 }

@@ -6,13 +6,14 @@ mod job;
 mod link;
 mod transfer;
 
+use std::fs::File;
 use std::io::Seek;
 use std::path::Path;
 use std::time::Duration;
 use std::{fmt, thread};
 
 use hushloop_client::ClientError;
-use hushloop_protocol::{BLOCK_BYTES, Hex, KeyHeader, Kind, Manifest, Mismatch, Reader, Stamp};
+use hushloop_protocol::{BLOCK_BYTES, Hex, KeyHeader, Kind, MAX_BATCH, Manifest, Mismatch, Reader, Stamp};
 use hushloop_server::wire::{self, FILE_CONTENT, List};
 use hushloop_text::Tokenizer;
 use indicatif::HumanBytes;
@@ -21,8 +22,8 @@ use self::job::checked_id;
 pub use self::job::{Job, JobStatus};
 use self::link::{Link, json};
 use self::transfer::{scratch_failed, scratch_file};
-use crate::client::{checked_prompt, report_public_text};
-use crate::{Answer, Client, Error, Event, Options, Stage};
+use crate::client::{Texts, report_public_text};
+use crate::{Answer, Answers, Client, Error, Event, Options, Stage};
 
 /// More than any manifest that can be read.
 const MAX_MANIFEST_BYTES: u64 = 70 << 20;
@@ -108,10 +109,30 @@ impl Remote {
         options: &Options,
         mut on_event: impl FnMut(Event),
     ) -> Result<Job, Error> {
-        let (folder, on_event) = (keys.as_ref(), &mut on_event);
-        let Client(client) = self.keys_for(folder, prompt, options, on_event)?;
-        let prompt = checked_prompt(client.tokenizer(), &client.manifest().header, prompt, options)?;
-        report_public_text(client.tokenizer(), &prompt, on_event)?;
+        self.queue(keys.as_ref(), &Texts::One(prompt), options, &mut on_event)
+    }
+
+    /// The same for several prompts, as in [`Client::encrypt_batch`]. [`Self::fetch_all`] reads their answers.
+    pub fn submit_batch(
+        &self,
+        keys: impl AsRef<Path>,
+        prompts: &[impl AsRef<str>],
+        options: &Options,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<Job, Error> {
+        self.queue(keys.as_ref(), &Texts::batch(prompts), options, &mut on_event)
+    }
+
+    fn queue(
+        &self,
+        folder: &Path,
+        texts: &Texts,
+        options: &Options,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<Job, Error> {
+        let Client(client) = self.keys_for(folder, texts, options, on_event)?;
+        let prompts = texts.checked(client.tokenizer(), &client.manifest().header, options)?;
+        report_public_text(client.tokenizer(), prompts.first(), on_event)?;
 
         let stored: List<wire::Keys> = self.0.ask("GET", "/v1/keys", on_event)?;
         if !stored.data.iter().any(|keys| keys.key_id == client.stamp().key_id.to_string()) {
@@ -119,7 +140,7 @@ impl Remote {
         }
 
         let mut request = scratch_file()?;
-        let written = client.write_request(&mut request, &prompt, &mut Stage::Encryption.reporter(on_event));
+        let written = client.write_request(&mut request, &prompts, &mut Stage::Encryption.reporter(on_event));
         let length = written.and_then(|()| request.stream_position()).map_err(scratch_failed)?;
         let idempotency_key = Hex::<16>(rand::random()).to_string();
         let job = self.0.persist(on_event, |_, on_event| {
@@ -137,7 +158,7 @@ impl Remote {
     fn keys_for(
         &self,
         folder: &Path,
-        prompt: &str,
+        texts: &Texts,
         options: &Options,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Client, Error> {
@@ -154,7 +175,7 @@ impl Remote {
         }
         // A prompt that cannot be sent should cost no keys.
         let tokenizer = Tokenizer::from_json(&manifest.tokenizer_json).map_err(ClientError::Tokenizer)?;
-        checked_prompt(&tokenizer, &manifest.header, prompt, options)?;
+        texts.checked(&tokenizer, &manifest.header, options)?;
         let client = Client::make(manifest, folder, on_event)?;
         let size = HumanBytes(client.0.evaluation_key_bytes());
         on_event(Event::Notice(&format!(
@@ -206,16 +227,40 @@ impl Remote {
         options: &Options,
         mut on_event: impl FnMut(Event),
     ) -> Result<Answer, Error> {
+        let nothing =
+            Answer { text: String::new(), tokens: Vec::new(), secure: client.0.stamp().terms.secure };
+        self.result(client, job, &mut on_event)?.map_or(Ok(nothing), |file| client.read_answer(file, options))
+    }
+
+    /// The same for any job, a batch included. There are no answers until a token is finished.
+    pub fn fetch_all(
+        &self,
+        client: &Client,
+        job: &Job,
+        options: &Options,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<Answers, Error> {
+        let nothing = Answers { each: Vec::new(), is_batch: false };
+        self.result(client, job, &mut on_event)?
+            .map_or(Ok(nothing), |file| client.read_answers(file, options))
+    }
+
+    fn result(
+        &self,
+        client: &Client,
+        job: &Job,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<Option<Reader<File>>, Error> {
         job.require_stamp(client.0.stamp())?;
-        let terms = &client.0.stamp().terms;
         if job.tokens_done == 0 {
-            return Ok(Answer { text: String::new(), tokens: Vec::new(), secure: terms.secure });
+            return Ok(None);
         }
-        let parts = job.new_tokens.min(terms.context) as u64 * terms.ciphertexts_per_result() as u64;
+        let terms = &client.0.stamp().terms;
+        let parts =
+            job.new_tokens.min(terms.context) as u64 * (terms.ciphertexts_per_token(MAX_BATCH) as u64 + 1);
         let most = parts * terms.preset.ciphertext_bytes(0) + 2 * BLOCK_BYTES as u64;
-        let file =
-            self.0.download(&format!("/v1/jobs/{}/result", checked_id(&job.id)?), most, &mut on_event)?;
-        client.read_answer(Reader::new(file, format!("the result of {}", job.id))?, options)
+        let file = self.0.download(&format!("/v1/jobs/{}/result", checked_id(&job.id)?), most, on_event)?;
+        Ok(Some(Reader::new(file, format!("the result of {}", job.id))?))
     }
 
     /// Stops a job for good. Its finished tokens can still be fetched.

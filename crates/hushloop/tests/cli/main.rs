@@ -3,10 +3,12 @@
 mod accuracy;
 mod bad_files;
 mod bad_input;
+mod batches;
 mod chat;
 mod flow;
 mod planning;
 mod report;
 mod sandbox;
+mod schemes;
 mod text;
 mod verifying;

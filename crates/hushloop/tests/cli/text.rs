@@ -45,8 +45,11 @@ fn decrypt_never_passes_off_an_unclean_vector_as_sound() {
     let secret = open("keys/secret.key")
         .section(*b"ckkssecr", |section| SecretKey::read_from(&context, section))
         .unwrap();
-    let evaluator =
-        EvaluationKeysReader::new(open("keys/eval.keys")).unwrap().load(&context, &mut |_| {}).unwrap();
+    let evaluator = EvaluationKeysReader::new(open("keys/eval.keys"))
+        .unwrap()
+        .load(&context, false, &mut |_| {})
+        .unwrap()
+        .ckks;
     // Writes the response that has these entries in each token's vector, and no alarm.
     let mut respond = |tokens: &[&[(usize, f64)]]| {
         job.new_tokens = tokens.len();

@@ -15,8 +15,8 @@ pub(crate) use writer::measure;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-/// The format version that this release writes and reads.
-pub const VERSION: u32 = 1;
+/// The format version that this release writes. It reads every earlier one too.
+pub const VERSION: u32 = 2;
 /// The length of every block of a section but its last, and the most that a header may take.
 pub const BLOCK_BYTES: usize = 1 << 20;
 

@@ -19,6 +19,7 @@ pub struct Reader<R> {
     pieces: Pieces<R>,
     name: String,
     kind: Kind,
+    version: u32,
     header: serde_json::Value,
     /// The size of a regular file, by which truncation shows before the bytes are read.
     size: Option<u64>,
@@ -39,13 +40,18 @@ impl<R: Read> Reader<R> {
         let name = name.to_string();
         let buffer = Zeroizing::new(Vec::with_capacity(BLOCK_BYTES + CHECKSUM_BYTES));
         let mut pieces = Pieces { source, position: 0, previous: Checksum::default(), buffer };
-        let (kind, header) = pieces.start().map_err(|fault| fault.of(&name))?;
-        Ok(Self { pieces, name, kind, header, size: None })
+        let (kind, version, header) = pieces.start().map_err(|fault| fault.of(&name))?;
+        Ok(Self { pieces, name, kind, version, header, size: None })
     }
 
     /// What the file holds.
     pub fn kind(&self) -> Kind {
         self.kind
+    }
+
+    /// The version of its format.
+    pub fn version(&self) -> u32 {
+        self.version
     }
 
     /// The file's size, unless it is a stream that can be read only once.
@@ -169,7 +175,7 @@ struct Pieces<R> {
 }
 
 impl<R: Read> Pieces<R> {
-    fn start(&mut self) -> Result<(Kind, serde_json::Value), Fault> {
+    fn start(&mut self) -> Result<(Kind, u32, serde_json::Value), Fault> {
         let preamble: [u8; PREAMBLE_BYTES] = match self.next(PREAMBLE_BYTES) {
             Ok(preamble) => array(preamble, 0),
             Err(fault @ Fault::Read(_)) => return Err(fault),
@@ -185,7 +191,7 @@ impl<R: Read> Pieces<R> {
         };
         let kind = Kind::claimed_by(&preamble).ok_or_else(|| Fault::unacceptable("its kind is unknown"))?;
         let version = u32::from_le_bytes(array(&preamble, 12));
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(Fault::Version(version));
         }
         let length = u64::from_le_bytes(array(&preamble, 16));
@@ -193,7 +199,7 @@ impl<R: Read> Pieces<R> {
             return Err(Fault::unacceptable("its header is too large"));
         }
         let header = serde_json::from_slice(self.next(length as usize)?).map_err(Fault::unacceptable)?;
-        Ok((kind, header))
+        Ok((kind, version, header))
     }
 
     /// Reads the next block of a section that has `left` bytes to go, and returns its length.

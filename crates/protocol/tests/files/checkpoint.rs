@@ -25,24 +25,39 @@ fn job() -> Job {
         .unwrap()
 }
 
-#[test]
-fn version_1_is_read_as_it_was_written_and_a_failed_save_leaves_the_earlier_one() {
+fn read(version: u32) -> (u64, Vec<FinishedToken>) {
     let (context, mut state) = (Context::new(job().stamp.terms.preset), Vec::new());
-    let checkpoint = CheckpointReader::new(Reader::open(&fixture(1)).unwrap()).unwrap();
+    let checkpoint = CheckpointReader::new(Reader::open(&fixture(version)).unwrap()).unwrap();
     assert_eq!(checkpoint.header().origin, ORIGIN);
+    let under_way = checkpoint.header().lookups(1);
     let tokens = checkpoint.load(&context, |section| section.read_to_end(&mut state).map(drop)).unwrap();
-    assert!(matches!(tokens[..], [FinishedToken { bootstraps: 9, seconds: 1.5, .. }]) && state == STATE);
+    assert_eq!(state, STATE);
+    (under_way, tokens)
+}
 
+#[test]
+fn each_version_is_read_as_it_was_written() {
+    for (version, expected) in [(1, [0, 0]), (2, [4, 6])] {
+        let (under_way, tokens) = read(version);
+        let [FinishedToken { bootstraps: 9, seconds: 1.5, lookups, .. }] = tokens[..] else { panic!() };
+        assert_eq!([lookups, under_way], expected);
+    }
+}
+
+#[test]
+fn a_failed_save_leaves_the_earlier_one() {
+    let (context, (under_way, tokens)) = (Context::new(job().stamp.terms.preset), read(VERSION));
     let folder = tempfile::tempdir().unwrap();
     let (path, calls) = (folder.path().join("checkpoint"), std::cell::Cell::new(0));
-    save_checkpoint(&path, &context, &job(), ORIGIN, &tokens, |sink| sink.write_all(&state)).unwrap();
+    save_checkpoint(&path, &context, &job(), ORIGIN, &tokens, under_way, |sink| sink.write_all(STATE))
+        .unwrap();
     // The first call only measures, so the second fails midway through the file.
-    let failed = save_checkpoint(&path, &context, &job(), ORIGIN, &[], |sink| match calls.replace(1) {
+    let failed = save_checkpoint(&path, &context, &job(), ORIGIN, &[], 0, |sink| match calls.replace(1) {
         0 => sink.write_all(STATE),
         _ => Err(io::ErrorKind::StorageFull.into()),
     });
     assert!(failed.is_err() && fs::read_dir(&folder).unwrap().count() == 1);
-    assert!(fs::read(path).unwrap() == fs::read(fixture(1)).unwrap());
+    assert!(fs::read(path).unwrap() == fs::read(fixture(VERSION)).unwrap());
 }
 
 #[test]
@@ -50,7 +65,7 @@ fn version_1_is_read_as_it_was_written_and_a_failed_save_leaves_the_earlier_one(
 fn write_fixture() {
     let (context, path) = (Context::new(job().stamp.terms.preset), fixture(VERSION));
     let parts = vec![ResultCiphertext::read_from(&context, &mut [1, 2, 3].chain(io::repeat(0))).unwrap(); 2];
-    let tokens = [FinishedToken { parts, bootstraps: 9, seconds: 1.5 }];
+    let tokens = [FinishedToken { parts, bootstraps: 9, lookups: 4, seconds: 1.5 }];
     fs::create_dir_all(path.parent().unwrap()).unwrap();
-    save_checkpoint(&path, &context, &job(), ORIGIN, &tokens, |sink| sink.write_all(STATE)).unwrap();
+    save_checkpoint(&path, &context, &job(), ORIGIN, &tokens, 6, |sink| sink.write_all(STATE)).unwrap();
 }

@@ -24,7 +24,7 @@ fn job_with(pointer: &str, value: Value) -> Result<Job, FileError> {
 #[test]
 fn a_header_reads_and_writes_the_same_fields() {
     let read: Job = request(&job()).header(Kind::Request).unwrap();
-    assert_eq!(read.stamp.terms.ciphertexts_per_token(), 2);
+    assert_eq!(read.ciphertexts_per_token(), 2);
     assert_eq!(serde_json::to_value(read).unwrap(), job());
 }
 

@@ -9,6 +9,7 @@ use hushloop_model::{Cache, Config, Forward, Model};
 use hushloop_params::Preset;
 use hushloop_plan::{PROMPT_LEVEL, Plan, Settings, bootstrap_law};
 use hushloop_runtime::{EncryptedRun, Event, run_encrypted};
+use hushloop_tfhe::Evaluators;
 use serde_json::json;
 
 use crate::models::{POSITIONS, llama};
@@ -60,7 +61,7 @@ fn every_combination_gives_the_same_tokens_at_the_planned_count_and_each_optimis
     let calibration = calibrate(&model, &[0], POSITIONS, None, &mut |_| {}).unwrap();
     let transformer = Transformer::new(&model, &calibration, preset().slots()).unwrap();
     assert_eq!(transformer.layout().places(), 4);
-    let (evaluator, prompt) = (SECRET.evaluator(), [40, 41, 42]);
+    let (evaluator, prompt) = (Evaluators::with_fresh_keys(&SECRET), [40, 41, 42]);
     let expected = plain_tokens(&model, &[&[0], &prompt[..]].concat(), 3);
 
     let total = |settings: Settings| {
@@ -84,15 +85,15 @@ fn a_run_goes_on_from_its_saved_state_after_any_pass() {
     let (_folder, model) = llama(json!({"model_type": "qwen3", "head_dim": 16}));
     let calibration = calibrate(&model, &[0], POSITIONS, None, &mut |_| {}).unwrap();
     let transformer = Transformer::new(&model, &calibration, preset().slots()).unwrap();
-    let (evaluator, prompt) = (SECRET.evaluator(), Vec::from_iter(100..116));
+    let (evaluator, prompt) = (Evaluators::with_fresh_keys(&SECRET), Vec::from_iter(100..116));
     let plan = Plan::new(&transformer, preset(), prompt.len(), 2).unwrap();
 
     let (mut steps, mut saved) = (Vec::new(), Vec::new());
     for pass in 0..plan.passes().len() {
         let mut run = EncryptedRun::new(&plan, &evaluator, encrypt(&prompt));
         if pass > 0 {
-            assert!(run.restore(&mut &saved[..saved.len() - 1]).is_err());
-            run.restore(&mut &saved[..]).unwrap();
+            assert!(run.restore(&mut &saved[..saved.len() - 1], 0).is_err());
+            run.restore(&mut &saved[..], 0).unwrap();
         }
         let Ok(()) = run.advance(&mut collect(&mut steps));
         assert_eq!(run.is_done(), pass + 1 == plan.passes().len());
@@ -119,7 +120,11 @@ fn the_closed_form_and_the_totals_agree_with_every_schedule() {
             plan.steps()[1..].iter().all(|step| law.at(step.context) == step.bootstraps),
             "{settings:?}: {law}"
         );
-        let scheduled: u64 = plan.passes().iter().map(|pass| plan.schedule(pass).bootstraps()).sum();
+        let of_pass = |index| {
+            let schedule = plan.schedule(index, 0);
+            schedule.instructions().map(|(at, node)| schedule.barrier_width(at, node) as u64).sum::<u64>()
+        };
+        let scheduled: u64 = (0..plan.passes().len()).map(of_pass).sum();
         assert_eq!(scheduled, plan.steps().iter().map(|step| step.bootstraps).sum::<u64>(), "{settings:?}");
         let barriers = plan.steps().iter().flat_map(|step| &step.barriers);
         assert_eq!(scheduled, barriers.map(|(&width, count)| width as u64 * count).sum::<u64>());

@@ -21,6 +21,7 @@ pub fn terms() -> Terms {
         model_digest: Hex([7; 32]),
         vocabulary: 100,
         context: 8,
+        tables: false,
     }
 }
 
@@ -39,7 +40,7 @@ pub fn stamp(id: u8) -> Stamp {
 pub fn keys(stamp: &Stamp) -> Vec<u8> {
     let (context, mut file) = (Context::new(stamp.terms.preset), Vec::new());
     let mut zeros = io::repeat(0).take(context.evaluation_key_bytes());
-    write_evaluation_keys(&mut file, stamp, &context, |section| io::copy(&mut zeros, section).map(drop))
+    write_evaluation_keys(&mut file, stamp, &context, |_, section| io::copy(&mut zeros, section).map(drop))
         .unwrap();
     file
 }
@@ -53,7 +54,14 @@ pub fn secret_key(content: &[u8]) -> Vec<u8> {
 }
 
 pub fn job(new_tokens: usize) -> Job {
-    Job { stamp: stamp(1), prefix: vec![0], prompt_tokens: 1, new_tokens, temperature: 0.0 }
+    Job {
+        stamp: stamp(1),
+        prefix: vec![0],
+        prompt_tokens: 1,
+        new_tokens,
+        temperature: 0.0,
+        batch: Vec::new(),
+    }
 }
 
 pub fn request(job: &Job) -> Vec<u8> {

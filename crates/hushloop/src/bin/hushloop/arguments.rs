@@ -103,6 +103,8 @@ pub struct Manifest {
     #[command(flatten)]
     pub template: Template,
     #[command(flatten)]
+    pub schemes: SchemeChoice,
+    #[command(flatten)]
     pub engine: Engine,
 }
 
@@ -181,6 +183,9 @@ pub struct Plan {
     pub context: Option<usize>,
     #[command(flatten)]
     pub template: Template,
+    /// Plan a batch of this many prompts of that length
+    #[arg(long, value_name = "N")]
+    pub batch: Option<NonZeroUsize>,
     /// Also write a page with plots
     #[arg(long, value_name = "FILE.html")]
     pub report: Option<PathBuf>,
@@ -219,8 +224,48 @@ impl Selecting {
     }
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Schemes {
+    /// Whichever is quicker, place by place
+    Auto,
+    /// Polynomials and iterations. A manifest then asks for no keys for tables
+    Ckks,
+    /// Lookup tables
+    Tfhe,
+}
+
+#[derive(Args)]
+pub struct SchemeChoice {
+    /// Who evaluates 1/x and 1/sqrt(x)
+    #[arg(long, value_enum, default_value_t = Schemes::Auto)]
+    schemes: Schemes,
+}
+
+impl SchemeChoice {
+    pub fn chosen(&self) -> hushloop::Schemes {
+        match self.schemes {
+            Schemes::Auto => hushloop::Schemes::Auto,
+            Schemes::Ckks => hushloop::Schemes::Ckks,
+            Schemes::Tfhe => hushloop::Schemes::Tfhe,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Placement {
+    /// Wherever the next stage could not run without one
+    Rule,
+    /// By a shortest path, which is never slower
+    Search,
+}
+
 #[derive(Args)]
 pub struct Optimizations {
+    /// How bootstraps are placed
+    #[arg(long, value_enum, default_value_t = Placement::Search)]
+    pub placement: Placement,
+    #[command(flatten)]
+    pub schemes: SchemeChoice,
     #[command(flatten)]
     pub selecting: Selecting,
     /// Optimizations to switch off, with commas between them
@@ -267,6 +312,9 @@ pub struct Request {
     /// Read the private text from a file
     #[arg(short, long, conflicts_with = "prompt")]
     pub file: Option<PathBuf>,
+    /// Answer several prompts in one request: a file with one JSON string on each line
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "file"])]
+    pub prompts: Option<PathBuf>,
     /// Tokens to generate
     #[arg(short = 'n', long, value_name = "N", default_value_t = 4, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub tokens: usize,

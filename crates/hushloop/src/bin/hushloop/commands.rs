@@ -1,12 +1,11 @@
 //! Each command, as calls to the library.
 
-use std::fs::{self, File};
-use std::io::{self, IsTerminal};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
-use hushloop::{Answer, Client, Event, Model, Options, Params, Status};
-use hushloop_client::ClientError;
-use hushloop_text::{TextError, read_prompt};
+use hushloop::{Answer, Answers, Client, Event, Generation, Model, Options, Params, Status};
+use hushloop_text::TextError;
 use indicatif::HumanBytes;
 use serde_json::json;
 
@@ -15,10 +14,8 @@ use crate::arguments::{
     Threads,
 };
 use crate::console::Console;
+use crate::prompts::{self, Asked};
 use crate::{accuracy, planning, report, service};
-
-/// Far beyond the context of any model that can run, and quick to tokenise.
-const MAX_PROMPT_BYTES: usize = 1 << 20;
 
 pub enum Outcome {
     Done,
@@ -35,6 +32,10 @@ pub enum Failure {
     Unanswered(#[from] service::Unanswered),
     #[error("cannot read the prompt from {0}: {1}. Check the path and its permissions")]
     PromptFile(PathBuf, io::Error),
+    #[error(
+        "line {1} of {0} is no prompt. Write each as one JSON string that is not empty, such as \"Hello\""
+    )]
+    PromptLine(PathBuf, usize),
     #[error("{0} is empty. Give a file that holds text")]
     EmptyText(PathBuf),
     #[error("cannot read the text from {0}: {1}")]
@@ -84,7 +85,7 @@ fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failu
     if arguments.verify && arguments.mode == Mode::Plain {
         return Err(Failure::NoEffect("--verify", "--mode plain"));
     }
-    let prompt = prompt_of(&arguments.request, console)?;
+    let asked = prompts::read(&arguments.request, console)?;
     let options = with_context(with_request(options, &arguments.request), arguments.context);
     let options = options.ignore_eos(arguments.ending.ignore_eos).mode(match arguments.mode {
         Mode::Encrypted => hushloop::Mode::Encrypted,
@@ -94,31 +95,51 @@ fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failu
     let model = load(&arguments.model, console)?;
 
     let mut count = 0;
-    let generation = hushloop::generate(&model, &prompt, &options, |event| {
+    let on_event = |event: Event| {
         match event {
             Event::Accepted { .. } => warn_if_insecure(params, console),
             Event::Token(token) => {
                 count += 1;
-                warn_if_unsound(count, token.status, console);
+                warn_if_unsound(&count.to_string(), token.status, console);
             }
             _ => {}
         }
         console.show(event);
-    })?;
-    console.end_text();
+    };
+    match asked {
+        Asked::One(prompt) => {
+            let generation = hushloop::generate(&model, &prompt, &options, on_event)?;
+            console.end_text();
+            show_checks(&generation, "", console);
+            console.json(&report::generation(&generation));
+            Ok(outcome_of([&generation.answer]))
+        }
+        Asked::Batch(prompts) => {
+            let generations = hushloop::generate_batch(&model, &prompts, &options, on_event)?;
+            for (number, generation) in (1..).zip(&generations) {
+                show_in_batch(number, &generation.answer, console);
+                show_checks(generation, &format!("in prompt {number}, "), console);
+            }
+            console.json(&report::batch(&generations));
+            Ok(outcome_of(generations.iter().map(|generation| &generation.answer)))
+        }
+    }
+}
+
+/// `place` opens each note.
+fn show_checks(generation: &Generation, place: &str, console: &Console) {
     // The server also computes what follows an end token, which nobody reads.
     if generation.answer.is_cut_short() || generation.answer.tokens.len() == generation.steps.len() {
-        generation.escapes.iter().for_each(|escape| console.note(&format!("note: {escape}")));
+        generation.escapes.iter().for_each(|escape| console.note(&format!("note: {place}{escape}")));
     }
     generation.verification.iter().for_each(|checks| planning::show_verification(checks, console));
-    console.json(&report::generation(&generation));
-    Ok(outcome_of(&generation.answer))
 }
 
 fn manifest(arguments: Manifest, console: &mut Console) -> Result<(), Failure> {
     let (options, params) = start(&arguments.engine)?;
     let model = load(&arguments.model, console)?;
-    let options = options.chat_template(!arguments.template.no_chat_template);
+    let options =
+        options.chat_template(!arguments.template.no_chat_template).schemes(arguments.schemes.chosen());
     hushloop::write_manifest(&model, &arguments.output, &with_context(options, arguments.context))?;
     announce(&arguments.output, "a client makes its keys from it", params, console);
     Ok(())
@@ -135,15 +156,19 @@ fn keygen(arguments: Keygen, console: &mut Console) -> Result<(), Failure> {
 
 fn encrypt(arguments: Encrypt, console: &mut Console) -> Result<(), Failure> {
     start_threads(&arguments.threads)?;
-    if let Some(file) = &arguments.request.file
+    if let Some(file) = arguments.request.file.as_ref().or(arguments.request.prompts.as_ref())
         && matches!([file, &arguments.output].map(fs::canonicalize), [Ok(source), Ok(target)] if source == target)
     {
         return Err(Failure::OverwritesPrompt(arguments.output));
     }
     let client = Client::open(&arguments.keys)?;
-    let prompt = prompt_of(&arguments.request, console)?;
-    let options = with_request(Options::new(), &arguments.request);
-    client.encrypt(&prompt, &arguments.output, &options, |event| console.show(event))?;
+    let (options, output) = (with_request(Options::new(), &arguments.request), &arguments.output);
+    match prompts::read(&arguments.request, console)? {
+        Asked::One(prompt) => client.encrypt(&prompt, output, &options, |event| console.show(event))?,
+        Asked::Batch(prompts) => {
+            client.encrypt_batch(&prompts, output, &options, |event| console.show(event))?
+        }
+    }
     announce(&arguments.output, "give it to the server", client.params(), console);
     Ok(())
 }
@@ -164,21 +189,34 @@ fn run(arguments: Run, console: &mut Console) -> Result<(), Failure> {
 fn decrypt(arguments: Decrypt, console: &mut Console) -> Result<Outcome, Failure> {
     start_threads(&arguments.threads)?;
     let client = Client::open(&arguments.keys)?;
-    let answer =
-        client.decrypt(&arguments.response, &Options::new().ignore_eos(arguments.ending.ignore_eos))?;
-    let outcome = show_answer(&answer, client.params(), console);
-    console.json(&report::answer(&answer));
+    let answers =
+        client.decrypt_all(&arguments.response, &Options::new().ignore_eos(arguments.ending.ignore_eos))?;
+    let outcome = show_answers(&answers, client.params(), console);
+    console.json(&report::answers(&answers));
     Ok(outcome)
 }
 
-/// Prints a decrypted answer's text and its warnings.
-pub fn show_answer(answer: &Answer, params: Params, console: &mut Console) -> Outcome {
+/// Prints the text of decrypted answers, and their warnings.
+pub fn show_answers(answers: &Answers, params: Params, console: &mut Console) -> Outcome {
     console.end_stage();
     warn_if_insecure(params, console);
-    console.show(Event::Text(&answer.text));
-    console.end_text();
-    (1..).zip(&answer.tokens).for_each(|(number, token)| warn_if_unsound(number, token.status, console));
-    outcome_of(answer)
+    if let ([answer], false) = (&answers.each[..], answers.is_batch) {
+        console.show(Event::Text(&answer.text));
+        console.end_text();
+        (1..)
+            .zip(&answer.tokens)
+            .for_each(|(number, token)| warn_if_unsound(&format!("{number}"), token.status, console));
+    } else {
+        (1..).zip(&answers.each).for_each(|(number, answer)| show_in_batch(number, answer, console));
+    }
+    outcome_of(&answers.each)
+}
+
+fn show_in_batch(prompt: usize, answer: &Answer, console: &mut Console) {
+    console.quoted(&answer.text);
+    for (number, token) in (1..).zip(&answer.tokens) {
+        warn_if_unsound(&format!("{number} of prompt {prompt}"), token.status, console);
+    }
 }
 
 fn bench_bootstrap(engine: &Engine, console: &mut Console) -> Result<(), Failure> {
@@ -221,29 +259,6 @@ pub fn load(choice: &ModelChoice, console: &mut Console) -> Result<Model, hushlo
     choice.model.as_deref().map_or_else(Model::bundled, |name| Model::load(name, |event| console.show(event)))
 }
 
-/// An empty prompt is refused here already, so that it costs no download.
-pub fn prompt_of(request: &Request, console: &Console) -> Result<String, Failure> {
-    let prompt = match (&request.prompt, &request.file) {
-        (Some(text), _) => text.clone(),
-        (None, Some(path)) => {
-            match File::open(path)
-                .map_err(TextError::Read)
-                .and_then(|file| read_prompt(file, MAX_PROMPT_BYTES))
-            {
-                Err(TextError::Read(error)) => return Err(Failure::PromptFile(path.clone(), error)),
-                other => other?,
-            }
-        }
-        (None, None) => {
-            if io::stdin().is_terminal() {
-                console.note("Type the prompt, then Ctrl-D on a line of its own");
-            }
-            read_prompt(io::stdin().lock(), MAX_PROMPT_BYTES)?
-        }
-    };
-    if prompt.is_empty() { Err(Failure::Library(ClientError::EmptyPrompt.into())) } else { Ok(prompt) }
-}
-
 fn announce(path: &Path, advice: &str, params: Params, console: &mut Console) {
     let result = written(path, advice, params, console);
     console.json(&result);
@@ -264,7 +279,7 @@ pub fn warn_if_insecure(params: Params, console: &Console) {
     }
 }
 
-fn warn_if_unsound(number: usize, status: Status, console: &Console) {
+fn warn_if_unsound(number: &str, status: Status, console: &Console) {
     let meaning = match status {
         Status::Ok => return,
         Status::NearTie => {
@@ -277,6 +292,6 @@ fn warn_if_unsound(number: usize, status: Status, console: &Console) {
     console.note(&format!("warning: token {number} is {}: {meaning}", status.name()));
 }
 
-fn outcome_of(answer: &Answer) -> Outcome {
-    if answer.is_cut_short() { Outcome::CutShort } else { Outcome::Done }
+fn outcome_of<'a>(answers: impl IntoIterator<Item = &'a Answer>) -> Outcome {
+    if answers.into_iter().any(Answer::is_cut_short) { Outcome::CutShort } else { Outcome::Done }
 }

@@ -54,11 +54,12 @@ impl Console {
                 let (memory, keys) = (HumanBytes(memory_bytes), HumanBytes(key_bytes));
                 self.note(&format!("This run needs about {memory} of memory, and evaluation keys of {keys}"));
             }
-            Event::Planned { bootstraps, estimated_seconds, memory_bytes, .. } => {
+            Event::Planned { bootstraps, lookups, estimated_seconds, memory_bytes, .. } => {
                 self.end_stage();
                 let (time, memory) = (duration(estimated_seconds), HumanBytes(memory_bytes));
+                let lookups = if lookups > 0 { format!(" and {lookups} lookups") } else { String::new() };
                 self.note(&format!(
-                    "Planned: {bootstraps} bootstraps in {memory}, roughly {time} once the keys are ready"
+                    "Planned: {bootstraps} bootstraps{lookups} in {memory}, roughly {time} once the keys are ready"
                 ));
             }
             Event::Notice(line) => self.note(line),
@@ -85,6 +86,14 @@ impl Console {
         if self.json {
             self.end_stage();
             self.print(&(safe_json(result) + "\n"));
+        }
+    }
+
+    /// Prints one text of a batch as a JSON string, the form in which its prompt came.
+    pub fn quoted(&mut self, text: &str) {
+        if !self.json {
+            self.end_stage();
+            self.print(&(safe_json(&text.into()) + "\n"));
         }
     }
 

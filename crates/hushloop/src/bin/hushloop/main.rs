@@ -5,6 +5,7 @@ mod arguments;
 mod commands;
 mod console;
 mod planning;
+mod prompts;
 mod report;
 mod service;
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use hushloop::{Event, Model, Optimization, Options, Subject, Verification};
 
-use crate::arguments::{Optimizations, Plan};
+use crate::arguments::{Optimizations, Placement, Plan};
 use crate::commands::{Failure, start, with_context};
 use crate::console::Console;
 
@@ -29,7 +29,7 @@ pub fn plan(arguments: Plan, console: &mut Console) -> Result<(), Failure> {
             Subject::from(&bundled)
         }
     };
-    let options = arguments.sampling.applied_to(options);
+    let options = arguments.batch.into_iter().fold(arguments.sampling.applied_to(options), Options::batch);
     let forecast = hushloop::plan(subject, arguments.prompt_tokens, &options, |event| console.show(event))?;
     console.end_stage();
     console.show(Event::Text(&forecast.to_string()));
@@ -58,7 +58,11 @@ pub fn with_optimizations(options: Options, choice: &Optimizations) -> Result<Op
     if choice.group_width.is_some() && choice.without.contains(&Optimization::Packing) {
         return Err(Failure::NoEffect("--group-width", "--without packing"));
     }
-    let options = options.selection(choice.selecting.chosen());
+    let options = options.selection(choice.selecting.chosen()).schemes(choice.schemes.chosen());
+    let options = options.placement(match choice.placement {
+        Placement::Rule => hushloop::Placement::Rule,
+        Placement::Search => hushloop::Placement::Search,
+    });
     let options = choice.without.iter().copied().fold(options, Options::without);
     Ok(choice.group_width.into_iter().fold(options, Options::group_width))
 }

@@ -1,11 +1,17 @@
 //! Results as JSON. Scripts rely on these names.
 
-use hushloop::{Answer, BootstrapBench, FileInfo, Generation, Params, Step, Token, Verification};
+use hushloop::{Answer, Answers, BootstrapBench, FileInfo, Generation, Params, Step, Token, Verification};
 use serde_json::{Value, json};
 
 pub fn answer(answer: &Answer) -> Value {
     let tokens: Vec<_> = answer.tokens.iter().map(token).collect();
     json!({ "text": answer.text, "secure": answer.secure, "tokens": tokens })
+}
+
+/// A lone answer's own fields, or those of each answer of a batch.
+pub fn answers(answers: &Answers) -> Value {
+    let each: Vec<_> = answers.each.iter().map(answer).collect();
+    if answers.is_batch { json!({ "results": each, "secure": each[0]["secure"] }) } else { each[0].clone() }
 }
 
 fn token(token: &Token) -> Value {
@@ -22,8 +28,7 @@ pub fn steps(steps: &[Step]) -> Value {
             "kind": step.kind.name(),
             "context": step.context,
             "bootstraps": step.bootstraps,
-            // Every function is a CKKS polynomial, so no value goes through a table.
-            "lookups": 0,
+            "lookups": step.lookups,
             "seconds": step.seconds,
         })
     };
@@ -31,9 +36,19 @@ pub fn steps(steps: &[Step]) -> Value {
 }
 
 pub fn generation(generation: &Generation) -> Value {
+    let mut fields = result(generation);
+    fields["steps"] = steps(&generation.steps);
+    fields
+}
+
+pub fn batch(generations: &[Generation]) -> Value {
+    let results: Vec<_> = generations.iter().map(result).collect();
+    json!({ "results": results, "secure": generations[0].answer.secure, "steps": steps(&generations[0].steps) })
+}
+
+fn result(generation: &Generation) -> Value {
     let mut fields = answer(&generation.answer);
     fields["prompt_ids"] = json!(generation.prompt_ids);
-    fields["steps"] = steps(&generation.steps);
     if let Some(checks) = &generation.verification {
         fields["verification"] = verification(checks);
     }
@@ -61,6 +76,7 @@ pub fn file(info: &FileInfo) -> Value {
         "model_digest": info.model_digest,
         "vocabulary": info.vocabulary,
         "context": info.context,
+        "tables": info.tables,
     });
     if let Some(key_id) = &info.key_id {
         fields["key_id"] = json!(key_id);
@@ -70,6 +86,9 @@ pub fn file(info: &FileInfo) -> Value {
         fields["temperature"] = json!(job.temperature);
         fields["prompt_tokens"] = json!(job.prompt_tokens);
         fields["new_tokens"] = json!(job.new_tokens);
+        if !job.batch.is_empty() {
+            fields["batch"] = json!(job.batch);
+        }
     }
     fields
 }

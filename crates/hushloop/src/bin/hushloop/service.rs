@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 
 use crate::arguments::{Ending, Engine, ModelChoice, Optimizations, Request, Template, Threads};
 use crate::commands::{
-    Failure, Outcome, load, prompt_of, show_answer, start, start_threads, warn_if_insecure, with_context,
-    with_request,
+    Failure, Outcome, load, show_answers, start, start_threads, warn_if_insecure, with_context, with_request,
 };
 use crate::console::{Console, duration};
 use crate::planning::with_optimizations;
+use crate::prompts::{self, Asked};
 use crate::report;
 
 #[derive(Args)]
@@ -166,9 +166,13 @@ pub fn submit(arguments: Submit, console: &mut Console) -> Result<(), Failure> {
     // Insecure keys pass only if their preset is named, so `params` rates them rightly.
     let (options, params) = start(&arguments.engine)?;
     let remote = connect(&arguments.address, console)?;
-    let prompt = prompt_of(&arguments.request, console)?;
-    let options = with_request(options, &arguments.request);
-    let job = remote.submit(&arguments.keys, &prompt, &options, |event| console.show(event))?;
+    let (options, keys) = (with_request(options, &arguments.request), &arguments.keys);
+    let job = match prompts::read(&arguments.request, console)? {
+        Asked::One(prompt) => remote.submit(keys, &prompt, &options, |event| console.show(event))?,
+        Asked::Batch(prompts) => {
+            remote.submit_batch(keys, &prompts, &options, |event| console.show(event))?
+        }
+    };
     console.end_stage();
     warn_if_insecure(params, console);
     let mut fields = job_fields(&job);
@@ -201,9 +205,9 @@ pub fn fetch(arguments: Fetch, console: &mut Console) -> Result<Outcome, Failure
     let mut outcome = Err(Unanswered::NotYet(job.status.name()));
     if job.tokens_done > 0 {
         let options = Options::new().ignore_eos(arguments.ending.ignore_eos);
-        let answer = remote.fetch(&client, &job, &options, |event| console.show(event))?;
-        outcome = Ok(show_answer(&answer, client.params(), console));
-        let mut fields = report::answer(&answer);
+        let answers = remote.fetch_all(&client, &job, &options, |event| console.show(event))?;
+        outcome = Ok(show_answers(&answers, client.params(), console));
+        let mut fields = report::answers(&answers);
         fields["status"] = job.status.name().into();
         console.json(&fields);
     }

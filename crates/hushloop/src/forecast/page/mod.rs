@@ -56,6 +56,10 @@ pub(super) fn render(forecast: &Forecast, study: &Study) -> String {
             section("Security", &(paragraph(&forecast.failure_sentence()) + &table(&forecast.key_table()))),
             section("With the client in the loop", &paragraph(&forecast.client_sentence())),
         ),
+        section(
+            "Schemes",
+            &(paragraph(&forecast.choice_sentence()) + &table(&forecast.choice_table(usize::MAX))),
+        ),
     ]
     .concat();
     let method = paragraph(&format!(

@@ -1,0 +1,87 @@
+//! `1/x` and `1/sqrt(x)` of a few values, by a series or through a table.
+
+use std::sync::Arc;
+
+use hushloop_approx::{FitError, Interval, Series};
+
+use crate::graph::{Graph, Op, Pattern, Value};
+use crate::lookup::{Lookup, Owners, Tabulated};
+
+/// A table's error has a long tail, so its root mean square is this many times under a series' largest error.
+const TABLE_MARGIN: f64 = 4.0;
+
+/// A table's alarm reads 1 when the result is off by this many tolerances, which its own error all but never is.
+const ALARM_TOLERANCES: f64 = 8.0;
+
+/// Which root of its argument an [`Inverse`] divides by.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Root {
+    First = 1,
+    Square = 2,
+}
+
+/// `top · (low / x)^(1/root)` for `x` in a range, from the point `t` of [-1, 1] that stands for `x`.
+pub(super) struct Inverse {
+    series: Arc<Series>,
+    table: Arc<Tabulated>,
+    root: Root,
+    range: Interval,
+    top: f64,
+    tolerance: f64,
+}
+
+impl Inverse {
+    /// `tolerance` is relative.
+    pub fn new(root: Root, range: Interval, top: f64, tolerance: f64) -> Result<Self, FitError> {
+        let of =
+            move |x: f64| top * if root == Root::Square { (range.low / x).sqrt() } else { range.low / x };
+        let series = Arc::new(Series::fit_relative(of, range, tolerance)?);
+        let name = if root == Root::Square { "1/sqrt(x)" } else { "1/x" };
+        let table = Tabulated::new(
+            name,
+            move |t| of(range.at(t)),
+            Interval::new(-1.0, 1.0),
+            tolerance / TABLE_MARGIN,
+        );
+        Ok(Self { series, table, root, range, top, tolerance })
+    }
+
+    /// By the series, with an alarm that is `extra` doublings steeper than it.
+    pub fn by_series(&self, g: &mut Graph, t: Value, extra: usize) -> Value {
+        g.watched_series(&self.series, t, extra)
+    }
+
+    /// The trip through the table. Its result must be [checked](Self::check).
+    pub fn lookup(&self, owners: &Owners, boost: u32) -> Op {
+        Op::Lookup(Lookup { function: self.table.clone(), owners: owners.clone(), boost })
+    }
+
+    /// Sounds an alarm unless `result` belongs to `t`. A table clamps, so nothing else shows that `t` left its range.
+    pub fn check(&self, g: &mut Graph, owners: &Owners, t: Value, result: Value) {
+        let (root, half) = (self.root as i32, self.range.width() / 2.0);
+        let x = g.apply(Op::Affine { factor: 1, constant: self.range.middle() / half }, &[t]);
+        let power = if self.root == Root::Square { g.multiply(result, result) } else { result };
+        let product = g.multiply(x, power);
+
+        let expected = self.top.powi(root) * self.range.low / half;
+        let factor = (expected * f64::from(root) * ALARM_TOLERANCES * self.tolerance).recip().ceil();
+        let error = if owners.is_one() {
+            g.apply(Op::Affine { factor: factor as i64, constant: -factor * expected }, &[product])
+        } else {
+            let (scaled, owners) =
+                (g.apply(Op::Affine { factor: factor as i64, constant: 0.0 }, &[product]), owners.clone());
+            g.add_pattern(scaled, Pattern::mask(-factor * expected, move |slot| owners.of(slot).is_some()))
+        };
+        g.push(Op::Alarm(2), &[error]);
+    }
+
+    /// By whichever of the two the plan chooses.
+    pub fn apply(&self, g: &mut Graph, owners: &Owners, t: Value, extra: usize) -> Value {
+        let by_table = |g: &mut Graph| {
+            let result = g.apply(self.lookup(owners, 1), &[t]);
+            self.check(g, owners, t, result);
+            vec![result]
+        };
+        g.either(|g| vec![self.by_series(g, t, extra)], by_table)[0]
+    }
+}

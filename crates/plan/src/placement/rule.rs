@@ -1,0 +1,71 @@
+//! AR-HE's threshold rule: values are bootstrapped at a site if they could not otherwise reach the next sites.
+
+use hushloop_circuit::graph::{Node, Op};
+
+use super::{Problem, TooDeep, Variant, ceiling, need, needs};
+
+/// What the rule makes of a graph with all its choices on one side. Lists have an entry for each node of the graph.
+pub(super) struct Ruled {
+    /// The sites that it could use.
+    pub open: Vec<bool>,
+    /// The cost, and the sites and choices that are taken.
+    pub outcome: Result<(u64, Vec<bool>), TooDeep>,
+}
+
+pub(super) fn place(problem: &Problem, live: &[usize], by_table: bool) -> Ruled {
+    let &Problem { graph, top, pricing, .. } = problem;
+    let Variant { indices, nodes } = Variant::new(graph, live, |_| by_table);
+    let by_node = |flags: &[bool]| {
+        let mut all = vec![false; graph.nodes().len()];
+        indices.iter().zip(flags).for_each(|(&index, &flag)| all[index] = flag);
+        all
+    };
+    let stops = open_stops(&nodes, graph.values(), top);
+    let outcome =
+        threshold_rule(&nodes, &needs(&nodes, graph.values(), &stops), &stops, top).map(|bootstraps| {
+            let lowest = needs(&nodes, graph.values(), &bootstraps);
+            let costs = nodes
+                .iter()
+                .zip(&bootstraps)
+                .map(|(node, &bootstraps)| pricing(node, need(node, &lowest), bootstraps));
+            let mut taken = by_node(&bootstraps);
+            for (taken, node) in taken.iter_mut().zip(graph.nodes()) {
+                *taken |= by_table && matches!(node.op, Op::Choice(_));
+            }
+            (costs.sum(), taken)
+        });
+    Ruled { open: by_node(&stops), outcome }
+}
+
+/// The lookups, the ordinary sites, and those fallbacks that lie on a path which is too deep without them.
+fn open_stops(nodes: &[Node], values: usize, top: usize) -> Vec<bool> {
+    let is_ordinary = |node: &Node| match node.op {
+        Op::Site(site) => !site.fallback,
+        _ => matches!(node.op, Op::Lookup(_)),
+    };
+    let mut open: Vec<bool> = nodes.iter().map(is_ordinary).collect();
+    let needs = needs(nodes, values, &open);
+    let mut spent = vec![0; values];
+    for (node, open) in nodes.iter().zip(&mut open).filter(|(_, open)| !**open) {
+        let before = node.inputs.iter().map(|&input| spent[input]).max().unwrap_or(0);
+        spent[node.outputs.clone()].fill(before + node.op.depth());
+        *open = matches!(node.op, Op::Site(_)) && before + need(node, &needs) > top;
+    }
+    open
+}
+
+/// The stops that bootstrap.
+fn threshold_rule(nodes: &[Node], needs: &[usize], stops: &[bool], top: usize) -> Result<Vec<bool>, TooDeep> {
+    let mut available = vec![0; needs.len()];
+    let visit = |(node, &is_stop): (&Node, &bool)| {
+        let level = node.inputs.iter().map(|&input| available[input]).min().unwrap_or(top);
+        let bootstraps = is_stop && (level < need(node, needs) || matches!(node.op, Op::Lookup(_)));
+        let level = ceiling(&node.op, top).min(if bootstraps { top } else { level });
+        if level < need(node, needs) {
+            return Err(TooDeep(node.stage));
+        }
+        available[node.outputs.clone()].fill(level - node.op.depth());
+        Ok(bootstraps)
+    };
+    nodes.iter().zip(stops).map(visit).collect()
+}

@@ -1,0 +1,123 @@
+//! What one pass takes, and the decisions that lead to that.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hushloop_circuit::Pass;
+use hushloop_circuit::graph::{Graph, Op, Stage};
+
+use crate::memory::working_bytes;
+use crate::passes::Job;
+use crate::placement::{Comparison, Decisions, Problem};
+use crate::{Schedule, TooDeep};
+
+/// What one part of the model takes in a step.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StageCost {
+    /// What the part does.
+    pub name: &'static str,
+    /// Its bootstraps, those that end a trip through a table included.
+    pub bootstraps: u64,
+    /// The values that it sends through tables.
+    pub lookups: u64,
+    /// Its time, theirs included.
+    pub seconds: f64,
+}
+
+/// A function that either scheme could evaluate.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Choice {
+    /// Where in the model it is.
+    pub stage: Stage,
+    /// `1/x` or `1/sqrt(x)`.
+    pub function: &'static str,
+    /// The values that it is applied to.
+    pub values: usize,
+    /// The blind rotations that each would take.
+    pub rotations: usize,
+    /// Whether it goes through a table.
+    pub by_table: bool,
+    /// The time of its whole pass with it in CKKS and with it in TFHE, where the settings and the levels allow that.
+    pub seconds: [Option<f64>; 2],
+}
+
+/// Times are those of one thread.
+#[derive(Default)]
+pub(crate) struct Price {
+    pub stages: Vec<StageCost>,
+    pub barriers: BTreeMap<usize, u64>,
+    pub working_bytes: u64,
+    pub decisions: Decisions,
+    pub choices: Vec<Choice>,
+}
+
+impl Price {
+    pub fn of(job: &Job, pass: &Pass) -> Result<Arc<Self>, TooDeep> {
+        let (graph, costs) = (job.transformer.graph(pass), job.costs());
+        let pricing = |node: &_, level, bootstraps| (costs.seconds(node, level, bootstraps) * 1e9) as u64;
+        let problem =
+            Problem { graph: &graph, top: job.preset.levels(), settings: job.settings, pricing: &pricing };
+        let (decisions, comparisons) = problem.solve()?;
+        let (schedule, taken) = (Schedule::new(&graph, job.settings, &decisions), decisions.by_node(&graph));
+
+        let choices =
+            comparisons.iter().map(|&compared| choice(job, &graph, compared, taken[compared.node])).collect();
+        let mut price = Self {
+            working_bytes: working_bytes(job.preset, &schedule),
+            decisions,
+            choices,
+            ..Self::default()
+        };
+        for (instruction, node) in schedule.instructions() {
+            let width = schedule.barrier_width(instruction, node);
+            price.charge(&StageCost {
+                name: node.stage.name,
+                bootstraps: width as u64,
+                lookups: if let Op::Lookup(lookup) = &node.op { costs.values(lookup) as u64 } else { 0 },
+                seconds: costs.seconds(node, instruction.level, instruction.bootstraps),
+            });
+            if width > 0 {
+                *price.barriers.entry(width).or_default() += 1;
+            }
+        }
+        Ok(Arc::new(price))
+    }
+
+    pub fn bootstraps(&self) -> u64 {
+        self.stages.iter().map(|stage| stage.bootstraps).sum()
+    }
+
+    pub fn lookups(&self) -> u64 {
+        self.stages.iter().map(|stage| stage.lookups).sum()
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.stages.iter().map(|stage| stage.seconds).sum()
+    }
+
+    pub fn charge(&mut self, cost: &StageCost) {
+        match self.stages.iter_mut().find(|stage| stage.name == cost.name) {
+            Some(stage) => {
+                stage.bootstraps += cost.bootstraps;
+                stage.lookups += cost.lookups;
+                stage.seconds += cost.seconds;
+            }
+            None => self.stages.push(cost.clone()),
+        }
+    }
+}
+
+fn choice(job: &Job, graph: &Graph, Comparison { node, costs }: Comparison, by_table: bool) -> Choice {
+    let before = graph.nodes()[..node].iter().rev();
+    let lookup =
+        { before }.find_map(|node| if let Op::Lookup(lookup) = &node.op { Some(lookup) } else { None });
+    let lookup = lookup.expect("a choice's second side has a lookup");
+    Choice {
+        stage: graph.nodes()[node].stage,
+        function: lookup.function.name,
+        values: job.costs().values(lookup),
+        rotations: job.costs().rotations(lookup),
+        by_table,
+        seconds: costs.map(|cost| Some(cost? as f64 / 1e9)),
+    }
+}

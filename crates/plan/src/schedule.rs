@@ -1,0 +1,76 @@
+//! One pass as it will run: the nodes that its decisions leave, each at the lowest level that serves its readers,
+//! where operations are cheapest.
+
+use hushloop_circuit::graph::{Graph, Node, Op, Value};
+
+use crate::Settings;
+use crate::placement::{Decisions, Variant, live_nodes, need, needs};
+
+/// One node to run.
+#[derive(Clone, Debug)]
+pub struct Instruction {
+    /// Its index in the graph.
+    pub node: usize,
+    /// The level at which it reads its inputs or, if it bootstraps, the level that it returns them at.
+    pub level: usize,
+    /// Whether it is a lookup, or a site that bootstraps.
+    pub bootstraps: bool,
+    /// The values that nothing reads after it.
+    pub frees: Vec<Value>,
+}
+
+/// A graph without its dead work and its unchosen alternatives, with a level for each node.
+pub struct Schedule {
+    values: usize,
+    instructions: Vec<(Instruction, Node)>,
+    sharing: usize,
+}
+
+impl Schedule {
+    /// `decisions` were made for this graph, or for one of the same kind.
+    pub(crate) fn new(graph: &Graph, settings: Settings, decisions: &Decisions) -> Self {
+        let taken = decisions.by_node(graph);
+        let variant = Variant::new(graph, &live_nodes(graph, settings), |choice| taken[choice]);
+        let is_stop = |(&index, node): (&usize, &Node)| taken[index] || matches!(node.op, Op::Lookup(_));
+        let bootstraps: Vec<bool> = variant.indices.iter().zip(&variant.nodes).map(is_stop).collect();
+        let lowest = needs(&variant.nodes, graph.values(), &bootstraps);
+
+        let mut is_read = vec![false; graph.values()];
+        let mut instructions = Vec::new();
+        for (at, node) in variant.nodes.into_iter().enumerate().rev() {
+            let operands = node.inputs.iter().copied().chain(node.outputs.clone());
+            let frees = operands.filter(|&value| !std::mem::replace(&mut is_read[value], true)).collect();
+            let level = need(&node, &lowest);
+            instructions.push((
+                Instruction { node: variant.indices[at], level, bootstraps: bootstraps[at], frees },
+                node,
+            ));
+        }
+        instructions.reverse();
+        Self { values: graph.values(), instructions, sharing: settings.sharing() }
+    }
+
+    /// The number of values that the instructions may name.
+    pub fn values(&self) -> usize {
+        self.values
+    }
+
+    /// What to run, in order.
+    pub fn instructions(&self) -> impl Iterator<Item = (&Instruction, &Node)> {
+        self.instructions.iter().map(|(instruction, node)| (instruction, node))
+    }
+
+    /// The vectors that share one bootstrap.
+    pub fn sharing(&self) -> usize {
+        self.sharing
+    }
+
+    /// The bootstraps of one instruction. None depends on another, so they form one of AR-HE's barriers.
+    pub fn barrier_width(&self, instruction: &Instruction, node: &Node) -> usize {
+        match node.op {
+            Op::Lookup(_) => 1,
+            _ if instruction.bootstraps => node.inputs.len().div_ceil(self.sharing),
+            _ => 0,
+        }
+    }
+}
