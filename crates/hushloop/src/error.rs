@@ -8,6 +8,7 @@ use hushloop_model::ModelError;
 use hushloop_params::ParamsError;
 use hushloop_plan::PlanError;
 use hushloop_protocol::{FileError, Mismatch};
+use hushloop_ring::device::DeviceError;
 use hushloop_server::StartError;
 use hushloop_text::{TextError, terminal_safe};
 
@@ -40,26 +41,17 @@ pub enum ErrorKind {
     Resources,
     /// A server cannot start, cannot be reached, or refuses a call.
     Server,
+    /// A device is unknown, missing or too small, or it has failed.
+    Device,
 }
 
 impl Error {
     /// What the error is about.
     pub fn kind(&self) -> ErrorKind {
         match &*self.0 {
-            Cause::Client(error) => match error {
-                ClientError::EmptyPrompt | ClientError::NoTokens | ClientError::Temperature(_) => {
-                    ErrorKind::Prompt
-                }
-                ClientError::Text(TextError::NoToken { .. } | TextError::NoSystemMessage) => {
-                    ErrorKind::Prompt
-                }
-                ClientError::TooLong { .. } => ErrorKind::Context,
-                ClientError::File(_) => ErrorKind::File,
-                ClientError::ForeignManifest(..) | ClientError::ForeignResponse(_) => ErrorKind::Mismatch,
-                ClientError::Tokenizer(_) | ClientError::Text(_) | ClientError::UnknownToken => {
-                    ErrorKind::Model
-                }
-            },
+            Cause::Client(error) => kind_of_client(error),
+            Cause::BatchWidth { .. } => ErrorKind::Context,
+            Cause::NoTableKeys => ErrorKind::Mismatch,
             Cause::NeitherShapeNorModel(..) | Cause::SystemWithoutTokenizer => ErrorKind::Model,
             Cause::Context { .. } | Cause::Window { .. } => ErrorKind::Context,
             Cause::ShortText { .. } => ErrorKind::Prompt,
@@ -68,6 +60,9 @@ impl Error {
             }
             Cause::Params(_) | Cause::Insecure { .. } | Cause::OtherParams { .. } => ErrorKind::Params,
             Cause::File(_) => ErrorKind::File,
+            Cause::Device(_) | Cause::UnknownDevice | Cause::NothingToCheck | Cause::WrongResidues { .. } => {
+                ErrorKind::Device
+            }
             Cause::ForeignRequest(_) | Cause::ForeignModel(_) | Cause::ForeignPrefix => ErrorKind::Mismatch,
             Cause::Memory(_) | Cause::System(_) => ErrorKind::Resources,
             Cause::Remote(RemoteError::OtherTerms(_) | RemoteError::OtherKeys) => ErrorKind::Mismatch,
@@ -85,6 +80,19 @@ impl Error {
             Cause::Memory(shortage) => Some(shortage.needed),
             _ => None,
         }
+    }
+}
+
+fn kind_of_client(error: &ClientError) -> ErrorKind {
+    match error {
+        ClientError::EmptyPrompt | ClientError::NoTokens | ClientError::Temperature(_) => ErrorKind::Prompt,
+        ClientError::Text(TextError::NoToken { .. } | TextError::NoSystemMessage) => ErrorKind::Prompt,
+        ClientError::BatchSize(_) => ErrorKind::Prompt,
+        ClientError::InBatch(_, error) => kind_of_client(error),
+        ClientError::TooLong { .. } => ErrorKind::Context,
+        ClientError::File(_) | ClientError::Batched => ErrorKind::File,
+        ClientError::ForeignManifest(..) | ClientError::ForeignResponse(_) => ErrorKind::Mismatch,
+        ClientError::Tokenizer(_) | ClientError::Text(_) | ClientError::UnknownToken => ErrorKind::Model,
     }
 }
 
@@ -116,6 +124,17 @@ pub enum Cause {
     #[error(transparent)]
     Client(#[from] ClientError),
     #[error(transparent)]
+    Device(#[from] DeviceError),
+    #[error("a device is cpu, cuda or opencl, or one of the last two with a number, as in cuda:1")]
+    UnknownDevice,
+    #[error("the CPU is what kernels are checked against. Choose --device cuda or --device opencl")]
+    NothingToCheck,
+    #[error(
+        "{device} differs from the CPU in {wrong} residues of the {kernel} at degree {degree}. \
+         Do not use this device with this driver"
+    )]
+    WrongResidues { kernel: &'static str, wrong: usize, degree: usize, device: String },
+    #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]
     Memory(#[from] Shortage),
@@ -137,6 +156,15 @@ pub enum Cause {
         "a shape has no tokenizer to count the system text with. Leave it out, and count it with the prompt"
     )]
     SystemWithoutTokenizer,
+    #[error(
+        "a batch of {prompts} prompts does not fit this model's ciphertexts. The largest that would fit has {most}"
+    )]
+    BatchWidth { prompts: usize, most: usize },
+    #[error(
+        "--schemes tfhe needs keys for table lookups, and these evaluation keys have none. \
+         Use --schemes auto, or make new keys from a manifest that was written without --schemes ckks"
+    )]
+    NoTableKeys,
     #[error("the job was cancelled, or its server is stopping")]
     Interrupted,
     #[error("a context of {context} does not suit this model. Choose one from {least} to {most}")]

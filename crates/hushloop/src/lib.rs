@@ -41,6 +41,8 @@
 //! # Ok::<(), hushloop::Error>(())
 //! ```
 //!
+//! Several prompts of one client cost far less as a batch: see [`generate_batch`] and [`Client::encrypt_batch`].
+//!
 //! [`plan`] tells what a job will cost, without keys and even without weights.
 //!
 //! # Over HTTP
@@ -58,12 +60,14 @@ mod answer;
 mod bench;
 mod calibration;
 mod client;
+mod device;
 mod error;
 mod evaluation;
 mod event;
 mod footprint;
 mod forecast;
 mod generate;
+mod handover;
 mod inspect;
 mod memory;
 mod model;
@@ -79,19 +83,20 @@ mod units;
 mod verification;
 mod workload;
 
-pub use answer::{Answer, Status, Token};
-pub use bench::{BootstrapBench, bench_bootstrap};
+pub use answer::{Answer, Answers, Status, Token};
+pub use bench::{BootstrapBench, DeviceWork, bench_bootstrap, bench_bootstrap_on};
 pub use calibration::calibrate;
 pub use client::Client;
+pub use device::Device;
 pub use error::{Error, ErrorKind};
 pub use evaluation::{Evaluation, evaluate};
 pub use event::{Event, Stage};
 pub use forecast::{Forecast, Subject, plan};
-pub use generate::{Generation, generate};
+pub use generate::{Generation, generate, generate_batch};
 pub use inspect::{FileInfo, FileKind, JobInfo, inspect};
 pub use model::Model;
 pub use optimization::Optimization;
-pub use options::{Mode, Options, Params, Selection};
+pub use options::{Mode, Options, Params, Placement, Schemes, Selection};
 pub use remote::{Job, JobStatus, Remote};
 pub use serve::{Server, ServerOptions};
 pub use server::{run, write_manifest};

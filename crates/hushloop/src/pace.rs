@@ -7,6 +7,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use hushloop_params::{Chain, Cost, Preset};
+use hushloop_ring::device::{Device, DeviceError};
 use hushloop_ring::{Complex, Factor, Kernel, Lift, Poly, Ring, Sum};
 use rayon::prelude::*;
 
@@ -26,26 +27,32 @@ const SUMS: usize = 2;
 const THREAD_SCALING: f64 = 0.9;
 
 /// The factor that turns a plan's seconds into this machine's, on the current threads and under the current load.
-pub(crate) fn measure(preset: &Preset) -> f64 {
-    let (sample, threads) = (Sample::new(preset), rayon::current_num_threads());
+/// With a device, whose pool must have [`pool_bytes`] free, it is the device that is timed.
+pub(crate) fn measure(preset: &Preset, device: Option<&Device>) -> Result<f64, DeviceError> {
+    let (sample, threads) = (Sample::new(preset, device), rayon::current_num_threads());
     let round = || {
         let start = Instant::now();
         (0..threads).for_each(|_| drop(black_box(sample.key_switch())));
         (0..threads * SUMS).into_par_iter().for_each(|_| drop(black_box(sample.diagonal_sum())));
-        start.elapsed().as_secs_f64()
+        device.map_or(Ok(()), Device::finish).map(|()| start.elapsed().as_secs_f64())
     };
     // The first round pays for fresh memory.
-    round();
+    round()?;
     let start = Instant::now();
-    let mut seconds = vec![round()];
+    let mut seconds = vec![round()?];
     while seconds.len() < MOST_ROUNDS && start.elapsed() < PATIENCE {
-        seconds.push(round());
+        seconds.push(round()?);
     }
     seconds.sort_by(f64::total_cmp);
 
     let work = preset.seconds(Cost::Rotation, SWITCH_LEVEL)
         + (SUMS * DIAGONALS) as f64 * preset.seconds(Cost::PlainProduct, PRODUCT_LEVEL);
-    seconds[seconds.len() / 2] / (work * (threads as f64).powf(1.0 - THREAD_SCALING))
+    Ok(seconds[seconds.len() / 2] / (work * (threads as f64).powf(1.0 - THREAD_SCALING)))
+}
+
+/// The device memory that a measurement takes.
+pub(crate) fn pool_bytes(preset: &Preset) -> u64 {
+    (Preset::WORKING_LIMBS * preset.degree() * size_of::<f64>()) as u64
 }
 
 /// Random stand-ins for a ciphertext, a switching key and a diagonal.
@@ -59,9 +66,10 @@ struct Sample {
 }
 
 impl Sample {
-    fn new(preset: &Preset) -> Self {
+    fn new(preset: &Preset, device: Option<&Device>) -> Self {
         let chain = preset.chain();
         let ring = Ring::new(preset.degree(), chain.primes(), Kernel::selected());
+        let ring = device.map(|device| ring.on(device)).unwrap_or(ring);
         let basis: Vec<usize> = (0..Chain::BASE + SWITCH_LEVEL).collect();
         let extended: Vec<usize> = basis.iter().copied().chain(chain.special()).collect();
         let pair = |basis: &[usize]| [1, 2].map(|seed| ring.uniform(&[seed; _], basis));
@@ -90,8 +98,8 @@ impl Sample {
     /// The arithmetic of one batch of a matrix product.
     fn diagonal_sum(&self) -> [Poly; 2] {
         let encode =
-            || self.ring.encode(self.diagonal.len(), self.diagonal.iter().map(Complex::from), self.scale);
-        let diagonals = [(); DIAGONALS].map(|()| Lift::from(encode()));
+            || self.ring.plaintext(self.diagonal.len(), self.diagonal.iter().map(Complex::from), self.scale);
+        let diagonals = [(); DIAGONALS].map(|()| encode());
         let sums = (self.ciphertext.each_ref())
             .map(|part| diagonals.iter().fold(Sum::default(), |sum, diagonal| sum.plus(part, diagonal)));
         self.ring.evaluate(&Vec::from_iter(0..Chain::BASE + PRODUCT_LEVEL), sums)

@@ -1,10 +1,15 @@
 //! A job's public shape, from which its memory and its plan follow.
 
+use std::sync::Arc;
+
 use hushloop_circuit::{Transformer, calibrate_for};
+use hushloop_ckks::Context;
 use hushloop_params::Preset;
 use hushloop_plan::{Plan, Settings};
+use hushloop_ring::device::Device;
 
-use crate::footprint::{Footprint, Length, Outline};
+use crate::device::Venue;
+use crate::footprint::{Footprint, Length, Outline, Residence};
 use crate::model::weight_bytes;
 use crate::{Error, Event, Model, Options, Selection, Stage, memory, pace};
 
@@ -22,6 +27,8 @@ pub struct Step {
     pub context: usize,
     /// The CKKS bootstraps that it took, or would take under encryption. None in plain mode.
     pub bootstraps: u64,
+    /// The values that it sent through TFHE tables, or would send.
+    pub lookups: u64,
     /// Its wall time.
     pub seconds: f64,
 }
@@ -55,9 +62,9 @@ impl StepKind {
 
 impl Step {
     /// Step `index` of `plan`, as it really went.
-    pub(crate) fn measured(plan: &Plan, index: usize, bootstraps: u64, seconds: f64) -> Self {
+    pub(crate) fn measured(plan: &Plan, index: usize, bootstraps: u64, lookups: u64, seconds: f64) -> Self {
         let planned = &plan.steps()[index];
-        Self { kind: StepKind::of(planned.kind), context: planned.context, bootstraps, seconds }
+        Self { kind: StepKind::of(planned.kind), context: planned.context, bootstraps, lookups, seconds }
     }
 }
 
@@ -67,6 +74,8 @@ pub(crate) struct Workload<'a> {
     pub preset: &'static Preset,
     pub prefix: &'a [u32],
     pub prompt_tokens: usize,
+    /// As in a request's header.
+    pub batch: &'a [usize],
     pub new_tokens: usize,
     pub temperature: f64,
     pub settings: Settings,
@@ -83,13 +92,26 @@ impl<'a> Workload<'a> {
     }
 
     /// Checks that this machine can run the job under encryption, and returns the memory that it needs.
-    pub fn admit_encrypted(&self) -> Result<u64, Error> {
-        self.outline().admit(self.length(), self.verification_bytes())
+    pub fn admit_encrypted(&self, device: Option<&Device>) -> Result<u64, Error> {
+        self.outline_on(device).admit(self.length(), self.verification_bytes(), device)
     }
 
-    /// Checks the calibrated plan, for which `admitted` bytes were foreseen.
-    pub fn confirm(&self, plan: &Plan, admitted: u64) -> Result<(), Error> {
-        self.outline().confirm(plan, self.length(), admitted)
+    /// Checks the calibrated plan, for which `admitted` bytes were foreseen, takes its memory on a device, and
+    /// reports its cost, which takes a second to measure.
+    pub fn confirm(
+        &self,
+        plan: &Plan,
+        admitted: u64,
+        host: &Arc<Context>,
+        device: Option<&Device>,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<Venue, Error> {
+        let outline = self.outline_on(device);
+        outline.confirm(plan, self.length(), admitted)?;
+        let footprint = outline.footprint_of(plan);
+        let venue = Venue::new(host, device, footprint.device, on_event)?;
+        on_event(cost_of(plan, footprint, pace::measure(plan.preset(), device)?));
+        Ok(venue)
     }
 
     /// Calibrates and plans, and hands the plan to `execute`.
@@ -100,7 +122,8 @@ impl<'a> Workload<'a> {
         execute: impl FnOnce(&Plan, &mut dyn FnMut(Event)) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let transformer = self.transformer(options, on_event)?;
-        execute(&self.outline().plan(&transformer, self.length())?, on_event)
+        let prompts = if self.batch.is_empty() { &[self.prompt_tokens] } else { self.batch };
+        execute(&Plan::batch(&transformer, self.preset, prompts, self.new_tokens, self.settings)?, on_event)
     }
 
     /// Calibrates, and builds the circuit.
@@ -111,6 +134,7 @@ impl<'a> Workload<'a> {
     ) -> Result<Transformer<'a>, Error> {
         let positions = self.prefix.len() + self.prompt_tokens + self.new_tokens;
         let context = positions.next_power_of_two().max(LEAST_CALIBRATED).min(self.model.max_context());
+        let slots = self.outline().slots()?;
         let cache = options.cache.as_deref();
         let calibration = calibrate_for(
             self.selection.in_circuit(),
@@ -120,7 +144,7 @@ impl<'a> Workload<'a> {
             cache,
             &mut Stage::Calibration.reporter(on_event),
         )?;
-        Ok(Transformer::new(&self.model.0, &calibration.for_sampling(self.temperature), self.preset.slots())?)
+        Ok(Transformer::new(&self.model.0, &calibration.for_sampling(self.temperature), slots)?)
     }
 
     fn outline(&self) -> Outline<'a> {
@@ -128,10 +152,16 @@ impl<'a> Workload<'a> {
             config: self.model.0.config(),
             preset: self.preset,
             prefix: self.prefix.len(),
+            prompts: self.batch.len().max(1),
             settings: self.settings,
             selection: self.selection,
             temperature: self.temperature,
+            residence: Residence::Host,
         }
+    }
+
+    fn outline_on(&self, device: Option<&Device>) -> Outline<'a> {
+        Outline { residence: Residence::of(device), ..self.outline() }
     }
 
     fn length(&self) -> Length {
@@ -144,12 +174,13 @@ impl<'a> Workload<'a> {
     }
 }
 
-/// The cost of running `plan` under encryption on this machine, which takes a second to measure.
-pub(crate) fn cost_of(plan: &Plan) -> Event<'static> {
+/// The cost of running `plan` under encryption at this machine's `pace`.
+fn cost_of(plan: &Plan, footprint: Footprint, pace: f64) -> Event<'static> {
     let seconds: f64 = plan.steps().iter().map(|step| step.estimated_seconds).sum();
     Event::Planned {
         bootstraps: plan.steps().iter().map(|step| step.bootstraps).sum(),
-        estimated_seconds: seconds * pace::measure(plan.preset()),
-        memory_bytes: Footprint::of(plan).peak(),
+        lookups: plan.steps().iter().map(|step| step.lookups).sum(),
+        estimated_seconds: seconds * pace,
+        memory_bytes: footprint.peak(),
     }
 }

@@ -1,5 +1,6 @@
 //! What a job will cost, before it starts.
 
+mod device;
 mod failure;
 mod json;
 mod page;
@@ -15,16 +16,17 @@ use std::io::Write;
 use hushloop_circuit::Transformer;
 use hushloop_client::{ClientError, Prompt};
 use hushloop_model::Config;
-use hushloop_params::Preset;
-use hushloop_plan::{Baseline, BaselineStep, Settings, bootstrap_law};
-use hushloop_protocol::{Hex, Job, MAX_CONTEXT, Output, Stamp, Terms, presentable_name};
+use hushloop_params::{KeySecurity, Preset};
+use hushloop_plan::{Baseline, BaselineStep, Choice, Settings, bootstrap_law};
+use hushloop_protocol::{Hex, Job, MAX_BATCH, MAX_CONTEXT, Output, Stamp, Terms, presentable_name};
 
+use self::device::Target;
 use self::sizes::Sizes;
 use self::study::{Case, Study};
 pub use self::subject::Subject;
 use self::subject::{Found, obstacle_to_calibration};
 use crate::error::Cause;
-use crate::footprint::{Footprint, Length, Outline, Room};
+use crate::footprint::{Footprint, Length, Outline, Residence, Room};
 use crate::server::DEFAULT_CONTEXT;
 use crate::workload::Workload;
 use crate::{Error, Event, Options, Stage, memory, pace};
@@ -43,8 +45,15 @@ pub struct Forecast {
     threads: usize,
     /// What the cost table's times were multiplied by.
     pace: f64,
+    /// Those of a batch, or 1.
+    prompts: usize,
+    /// Whether the keys include those for tables.
+    tables: bool,
     steps: Vec<hushloop_plan::Step>,
+    /// Those of the last pass.
+    choices: Vec<Choice>,
     footprint: Footprint,
+    device: Option<Target>,
     /// What the tightest limit on memory leaves, if any is known.
     available: Option<u64>,
     /// What would fit, if this job does not.
@@ -91,13 +100,16 @@ pub fn plan<'a>(
         Found::Shape { name, config, reason } => (name.as_str(), config, Some(reason.clone())),
     };
     let (preset, settings, selection) = (options.preset(), options.settings, options.selection);
+    let device = Target::of(&options.device, preset);
     let outline = Outline {
         config,
         preset,
         prefix: job.prefix.len(),
+        prompts: job.batch.len().max(1),
         settings,
         selection,
         temperature: job.temperature,
+        residence: device.as_ref().map_or(Residence::Host, |device| device.residence),
     };
     // Taken before the weights are read, as a run takes it.
     let available = memory::available();
@@ -108,6 +120,7 @@ pub fn plan<'a>(
                 preset,
                 prefix: &job.prefix,
                 prompt_tokens,
+                batch: &job.batch,
                 new_tokens: length.new,
                 temperature: job.temperature,
                 settings,
@@ -119,7 +132,9 @@ pub fn plan<'a>(
     };
 
     let plan = outline.plan(&transformer, length)?;
-    let (footprint, pace) = (Footprint::of(&plan), pace::measure(preset));
+    let footprint = outline.footprint_of(&plan);
+    let pace =
+        device.as_ref().and_then(|device| device.pace).map_or_else(|| pace::measure(preset, None), Ok)?;
     let too_little = available.filter(|&available| available < footprint.peak());
     let forecast = Forecast {
         model: name.to_owned(),
@@ -131,8 +146,12 @@ pub fn plan<'a>(
         length,
         threads: rayon::current_num_threads(),
         pace,
+        prompts: outline.prompts,
+        tables: job.stamp.terms.tables,
         steps: plan.steps().to_vec(),
+        choices: plan.choices(),
         footprint,
+        device: device.map(|device| device.holding(footprint.device)),
         available,
         room: too_little.map(|available| outline.room(&transformer, length, available)).transpose()?,
         sizes: Sizes::of(&job).map_err(Cause::System)?,
@@ -177,6 +196,7 @@ fn job_of(found: &Found, length: Length, options: &Options) -> Result<Job, Error
                 model_digest: Hex([0; _]),
                 vocabulary: config.vocabulary,
                 context: options.context.unwrap_or(MAX_CONTEXT).min(MAX_CONTEXT),
+                tables: options.offers_tables(),
             };
             (terms, vec![config.start_token], config.positions)
         }
@@ -188,6 +208,10 @@ fn job_of(found: &Found, length: Length, options: &Options) -> Result<Job, Error
     }
     // A header spells its context out, so sizes are those under the default manifest if that holds the job.
     terms.context = options.context.unwrap_or(DEFAULT_CONTEXT.min(own_limit).max(positions));
+    let prompts = options.batch.unwrap_or(0);
+    if prompts > MAX_BATCH {
+        return Err(ClientError::BatchSize(prompts).into());
+    }
     let temperature = options.sampling()?.temperature();
     Ok(Job {
         stamp: Stamp { key_id: Hex([0; _]), terms },
@@ -195,6 +219,7 @@ fn job_of(found: &Found, length: Length, options: &Options) -> Result<Job, Error
         prompt_tokens: prompt,
         new_tokens: new,
         temperature,
+        batch: vec![prompt; prompts],
     })
 }
 
@@ -217,6 +242,11 @@ impl Forecast {
         self.steps.iter().map(|step| step.bootstraps).sum()
     }
 
+    /// The values that the whole job sends through tables.
+    pub fn lookups(&self) -> u64 {
+        self.steps.iter().map(|step| step.lookups).sum()
+    }
+
     /// The time of the whole job on this machine, once the keys are loaded.
     pub fn estimated_seconds(&self) -> f64 {
         self.pace * self.steps.iter().map(|step| step.estimated_seconds).sum::<f64>()
@@ -225,6 +255,11 @@ impl Forecast {
     /// The peak memory of [`run`](crate::run).
     pub fn peak_memory_bytes(&self) -> u64 {
         self.footprint.peak()
+    }
+
+    /// The memory that [`run`](crate::run) takes on the [device](Options::device), unless that is the CPU.
+    pub fn device_memory_bytes(&self) -> Option<u64> {
+        self.device.as_ref().map(|_| self.footprint.device)
     }
 
     /// Everything, as the object that `hushloop plan --json` prints.
@@ -251,6 +286,17 @@ impl Forecast {
             }
         }
         saved
+    }
+
+    /// One entry for each secret.
+    fn keys(&self) -> Vec<KeySecurity> {
+        [self.preset.keys(), if self.tables { self.preset.table_keys() } else { Vec::new() }].concat()
+    }
+
+    /// The names of the placement and of the schemes.
+    fn placement_and_schemes(&self) -> [String; 2] {
+        [format!("{:?}", self.settings.placement), format!("{:?}", self.settings.schemes)]
+            .map(|name| name.to_lowercase())
     }
 
     fn failure_probability(&self) -> f64 {

@@ -21,6 +21,9 @@ impl Forecast {
             (plural(self.length.prompt, "prompt token"), plural(self.length.new, "new token"));
         let mut sentence =
             format!("{}, {prompt} and {new}, at {}", plural(self.prefix, "public token"), self.preset.name());
+        if self.prompts > 1 {
+            sentence += &format!(", for each of {}", plural(self.prompts, "prompt"));
+        }
         if let without @ [_, ..] = &self.without()[..] {
             sentence += &format!(", without {}", without.join(", "));
         }
@@ -44,19 +47,27 @@ impl Forecast {
         let shortage = self.room.zip(self.available).map(|(room, available)| {
             format!("This job does not fit in the {} of memory available here. {room}.", bytes(available))
         });
-        [projection, insecure, shortage].into_iter().flatten().collect()
+        let obstacle = self.device.as_ref().and_then(|device| {
+            let times = if device.pace.is_none() { " The times are the CPU's." } else { "" };
+            Some(format!("This job cannot run on the device here: {}.{times}", device.obstacle.as_ref()?))
+        });
+        [projection, insecure, shortage, obstacle].into_iter().flatten().collect()
     }
 
     pub(super) fn time_sentence(&self) -> String {
-        let threads = plural(self.threads, "thread");
-        format!("on {threads}, which just now took {:.2} times the cost table's time", self.pace)
+        let timed = self.device.as_ref().filter(|device| device.pace.is_some());
+        let place = timed.map_or_else(|| plural(self.threads, "thread"), |device| device.name.clone());
+        format!("on {place}, which just now took {:.2} times the cost table's time", self.pace)
     }
 
     pub(super) fn memory_sentence(&self) -> String {
         let footprint = &self.footprint;
         let [keys, weights, ciphertexts] =
             [footprint.keys, footprint.weights, footprint.ciphertexts].map(bytes);
-        let run = format!("keys and tables {keys}, weights {weights}, ciphertexts {ciphertexts}");
+        let run = match self.device_memory_bytes().map(bytes) {
+            Some(pool) => format!("weights {weights} and buffers, beside {pool} of device memory"),
+            None => format!("keys and tables {keys}, weights {weights}, ciphertexts {ciphertexts}"),
+        };
         if footprint.data() == footprint.calibration {
             format!("a bound on calibration; then {run}")
         } else {
@@ -66,6 +77,16 @@ impl Forecast {
 
     pub(super) fn law_sentence(&self) -> String {
         format!("Bootstraps of a generated step at a context of n, up to {}:", count(self.law.1))
+    }
+
+    pub(super) fn choice_sentence(&self) -> String {
+        let ([placement, schemes], by_table) =
+            (self.placement_and_schemes(), self.choices.iter().filter(|choice| choice.by_table).count());
+        format!(
+            "With placement {placement} and schemes {schemes}, the last pass sends {by_table} of its {} through \
+             tables. Each row gives that pass's time with one of them in either scheme.",
+            plural(self.choices.len(), "inverse")
+        )
     }
 
     pub(super) fn failure_sentence(&self) -> String {

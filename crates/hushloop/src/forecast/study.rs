@@ -4,7 +4,7 @@ use hushloop_circuit::Transformer;
 use hushloop_circuit::graph::Op;
 use hushloop_plan::{Baseline, BaselineStep, Plan, Settings};
 
-use crate::footprint::{Footprint, Length, Outline};
+use crate::footprint::{Length, Outline};
 use crate::{Error, Optimization};
 
 /// The plots reach this context if the model does, and always the job's.
@@ -97,12 +97,12 @@ impl Case<'_> {
             bootstraps: [0, 1].map(|step| plan.steps()[step].bootstraps),
             seconds: [0, 1].map(|step| self.pace * plan.steps()[step].estimated_seconds),
             baseline: [0, 1].map(|step| Baseline::of(outline.config).bootstraps(baseline(step), settings)),
-            memory: Footprint::of(&plan).running(),
+            memory: outline.footprint_of(&plan).running(),
         })
     }
 
     fn operations(&self, layer: usize) -> Vec<Operation> {
-        let schedule = self.plan.schedule(self.plan.passes().last().expect("a plan has a pass"));
+        let schedule = self.plan.schedule(self.plan.passes().len() - 1, 0);
         let mut operations = Vec::new();
         for (instruction, node) in schedule.instructions().filter(|(_, node)| node.stage.layer == Some(layer))
         {
@@ -121,7 +121,7 @@ impl Case<'_> {
                     name,
                     high,
                     low: 0,
-                    bootstraps: schedule.barrier_width(instruction),
+                    bootstraps: schedule.barrier_width(instruction, node),
                 });
             } else if node.op.depth() > 0 {
                 operations.push(Operation { stage, name, high, low: high - node.op.depth(), bootstraps: 0 });

@@ -3,10 +3,13 @@
 mod accuracy;
 mod bad_files;
 mod bad_input;
+mod batches;
 mod chat;
+mod device;
 mod flow;
 mod planning;
 mod report;
 mod sandbox;
+mod schemes;
 mod text;
 mod verifying;

@@ -98,3 +98,11 @@ fn a_job_that_outgrows_the_device_fails_and_leaves_it_usable() {
     assert_eq!(device.require(4096), Ok(()));
     assert_eq!(device.reserve(4096), Ok(()));
 }
+
+#[cfg(not(any(feature = "cuda", feature = "opencl")))]
+#[test]
+fn a_build_without_drivers_says_how_to_get_them() {
+    for (api, remedy) in [(Api::Cuda, "--features cuda"), (Api::OpenCl, "--features opencl")] {
+        assert!(Device::open(api, None).unwrap_err().to_string().contains(remedy));
+    }
+}

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use hushloop::{Optimization, Options};
+use hushloop::{Device, Optimization, Options};
 
 use crate::accuracy::{Calibrate, Eval};
 use crate::service;
@@ -88,6 +88,8 @@ pub struct Generate {
     pub optimizations: Optimizations,
     #[command(flatten)]
     pub engine: Engine,
+    #[command(flatten)]
+    pub device: DeviceChoice,
 }
 
 #[derive(Args)]
@@ -102,6 +104,8 @@ pub struct Manifest {
     pub context: Option<usize>,
     #[command(flatten)]
     pub template: Template,
+    #[command(flatten)]
+    pub schemes: SchemeChoice,
     #[command(flatten)]
     pub engine: Engine,
 }
@@ -147,6 +151,8 @@ pub struct Run {
     pub optimizations: Optimizations,
     #[command(flatten)]
     pub engine: Engine,
+    #[command(flatten)]
+    pub device: DeviceChoice,
 }
 
 #[derive(Args)]
@@ -181,6 +187,9 @@ pub struct Plan {
     pub context: Option<usize>,
     #[command(flatten)]
     pub template: Template,
+    /// Plan a batch of this many prompts of that length
+    #[arg(long, value_name = "N")]
+    pub batch: Option<NonZeroUsize>,
     /// Also write a page with plots
     #[arg(long, value_name = "FILE.html")]
     pub report: Option<PathBuf>,
@@ -191,6 +200,8 @@ pub struct Plan {
     pub optimizations: Optimizations,
     #[command(flatten)]
     pub engine: Engine,
+    #[command(flatten)]
+    pub device: DeviceChoice,
     #[command(flatten)]
     pub sampling: Sampling,
 }
@@ -219,8 +230,48 @@ impl Selecting {
     }
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Schemes {
+    /// Whichever is quicker, place by place
+    Auto,
+    /// Polynomials and iterations. A manifest then asks for no keys for tables
+    Ckks,
+    /// Lookup tables
+    Tfhe,
+}
+
+#[derive(Args)]
+pub struct SchemeChoice {
+    /// Who evaluates 1/x and 1/sqrt(x)
+    #[arg(long, value_enum, default_value_t = Schemes::Auto)]
+    schemes: Schemes,
+}
+
+impl SchemeChoice {
+    pub fn chosen(&self) -> hushloop::Schemes {
+        match self.schemes {
+            Schemes::Auto => hushloop::Schemes::Auto,
+            Schemes::Ckks => hushloop::Schemes::Ckks,
+            Schemes::Tfhe => hushloop::Schemes::Tfhe,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Placement {
+    /// Wherever the next stage could not run without one
+    Rule,
+    /// By a shortest path, which is never slower
+    Search,
+}
+
 #[derive(Args)]
 pub struct Optimizations {
+    /// How bootstraps are placed
+    #[arg(long, value_enum, default_value_t = Placement::Search)]
+    pub placement: Placement,
+    #[command(flatten)]
+    pub schemes: SchemeChoice,
     #[command(flatten)]
     pub selecting: Selecting,
     /// Optimizations to switch off, with commas between them
@@ -240,7 +291,19 @@ fn optimization() -> impl TypedValueParser<Value = Optimization> {
 #[derive(Subcommand)]
 pub enum Bench {
     /// Time one bootstrap of full complex slots, and measure its precision
-    Bootstrap(Engine),
+    Bootstrap {
+        #[command(flatten)]
+        engine: Engine,
+        #[command(flatten)]
+        device: DeviceChoice,
+    },
+    /// Check every kernel of a GPU against the CPU
+    Kernels {
+        #[command(flatten)]
+        device: DeviceChoice,
+        #[command(flatten)]
+        threads: Threads,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -267,6 +330,9 @@ pub struct Request {
     /// Read the private text from a file
     #[arg(short, long, conflicts_with = "prompt")]
     pub file: Option<PathBuf>,
+    /// Answer several prompts in one request: a file with one JSON string on each line
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "file"])]
+    pub prompts: Option<PathBuf>,
     /// Tokens to generate
     #[arg(short = 'n', long, value_name = "N", default_value_t = 4, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub tokens: usize,
@@ -316,6 +382,20 @@ pub struct Engine {
     pub params: Option<String>,
     #[command(flatten)]
     pub threads: Threads,
+}
+
+#[derive(Args)]
+pub struct DeviceChoice {
+    /// Where the server's arithmetic runs: cpu, cuda or opencl. cuda:1 names the second device
+    #[arg(long = "device", value_name = "NAME", default_value = "cpu", value_parser = Device::named)]
+    pub named: Device,
+}
+
+impl DeviceChoice {
+    /// Opens the device, so that one which cannot be used costs no download.
+    pub fn opened_for(&self, options: Options) -> Result<Options, hushloop::Error> {
+        self.named.open().map(|_| options.device(self.named.clone()))
+    }
 }
 
 #[derive(Args)]
