@@ -154,8 +154,7 @@ impl Server {
         }
         // The job that met a device's failure has failed. The others need not.
         if let Err(error) = self.options.device.opened() {
-            task.log(&error.to_string());
-            return Err(Halt::Waits("the server's device".into()));
+            return Err(Halt::Waits(format!("the server's device ({error})")));
         }
 
         let files = Files { keys: &keys, request: &request, checkpoint: &checkpoint, response: &response };
