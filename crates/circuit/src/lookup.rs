@@ -38,7 +38,7 @@ impl Tabulated {
             let largest = (self.function)(self.range.low).max((self.function)(self.range.high));
             let tolerance = Tolerance { relative: self.tolerance, absolute: 2.0 * grid.noise * largest };
             Table::fit(self.function.clone(), self.range, tolerance, grid)
-                .expect("a range that polynomials can cover takes few windows")
+                .expect("a circuit's ranges are bounded, and take few windows")
         })
     }
 

@@ -10,7 +10,7 @@ use hushloop_params::Preset;
 use crate::memory::resting_bytes;
 use crate::passes::Job;
 use crate::price::Price;
-use crate::{Choice, Instruction, Schedule, Settings, StageCost, TooDeep};
+use crate::{Choice, Instruction, Schedule, Settings, StageCost, Unplaceable};
 
 /// Change the number whenever a stored vector, or the order of passes, comes to mean something else.
 const DIGEST_CONTEXT: &str = "hushloop plan 1";
@@ -38,9 +38,9 @@ pub enum PlanError {
         /// The positions that there are.
         context: usize,
     },
-    /// See [`TooDeep`].
+    /// See [`Unplaceable`].
     #[error(transparent)]
-    TooDeep(#[from] TooDeep),
+    Unplaceable(#[from] Unplaceable),
 }
 
 /// What a step reads.

@@ -17,7 +17,7 @@ mod settings;
 pub use baseline::{Baseline, BaselineStep};
 pub use job::{Plan, PlanError, Step, StepKind};
 pub use law::{Law, bootstrap_law};
-pub use placement::TooDeep;
+pub use placement::Unplaceable;
 pub use price::{Choice, StageCost};
 pub use schedule::{Instruction, Schedule};
 pub use settings::{Placement, Schemes, Settings};

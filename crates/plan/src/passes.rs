@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use crate::cost::Costs;
 use crate::price::Price;
-use crate::{Settings, TooDeep};
+use crate::{Settings, Unplaceable};
 
 /// Passes whose counts of cache blocks agree in this many leading bits are priced as one. That understates
 /// attention by less than an eighth, and only beyond sixteen blocks.
@@ -37,7 +37,7 @@ impl Job<'_> {
     }
 
     /// The passes in order. The last position of each step goes alone, since it chooses the token.
-    pub fn passes(&self) -> Result<Vec<Pass>, TooDeep> {
+    pub fn passes(&self) -> Result<Vec<Pass>, Unplaceable> {
         let (prefix, mut passes) = (self.transformer.prefix(), Vec::new());
         let shortest_chunk = self.shortest_chunk()?;
         // The positions that earlier steps have put into the cache, or into the state.
@@ -94,7 +94,7 @@ impl Job<'_> {
 
     /// The fewest positions that are quicker as a chunk than one at a time, judged on the first chunk of the
     /// greatest length. Only a chunk can keep its state.
-    fn shortest_chunk(&self) -> Result<usize, TooDeep> {
+    fn shortest_chunk(&self) -> Result<usize, Unplaceable> {
         let blocks = self.by_block(self.transformer.prefix()..self.prompt_end - 1);
         let Some(longest) =
             blocks.reduce(|a, b| if b.len() > a.len() { b } else { a }).filter(|_| self.settings.cache)
@@ -108,7 +108,7 @@ impl Job<'_> {
     }
 
     /// The price of each pass.
-    pub fn prices(&self, passes: &[Pass]) -> Result<Vec<Arc<Price>>, TooDeep> {
+    pub fn prices(&self, passes: &[Pass]) -> Result<Vec<Arc<Price>>, Unplaceable> {
         let (mut kinds, mut numbers) = (Vec::new(), HashMap::new());
         let number = |pass| {
             *numbers.entry(self.representative(pass)).or_insert_with_key(|kind| {

@@ -9,7 +9,7 @@ use hushloop_circuit::graph::{Graph, Op, Stage};
 use crate::memory::working_bytes;
 use crate::passes::Job;
 use crate::placement::{Comparison, Decisions, Problem};
-use crate::{Schedule, TooDeep};
+use crate::{Schedule, Unplaceable};
 
 /// What one part of the model takes in a step.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,7 +52,7 @@ pub(crate) struct Price {
 }
 
 impl Price {
-    pub fn of(job: &Job, pass: &Pass) -> Result<Arc<Self>, TooDeep> {
+    pub fn of(job: &Job, pass: &Pass) -> Result<Arc<Self>, Unplaceable> {
         let (graph, costs) = (job.transformer.graph(pass), job.costs());
         let pricing = |node: &_, level, bootstraps| (costs.seconds(node, level, bootstraps) * 1e9) as u64;
         let problem =

@@ -35,8 +35,8 @@ pub struct CheckpointHeader {
     pub origin: Origin,
     /// The finished tokens, which are fewer than the job asks for.
     pub tokens_done: usize,
-    /// The table lookups of each of their steps, and then those so far of the next. Version 1 had none.
-    #[serde(default)]
+    /// The table lookups of each of their steps, and then those so far of the next. Empty if there are none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     lookups: Vec<u64>,
 }
 
@@ -94,7 +94,8 @@ pub fn save_checkpoint(
     let step_bytes = step_bytes.map_err(|error| output.failed(error))?;
     output.require_space(state_bytes + step_bytes * tokens.len() as u64 + SPARE_BYTES)?;
 
-    let lookups = tokens.iter().map(|token| token.lookups).chain([lookups]).collect();
+    let lookups: Vec<u64> = tokens.iter().map(|token| token.lookups).chain([lookups]).collect();
+    let lookups = if lookups.iter().any(|&count| count > 0) { lookups } else { Vec::new() };
     let header = CheckpointHeader { job: job.clone(), origin, tokens_done: tokens.len(), lookups };
     let written = Writer::new(&mut output, Kind::Checkpoint, &header).and_then(|mut writer| {
         for token in tokens {

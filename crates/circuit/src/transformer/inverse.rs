@@ -13,6 +13,12 @@ const TABLE_MARGIN: f64 = 4.0;
 /// A table's alarm reads 1 when the result is off by this many tolerances, which its own error all but never is.
 const ALARM_TOLERANCES: f64 = 8.0;
 
+/// A table is at least this exact, however loose its series may be, so that its alarm stays steep.
+const LOOSEST_TABLE: f64 = 1.0 / 512.0;
+
+/// The widest ratio that a table takes alone. Beyond it, the low end is so near the noise that the alarm would sound.
+const WIDEST_RATIO: f64 = 65536.0;
+
 /// Which root of its argument an [`Inverse`] divides by.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Root {
@@ -22,7 +28,8 @@ pub(super) enum Root {
 
 /// `top · (low / x)^(1/root)` for `x` in a range, from the point `t` of [-1, 1] that stands for `x`.
 pub(super) struct Inverse {
-    series: Arc<Series>,
+    /// None if the range is too wide for one.
+    series: Option<Arc<Series>>,
     table: Arc<Tabulated>,
     root: Root,
     range: Interval,
@@ -35,7 +42,11 @@ impl Inverse {
     pub fn new(root: Root, range: Interval, top: f64, tolerance: f64) -> Result<Self, FitError> {
         let of =
             move |x: f64| top * if root == Root::Square { (range.low / x).sqrt() } else { range.low / x };
-        let series = Arc::new(Series::fit_relative(of, range, tolerance)?);
+        let series = match Series::fit_relative(of, range, tolerance) {
+            Err(_) if range.high <= WIDEST_RATIO * range.low => None,
+            fitted => Some(Arc::new(fitted?)),
+        };
+        let tolerance = tolerance.min(LOOSEST_TABLE);
         let name = if root == Root::Square { "1/sqrt(x)" } else { "1/x" };
         let table = Tabulated::new(
             name,
@@ -46,9 +57,17 @@ impl Inverse {
         Ok(Self { series, table, root, range, top, tolerance })
     }
 
-    /// By the series, with an alarm that is `extra` doublings steeper than it.
-    pub fn by_series(&self, g: &mut Graph, t: Value, extra: usize) -> Value {
-        g.watched_series(&self.series, t, extra)
+    /// The values that either way gives, or those of the table if there is no series.
+    pub fn either(
+        &self,
+        g: &mut Graph,
+        by_series: impl FnOnce(&mut Graph, &Arc<Series>) -> Vec<Value>,
+        by_table: impl FnOnce(&mut Graph) -> Vec<Value>,
+    ) -> Vec<Value> {
+        match &self.series {
+            Some(series) => g.either(|g| by_series(g, series), by_table),
+            None => by_table(g),
+        }
     }
 
     /// The trip through the table. Its result must be [checked](Self::check).
@@ -75,13 +94,13 @@ impl Inverse {
         g.push(Op::Alarm(2), &[error]);
     }
 
-    /// By whichever of the two the plan chooses.
+    /// By whichever of the two the plan chooses. The series' alarm is `extra` doublings steeper than it.
     pub fn apply(&self, g: &mut Graph, owners: &Owners, t: Value, extra: usize) -> Value {
         let by_table = |g: &mut Graph| {
             let result = g.apply(self.lookup(owners, 1), &[t]);
             self.check(g, owners, t, result);
             vec![result]
         };
-        g.either(|g| vec![self.by_series(g, t, extra)], by_table)[0]
+        self.either(g, |g, series| vec![g.watched_series(series, t, extra)], by_table)[0]
     }
 }

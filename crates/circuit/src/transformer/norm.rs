@@ -103,10 +103,10 @@ impl Norm {
             let squares = frame.channels().of_squares(g, &[x]);
             frame.add_constant(g, squares, self.unit.constant)
         };
-        let by_series = |g: &mut Graph| {
+        let by_series = |g: &mut Graph, series: &_| {
             let residual = g.site(&[x], BOOST)[0];
             let t = variance(g, residual);
-            let factor = self.inverse_root.by_series(g, t, 1);
+            let factor = g.watched_series(series, t, 1);
             vec![g.fallback_site(&[factor])[0], residual]
         };
         // The trip refreshes the stream too. The check then reads that, so the input needs no level for it.
@@ -118,7 +118,7 @@ impl Norm {
             self.inverse_root.check(g, &owners, t, results[0]);
             results
         };
-        let results = g.either(by_series, by_table);
+        let results = self.inverse_root.either(g, by_series, by_table);
         Normed { factor: results[0], residual: results[1] }
     }
 }

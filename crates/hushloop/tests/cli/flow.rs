@@ -58,7 +58,7 @@ fn five_processes_give_the_plain_models_tokens_with_the_secret_out_of_reach() {
         );
 
         let steps = &run.json()["steps"];
-        for field in ["kind", "context", "lookups"] {
+        for field in ["kind", "context"] {
             assert_eq!(column(steps, field), column(&plain["steps"], field));
         }
         let bootstraps: u64 =

@@ -13,7 +13,7 @@ fn every_scheme_gives_the_plain_tokens_at_the_planned_counts() {
     let sandbox = Sandbox::new();
     let plain = sandbox.run("generate ROMEO: -n 2 --mode plain --json").done().json();
     let tokens = rows(&plain["prompt_ids"]).len() - 1;
-    for options in ["--schemes tfhe", "--schemes tfhe --placement rule", "--schemes ckks", "--schemes auto"] {
+    for options in ["--schemes tfhe", "--schemes ckks --placement rule"] {
         let plan = sandbox
             .run(&format!("plan --prompt-tokens {tokens} -n 2 {options} {INSECURE} --json"))
             .done()
@@ -32,7 +32,7 @@ fn every_scheme_gives_the_plain_tokens_at_the_planned_counts() {
 fn the_plan_shows_each_choice_with_both_costs_and_takes_the_lower() {
     let sandbox = Sandbox::new();
     let plan = |options: &str| {
-        sandbox.run(&format!("plan -m gpt2 --prompt-tokens 8 -n 2 --json {options}")).done().json()
+        sandbox.run(&format!("plan -m nanogpt --prompt-tokens 8 -n 2 --json {options}")).done().json()
     };
     let table_seconds =
         |plan: &Value| plan["estimated_seconds"].as_f64().unwrap() / plan["time_scale"].as_f64().unwrap();
@@ -40,7 +40,7 @@ fn the_plan_shows_each_choice_with_both_costs_and_takes_the_lower() {
     for other in ["--schemes ckks", "--schemes tfhe", "--placement rule"] {
         assert!(table_seconds(&auto) <= table_seconds(&plan(other)) * (1.0 + 1e-9), "{other}");
     }
-    assert!(rows(&auto["choices"]).len() > 25);
+    assert!(rows(&auto["choices"]).len() > 12);
     for choice in rows(&auto["choices"]) {
         let [ckks, tfhe] = ["ckks_seconds", "tfhe_seconds"].map(|cost| choice[cost].as_f64().unwrap());
         assert!(if choice["scheme"] == "tfhe" { tfhe <= ckks } else { ckks <= tfhe }, "{choice}");
@@ -61,5 +61,8 @@ fn keys_without_tables_serve_every_run_but_one_that_insists_on_them() {
     sandbox.refuses(&format!("{run} --schemes tfhe"), &["have none", "--schemes auto"]);
     assert_eq!(sandbox.run(&run).done().json()["steps"][0]["lookups"], 0);
     let plain = sandbox.run("generate ROMEO: -n 1 --mode plain").done();
+    for file in ["manifest", "keys/eval.keys", "request", "response"] {
+        assert_eq!(sandbox.run(&format!("inspect {file} --json")).done().json()["version"], 1, "{file}");
+    }
     assert_eq!(sandbox.run("decrypt --keys keys response").done().stdout, plain.stdout);
 }

@@ -9,10 +9,16 @@ use hushloop_circuit::graph::{Graph, Node, Op, Stage, Value};
 
 use crate::{PROMPT_LEVEL, Placement, Schemes, Settings};
 
-/// A stage needs more levels than a bootstrap leaves.
+/// Why a graph cannot run.
 #[derive(Debug, thiserror::Error)]
-#[error("{0} is deeper than these parameters allow; this model cannot run with them")]
-pub struct TooDeep(Stage);
+pub enum Unplaceable {
+    /// A stage needs more levels than a bootstrap leaves.
+    #[error("{0} is deeper than these parameters allow; this model cannot run with them")]
+    TooDeep(Stage),
+    /// A function has no polynomial, and tables are ruled out.
+    #[error("{0} spans too wide a range for a polynomial; use --schemes auto, with keys that have tables")]
+    NeedsTables(Stage),
+}
 
 /// The time of a node at a level in nanoseconds, given whether it bootstraps. Whole numbers add up the same in any
 /// order, so a cost that all placements share can never tip a tie.
@@ -67,9 +73,15 @@ pub(crate) struct Problem<'a> {
 impl Problem<'_> {
     /// The decisions, and for each choice the cost of both sides. Under the search the other decisions are the
     /// best that go with each side. Under the rule, all choices change sides together.
-    pub fn solve(&self) -> Result<(Decisions, Vec<Comparison>), TooDeep> {
+    pub fn solve(&self) -> Result<(Decisions, Vec<Comparison>), Unplaceable> {
         let (graph, live) = (self.graph, live_nodes(self.graph, self.settings));
         let sides = [Schemes::Tfhe, Schemes::Ckks].map(|barring| self.settings.schemes != barring);
+        if !sides[1] {
+            let nodes = Variant::new(graph, &live, |_| false).nodes;
+            if let Some(lookup) = nodes.iter().find(|node| matches!(node.op, Op::Lookup(_))) {
+                return Err(Unplaceable::NeedsTables(lookup.stage));
+            }
+        }
         let ruled = [0, 1].map(|side| sides[side].then(|| rule::place(self, &live, side == 1)));
         let costs = ruled.each_ref().map(|ruled| Some(ruled.as_ref()?.outcome.as_ref().ok()?.0));
 

@@ -2,14 +2,14 @@
 
 use hushloop_circuit::graph::{Node, Op};
 
-use super::{Problem, TooDeep, Variant, ceiling, need, needs};
+use super::{Problem, Unplaceable, Variant, ceiling, need, needs};
 
 /// What the rule makes of a graph with all its choices on one side. Lists have an entry for each node of the graph.
 pub(super) struct Ruled {
     /// The sites that it could use.
     pub open: Vec<bool>,
     /// The cost, and the sites and choices that are taken.
-    pub outcome: Result<(u64, Vec<bool>), TooDeep>,
+    pub outcome: Result<(u64, Vec<bool>), Unplaceable>,
 }
 
 pub(super) fn place(problem: &Problem, live: &[usize], by_table: bool) -> Ruled {
@@ -55,14 +55,19 @@ fn open_stops(nodes: &[Node], values: usize, top: usize) -> Vec<bool> {
 }
 
 /// The stops that bootstrap.
-fn threshold_rule(nodes: &[Node], needs: &[usize], stops: &[bool], top: usize) -> Result<Vec<bool>, TooDeep> {
+fn threshold_rule(
+    nodes: &[Node],
+    needs: &[usize],
+    stops: &[bool],
+    top: usize,
+) -> Result<Vec<bool>, Unplaceable> {
     let mut available = vec![0; needs.len()];
     let visit = |(node, &is_stop): (&Node, &bool)| {
         let level = node.inputs.iter().map(|&input| available[input]).min().unwrap_or(top);
         let bootstraps = is_stop && (level < need(node, needs) || matches!(node.op, Op::Lookup(_)));
         let level = ceiling(&node.op, top).min(if bootstraps { top } else { level });
         if level < need(node, needs) {
-            return Err(TooDeep(node.stage));
+            return Err(Unplaceable::TooDeep(node.stage));
         }
         available[node.outputs.clone()].fill(level - node.op.depth());
         Ok(bootstraps)

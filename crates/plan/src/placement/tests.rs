@@ -25,13 +25,13 @@ fn solve(
     graph: &Graph,
     placement: Placement,
     schemes: Schemes,
-) -> Result<(Schedule, Vec<Comparison>), TooDeep> {
+) -> Result<(Schedule, Vec<Comparison>), Unplaceable> {
     let settings = Settings { placement, schemes, ..Settings::default() };
     let (decisions, comparisons) = Problem { graph, top: TOP, settings, pricing: &pricing }.solve()?;
     Ok((Schedule::new(graph, settings, &decisions), comparisons))
 }
 
-fn by_rule(graph: &Graph) -> Result<Schedule, TooDeep> {
+fn by_rule(graph: &Graph) -> Result<Schedule, Unplaceable> {
     Ok(solve(graph, Placement::Rule, Schemes::Ckks)?.0)
 }
 
@@ -201,6 +201,19 @@ fn a_stage_deeper_than_a_bootstrap_is_refused() {
         by_rule(&chain(&[3, 11])).is_err()
             && solve(&chain(&[3, 11]), Placement::Search, Schemes::Auto).is_err()
     );
+}
+
+#[test]
+fn a_function_without_a_polynomial_takes_a_table_unless_those_are_ruled_out() {
+    let mut graph = Graph::default();
+    let function = Tabulated::new("1/x", f64::recip, Interval::new(1.0, 2.0), 0.1);
+    let token = graph.apply(TOKEN, &[]);
+    let result = graph.apply(Op::Lookup(Lookup { function, owners: Owners::ONE, boost: 1 }), &[token]);
+    keep(&mut graph, result, 7);
+    for placement in [Placement::Rule, Placement::Search] {
+        assert_eq!(raised(&solve(&graph, placement, Schemes::Auto).unwrap().0), [7]);
+        assert!(matches!(solve(&graph, placement, Schemes::Ckks), Err(Unplaceable::NeedsTables(_))));
+    }
 }
 
 #[test]

@@ -44,7 +44,7 @@ fn fault(file: &[u8]) -> Fault {
 fn the_bytes_are_those_of_the_description_at_every_block_boundary() {
     for length in [0, 1, BLOCK_BYTES - 1, BLOCK_BYTES, BLOCK_BYTES + 1, 2 * BLOCK_BYTES] {
         let body: Vec<u8> = (0..length).map(|index| (index % 251) as u8).collect();
-        let (start, section, end) = (preamble(2, 2), head(b"body    ", length as u64), head(b"end     ", 0));
+        let (start, section, end) = (preamble(1, 2), head(b"body    ", length as u64), head(b"end     ", 0));
         let mut pieces = vec![&start[..], b"{}", &section];
         pieces.extend(body.chunks(BLOCK_BYTES));
         pieces.push(&end);

@@ -79,7 +79,9 @@ impl Refusal {
     }
 
     pub fn too_large(what: &str, most: u64) -> Self {
-        let message = format!("{what} may take at most {most} bytes. Check that it was made for this server");
+        let message = format!(
+            "{what} may take at most {most} bytes. Check that it was made for this server, and split a batch into smaller ones"
+        );
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
     }
 
