@@ -10,7 +10,7 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::record::{Recorder, Row};
+use super::record::{Origin, Recorder, Row};
 use super::snippets::SNIPPETS;
 use crate::{CircuitError, Selection};
 
@@ -34,12 +34,13 @@ struct Sequence {
     /// The model continues `tokens` to this length.
     length: usize,
     temperature: f32,
+    is_natural: bool,
 }
 
 impl Sequence {
     fn given(tokens: impl IntoIterator<Item = u32>, length: usize) -> Self {
         let tokens: Vec<u32> = tokens.into_iter().take(length).collect();
-        Self { length: tokens.len(), tokens, temperature: 0.0 }
+        Self { length: tokens.len(), tokens, temperature: 0.0, is_natural: false }
     }
 }
 
@@ -111,7 +112,7 @@ pub(super) fn run(
 /// An operator's text in pieces that fill the context, evenly spaced if there are too many.
 fn excerpts(text: &[u32], room: usize) -> impl Iterator<Item = Sequence> {
     let pieces = text.chunks(room).step_by(text.len().div_ceil(OPERATOR_TOKENS).max(1));
-    pieces.map(move |piece| Sequence::given(piece.iter().copied(), room))
+    pieces.map(move |piece| Sequence { is_natural: true, ..Sequence::given(piece.iter().copied(), room) })
 }
 
 /// Chooses the text.
@@ -138,7 +139,7 @@ impl Writer {
         let openings = self.snippets.iter().cloned().chain(singles).filter(|tokens| !tokens.is_empty());
         let sequence = |tokens| {
             let temperature = TEMPERATURES[self.random.random_range(0..TEMPERATURES.len())];
-            Sequence { length, temperature, ..Sequence::given(tokens, length) }
+            Sequence { length, temperature, is_natural: true, ..Sequence::given(tokens, length) }
         };
         openings.map(sequence).collect()
     }
@@ -194,19 +195,23 @@ impl Reader<'_> {
         let most = (SEQUENCES_AT_ONCE * 2 * ORDINARY / (prefix + ORDINARY)).clamp(1, SEQUENCES_AT_ONCE);
         while !(waiting.is_empty() && active.is_empty()) {
             for sequence in waiting.drain(..waiting.len().min(most - active.len())) {
-                active.push((self.sequences, self.start.clone(), sequence));
+                active.push((
+                    Origin { sequence: self.sequences, is_natural: sequence.is_natural },
+                    self.start.clone(),
+                    sequence,
+                ));
                 self.sequences += 1;
             }
             let share = ROWS_AT_ONCE / active.len();
-            let (mut batch, mut numbers, mut last_rows) = (Vec::new(), Vec::new(), Vec::new());
-            for (number, cache, sequence) in &mut active {
+            let (mut batch, mut origins, mut last_rows) = (Vec::new(), Vec::new(), Vec::new());
+            for (origin, cache, sequence) in &mut active {
                 let unread = &sequence.tokens[cache.len() - prefix..];
                 let tokens = &unread[..unread.len().min(share)];
-                numbers.extend(tokens.iter().map(|_| *number));
-                last_rows.push(numbers.len() - 1);
+                origins.extend(tokens.iter().map(|_| *origin));
+                last_rows.push(origins.len() - 1);
                 batch.push((cache, tokens));
             }
-            let mut recorder = Recorder::new(self.heads, &numbers);
+            let mut recorder = Recorder::new(self.heads, &origins);
             let logits = self.forward.extend(&mut batch, &mut recorder);
             self.rows.extend(recorder.finish(&logits, self.selection));
             (self.progress)(self.rows.len());

@@ -11,12 +11,21 @@ use rayon::prelude::*;
 
 use super::profile::temperature;
 use super::record::{LOGIT_TEMPERATURES, Row, SCORE_TEMPERATURES};
-use super::{Calibration, CutMaxRanges, LayerRanges, SelectionRanges, Window, length_features};
+use super::{
+    Calibration, CutMaxRanges, LayerRanges, SHORTEST_CONTEXT, SelectionRanges, Window, length_features,
+};
 use crate::{CircuitError, Selection};
 
 /// A position whose variance is this many times the median has become an attention sink. Covering those few
 /// would cost every other position several bits, so they are left to fail as out of range.
 const BLOWN_UP: f32 = 30.0;
+
+/// Some models give common words a large variance too. So a position is kept up to this many times what a
+/// [`COMMON_SHARE`] of natural text reaches, but never beyond [`ALWAYS_BLOWN_UP`] times the median, where the series
+/// would be too deep.
+const BEYOND_COMMON: f32 = 4.0;
+const COMMON_SHARE: f64 = 0.01;
+const ALWAYS_BLOWN_UP: f32 = 300.0;
 
 /// Factors by which a variance and the MLP's input may go beyond what was seen.
 const VARIANCE_MARGIN: f64 = 2.0;
@@ -30,6 +39,11 @@ const LOGIT_MARGIN: Margin = Margin(2.0, 0.15);
 /// The low end only lengthens a series, which is cheap.
 const LOWEST_MARGIN: Margin = Margin(5.0, 0.25);
 
+/// Only a few sequences are long, so less is known of late positions. Each time that the context is four times longer,
+/// the two margins of attention's scores grow by these.
+const SCORE_GROWTH: Margin = Margin(1.0, 0.0);
+const LOWEST_GROWTH: Margin = Margin(0.0, 0.2);
+
 /// Factors by which selection's sums of squares may fall under and rise over what was seen.
 const SQUARES_MARGIN: (f64, f64) = (3.0, 4.0);
 
@@ -42,6 +56,11 @@ const SHIFT_TEMPERATURE: usize = 3;
 impl Margin {
     fn around(&self, width: f64) -> f64 {
         self.0 + self.1 * width
+    }
+
+    fn grown(&self, growth: &Self, context: usize) -> Self {
+        let steps = (context as f64 / SHORTEST_CONTEXT as f64).log(4.0).max(0.0);
+        Self(self.0 + steps * growth.0, self.1 + steps * growth.1)
     }
 }
 
@@ -62,7 +81,7 @@ pub(super) fn derive(
         prefix: prefix.to_vec(),
         context,
         variances: (0..=2 * config.layers).map(variance).collect(),
-        layers: (0..config.layers).map(|layer| layer_ranges(config, layer, &rows)).collect(),
+        layers: (0..config.layers).map(|layer| layer_ranges(config, layer, context, &rows)).collect(),
         selection: selection_ranges(config, &rows),
         cutmax: (selection == Selection::CutMax).then(cutmax).transpose()?,
     })
@@ -76,22 +95,31 @@ fn variance_range(config: &Config, seen: impl Iterator<Item = f32>) -> Interval 
 /// Drops each position that blew up and the rest of its sequence, unless that is most of them.
 fn drop_blown_up(rows: &mut Vec<Row>, epsilon: f32) {
     let limit = |site: usize| {
-        let mut seen: Vec<f32> = rows.iter().map(|row| row.variances[site]).collect();
-        (*seen.select_nth_unstable_by(rows.len() / 2, f32::total_cmp).1 + epsilon) * BLOWN_UP
+        let variance = |row: &Row| row.variances[site] + epsilon;
+        let median = reached_by(0.5, rows.iter().map(variance));
+        let common = reached_by(COMMON_SHARE, rows.iter().filter(|row| row.origin.is_natural).map(variance));
+        (common * BEYOND_COMMON).max(median * BLOWN_UP).min(median * ALWAYS_BLOWN_UP)
     };
     let limits: Vec<f32> = (0..rows[0].variances.len()).map(limit).collect();
     let mut spoiled = HashSet::new();
     let is_sound = |row: &Row| {
         if row.variances.iter().zip(&limits).any(|(variance, limit)| variance > limit) {
-            spoiled.insert(row.sequence);
+            spoiled.insert(row.origin.sequence);
         }
-        !spoiled.contains(&row.sequence)
+        !spoiled.contains(&row.origin.sequence)
     };
     let sound: Vec<bool> = rows.iter().map(is_sound).collect();
     if 2 * sound.iter().filter(|&&sound| sound).count() > rows.len() {
         let mut sound = sound.into_iter();
         rows.retain(|_| sound.next() == Some(true));
     }
+}
+
+/// The value that this share of `values` reaches, or zero if there are none.
+fn reached_by(share: f64, values: impl Iterator<Item = f32>) -> f32 {
+    let mut values: Vec<f32> = values.collect();
+    let rank = (values.len() as f64 * (1.0 - share)) as usize;
+    if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(rank, f32::total_cmp).1 }
 }
 
 /// One head's scores at one temperature, less the offset that was fitted to them.
@@ -101,16 +129,13 @@ struct Centred {
     lowest: f64,
 }
 
-fn layer_ranges(config: &Config, layer: usize, rows: &[Row]) -> LayerRanges {
+fn layer_ranges(config: &Config, layer: usize, context: usize, rows: &[Row]) -> LayerRanges {
+    let margins = [SCORE_MARGIN.grown(&SCORE_GROWTH, context), LOWEST_MARGIN.grown(&LOWEST_GROWTH, context)];
     let heads: Vec<_> =
         (0..config.heads).into_par_iter().map(|head| fit_head(config, layer, head, rows)).collect();
     let scores = (0..SCORE_TEMPERATURES)
         .map(|index| {
-            window(
-                index,
-                &heads.iter().map(|(_, centred)| &centred[index]).collect::<Vec<_>>(),
-                &SCORE_MARGIN,
-            )
+            window(index, &heads.iter().map(|(_, centred)| &centred[index]).collect::<Vec<_>>(), &margins)
         })
         .collect();
     let head_squares = |side: usize| {
@@ -136,7 +161,7 @@ fn fit_head(config: &Config, layer: usize, head: usize, rows: &[Row]) -> (Vec<f6
     };
     let profile = |row: &Row| row.layers[layer].heads[head];
     // Half of the sequences are held out of the fit, so that the ranges are those of unseen text.
-    let observations = rows.iter().filter(|row| row.sequence % 2 == 0).map(|row| {
+    let observations = rows.iter().filter(|row| row.origin.sequence % 2 == 0).map(|row| {
         let features = [&length_features(row.layers[layer].length)[..], &query(row)].concat();
         (features, profile(row).soft_maximum(SHIFT_TEMPERATURE))
     });
@@ -189,7 +214,7 @@ fn fit_extremes(unknowns: usize, observations: Vec<(Vec<f64>, f64)>) -> Vec<f64>
 }
 
 /// One window for all heads, with each head's range in its middle.
-fn window(index: usize, heads: &[&Centred], margin: &Margin) -> Window {
+fn window(index: usize, heads: &[&Centred], [margin, lowest_margin]: &[Margin; 2]) -> Window {
     let widest = heads.iter().map(|head| head.soft_maxima.width()).fold(0.0, f64::max);
     let span = widest + 2.0 * margin.around(widest);
     let top = |head: &Centred| head.soft_maxima.middle() + span / 2.0;
@@ -201,7 +226,7 @@ fn window(index: usize, heads: &[&Centred], margin: &Margin) -> Window {
             .map(|head| [head.offset[0] + top(head), head.offset[1], head.offset[2]])
             .collect(),
         span,
-        lowest: lowest - LOWEST_MARGIN.around(-lowest),
+        lowest: lowest - lowest_margin.around(-lowest),
     }
 }
 
@@ -209,7 +234,7 @@ fn selection_ranges(config: &Config, rows: &[Row]) -> SelectionRanges {
     let lowest = Interval::enclosing(rows.iter().map(|row| row.logits.lowest.into())).low;
     let logits = |index: usize| {
         let soft_maxima = Interval::enclosing(rows.iter().map(|row| row.logits.soft_maximum(index)));
-        window(index, &[&Centred { offset: [0.0; 3], soft_maxima, lowest }], &LOGIT_MARGIN)
+        window(index, &[&Centred { offset: [0.0; 3], soft_maxima, lowest }], &[LOGIT_MARGIN, LOWEST_MARGIN])
     };
     let squares = |index: usize| {
         let seen = Interval::enclosing(rows.iter().map(|row| row.logits.squares(index)));
@@ -226,4 +251,37 @@ fn selection_ranges(config: &Config, rows: &[Row]) -> SelectionRanges {
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::profile::Profile;
+    use super::super::record::Origin;
+    use super::*;
+
+    /// The largest variance that is kept of sequences of 50 positions, each with one `peak`.
+    fn largest_kept(sequences: &[(usize, bool, f32)]) -> f32 {
+        let each = sequences.iter().flat_map(|&(count, is_natural, peak)| vec![(is_natural, peak); count]);
+        let rows = each.enumerate().flat_map(|(sequence, (is_natural, peak))| {
+            let origin = Origin { sequence, is_natural };
+            (0..50).map(move |at| Row {
+                origin,
+                variances: vec![if at == 5 { peak } else { 1.0 }],
+                layers: Vec::new(),
+                head_squares: Vec::new(),
+                logits: Profile::new(&[0.0], 0.0),
+                sketch: None,
+            })
+        });
+        let mut rows = rows.collect();
+        drop_blown_up(&mut rows, 0.0);
+        rows.iter().map(|row| row.variances[0]).fold(0.0, f32::max)
+    }
+
+    #[test]
+    fn a_large_variance_is_kept_only_if_natural_text_often_has_it() {
+        assert_eq!(largest_kept(&[(20, true, 60.0), (1, true, 120.0), (3, false, 9000.0)]), 120.0);
+        assert_eq!(largest_kept(&[(20, true, 2.0), (1, true, 120.0), (9, false, 60.0)]), 2.0);
+        assert_eq!(largest_kept(&[(20, false, 2.0), (9, true, 9000.0)]), 2.0);
+    }
 }

@@ -17,9 +17,17 @@ pub(super) const FLOATS_A_HEAD: usize = size_of::<Profile<SCORE_TEMPERATURES>>()
 /// Fewer take less time than handing them to another thread.
 const SCORES_A_TASK: usize = 1024;
 
+/// The sequence that a position belongs to.
+#[derive(Clone, Copy)]
+pub(super) struct Origin {
+    pub sequence: usize,
+    /// Whether it is the model's own sample or an operator's text, and so like a prompt.
+    pub is_natural: bool,
+}
+
 /// One position of one sequence.
 pub(super) struct Row {
-    pub sequence: usize,
+    pub origin: Origin,
     pub variances: Vec<f32>,
     pub layers: Vec<LayerRow>,
     /// For each layer with head norms, the mean squares of the query's heads and of the key's.
@@ -45,18 +53,18 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    /// For rows with these sequence numbers.
-    pub fn new(heads: usize, sequences: &[usize]) -> Self {
+    /// For rows of these sequences.
+    pub fn new(heads: usize, origins: &[Origin]) -> Self {
         let logits = Profile::new(&[0.0], 0.0);
-        let row = |&sequence| Row {
-            sequence,
+        let row = |&origin| Row {
+            origin,
             variances: Vec::new(),
             layers: Vec::new(),
             head_squares: Vec::new(),
             logits,
             sketch: None,
         };
-        Self { heads, rows: sequences.iter().map(row).collect() }
+        Self { heads, rows: origins.iter().map(row).collect() }
     }
 
     pub fn finish(mut self, logits: &Matrix, selection: Selection) -> Vec<Row> {

@@ -6,11 +6,14 @@ use std::path::{Path, PathBuf};
 
 use hushloop_model::Model;
 
-use super::Calibration;
+use super::{Calibration, TUNED};
 use crate::Selection;
 
-/// Change the number whenever the corpus, a margin or a field changes.
+/// Change the number whenever a field changes. That also hides every calibration that an operator made.
 const RECIPE: &str = "hushloop calibration 2";
+
+/// Change this whenever the corpus or a margin changes. Only default calibrations are then made again.
+const DEFAULTS: &[u8] = b"defaults 2";
 
 /// The place of one calibration. Its file holds a checksum line and then JSON.
 pub(super) struct Entry {
@@ -24,6 +27,9 @@ impl Entry {
         hasher.update(&[selection as u8]).update(&model.digest()).update(&(context as u64).to_le_bytes());
         for token in prefix {
             hasher.update(&token.to_le_bytes());
+        }
+        if context != TUNED {
+            hasher.update(DEFAULTS);
         }
         Self { folder: folder.to_owned(), key: hasher.finalize() }
     }
