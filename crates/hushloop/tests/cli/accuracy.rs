@@ -82,8 +82,9 @@ fn a_projection_counts_what_sampling_costs() {
 fn the_circuit_scores_a_text_as_the_plain_model_does() {
     let sandbox = Sandbox::new();
     sandbox.write("text", TEXT.repeat(8));
-    let result =
-        sandbox.run(&format!("eval {INSECURE} --text text --window 40 --windows 3 --json")).done().json();
+    let line = format!("eval {INSECURE} --text text --window 40 --windows 3 --json --threads");
+    let [alone, result] = [1, 2].map(|threads| sandbox.run(&format!("{line} {threads}")).done().json());
+    assert_eq!(alone, result);
     let [plain, simulated] =
         ["plain_perplexity", "simulated_perplexity"].map(|field| result[field].as_f64().unwrap());
     assert!(

@@ -1,0 +1,47 @@
+//! The checks against Hugging Face transformers that take too long for CI.
+
+mod reference;
+
+use reference::{Extent, check, check_checkpoints, check_perplexity};
+
+#[test]
+#[ignore = "needs HUSHLOOP_SHARED"]
+fn checkpoints_encrypted() {
+    check_checkpoints("encrypted", Extent::Whole);
+}
+
+#[test]
+#[ignore = "needs a download and HUSHLOOP_SHARED"]
+fn smollm2_simulate() {
+    check("SmolLM2-135M-Instruct", "simulate");
+}
+
+#[test]
+#[ignore = "needs a download and HUSHLOOP_SHARED"]
+fn distilgpt2_perplexity_992() {
+    check_perplexity("distilgpt2", 992);
+}
+
+#[test]
+#[ignore = "needs a download and HUSHLOOP_SHARED"]
+fn gpt2_perplexity_127() {
+    check_perplexity("gpt2", 127);
+}
+
+#[test]
+#[ignore = "needs a download and HUSHLOOP_SHARED"]
+fn gpt2_perplexity_992() {
+    check_perplexity("gpt2", 992);
+}
+
+#[test]
+#[ignore = "needs a download and HUSHLOOP_SHARED"]
+fn smollm2_perplexity_127() {
+    check_perplexity("SmolLM2-135M-Instruct", 127);
+}
+
+#[test]
+#[ignore = "needs a download and HUSHLOOP_SHARED"]
+fn smollm2_perplexity_992() {
+    check_perplexity("SmolLM2-135M-Instruct", 992);
+}
