@@ -8,6 +8,7 @@ use hushloop_model::ModelError;
 use hushloop_params::ParamsError;
 use hushloop_plan::PlanError;
 use hushloop_protocol::{FileError, Mismatch};
+use hushloop_ring::device::DeviceError;
 use hushloop_server::StartError;
 use hushloop_text::{TextError, terminal_safe};
 
@@ -40,6 +41,8 @@ pub enum ErrorKind {
     Resources,
     /// A server cannot start, cannot be reached, or refuses a call.
     Server,
+    /// A device is unknown, missing or too small, or it has failed.
+    Device,
 }
 
 impl Error {
@@ -57,6 +60,9 @@ impl Error {
             }
             Cause::Params(_) | Cause::Insecure { .. } | Cause::OtherParams { .. } => ErrorKind::Params,
             Cause::File(_) => ErrorKind::File,
+            Cause::Device(_) | Cause::UnknownDevice | Cause::NothingToCheck | Cause::WrongResidues { .. } => {
+                ErrorKind::Device
+            }
             Cause::ForeignRequest(_) | Cause::ForeignModel(_) | Cause::ForeignPrefix => ErrorKind::Mismatch,
             Cause::Memory(_) | Cause::System(_) => ErrorKind::Resources,
             Cause::Remote(RemoteError::OtherTerms(_) | RemoteError::OtherKeys) => ErrorKind::Mismatch,
@@ -117,6 +123,17 @@ pub enum Cause {
     Circuit(#[from] CircuitError),
     #[error(transparent)]
     Client(#[from] ClientError),
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+    #[error("a device is cpu, cuda or opencl, or one of the last two with a number, as in cuda:1")]
+    UnknownDevice,
+    #[error("the CPU is what kernels are checked against. Choose --device cuda or --device opencl")]
+    NothingToCheck,
+    #[error(
+        "{device} differs from the CPU in {wrong} residues of the {kernel} at degree {degree}. \
+         Do not use this device with this driver"
+    )]
+    WrongResidues { kernel: &'static str, wrong: usize, degree: usize, device: String },
     #[error(transparent)]
     File(#[from] FileError),
     #[error(transparent)]

@@ -10,7 +10,7 @@ use hushloop_plan::Settings;
 use hushloop_protocol::Terms;
 
 use crate::error::Cause;
-use crate::{Error, Optimization};
+use crate::{Device, Error, Optimization};
 
 /// How [`generate`](crate::generate) computes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -117,6 +117,7 @@ pub struct Options {
     pub(crate) settings: Settings,
     pub(crate) batch: Option<usize>,
     pub(crate) verify: bool,
+    pub(crate) device: Device,
     pub(crate) report: Option<PathBuf>,
 }
 
@@ -137,6 +138,7 @@ impl Default for Options {
             settings: Settings::default(),
             batch: None,
             verify: false,
+            device: Device::default(),
             report: None,
             selection: Selection::default(),
             cache: variable("HUSHLOOP_CACHE").or_else(|| Some(user_cache()?.join("hushloop"))),
@@ -214,6 +216,12 @@ impl Options {
     /// in `XDG_CACHE_HOME` or `~/.cache`.
     pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
         Self { cache: Some(folder.into()), ..self }
+    }
+
+    /// Where [`run`](crate::run) computes, and what [`plan`](crate::plan) plans for. Keys and requests serve
+    /// every device, and each gives the same response. Only [`Mode::Encrypted`] uses one.
+    pub fn device(self, device: Device) -> Self {
+        Self { device, ..self }
     }
 
     /// Switches an optimization off, for [`run`](crate::run) and [`plan`](crate::plan).

@@ -12,7 +12,7 @@ use hushloop_protocol::{
 use hushloop_runtime::{EncryptedRun, Event as RunEvent};
 use hushloop_tfhe::Evaluators;
 
-use crate::{Error, Event, Stage, Step};
+use crate::{Error, Event, Stage, Step, device};
 
 /// The files of one job.
 #[derive(Clone, Copy)]
@@ -75,6 +75,8 @@ impl Resumable<'_> {
         let (mut run, mut tokens) = self.take_up(origin, prompt, on_event);
         let persist = |write: &dyn Fn() -> Result<(), FileError>| {
             while let Err(error) = write() {
+                // Waiting for space would not help if it was the device that failed.
+                device::status(context)?;
                 overseer.unwritable(error)?;
             }
             Ok::<_, Error>(())
@@ -94,6 +96,7 @@ impl Resumable<'_> {
             run.advance(&mut |event| match event {
                 RunEvent::Progress(share) => {
                     on_event(Event::Progress { stage: Stage::Generation, share });
+                    device::status(context)?;
                     overseer.proceeds(share)
                 }
                 RunEvent::Token { one_hot, health, bootstraps, lookups, seconds, .. } => {

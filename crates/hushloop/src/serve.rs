@@ -105,6 +105,7 @@ impl Server {
         server_options: &ServerOptions,
         options: &Options,
     ) -> Result<Self, Error> {
+        options.device.opened()?;
         let (manifest, model) = (offered_manifest(&model, options)?, Arc::new(model));
         let (vetted, own) = (model.clone(), options.clone());
         let vet = move |job: &Job| {
@@ -150,6 +151,11 @@ impl Server {
         needs.retain(|request, _| request.exists());
         if let Some(&needed) = needs.get(&request).filter(|&&needed| !memory::has(needed)) {
             return Err(waits(needed));
+        }
+        // The job that met a device's failure has failed. The others need not.
+        if let Err(error) = self.options.device.opened() {
+            task.log(&error.to_string());
+            return Err(Halt::Waits("the server's device".into()));
         }
 
         let files = Files { keys: &keys, request: &request, checkpoint: &checkpoint, response: &response };

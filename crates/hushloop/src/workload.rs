@@ -1,10 +1,15 @@
 //! A job's public shape, from which its memory and its plan follow.
 
+use std::sync::Arc;
+
 use hushloop_circuit::{Transformer, calibrate_for};
+use hushloop_ckks::Context;
 use hushloop_params::Preset;
 use hushloop_plan::{Plan, Settings};
+use hushloop_ring::device::Device;
 
-use crate::footprint::{Footprint, Length, Outline};
+use crate::device::Venue;
+use crate::footprint::{Footprint, Length, Outline, Residence};
 use crate::model::weight_bytes;
 use crate::{Error, Event, Model, Options, Selection, Stage, memory, pace};
 
@@ -87,13 +92,26 @@ impl<'a> Workload<'a> {
     }
 
     /// Checks that this machine can run the job under encryption, and returns the memory that it needs.
-    pub fn admit_encrypted(&self) -> Result<u64, Error> {
-        self.outline().admit(self.length(), self.verification_bytes())
+    pub fn admit_encrypted(&self, device: Option<&Device>) -> Result<u64, Error> {
+        self.outline_on(device).admit(self.length(), self.verification_bytes(), device)
     }
 
-    /// Checks the calibrated plan, for which `admitted` bytes were foreseen.
-    pub fn confirm(&self, plan: &Plan, admitted: u64) -> Result<(), Error> {
-        self.outline().confirm(plan, self.length(), admitted)
+    /// Checks the calibrated plan, for which `admitted` bytes were foreseen, takes its memory on a device, and
+    /// reports its cost, which takes a second to measure.
+    pub fn confirm(
+        &self,
+        plan: &Plan,
+        admitted: u64,
+        host: &Arc<Context>,
+        device: Option<&Device>,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<Venue, Error> {
+        let outline = self.outline_on(device);
+        outline.confirm(plan, self.length(), admitted)?;
+        let footprint = outline.footprint_of(plan);
+        let venue = Venue::new(host, device, footprint.device, on_event)?;
+        on_event(cost_of(plan, footprint, pace::measure(plan.preset(), device)?));
+        Ok(venue)
     }
 
     /// Calibrates and plans, and hands the plan to `execute`.
@@ -138,7 +156,12 @@ impl<'a> Workload<'a> {
             settings: self.settings,
             selection: self.selection,
             temperature: self.temperature,
+            residence: Residence::Host,
         }
+    }
+
+    fn outline_on(&self, device: Option<&Device>) -> Outline<'a> {
+        Outline { residence: Residence::of(device), ..self.outline() }
     }
 
     fn length(&self) -> Length {
@@ -151,13 +174,13 @@ impl<'a> Workload<'a> {
     }
 }
 
-/// The cost of running `plan` under encryption on this machine, which takes a second to measure.
-pub(crate) fn cost_of(plan: &Plan) -> Event<'static> {
+/// The cost of running `plan` under encryption at this machine's `pace`.
+fn cost_of(plan: &Plan, footprint: Footprint, pace: f64) -> Event<'static> {
     let seconds: f64 = plan.steps().iter().map(|step| step.estimated_seconds).sum();
     Event::Planned {
         bootstraps: plan.steps().iter().map(|step| step.bootstraps).sum(),
         lookups: plan.steps().iter().map(|step| step.lookups).sum(),
-        estimated_seconds: seconds * pace::measure(plan.preset()),
-        memory_bytes: Footprint::of(plan).peak(),
+        estimated_seconds: seconds * pace,
+        memory_bytes: footprint.peak(),
     }
 }

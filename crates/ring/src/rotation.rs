@@ -19,12 +19,12 @@ pub type RotationStep = [[[Poly; 2]; 2]; 3];
 
 /// All that rotating by one hidden vector of bits takes, modulo two primes.
 pub struct RotationKey {
-    basis: [usize; 2],
-    steps: Vec<RotationStep>,
+    pub(crate) basis: [usize; 2],
+    pub(crate) steps: Vec<RotationStep>,
     /// `X^(2^v) - 1` and `X^(-2^v) - 1` for each `v` in turn, up to the one that gives 0.
-    powers: Vec<Poly>,
+    pub(crate) powers: Vec<Poly>,
     /// For each exponent `e`, the one of `powers` and the rotation of it that give `X^e - 1`.
-    routes: Vec<(usize, usize)>,
+    pub(crate) routes: Vec<(usize, usize)>,
 }
 
 /// A pair that is to be multiplied by `X^(shift + Σ exponents[i]·bit[i])`. Exponents are under `2N`.
@@ -38,7 +38,7 @@ pub struct Rotation {
 }
 
 impl Ring {
-    /// Prepares the steps of a key modulo `basis`.
+    /// Prepares the steps of a key modulo `basis`. They must be on this ring's device, if it has one.
     pub fn rotation_key(&self, basis: [usize; 2], steps: Vec<RotationStep>) -> RotationKey {
         let order = 2 * self.degree();
         let (mut powers, mut routes) = (Vec::new(), vec![(0, 0); order]);
@@ -56,6 +56,9 @@ impl Ring {
 
     /// Carries out the rotations on this thread. They share each pass over the key.
     pub fn blind_rotate(&self, key: &RotationKey, rotations: &[Rotation]) -> Vec<[Poly; 2]> {
+        if let Some(mut work) = self.work() {
+            return work.blind_rotate(key, rotations);
+        }
         let start = |rotation: &Rotation| {
             assert_eq!(rotation.exponents.len(), 2 * key.steps.len());
             let (power, steps) = key.routes[rotation.shift];

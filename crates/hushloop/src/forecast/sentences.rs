@@ -47,19 +47,27 @@ impl Forecast {
         let shortage = self.room.zip(self.available).map(|(room, available)| {
             format!("This job does not fit in the {} of memory available here. {room}.", bytes(available))
         });
-        [projection, insecure, shortage].into_iter().flatten().collect()
+        let obstacle = self.device.as_ref().and_then(|device| {
+            let times = if device.pace.is_none() { " The times are the CPU's." } else { "" };
+            Some(format!("This job cannot run on the device here: {}.{times}", device.obstacle.as_ref()?))
+        });
+        [projection, insecure, shortage, obstacle].into_iter().flatten().collect()
     }
 
     pub(super) fn time_sentence(&self) -> String {
-        let threads = plural(self.threads, "thread");
-        format!("on {threads}, which just now took {:.2} times the cost table's time", self.pace)
+        let timed = self.device.as_ref().filter(|device| device.pace.is_some());
+        let place = timed.map_or_else(|| plural(self.threads, "thread"), |device| device.name.clone());
+        format!("on {place}, which just now took {:.2} times the cost table's time", self.pace)
     }
 
     pub(super) fn memory_sentence(&self) -> String {
         let footprint = &self.footprint;
         let [keys, weights, ciphertexts] =
             [footprint.keys, footprint.weights, footprint.ciphertexts].map(bytes);
-        let run = format!("keys and tables {keys}, weights {weights}, ciphertexts {ciphertexts}");
+        let run = match self.device_memory_bytes().map(bytes) {
+            Some(pool) => format!("weights {weights} and buffers, beside {pool} of device memory"),
+            None => format!("keys and tables {keys}, weights {weights}, ciphertexts {ciphertexts}"),
+        };
         if footprint.data() == footprint.calibration {
             format!("a bound on calibration; then {run}")
         } else {

@@ -5,6 +5,7 @@ mod bad_files;
 mod bad_input;
 mod batches;
 mod chat;
+mod device;
 mod flow;
 mod planning;
 mod report;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use hushloop::{Optimization, Options};
+use hushloop::{Device, Optimization, Options};
 
 use crate::accuracy::{Calibrate, Eval};
 use crate::service;
@@ -88,6 +88,8 @@ pub struct Generate {
     pub optimizations: Optimizations,
     #[command(flatten)]
     pub engine: Engine,
+    #[command(flatten)]
+    pub device: DeviceChoice,
 }
 
 #[derive(Args)]
@@ -149,6 +151,8 @@ pub struct Run {
     pub optimizations: Optimizations,
     #[command(flatten)]
     pub engine: Engine,
+    #[command(flatten)]
+    pub device: DeviceChoice,
 }
 
 #[derive(Args)]
@@ -196,6 +200,8 @@ pub struct Plan {
     pub optimizations: Optimizations,
     #[command(flatten)]
     pub engine: Engine,
+    #[command(flatten)]
+    pub device: DeviceChoice,
     #[command(flatten)]
     pub sampling: Sampling,
 }
@@ -285,7 +291,19 @@ fn optimization() -> impl TypedValueParser<Value = Optimization> {
 #[derive(Subcommand)]
 pub enum Bench {
     /// Time one bootstrap of full complex slots, and measure its precision
-    Bootstrap(Engine),
+    Bootstrap {
+        #[command(flatten)]
+        engine: Engine,
+        #[command(flatten)]
+        device: DeviceChoice,
+    },
+    /// Check every kernel of a GPU against the CPU
+    Kernels {
+        #[command(flatten)]
+        device: DeviceChoice,
+        #[command(flatten)]
+        threads: Threads,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -364,6 +382,20 @@ pub struct Engine {
     pub params: Option<String>,
     #[command(flatten)]
     pub threads: Threads,
+}
+
+#[derive(Args)]
+pub struct DeviceChoice {
+    /// Where the server's arithmetic runs: cpu, cuda or opencl. cuda:1 names the second device
+    #[arg(long = "device", value_name = "NAME", default_value = "cpu", value_parser = Device::named)]
+    pub named: Device,
+}
+
+impl DeviceChoice {
+    /// Opens the device, so that one which cannot be used costs no download.
+    pub fn opened_for(&self, options: Options) -> Result<Options, hushloop::Error> {
+        self.named.open().map(|_| options.device(self.named.clone()))
+    }
 }
 
 #[derive(Args)]

@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use hushloop::{Answer, Answers, Client, Event, Generation, Model, Options, Params, Status};
+use hushloop::{Answer, Answers, Client, Device, Event, Generation, Model, Options, Params, Status};
 use hushloop_text::TextError;
 use indicatif::HumanBytes;
 use serde_json::json;
@@ -74,7 +74,14 @@ pub fn execute(command: Command, console: &mut Console) -> Result<Outcome, Failu
             let info = hushloop::inspect(file, |event| console.show(event))?;
             console.fields(&report::file(&info));
         }
-        Command::Bench(Bench::Bootstrap(engine)) => bench_bootstrap(&engine, console)?,
+        Command::Bench(Bench::Bootstrap { engine, device }) => {
+            bench_bootstrap(&engine, &device.named, console)?
+        }
+        Command::Bench(Bench::Kernels { device, threads }) => {
+            start_threads(&threads)?;
+            let residues = device.named.check(|event| console.show(event))?;
+            console.fields(&json!({ "device": device.named.open()?, "exact_residues": residues }));
+        }
     }
     Ok(Outcome::Done)
 }
@@ -85,7 +92,11 @@ fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failu
     if arguments.verify && arguments.mode == Mode::Plain {
         return Err(Failure::NoEffect("--verify", "--mode plain"));
     }
+    if arguments.device.named.kind() != "cpu" && arguments.mode != Mode::Encrypted {
+        return Err(Failure::NoEffect("--device", "--mode simulate or plain"));
+    }
     let asked = prompts::read(&arguments.request, console)?;
+    let options = arguments.device.opened_for(options)?;
     let options = with_context(with_request(options, &arguments.request), arguments.context);
     let options = options.ignore_eos(arguments.ending.ignore_eos).mode(match arguments.mode {
         Mode::Encrypted => hushloop::Mode::Encrypted,
@@ -177,6 +188,7 @@ fn run(arguments: Run, console: &mut Console) -> Result<(), Failure> {
     // Insecure files pass only if their preset is named, so `params` rates them rightly.
     let (options, params) = start(&arguments.engine)?;
     let options = planning::with_optimizations(options, &arguments.optimizations)?;
+    let options = arguments.device.opened_for(options)?;
     let model = load(&arguments.model, console)?;
     let Run { eval_keys, request, output, .. } = &arguments;
     let steps = hushloop::run(&model, eval_keys, request, output, &options, |event| console.show(event))?;
@@ -219,16 +231,16 @@ fn show_in_batch(prompt: usize, answer: &Answer, console: &mut Console) {
     }
 }
 
-fn bench_bootstrap(engine: &Engine, console: &mut Console) -> Result<(), Failure> {
+fn bench_bootstrap(engine: &Engine, device: &Device, console: &mut Console) -> Result<(), Failure> {
     let params = start(engine)?.1;
-    let bench = hushloop::bench_bootstrap(params, |event| {
+    let bench = hushloop::bench_bootstrap_on(params, device, |event| {
         console.show(event);
         if let Event::Accepted { .. } = event {
             warn_if_insecure(params, console);
             console.note("Making keys, then timing one bootstrap");
         }
     })?;
-    console.fields(&report::bootstrap(&bench, params));
+    console.fields(&report::bootstrap(&bench, params, &device.open()?));
     Ok(())
 }
 

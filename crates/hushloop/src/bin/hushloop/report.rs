@@ -93,8 +93,8 @@ pub fn file(info: &FileInfo) -> Value {
     fields
 }
 
-pub fn bootstrap(bench: &BootstrapBench, params: Params) -> Value {
-    json!({
+pub fn bootstrap(bench: &BootstrapBench, params: Params, device: &str) -> Value {
+    let mut fields = json!({
         "seconds": bench.seconds,
         "slots": bench.slots,
         "levels_left": bench.levels_left,
@@ -103,5 +103,13 @@ pub fn bootstrap(bench: &BootstrapBench, params: Params) -> Value {
         "secure": params.is_secure(),
         "kernel": bench.kernel,
         "threads": rayon::current_num_threads(),
-    })
+        "device": device,
+    });
+    if let Some(work) = bench.device {
+        fields["launches"] = work.launches.into();
+        fields["kernel_bytes"] = work.kernel_bytes.into();
+        fields["argument_bytes"] = work.argument_bytes.into();
+        fields["crossed_bytes"] = work.crossed_bytes.into();
+    }
+    fields
 }

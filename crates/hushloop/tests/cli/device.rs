@@ -1,0 +1,107 @@
+//! `--device`. With the feature `opencl`, these need an OpenCL device, such as PoCL's.
+
+use crate::sandbox::{INSECURE, PROGRAM, Run, Sandbox};
+
+/// Every command that computes on a device. None gets as far as its other arguments.
+const COMMANDS: [&str; 5] = [
+    "generate ROMEO: -m absent/model",
+    "run --eval-keys absent absent -o response",
+    "serve --data data --port 0",
+    "bench bootstrap",
+    "bench kernels",
+];
+
+fn run_under(sandbox: &Sandbox, variable: (&str, &str), line: &str) -> Run {
+    Run::of(sandbox.command(PROGRAM).env(variable.0, variable.1).args(line.split_whitespace()), b"")
+}
+
+#[test]
+fn a_device_that_cannot_be_used_is_refused_before_any_work() {
+    let sandbox = Sandbox::new();
+    // Each variable hides the driver's devices, where there is a driver.
+    let cases = [
+        ("cuda", cfg!(feature = "cuda"), ("CUDA_VISIBLE_DEVICES", "-1"), "CUDA"),
+        ("opencl", cfg!(feature = "opencl"), ("OCL_ICD_VENDORS", "/nonexistent"), "OpenCL finds no device"),
+    ];
+    for (device, is_built, variable, cause) in cases {
+        let cause = if is_built { cause.into() } else { format!("--features {device}") };
+        for command in COMMANDS {
+            let line = format!("{command} --device {device}");
+            sandbox.refused(|| run_under(&sandbox, variable, &line), &[&cause, "--device cpu"]);
+        }
+    }
+}
+
+#[test]
+fn names_and_modes_are_checked() {
+    let sandbox = Sandbox::new();
+    for name in ["gpu", "cuda:", "cuda:x", "opencl:-1", "cpu:0"] {
+        let run = sandbox.run(&format!("generate ROMEO: --device {name}"));
+        assert!(run.code == Some(2) && run.stderr.contains("cpu, cuda or opencl"), "{run:?}");
+    }
+    sandbox.refuses("generate ROMEO: --mode simulate --device cuda", &["--device", "no effect"]);
+    sandbox.refuses("bench kernels", &["--device cuda"]);
+    sandbox.run("generate ROMEO: --mode plain --device cpu").done();
+    assert!(
+        sandbox.run(&format!("bench bootstrap {INSECURE} --device cpu --json")).json()["launches"].is_null()
+    );
+}
+
+#[test]
+fn a_plan_gives_the_memory_of_a_device_that_is_not_here() {
+    let sandbox = Sandbox::new();
+    let plan = |more| {
+        run_under(
+            &sandbox,
+            ("CUDA_VISIBLE_DEVICES", "-1"),
+            &format!("plan -m nanogpt --prompt-tokens 2 -n 1 {more}"),
+        )
+    };
+    let [cpu, cuda] = ["--json", "--json --device cuda"].map(|more| plan(more).done().json());
+    let parts =
+        ["key_bytes", "weight_bytes", "ciphertext_bytes"].map(|part| cpu["memory"][part].as_u64().unwrap());
+    assert_eq!(cuda["device_memory_bytes"], parts.iter().sum::<u64>());
+    assert!(cpu["device_memory_bytes"].is_null() && cuda["device_obstacle"].is_string());
+    assert!(cuda["peak_memory_bytes"].as_u64().unwrap() < parts[0]);
+    let text = plan("--device cuda").done().stdout;
+    assert!(text.contains("of device memory") && text.contains("The times are the CPU's"), "{text}");
+}
+
+#[cfg(feature = "opencl")]
+mod opencl {
+    use super::*;
+    use crate::sandbox::column;
+
+    #[test]
+    fn a_generation_with_lookups_gives_the_tokens_of_the_cpu() {
+        let sandbox = Sandbox::new();
+        sandbox.write("prompts", "\"ROMEO:\"\n\"R\"\n");
+        let job =
+            format!("generate --prompts prompts -n 1 {INSECURE} --schemes tfhe --verify --json --device");
+        let [cpu, device] = ["cpu", "opencl"].map(|device| sandbox.run(&format!("{job} {device}")).done());
+        let (expected, got) = (cpu.json(), device.json());
+        assert_eq!(column(&got["results"], "tokens"), column(&expected["results"], "tokens"));
+        assert!(
+            got["results"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|result| result["verification"]["agreement"] == 1.0)
+        );
+        assert!(got["steps"][0]["lookups"].as_u64().unwrap() > 0);
+        assert!(device.stderr.contains("Computing on opencl:") && !cpu.stderr.contains("Computing on"));
+
+        let used =
+            device.stderr.split("The job used ").nth(1).and_then(|rest| rest.split('%').next()).unwrap();
+        assert!((75..=100).contains(&used.parse::<u32>().unwrap()), "{device:?}");
+    }
+
+    #[test]
+    fn a_missing_or_small_device_is_refused() {
+        let sandbox = Sandbox::new();
+        sandbox.refuses("bench bootstrap --device opencl:4096", &["no OpenCL device 4096"]);
+        // No device holds the weights of this one.
+        let line = "generate a -m random:qwen2.5-72b --device opencl";
+        sandbox.refuses(line, &["too little device memory", "GiB free"]);
+    }
+}
