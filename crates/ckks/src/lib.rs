@@ -6,7 +6,6 @@
 //!
 //! This crate must not know models. It is internal to `hushloop`, and may change in any release.
 
-pub mod bench;
 mod bootstrap;
 mod chebyshev;
 mod ciphertext;

@@ -50,13 +50,6 @@ fn the_noise_of_one_vector_does_not_reach_its_partner() {
 }
 
 #[test]
-fn the_benchmark_reports_what_the_preset_promises() {
-    let report = hushloop_ckks::bench::bootstrap(SMALL.preset);
-    assert_eq!((report.slots, report.levels_left), (2048, 17));
-    assert!((16.0..19.0).contains(&report.worst_bits), "{report:?}");
-}
-
-#[test]
 fn the_secure_preset_keeps_sixteen_bits() {
     let p = &Party::new(Preset::secure_default());
     let (top, noise) = (p.preset.levels(), p.preset.noise());

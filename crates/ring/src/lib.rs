@@ -16,6 +16,7 @@ mod lift;
 mod modulus;
 mod packing;
 mod poly;
+pub mod profile;
 mod ring;
 mod rotation;
 mod sampling;

@@ -8,6 +8,7 @@ mod encrypted;
 mod executor;
 mod lowering;
 mod noise;
+mod rehearsal;
 mod simulator;
 #[cfg(test)]
 mod tests;

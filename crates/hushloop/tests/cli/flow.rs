@@ -151,14 +151,3 @@ fn inspect_describes_every_kind_of_file() {
     let fields: Vec<Vec<_>> = text.lines().map(|line| line.split_whitespace().collect()).collect();
     assert!(fields.contains(&vec!["secure", "true"]) && fields.contains(&vec!["context", "256"]), "{text}");
 }
-
-#[test]
-fn bench_reports_a_bootstrap() {
-    let report = Sandbox::new().run(&format!("bench bootstrap {INSECURE} --threads 1 --json")).done().json();
-    assert_eq!([&report["slots"], &report["threads"]], [2048, 1]);
-    assert!(
-        report["levels_left"].as_u64().unwrap() >= 13 && report["worst_bits"].as_f64().unwrap() >= 16.0,
-        "{report}"
-    );
-    assert!(report["seconds"].is_f64());
-}

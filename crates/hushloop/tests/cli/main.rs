@@ -3,6 +3,7 @@
 mod accuracy;
 mod bad_files;
 mod bad_input;
+mod bench;
 mod chat;
 mod flow;
 mod planning;

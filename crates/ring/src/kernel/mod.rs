@@ -17,6 +17,8 @@ pub(crate) use external::{ExternalProduct, TopDigit};
 use lanes::{Lanes, Portable};
 pub(crate) use transform::{Encode, Forward, Inverse, LEAF, transpose_leaves};
 
+use crate::profile::{Shaped, Timer};
+
 /// A loop that can run on any instruction set.
 pub(crate) trait Job {
     /// Must be `#[inline(always)]`, as must all that it calls: only code that is inlined into the
@@ -71,7 +73,8 @@ impl Kernel {
         }
     }
 
-    pub(crate) fn run(self, job: impl Job) {
+    pub(crate) fn run(self, job: impl Job + Shaped) {
+        let _timer = Timer::start(&job);
         match self.0 {
             #[cfg(target_arch = "x86_64")]
             Instructions::Avx512(proof) => proof.run(job),

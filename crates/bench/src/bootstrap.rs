@@ -2,10 +2,9 @@
 
 use std::time::Instant;
 
+use hushloop_ckks::{Context, SecretKey};
 use hushloop_params::Preset;
 use rand::Rng;
-
-use crate::{Context, SecretKey};
 
 /// What [`bootstrap`] measured.
 #[derive(Clone, Copy, Debug, PartialEq)]

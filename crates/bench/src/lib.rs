@@ -1,0 +1,31 @@
+//! Measurements under real encryption: of a bootstrap, a table lookup and a generated step, and the comparisons of
+//! Yu et al., *ROSETTA: Efficient and Accurate Privacy-Preserving LLM Decoding via Hybrid CKKS/TFHE Evaluation*.
+//!
+//! A benchmark is prepared first, which refuses bad input and needs no keys, and then run by a [`Party`].
+//!
+//! This crate makes its own secret and data, so no job may depend on it. It is internal to `hushloop`, and may
+//! change in any release.
+
+mod bootstrap;
+mod comparison;
+mod error;
+mod function;
+mod functions;
+mod iteration;
+mod lookup;
+mod norm;
+mod party;
+mod program;
+mod softmax;
+mod step;
+
+pub use bootstrap::{BootstrapReport, bootstrap};
+pub use comparison::{Comparison, Row};
+pub use error::BenchError;
+pub use function::Function;
+pub use hushloop_approx::Interval;
+pub use lookup::{Lookup, LookupReport};
+pub use norm::Norm;
+pub use party::Party;
+pub use program::Levels;
+pub use step::{KernelTime, StageTime, StepReport, step};

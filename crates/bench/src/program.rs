@@ -1,0 +1,232 @@
+//! A chain of steps on a few ciphertexts, with its bootstraps and levels chosen by shortest path.
+//!
+//! Every form in a comparison is such a program, so none owes its time to a better placement than its rivals got.
+
+use std::time::Instant;
+
+use hushloop_approx::{Series, Table};
+use hushloop_ckks::{Ciphertext, Evaluator};
+use hushloop_params::{Cost, Preset};
+use hushloop_tfhe::Trip;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rand_distr::StandardNormal;
+
+use crate::{BenchError, Party};
+
+/// The entries of a long vector that really go through a table.
+const SAMPLE: usize = 24;
+
+/// Where every form of a comparison starts and ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Levels {
+    /// That of the input.
+    pub input: usize,
+    /// That of the result.
+    pub output: usize,
+}
+
+impl Levels {
+    pub(crate) fn check(self, preset: &Preset) -> Result<(), BenchError> {
+        if self.input.max(self.output) > preset.levels() { Err(BenchError::Levels(preset.levels())) } else { Ok(()) }
+    }
+}
+
+/// Changes the live ciphertexts, which arrive at one level. The first is the input, and in the end the result.
+type Work = Box<dyn Fn(&Evaluator, &mut Vec<Ciphertext>) + Send + Sync>;
+
+pub(crate) enum Step {
+    /// Spends `depth` levels, on about `switches` key switches.
+    Arithmetic { depth: usize, switches: usize, work: Work },
+    /// The live ciphertexts may be bootstrapped here, with these boosts.
+    Site(Vec<u32>),
+    /// Looks up the last ciphertext's few values. A vector before it may be the passenger, with this boost.
+    Trip { table: Table, passenger: Option<u32> },
+    /// Looks up each entry of the input. Beyond a sample, results are modelled and time is projected.
+    Entries { table: Table, count: usize },
+}
+
+impl Step {
+    pub fn new(
+        depth: usize,
+        switches: usize,
+        work: impl Fn(&Evaluator, &mut Vec<Ciphertext>) + Send + Sync + 'static,
+    ) -> Self {
+        Self::Arithmetic { depth, switches, work: Box::new(work) }
+    }
+
+    /// Replaces the last ciphertext by a function of it.
+    pub fn map(
+        depth: usize,
+        switches: usize,
+        function: impl Fn(&Evaluator, &Ciphertext) -> Ciphertext + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(depth, switches, move |ckks, live| {
+            let last = live.last_mut().expect("a ciphertext is live");
+            *last = function(ckks, last);
+        })
+    }
+
+    pub fn series(series: Series) -> Self {
+        let switches = 2 * series.coefficients().len().isqrt();
+        Self::map(series.depth(), switches, move |ckks, t| ckks.chebyshev(t, series.coefficients()))
+    }
+
+    /// Lets a result that was kept `gain` times too small be bootstrapped, and then restores it.
+    pub fn restoring(gain: f64) -> [Self; 2] {
+        [Self::Site(vec![1]), Self::map(0, 0, move |ckks, y| ckks.multiply_integer(y, gain as i64))]
+    }
+
+    /// Each way to take it from `level`, with its cost and the level that it leaves.
+    fn moves(&self, level: usize, preset: &Preset) -> Vec<(Move, f64, usize)> {
+        let kept = |seconds, left| (Move { level, refreshes: false }, seconds, left);
+        let refreshed = |vectors: usize, extra: f64| {
+            (0..=preset.levels()).map(move |level| {
+                let pairs = (vectors / 2) as f64 * preset.seconds(Cost::BootstrapPair, level);
+                let rest = (vectors % 2) as f64 * preset.seconds(Cost::Bootstrap, level);
+                (Move { level, refreshes: true }, pairs + rest + extra, level)
+            })
+        };
+        match self {
+            &Self::Arithmetic { depth, switches, .. } if depth <= level => {
+                vec![kept(switches as f64 * preset.seconds(Cost::Multiplication, level - depth / 2), level - depth)]
+            }
+            Self::Arithmetic { .. } => Vec::new(),
+            Self::Site(boosts) => refreshed(boosts.len(), 0.0).chain([kept(0.0, level)]).collect(),
+            Self::Trip { table, passenger } => {
+                let lookup = preset.lookup_seconds(1, table.windows().len());
+                let alone = kept(lookup + preset.seconds(Cost::Bootstrap, level), level);
+                refreshed(1 + usize::from(passenger.is_some()), lookup).chain([alone]).collect()
+            }
+            Self::Entries { table, count } => {
+                refreshed(1, preset.lookup_seconds(*count, table.windows().len())).collect()
+            }
+        }
+    }
+}
+
+/// How a step is taken.
+#[derive(Clone, Copy)]
+struct Move {
+    /// The level that arithmetic starts from, or that a bootstrap returns to.
+    level: usize,
+    /// Whether all live ciphertexts are bootstrapped.
+    refreshes: bool,
+}
+
+pub(crate) struct Program {
+    steps: Vec<(Step, Move)>,
+    levels: Levels,
+    /// By the cost table.
+    seconds: f64,
+    /// How it works, for the report.
+    pub recipe: String,
+}
+
+/// One run of a program.
+pub(crate) struct Run {
+    pub results: Vec<f64>,
+    pub seconds: f64,
+    pub bootstraps: u64,
+    pub lookups: u64,
+    /// Whether some of those lookups, and their time, were projected from a sample.
+    pub is_projected: bool,
+}
+
+impl Program {
+    /// The cheapest way through `steps`, if the levels allow any.
+    pub fn new(recipe: String, steps: Vec<Step>, levels: Levels, preset: &Preset) -> Option<Self> {
+        // For each level: the cost of the remaining steps, and their moves from the last.
+        let mut best: Vec<Option<(f64, Vec<Move>)>> =
+            (0..=preset.levels()).map(|level| (level >= levels.output).then(Default::default)).collect();
+        for step in steps.iter().rev() {
+            let from = |available: usize| {
+                let moves = (0..=available).flat_map(|level| step.moves(level, preset));
+                let totals = moves.filter_map(|(taken, seconds, left)| {
+                    best[left].as_ref().map(|(rest, later)| (seconds + rest, taken, later))
+                });
+                let (seconds, taken, later) = totals.min_by(|a, b| a.0.total_cmp(&b.0))?;
+                Some((seconds, [later, &[taken][..]].concat()))
+            };
+            best = (0..=preset.levels()).map(from).collect();
+        }
+        let (seconds, moves) = best.swap_remove(levels.input)?;
+        Some(Self { steps: steps.into_iter().zip(moves.into_iter().rev()).collect(), levels, seconds, recipe })
+    }
+
+    pub fn cheapest(programs: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
+        programs.into_iter().flatten().min_by(|a, b| a.seconds.total_cmp(&b.seconds))
+    }
+
+    /// Runs on `input`, which repeats in all slots. A trip's ciphertext holds `values` distinct ones.
+    pub fn run(&self, party: &Party, input: &[f64], values: usize) -> Run {
+        let Party { ckks, tables, .. } = party;
+        let (mut live, owners) = (vec![party.encrypt(input, self.levels.input)], party.owners(values, values));
+        let (before, start) = ((ckks.bootstraps(), tables.lookups()), Instant::now());
+        let (mut skipped, mut projected_seconds) = (0, 0.0);
+        for &(ref step, Move { level, refreshes }) in &self.steps {
+            match step {
+                Step::Arithmetic { work, .. } => {
+                    live.iter_mut().for_each(|x| *x = ckks.lower(x, level));
+                    work(ckks, &mut live);
+                }
+                Step::Site(boosts) if refreshes => {
+                    let vectors: Vec<_> = live.iter().zip(boosts.iter().copied()).collect();
+                    live = vectors.chunks(2).flat_map(|vectors| ckks.bootstrap(vectors, level)).collect();
+                }
+                Step::Site(_) => {}
+                Step::Trip { table, passenger } => {
+                    let scalar = live.pop().expect("a ciphertext is live");
+                    let passenger = passenger.filter(|_| refreshes).map(|boost| (&live[0], boost));
+                    let mut results =
+                        tables.look_up(ckks, &scalar, &Trip { table, owners: &owners, passenger, level });
+                    if results.len() == 2 {
+                        live[0] = results.remove(1);
+                    }
+                    live.extend(results);
+                }
+                Step::Entries { table, count } => {
+                    (live[0], projected_seconds) = sampled(party, table, &live[0], input, level);
+                    skipped = count.saturating_sub(SAMPLE) as u64;
+                }
+            }
+        }
+        let result = ckks.lower(&live[0], self.levels.output);
+        Run {
+            seconds: start.elapsed().as_secs_f64() + projected_seconds,
+            results: party.decrypt(&result, input.len()),
+            bootstraps: ckks.bootstraps() - before.0,
+            lookups: tables.lookups() - before.1 + skipped,
+            is_projected: skipped > 0,
+        }
+    }
+}
+
+/// Looks up the first entries and models the others. Also gives the time that those would have added.
+fn sampled(party: &Party, table: &Table, input: &Ciphertext, clear: &[f64], level: usize) -> (Ciphertext, f64) {
+    let (count, preset) = (clear.len().min(SAMPLE), party.preset);
+    let (owners, start) = (party.owners(clear.len(), count), Instant::now());
+    let sample = party.tables.look_up(&party.ckks, input, &Trip { table, owners: &owners, passenger: None, level });
+    // The trip's bootstrap is paid once, so the cost table's share of it is taken off.
+    let lookups = preset.lookup_seconds(count, table.windows().len());
+    let seconds = start.elapsed().as_secs_f64() * lookups / (lookups + preset.seconds(Cost::Bootstrap, level));
+
+    let mut random = ChaCha8Rng::seed_from_u64(0);
+    let modelled = clear[count..].iter().map(|&x| table.model(x, &mut || random.sample(StandardNormal)));
+    let rest: Vec<f64> = std::iter::repeat_n(0.0, count).chain(modelled).collect();
+    (party.ckks.add_values(&sample[0], &party.repeated(&rest)), seconds * (clear.len() - count) as f64 / count as f64)
+}
+
+pub(crate) fn product(ckks: &Evaluator, a: &Ciphertext, b: &Ciphertext) -> Ciphertext {
+    ckks.sum_of_products(&[(a, b)], &[])
+}
+
+/// The rotations that leave the sum of a vector of this period in every slot.
+pub(crate) fn fold(entries: usize) -> Vec<isize> {
+    (0..entries.ilog2()).map(|bit| 1 << bit).collect()
+}
+
+pub(crate) fn check_entries(entries: usize, preset: &Preset) -> Result<(), BenchError> {
+    let fits = entries.is_power_of_two() && (2..=preset.slots()).contains(&entries);
+    if fits { Ok(()) } else { Err(BenchError::Entries(preset.slots())) }
+}

@@ -1,0 +1,145 @@
+//! The `bench` commands.
+
+mod arguments;
+mod model;
+mod sheet;
+mod step;
+
+use hushloop::{Event, Params, Stage};
+use hushloop_bench::{BenchError, Comparison, Function, Lookup, Norm, Party, Row};
+use hushloop_params::Preset;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub use self::arguments::Bench;
+use self::sheet::{or_dash, sheet};
+use crate::arguments::Engine;
+use crate::commands::{Failure, start, warn_if_insecure};
+use crate::console::Console;
+
+pub fn execute(bench: Bench, console: &mut Console) -> Result<(), Failure> {
+    match bench {
+        Bench::Bootstrap(engine) => bootstrap(&engine, console),
+        Bench::Lookup(arguments) => lookup(&arguments, console),
+        Bench::Functions(arguments) => compare(&arguments.common.engine, console, |preset| {
+            let (functions, levels) = (or_default(&arguments.function, &Function::ALL), arguments.common.levels);
+            let cases = functions.iter().flat_map(|&function| {
+                let ranges = or_default(&arguments.range, &function.ranges()).to_vec();
+                ranges.into_iter().map(move |range| Comparison::function(preset, function, range, levels))
+            });
+            cases.collect()
+        }),
+        Bench::Softmax(arguments) => compare(&arguments.common.engine, console, |preset| {
+            let cases = arguments.range.iter().flat_map(|&range| arguments.entries.iter().map(move |&n| (range, n)));
+            cases.map(|(range, entries)| Comparison::softmax(preset, range, entries, arguments.common.levels)).collect()
+        }),
+        Bench::Norm(arguments) => compare(&arguments.common.engine, console, |preset| {
+            let cases = [Norm::Layer, Norm::Rms].map(|norm| arguments.range.iter().map(move |&range| (norm, range)));
+            let prepare = |(norm, range)| Comparison::norm(preset, norm, range, arguments.entries, arguments.common.levels);
+            cases.into_iter().flatten().map(prepare).collect()
+        }),
+        Bench::Step(arguments) => step::run(&arguments, console),
+        Bench::Model(arguments) => model::run(&arguments, console),
+    }
+}
+
+fn or_default<'a, T>(given: &'a [T], default: &'a [T]) -> &'a [T] {
+    if given.is_empty() { default } else { given }
+}
+
+fn bootstrap(engine: &Engine, console: &mut Console) -> Result<(), Failure> {
+    let params = start(engine)?.1;
+    let bench = hushloop::bench_bootstrap(params, |event| show(event, params, console))?;
+    let fields = json!({
+        "seconds": bench.seconds,
+        "slots": bench.slots,
+        "levels_left": bench.levels_left,
+        "worst_bits": bench.worst_bits,
+    });
+    console.fields(&with_setting(fields, params));
+    Ok(())
+}
+
+fn lookup(arguments: &arguments::Lookup, console: &mut Console) -> Result<(), Failure> {
+    let &arguments::Lookup { function, range, batch, bits, ref engine } = arguments;
+    let params = start(engine)?.1;
+    let lookup = Lookup::new(preset(params), function, range, batch, bits)?;
+    let report = lookup.run(&party(params, console)?, &mut |share| progress(share, console));
+    console.fields(&with_setting(report, params));
+    Ok(())
+}
+
+/// Prepares every comparison, and only then makes the keys that they all use.
+fn compare(
+    engine: &Engine,
+    console: &mut Console,
+    prepare: impl FnOnce(&'static Preset) -> Result<Vec<Comparison>, BenchError>,
+) -> Result<(), Failure> {
+    let params = start(engine)?.1;
+    let comparisons = prepare(preset(params))?;
+    let (party, mut cases) = (party(params, console)?, Vec::new());
+    for (done, comparison) in comparisons.iter().enumerate() {
+        cases.push(comparison.run(&party, &mut |share| progress((done as f64 + share) / comparisons.len() as f64, console)));
+    }
+    let text = Vec::from_iter(cases.iter().map(|rows| case_sheet(rows))).join("\n");
+    let notes = "Ratio is a form's time over the first form's. Bits are -log2 of the RMS absolute error.";
+    let fields = with_setting(json!({ "rows": cases.concat() }), params);
+    console.result(&format!("{text}\n{notes}\n{}", setting(params)), &fields);
+    Ok(())
+}
+
+fn case_sheet(rows: &[Row]) -> String {
+    let cells = |row: &Row| {
+        [
+            format!("{}{}", row.form, if row.projected { " (projected)" } else { "" }),
+            format!("{:.2}", row.seconds),
+            format!("{:.2}", row.ratio),
+            or_dash(row.paper_ratio),
+            row.bootstraps.to_string(),
+            row.lookups.to_string(),
+            format!("{:.1}", row.bits),
+            or_dash(row.hard_bits.map(|bits| format!("{bits:.1}"))),
+            or_dash(row.paper_bits),
+        ]
+    };
+    let heads = ["Form", "Seconds", "Ratio", "Paper's", "Bootstraps", "Lookups", "Bits", "Hard inputs", "Paper's"];
+    let recipes: String = rows.iter().map(|row| format!("  {}: {}\n", row.form, row.recipe)).collect();
+    format!("{}\n{}{recipes}", rows[0].case, sheet(heads, rows.iter().map(cells)))
+}
+
+fn preset(params: Params) -> &'static Preset {
+    Preset::by_name(params.name()).expect("a preset is found by its own name")
+}
+
+fn party(params: Params, console: &mut Console) -> Result<Party, Failure> {
+    hushloop::admit_bench(params, |event| show(event, params, console))?;
+    Ok(Party::new(preset(params)))
+}
+
+fn show(event: Event, params: Params, console: &mut Console) {
+    console.show(event);
+    if let Event::Accepted { .. } = event {
+        warn_if_insecure(params, console);
+        console.note("Making keys of its own, then measuring");
+    }
+}
+
+fn progress(share: f64, console: &mut Console) {
+    console.progress(Stage::Measurement, share);
+}
+
+/// What the figures were measured with, for a reader.
+fn setting(params: Params) -> String {
+    let (kernel, threads) = (hushloop_ckks::kernel_name(), rayon::current_num_threads());
+    format!("Parameters: {}. Kernel: {kernel}. Threads: {threads}.", params.name())
+}
+
+/// The fields of a report, and what they were measured with.
+fn with_setting(report: impl Serialize, params: Params) -> Value {
+    let mut fields = json!(report);
+    fields["params"] = params.name().into();
+    fields["secure"] = params.is_secure().into();
+    fields["kernel"] = hushloop_ckks::kernel_name().into();
+    fields["threads"] = rayon::current_num_threads().into();
+    fields
+}
