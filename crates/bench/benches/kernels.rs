@@ -26,7 +26,9 @@ fn calls(criterion: &mut Criterion) {
         whole(Kind::Encode),
     ] {
         let mut rehearsal = Rehearsal::new(context.ring(), shape);
-        group.throughput(Throughput::Elements((shape.length * shape.inputs.max(1) * shape.targets.max(1)) as u64));
+        group.throughput(Throughput::Elements(
+            (shape.length * shape.inputs.max(1) * shape.targets.max(1)) as u64,
+        ));
         group.bench_function(shape.kind.name(), |bencher| bencher.iter(|| rehearsal.run()));
     }
 }
@@ -56,10 +58,17 @@ fn blind_rotation(criterion: &mut Criterion) {
     let key = ring.rotation_key(TableParams::BASIS, steps.collect());
     let mut group = criterion.benchmark_group("blind rotation");
     for count in [1, 6] {
-        let exponents = |value| (0..lwe_dimension).map(|bit| (bit * 2477 + value) % (2 * rotation_degree)).collect();
-        let rotations = Vec::from_iter((0..count).map(|at| Rotation { pair: pair(), shift: at, exponents: exponents(at) }));
+        let exponents =
+            |value| (0..lwe_dimension).map(|bit| (bit * 2477 + value) % (2 * rotation_degree)).collect();
+        let rotations = Vec::from_iter((0..count).map(|at| Rotation {
+            pair: pair(),
+            shift: at,
+            exponents: exponents(at),
+        }));
         group.sample_size(10).throughput(Throughput::Elements(count as u64));
-        group.bench_function(format!("{count} at once"), |bencher| bencher.iter(|| ring.blind_rotate(&key, &rotations)));
+        group.bench_function(format!("{count} at once"), |bencher| {
+            bencher.iter(|| ring.blind_rotate(&key, &rotations))
+        });
     }
 }
 

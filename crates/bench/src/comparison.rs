@@ -84,7 +84,8 @@ impl Comparison {
                 }
             }
         }
-        let mut rows: Vec<Row> = self.forms.iter().zip(&runs).map(|(form, runs)| self.row(form, runs)).collect();
+        let mut rows: Vec<Row> =
+            self.forms.iter().zip(&runs).map(|(form, runs)| self.row(form, runs)).collect();
         let unit = rows[0].seconds;
         rows.iter_mut().for_each(|row| row.ratio = row.seconds / unit);
         rows
@@ -93,7 +94,8 @@ impl Comparison {
     fn row(&self, form: &Form, runs: &[Run]) -> Row {
         let runs = || runs.iter().zip(&self.trials);
         let score = |(run, trial): (&Run, &Trial)| bits(&run.results, &trial.expected);
-        let mut timed: Vec<&Run> = runs().filter(|(_, trial)| trial.values == 1).map(|(run, _)| run).collect();
+        let mut timed: Vec<&Run> =
+            runs().filter(|(_, trial)| trial.values == 1).map(|(run, _)| run).collect();
         timed.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
         let median = timed[timed.len() / 2];
         Row {

@@ -6,9 +6,13 @@ use crate::function::{LARGEST, NARROWEST, SMALLEST};
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages say it")]
 pub enum BenchError {
-    #[error("the range is empty, reversed or not finite. Give two finite numbers, the lower first: --range=0.01:10")]
+    #[error(
+        "the range is empty, reversed or not finite. Give two finite numbers, the lower first: --range=0.01:10"
+    )]
     Range,
-    #[error("1/x has a pole at 0. Give a range that lies wholly above or wholly below it, such as --range=0.01:10")]
+    #[error(
+        "1/x has a pole at 0. Give a range that lies wholly above or wholly below it, such as --range=0.01:10"
+    )]
     Pole,
     #[error("1/sqrt(x) has a pole at 0 and no value below it. Give a range above 0, such as --range=0.01:10")]
     Root,
@@ -25,7 +29,9 @@ pub enum BenchError {
         "the range comes too near the pole at 0 for its width. Keep its ends within a factor of {0} of each other"
     )]
     NearPole(f64),
-    #[error("a precision of {asked} bits is out of reach on that range. Ask for at most {most}, or narrow the range")]
+    #[error(
+        "a precision of {asked} bits is out of reach on that range. Ask for at most {most}, or narrow the range"
+    )]
     Precision { asked: u32, most: u32 },
     #[error("no table follows the function on that range. Narrow it, or move it away from 0")]
     NoTable,

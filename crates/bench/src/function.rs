@@ -91,14 +91,21 @@ impl Function {
 
     /// The segmented table on a checked range. `bits` is an absolute precision for every input. Without it, the
     /// default is loosened as far as the range demands.
-    pub(crate) fn table(self, range: Interval, bits: Option<u32>, preset: &Preset) -> Result<Table, BenchError> {
+    pub(crate) fn table(
+        self,
+        range: Interval,
+        bits: Option<u32>,
+        preset: &Preset,
+    ) -> Result<Table, BenchError> {
         let floor = 2.0 * preset.grid().noise * self.single_table(range, preset)?.largest();
         let absolute = |bits: i32| Tolerance { relative: 0.0, absolute: 0.5f64.powi(bits) };
         let fitted = |tolerance| fit(Arc::new(move |x| self.at(x)), range, tolerance, preset);
         let Some(asked) = bits else {
             let loosened = |lost: i32| match self.root() {
                 Some(_) => Tolerance { relative: 0.5f64.powi(RELATIVE_BITS - lost), absolute: floor },
-                None => Tolerance { relative: 0.0, absolute: absolute(ABSOLUTE_BITS - lost).absolute + floor },
+                None => {
+                    Tolerance { relative: 0.0, absolute: absolute(ABSOLUTE_BITS - lost).absolute + floor }
+                }
             };
             return (0..RELATIVE_BITS).find_map(|lost| fitted(loosened(lost))).ok_or(BenchError::NoTable);
         };
@@ -115,7 +122,9 @@ impl Function {
 /// Checks that ciphertexts can hold a range.
 pub(crate) fn check_range(range: Interval) -> Result<(), BenchError> {
     match range {
-        Interval { low, high } if !(low < high && low.is_finite() && high.is_finite()) => Err(BenchError::Range),
+        Interval { low, high } if !(low < high && low.is_finite() && high.is_finite()) => {
+            Err(BenchError::Range)
+        }
         Interval { low, high } if low < -LARGEST || high > LARGEST => Err(BenchError::TooLarge),
         _ if range.width() < NARROWEST => Err(BenchError::TooNarrow),
         _ => Ok(()),
@@ -131,7 +140,9 @@ pub(crate) fn fit(
 ) -> Option<Table> {
     let table = Table::fit(function, range, tolerance, preset.grid());
     let least_blur = 2.0 * INPUT_NOISE * range.width();
-    table.ok().filter(|table| table.windows().iter().all(|window| window.cell * table.grid().blur >= least_blur))
+    table
+        .ok()
+        .filter(|table| table.windows().iter().all(|window| window.cell * table.grid().blur >= least_blur))
 }
 
 /// The middles of `count` equal cells.

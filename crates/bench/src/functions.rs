@@ -22,10 +22,16 @@ const TERMS: usize = 60;
 
 impl Comparison {
     /// The time of one value of `function`, and its precision over `range`.
-    pub fn function(preset: &Preset, function: Function, range: Interval, levels: Levels) -> Result<Self, BenchError> {
+    pub fn function(
+        preset: &Preset,
+        function: Function,
+        range: Interval,
+        levels: Levels,
+    ) -> Result<Self, BenchError> {
         function.check(range)?;
         levels.check(preset)?;
-        let (segmented, single) = (function.table(range, None, preset)?, function.single_table(range, preset)?);
+        let (segmented, single) =
+            (function.table(range, None, preset)?, function.single_table(range, preset)?);
         // A bootstrap suits values up to 1, so the arithmetic works on the function over this.
         let gain = single.largest().ceil();
         let by_table = |table: Table| {
@@ -35,8 +41,11 @@ impl Comparison {
         let (name, recipe, mut steps, [table_bits, single_bits], paper) = match function.root() {
             Some(root) => {
                 let sign = range.low.signum();
-                let iteration =
-                    Iteration::new(root, Interval::enclosing([range.low, range.high].map(f64::abs)), TOLERANCE);
+                let iteration = Iteration::new(
+                    root,
+                    Interval::enclosing([range.low, range.high].map(f64::abs)),
+                    TOLERANCE,
+                );
                 let mut steps = vec![Step::map(0, 0, move |ckks, x| ckks.multiply_integer(x, sign as i64))];
                 steps.extend(iteration.steps(sign / gain, &[]));
                 let recipe = format!("steps: {}", iteration.count());
@@ -47,7 +56,8 @@ impl Comparison {
                     ckks.multiply_constant(&ckks.add_constant(x, -range.middle()), 2.0 / range.width())
                 });
                 let series = Step::series(chebyshev(|t| function.at(range.at(t)) / gain));
-                let (steps, recipe) = (vec![unit, Step::Site(vec![1]), series], format!("degree {}", TERMS - 1));
+                let (steps, recipe) =
+                    (vec![unit, Step::Site(vec![1]), series], format!("degree {}", TERMS - 1));
                 ("Chebyshev", recipe, steps, ["15.5-16.8", "5.8-6.5"], [Some("2.7-2.9"), Some("12.4-15.2")])
             }
         };

@@ -28,9 +28,11 @@ impl Iteration {
         // With a top of 1: the `c` that treats both ends alike. And the largest `z·(c - z)^r` over `c^(r+1)`.
         let balanced = |low: f64| 1.0 + low + if root == 2 { low.sqrt() } else { 0.0 };
         let peak = r.powi(root) / (r + 1.0).powi(root + 1);
-        let next = |&low: &f64| Some(low * (balanced(low) - low).powi(root) / (peak * balanced(low).powi(root + 1)));
+        let next =
+            |&low: &f64| Some(low * (balanced(low) - low).powi(root) / (peak * balanced(low).powi(root + 1)));
         let lows = std::iter::successors(Some(range.low / range.high / HEADROOM.powi(2)), next);
-        let mut steps: Vec<_> = lows.take_while(|&low| low < 1.0 - 2.0 * r * tolerance).map(|low| (low, 0.0)).collect();
+        let mut steps: Vec<_> =
+            lows.take_while(|&low| low < 1.0 - 2.0 * r * tolerance).map(|low| (low, 0.0)).collect();
         let mut top = 1.0 + r * tolerance;
         for (low, constant) in steps.iter_mut().rev() {
             *constant = (top / peak).powf(1.0 / (r + 1.0));

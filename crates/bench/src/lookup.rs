@@ -50,7 +50,8 @@ impl Lookup {
         if !(1..=VALUES).contains(&batch) {
             return Err(BenchError::Batch(VALUES));
         }
-        let (segmented, single) = (function.table(range, bits, preset)?, function.single_table(range, preset)?);
+        let (segmented, single) =
+            (function.table(range, bits, preset)?, function.single_table(range, preset)?);
         Ok(Self { function, segmented, single, batch })
     }
 
@@ -59,7 +60,8 @@ impl Lookup {
         let inputs = midpoints(self.single.range(), VALUES);
         let expected: Vec<f64> = inputs.iter().map(|&x| self.function.at(x)).collect();
         // The last trip is filled up from the start, so that all are as large.
-        let filled: Vec<f64> = inputs.iter().copied().cycle().take(VALUES.next_multiple_of(self.batch)).collect();
+        let filled: Vec<f64> =
+            inputs.iter().copied().cycle().take(VALUES.next_multiple_of(self.batch)).collect();
         let (mut results, mut seconds) = (Vec::new(), 0.0);
         for batch in filled.chunks(self.batch) {
             progress(results.len() as f64 / (filled.len() + VALUES / self.segmented.windows().len()) as f64);

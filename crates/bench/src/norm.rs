@@ -40,7 +40,13 @@ pub enum Norm {
 
 impl Comparison {
     /// Normalises a vector of `entries` whose variance may lie anywhere in `range`.
-    pub fn norm(preset: &Preset, norm: Norm, range: Interval, entries: usize, levels: Levels) -> Result<Self, BenchError> {
+    pub fn norm(
+        preset: &Preset,
+        norm: Norm,
+        range: Interval,
+        entries: usize,
+        levels: Levels,
+    ) -> Result<Self, BenchError> {
         Function::InverseRoot.check(range)?;
         check_entries(entries, preset)?;
         levels.check(preset)?;
@@ -61,7 +67,10 @@ impl Comparison {
             Program::new(recipe, steps, levels, preset)
         };
         let by_table = |table: Table| {
-            program(format!("windows: {}", table.windows().len()), vec![Step::Trip { table, passenger: Some(BOOST) }])
+            program(
+                format!("windows: {}", table.windows().len()),
+                vec![Step::Trip { table, passenger: Some(BOOST) }],
+            )
         };
         let by_series = |series: Series| {
             let centred = Step::map(0, 0, move |ckks, sum| ckks.add_constant(sum, -sums.middle()));

@@ -28,7 +28,11 @@ pub struct Levels {
 
 impl Levels {
     pub(crate) fn check(self, preset: &Preset) -> Result<(), BenchError> {
-        if self.input.max(self.output) > preset.levels() { Err(BenchError::Levels(preset.levels())) } else { Ok(()) }
+        if self.input.max(self.output) > preset.levels() {
+            Err(BenchError::Levels(preset.levels()))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -89,7 +93,10 @@ impl Step {
         };
         match self {
             &Self::Arithmetic { depth, switches, .. } if depth <= level => {
-                vec![kept(switches as f64 * preset.seconds(Cost::Multiplication, level - depth / 2), level - depth)]
+                vec![kept(
+                    switches as f64 * preset.seconds(Cost::Multiplication, level - depth / 2),
+                    level - depth,
+                )]
             }
             Self::Arithmetic { .. } => Vec::new(),
             Self::Site(boosts) => refreshed(boosts.len(), 0.0).chain([kept(0.0, level)]).collect(),
@@ -151,7 +158,12 @@ impl Program {
             best = (0..=preset.levels()).map(from).collect();
         }
         let (seconds, moves) = best.swap_remove(levels.input)?;
-        Some(Self { steps: steps.into_iter().zip(moves.into_iter().rev()).collect(), levels, seconds, recipe })
+        Some(Self {
+            steps: steps.into_iter().zip(moves.into_iter().rev()).collect(),
+            levels,
+            seconds,
+            recipe,
+        })
     }
 
     pub fn cheapest(programs: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
@@ -161,7 +173,8 @@ impl Program {
     /// Runs on `input`, which repeats in all slots. A trip's ciphertext holds `values` distinct ones.
     pub fn run(&self, party: &Party, input: &[f64], values: usize) -> Run {
         let Party { ckks, tables, .. } = party;
-        let (mut live, owners) = (vec![party.encrypt(input, self.levels.input)], party.owners(values, values));
+        let (mut live, owners) =
+            (vec![party.encrypt(input, self.levels.input)], party.owners(values, values));
         let (before, start) = ((ckks.bootstraps(), tables.lookups()), Instant::now());
         let (mut skipped, mut projected_seconds) = (0, 0.0);
         for &(ref step, Move { level, refreshes }) in &self.steps {
@@ -203,18 +216,29 @@ impl Program {
 }
 
 /// Looks up the first entries and models the others. Also gives the time that those would have added.
-fn sampled(party: &Party, table: &Table, input: &Ciphertext, clear: &[f64], level: usize) -> (Ciphertext, f64) {
+fn sampled(
+    party: &Party,
+    table: &Table,
+    input: &Ciphertext,
+    clear: &[f64],
+    level: usize,
+) -> (Ciphertext, f64) {
     let (count, preset) = (clear.len().min(SAMPLE), party.preset);
     let (owners, start) = (party.owners(clear.len(), count), Instant::now());
-    let sample = party.tables.look_up(&party.ckks, input, &Trip { table, owners: &owners, passenger: None, level });
+    let sample =
+        party.tables.look_up(&party.ckks, input, &Trip { table, owners: &owners, passenger: None, level });
     // The trip's bootstrap is paid once, so the cost table's share of it is taken off.
     let lookups = preset.lookup_seconds(count, table.windows().len());
-    let seconds = start.elapsed().as_secs_f64() * lookups / (lookups + preset.seconds(Cost::Bootstrap, level));
+    let seconds =
+        start.elapsed().as_secs_f64() * lookups / (lookups + preset.seconds(Cost::Bootstrap, level));
 
     let mut random = ChaCha8Rng::seed_from_u64(0);
     let modelled = clear[count..].iter().map(|&x| table.model(x, &mut || random.sample(StandardNormal)));
     let rest: Vec<f64> = std::iter::repeat_n(0.0, count).chain(modelled).collect();
-    (party.ckks.add_values(&sample[0], &party.repeated(&rest)), seconds * (clear.len() - count) as f64 / count as f64)
+    (
+        party.ckks.add_values(&sample[0], &party.repeated(&rest)),
+        seconds * (clear.len() - count) as f64 / count as f64,
+    )
 }
 
 pub(crate) fn product(ckks: &Evaluator, a: &Ciphertext, b: &Ciphertext) -> Ciphertext {

@@ -74,7 +74,9 @@ pub fn step(plan: &Plan, progress: &mut dyn FnMut(f64)) -> StepReport {
     let mut instructions = Vec::new();
     for index in run.passes_done()..plan.passes().len() {
         let schedule = plan.schedule(index, 0);
-        instructions.extend(schedule.instructions().map(|(own, node)| (node.stage.name, schedule.barrier_width(own, node))));
+        instructions.extend(
+            schedule.instructions().map(|(own, node)| (node.stage.name, schedule.barrier_width(own, node))),
+        );
     }
     let (mut instructions, skipped) = (instructions.into_iter(), plan.share_before(run.passes_done()));
     let (mut stages, mut last) = (Vec::<StageTime>::new(), Instant::now());
@@ -115,7 +117,8 @@ fn kernels(ring: &Ring, tallies: &[Tally]) -> Vec<KernelTime> {
     let (mut kernels, mut floors) = (BTreeMap::<Kind, KernelTime>::new(), BTreeMap::new());
     for &Tally { shape, calls, seconds } in tallies {
         let floor = *floors.entry(shape).or_insert_with(|| least_seconds(ring, shape));
-        let kernel = kernels.entry(shape.kind).or_insert(KernelTime { name: shape.kind.name(), ..Default::default() });
+        let kernel =
+            kernels.entry(shape.kind).or_insert(KernelTime { name: shape.kind.name(), ..Default::default() });
         kernel.calls += calls;
         kernel.core_seconds += seconds;
         kernel.floor_core_seconds += calls as f64 * floor;

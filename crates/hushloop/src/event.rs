@@ -21,6 +21,8 @@ pub enum Event<'a> {
     Planned {
         /// The exact count for the whole run.
         bootstraps: u64,
+        /// The exact count of values that go through tables.
+        lookups: u64,
         /// The cost table's time, scaled by a short measurement of this machine, as in [`plan`](crate::plan).
         estimated_seconds: f64,
         /// The peak memory, now from the calibrated circuit.
@@ -73,6 +75,8 @@ pub enum Stage {
     Submission,
     /// Receiving a manifest or a result from a server.
     Fetch,
+    /// Running a benchmark.
+    Measurement,
 }
 
 impl Stage {
@@ -97,6 +101,7 @@ impl fmt::Display for Stage {
             Self::Upload => "Uploading keys",
             Self::Submission => "Sending the request",
             Self::Fetch => "Fetching",
+            Self::Measurement => "Measuring",
         })
     }
 }

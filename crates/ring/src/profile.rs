@@ -155,7 +155,9 @@ impl Drop for Timer {
         LEDGER.with(|ledger| {
             let tallies = &mut locked(ledger)[shape.kind as usize];
             match tallies.iter_mut().find(|tally| tally.shape == shape) {
-                Some(tally) => *tally = Tally { shape, calls: tally.calls + 1, seconds: tally.seconds + seconds },
+                Some(tally) => {
+                    *tally = Tally { shape, calls: tally.calls + 1, seconds: tally.seconds + seconds }
+                }
                 None => tallies.push(Tally { shape, calls: 1, seconds }),
             }
         });
@@ -179,7 +181,12 @@ impl<'a> Rehearsal<'a> {
             buffer
         };
         let (inputs, outputs) = (0..(2 * shape.inputs).max(17), 0..shape.targets.max(2));
-        Self { ring, shape, inputs: inputs.map(zeros).map(Limb::from).collect(), outputs: outputs.map(zeros).collect() }
+        Self {
+            ring,
+            shape,
+            inputs: inputs.map(zeros).map(Limb::from).collect(),
+            outputs: outputs.map(zeros).collect(),
+        }
     }
 
     /// Makes the call.
@@ -190,30 +197,50 @@ impl<'a> Rehearsal<'a> {
         let [values, second, ..] = &mut outputs[..] else { unreachable!("there are two outputs") };
         match shape.kind {
             Kind::Forward => {
-                kernel.run(Forward { values, source: (shape.inputs > 0).then_some(&inputs[0]), prime, twiddles });
+                kernel.run(Forward {
+                    values,
+                    source: (shape.inputs > 0).then_some(&inputs[0]),
+                    prime,
+                    twiddles,
+                });
             }
             Kind::Inverse => kernel.run(Inverse { values, factor: 1.0, prime, twiddles }),
             Kind::Convert => {
                 let weights = || vec![1.0; shape.inputs];
-                let targets = outputs.iter_mut().map(|out| Conversion { out, prime, weights: weights(), wrap: 1.0 });
+                let targets =
+                    outputs.iter_mut().map(|out| Conversion { out, prime, weights: weights(), wrap: 1.0 });
                 let shares = Vec::from_iter((0..shape.inputs).map(share));
-                kernel.run(Convert { shares: &shares, targets: &mut Vec::from_iter(targets.take(shape.targets)) });
+                kernel.run(Convert {
+                    shares: &shares,
+                    targets: &mut Vec::from_iter(targets.take(shape.targets)),
+                });
             }
             Kind::Dot => {
                 let term = |at: usize| [0, 1].map(|side| inputs[2 * at + side].operand(0));
                 let terms: [_; crate::kernel::GROUP] = std::array::from_fn(term);
-                kernel.run(Dot { out: values, start: 0, terms: &terms[..shape.inputs], accumulates: false, prime });
+                kernel.run(Dot {
+                    out: values,
+                    start: 0,
+                    terms: &terms[..shape.inputs],
+                    accumulates: false,
+                    prime,
+                });
             }
             Kind::Encode => kernel.run(Encode { values, factor: 1.0, twiddles: &ring.tables.slot_twiddles }),
             Kind::Conjugate => kernel.run(SwapPairs { out: values, source: &inputs[0] }),
             Kind::TopDigit => {
-                kernel.run(TopDigit { out: values, shares: [0, 1].map(share), base: 2f64.powi(ROTATION_DIGIT_BITS) });
+                kernel.run(TopDigit {
+                    out: values,
+                    shares: [0, 1].map(share),
+                    base: 2f64.powi(ROTATION_DIGIT_BITS),
+                });
             }
             Kind::ExternalProduct => kernel.run(ExternalProduct {
                 parts: [values, second],
                 digits: [&inputs[12], &inputs[13]],
                 factors: [14, 15, 16].map(|at| inputs[at].operand(0)),
-                key: [0, 4, 8].map(|case| [0, 2].map(|row| [0, 1].map(|part| &inputs[case + row + part][..]))),
+                key: [0, 4, 8]
+                    .map(|case| [0, 2].map(|row| [0, 1].map(|part| &inputs[case + row + part][..]))),
                 prime,
             }),
         }

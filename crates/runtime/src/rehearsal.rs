@@ -31,7 +31,11 @@ impl Memory<Ciphertext> {
                     &Op::Store { state, depth } => drop(levels.insert(state.table, depth)),
                     Op::Scores { pairing, table, .. } | Op::Mix { pairing, table } => {
                         for state in pairing.written_blocks(table).map(|block| table.state(block)) {
-                            fill(&mut memory.stored, state, *levels.get(&state.table).unwrap_or(&instruction.level));
+                            fill(
+                                &mut memory.stored,
+                                state,
+                                *levels.get(&state.table).unwrap_or(&instruction.level),
+                            );
                         }
                     }
                     _ => {}

@@ -23,7 +23,12 @@ const WIDEST: f64 = 512.0;
 
 impl Comparison {
     /// The softmax of `entries` scores in `range`. Each form is the cheapest of its kind by the cost table.
-    pub fn softmax(preset: &Preset, range: Interval, entries: usize, levels: Levels) -> Result<Self, BenchError> {
+    pub fn softmax(
+        preset: &Preset,
+        range: Interval,
+        entries: usize,
+        levels: Levels,
+    ) -> Result<Self, BenchError> {
         check_range(range)?;
         check_entries(entries, preset)?;
         levels.check(preset)?;
@@ -34,9 +39,16 @@ impl Comparison {
         let recipes = problem.recipes();
         let cheapest = |is_of_kind: fn(&Recipe) -> bool, tabulates_exponential: bool| {
             let program = |recipe: &Recipe| {
-                Program::new(recipe.to_string(), problem.steps(recipe, tabulates_exponential)?, levels, preset)
+                Program::new(
+                    recipe.to_string(),
+                    problem.steps(recipe, tabulates_exponential)?,
+                    levels,
+                    preset,
+                )
             };
-            Program::cheapest(recipes.par_iter().filter(|recipe| is_of_kind(recipe)).map(program).collect::<Vec<_>>())
+            Program::cheapest(
+                recipes.par_iter().filter(|recipe| is_of_kind(recipe)).map(program).collect::<Vec<_>>(),
+            )
         };
         let (hybrid, ckks) = match (range == Interval::new(-128.0, 128.0), entries) {
             (true, 2048 | 4096) => (Some("17-18"), [Some("1.6"), Some("9")]),
@@ -61,7 +73,8 @@ impl Comparison {
 fn trials(width: f64, entries: usize) -> Vec<Trial> {
     let mut random = ChaCha8Rng::seed_from_u64(1);
     let uniform = (0..entries).map(|_| random.random_range(0.0..=width)).collect();
-    let led_by = |leaders: usize, lead: f64| (0..entries).map(|at| if at < leaders { lead } else { 0.0 }).collect();
+    let led_by =
+        |leaders: usize, lead: f64| (0..entries).map(|at| if at < leaders { lead } else { 0.0 }).collect();
     let trial = |(index, scores): (usize, Vec<f64>)| {
         let top = scores.iter().copied().fold(0.0, f64::max);
         let sum: f64 = scores.iter().map(|x| (x - top).exp()).sum();

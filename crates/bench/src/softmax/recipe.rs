@@ -67,6 +67,7 @@ impl fmt::Display for Recipe {
     }
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Problem<'a> {
     pub preset: &'a Preset,
     /// Of the scores' range.
@@ -84,9 +85,12 @@ impl Problem<'_> {
         let mut next = 0;
         while let Some(Recipe { iterated, powers }) = recipes.get(next).cloned() {
             let highest = if iterated + powers.len() > 1 { powers.last().copied().unwrap_or(4) } else { 4 };
-            let longer = (2..=highest).map(|power| Recipe { iterated, powers: [&powers[..], &[power]].concat() });
+            let longer =
+                (2..=highest).map(|power| Recipe { iterated, powers: [&powers[..], &[power]].concat() });
             let iterating = powers.is_empty().then(|| Recipe { iterated: iterated + 1, powers: Vec::new() });
-            recipes.extend(longer.chain(iterating).filter(|recipe| first_leaves(recipe) <= HOTTEST * coolest.max(1.0)));
+            recipes.extend(
+                longer.chain(iterating).filter(|recipe| first_leaves(recipe) <= HOTTEST * coolest.max(1.0)),
+            );
             next += 1;
         }
         recipes.retain(|recipe| first_leaves(recipe) >= coolest && self.first_noise(recipe) <= NOISE_ERROR);
@@ -95,7 +99,8 @@ impl Problem<'_> {
 
     /// The error of the result when two scores near the bottom of the range share it.
     fn first_noise(&self, recipe: &Recipe) -> f64 {
-        let (noise, temperature, root) = (self.preset.noise(), recipe.temperature(), (self.entries as f64).sqrt());
+        let (noise, temperature, root) =
+            (self.preset.noise(), recipe.temperature(), (self.entries as f64).sqrt());
         let spread = (self.width / temperature).exp();
         // An iteration's first sum is at most 4, which sets the size of the exponentials.
         let relative = match recipe.iterated {
@@ -121,7 +126,8 @@ impl Problem<'_> {
         let (Self { preset, entries, .. }, mut temperature) = (*self, recipe.temperature());
         let slope = self.width / temperature / 2.0;
         let exponential = move |t: f64| (slope * (t - 1.0)).exp();
-        let first = |power: i32| Interval::new(entries as f64 * exponential(-1.0).powi(power), entries as f64);
+        let first =
+            |power: i32| Interval::new(entries as f64 * exponential(-1.0).powi(power), entries as f64);
         let (unit, final_error) = (Interval::new(-1.0, 1.0), DIVISION_ERROR * (entries as f64).sqrt());
 
         let (mut rounds, mut factor) = (Vec::new(), 1.0);
@@ -152,8 +158,12 @@ impl Problem<'_> {
         }
 
         let mut steps = if tabulates_exponential {
-            let tolerance = Tolerance { relative: EXPONENTIAL_TOLERANCE, absolute: 2.0 * preset.grid().noise };
-            vec![Step::Entries { table: fit(Arc::new(exponential), unit, tolerance, preset)?, count: entries }]
+            let tolerance =
+                Tolerance { relative: EXPONENTIAL_TOLERANCE, absolute: 2.0 * preset.grid().noise };
+            vec![Step::Entries {
+                table: fit(Arc::new(exponential), unit, tolerance, preset)?,
+                count: entries,
+            }]
         } else {
             let series = Series::fit(exponential, unit, preset.noise().rescale).ok()?;
             vec![Step::Site(vec![1]), Step::series(series.scaled(factor))]

@@ -29,7 +29,10 @@ pub(super) fn by_iteration(round: &Round, entries: usize) -> Vec<Step> {
     let mut gain = if round.divide_first { SQUARE_GAIN } else { 1 };
     let mut steps = vec![Step::new(1, entries.ilog2() as usize + 2, move |ckks, live| {
         let y = &live[0];
-        *live = vec![product(ckks, &ckks.multiply_integer(y, gain), y), ckks.sum_of_products(&[(y, y)], &fold(entries))];
+        *live = vec![
+            product(ckks, &ckks.multiply_integer(y, gain), y),
+            ckks.sum_of_products(&[(y, y)], &fold(entries)),
+        ];
     })];
     let mut range = round.sum;
     for (index, &constant) in round.constants.iter().enumerate() {
@@ -41,7 +44,9 @@ pub(super) fn by_iteration(round: &Round, entries: usize) -> Vec<Step> {
         range = Interval::new(range.low * (constant - range.low), constant * constant / 4.0);
         if is_last || range.low >= range.high * SMALLEST_REFRESHED_SUM {
             if gain > 1 {
-                steps.push(Step::new(1, 1, move |ckks, live| live[0] = ckks.multiply_constant(&live[0], 1.0 / gain as f64)));
+                steps.push(Step::new(1, 1, move |ckks, live| {
+                    live[0] = ckks.multiply_constant(&live[0], 1.0 / gain as f64)
+                }));
                 gain = 1;
             }
             let boost = (LARGEST_BOOSTED / range.high) as u32;
@@ -65,9 +70,11 @@ pub(super) fn by_table(
     }
     let root = f64::from(power).recip();
     let gain = (TOP_SUM / sums.high).powf(root).ceil();
-    let range = Interval::new(sums.low * gain.powi(power) / HEADROOM, sums.high * gain.powi(power) * HEADROOM);
+    let range =
+        Interval::new(sums.low * gain.powi(power) / HEADROOM, sums.high * gain.powi(power) * HEADROOM);
     let factor = move |sum: f64| gain / sum.powf(root);
-    let tolerance = Tolerance { relative: tolerance, absolute: 2.0 * preset.grid().noise * factor(range.low) };
+    let tolerance =
+        Tolerance { relative: tolerance, absolute: 2.0 * preset.grid().noise * factor(range.low) };
     let depth = (power as usize).next_power_of_two().ilog2() as usize;
     Some(vec![
         Step::new(depth, entries.ilog2() as usize + depth, move |ckks, live| {

@@ -99,7 +99,9 @@ fn a_wide_softmax_reaches_sixteen_bits_in_both_forms() {
     let rows = &bench("softmax --range=-128:128")["rows"];
     assert_eq!(column(rows, "form"), json!(["hybrid", "all-CKKS", "all-table"]));
     assert_eq!(column(rows, "projected"), json!([false, false, true]));
-    assert!(number(&rows[0]["lookups"]) > 0.0 && rows[1]["lookups"] == 0 && number(&rows[2]["lookups"]) > 2048.0);
+    assert!(
+        number(&rows[0]["lookups"]) > 0.0 && rows[1]["lookups"] == 0 && number(&rows[2]["lookups"]) > 2048.0
+    );
     for row in [&rows[0], &rows[1]] {
         assert!(number(&row["bits"]) >= 16.0 && number(&row["hard_bits"]) >= 12.0, "{row}");
     }
@@ -118,8 +120,12 @@ fn norms_are_accurate_at_both_ends_of_their_range() {
 
 #[test]
 fn a_comparison_prints_a_table_with_the_paper_beside_it() {
-    let text = Sandbox::new().run(&format!("bench softmax --range=-2:2 --entries 8 {INSECURE}")).done().stdout;
-    assert!(["Bootstraps", "all-CKKS", "2.2-4.8", "insecure-test"].iter().all(|part| text.contains(part)), "{text}");
+    let text =
+        Sandbox::new().run(&format!("bench softmax --range=-2:2 --entries 8 {INSECURE}")).done().stdout;
+    assert!(
+        ["Bootstraps", "all-CKKS", "2.2-4.8", "insecure-test"].iter().all(|part| text.contains(part)),
+        "{text}"
+    );
     assert!(!text.contains("projected"), "{text}");
 }
 
@@ -144,14 +150,17 @@ fn a_step_takes_what_its_plan_says_and_accounts_for_all_of_it() {
 fn a_model_is_planned_under_each_scheme_and_scored_with_each_table() {
     let sandbox = Sandbox::new();
     sandbox.write("text", "ROMEO:\nWhat light is this, that breaks upon the window of my lady's chamber?\n");
-    let line = format!("bench model --text text --window 12 --prompt-tokens 8 {INSECURE}");
+    let line = format!("bench model --text text --window 12 --context 9 {INSECURE}");
     let report = sandbox.run(&format!("{line} --json")).done().json();
     let [auto, ckks, tfhe] = [0, 1, 2].map(|at| &report["steps"][at]);
     assert!(ckks["lookups"] == 0 && number(&tfhe["lookups"]) > 0.0, "{report}");
     assert!(auto["ratio"] == 1.0 && number(&ckks["ratio"]).min(number(&tfhe["ratio"])) > 0.999, "{report}");
     let [segmented, single] = [0, 1].map(|at| &report["perplexities"][at]);
-    assert!(number(&segmented["increase"]).abs() < 0.01 && segmented["out_of_range_windows"] == 0, "{report}");
+    assert!(
+        number(&segmented["increase"]).abs() < 0.01 && segmented["out_of_range_windows"] == 0,
+        "{report}"
+    );
     assert_ne!(segmented["simulated_perplexity"], single["simulated_perplexity"]);
     sandbox.refuses(&format!("{line} --windows 99"), &["too few"]);
-    sandbox.refuses(&line.replace("tokens 8", "tokens 9999"), &["from 3 to"]);
+    sandbox.refuses(&line.replace("context 9", "context 9999"), &["from 3 to"]);
 }

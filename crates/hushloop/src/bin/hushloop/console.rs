@@ -15,6 +15,7 @@ const PATIENCE: Duration = Duration::from_millis(500);
 /// The time between lines of progress where there is no terminal to draw a bar on.
 const LOG_INTERVAL: Duration = Duration::from_secs(15);
 const BAR_STEPS: f64 = 1000.0;
+const LEAST_NAME_WIDTH: usize = 14;
 
 pub struct Console {
     json: bool,
@@ -54,11 +55,12 @@ impl Console {
                 let (memory, keys) = (HumanBytes(memory_bytes), HumanBytes(key_bytes));
                 self.note(&format!("This run needs about {memory} of memory, and evaluation keys of {keys}"));
             }
-            Event::Planned { bootstraps, estimated_seconds, memory_bytes, .. } => {
+            Event::Planned { bootstraps, lookups, estimated_seconds, memory_bytes, .. } => {
                 self.end_stage();
                 let (time, memory) = (duration(estimated_seconds), HumanBytes(memory_bytes));
+                let lookups = if lookups > 0 { format!(" and {lookups} lookups") } else { String::new() };
                 self.note(&format!(
-                    "Planned: {bootstraps} bootstraps in {memory}, roughly {time} once the keys are ready"
+                    "Planned: {bootstraps} bootstraps{lookups} in {memory}, roughly {time} once the keys are ready"
                 ));
             }
             Event::Notice(line) => self.note(line),
@@ -88,6 +90,14 @@ impl Console {
         }
     }
 
+    /// Prints one text of a batch as a JSON string, the form in which its prompt came.
+    pub fn quoted(&mut self, text: &str) {
+        if !self.json {
+            self.end_stage();
+            self.print(&(safe_json(&text.into()) + "\n"));
+        }
+    }
+
     /// Prints a result, as JSON or as one line.
     pub fn result(&mut self, line: &str, result: &Value) {
         self.end_stage();
@@ -100,7 +110,9 @@ impl Console {
             return self.json(result);
         }
         self.end_stage();
-        for (name, value) in result.as_object().into_iter().flatten() {
+        let fields = || result.as_object().into_iter().flatten();
+        let width = fields().map(|(name, _)| name.len()).fold(LEAST_NAME_WIDTH, usize::max);
+        for (name, value) in fields() {
             let value = match value {
                 Value::String(text) => terminal_safe(text),
                 Value::Number(number) if number.is_f64() => {
@@ -108,7 +120,7 @@ impl Console {
                 }
                 other => other.to_string(),
             };
-            self.print(&format!("{name:<14} {value}\n"));
+            self.print(&format!("{name:<width$} {value}\n"));
         }
     }
 
@@ -127,7 +139,7 @@ impl Console {
         self.failure.take().filter(|error| error.kind() != io::ErrorKind::BrokenPipe).map_or(Ok(()), Err)
     }
 
-    fn progress(&mut self, stage: Stage, share: f64) {
+    pub fn progress(&mut self, stage: Stage, share: f64) {
         let now = Instant::now();
         if self.meter.as_ref().is_some_and(|meter| meter.stage != stage) {
             self.end_stage();

@@ -2,9 +2,11 @@
 
 mod accuracy;
 mod arguments;
+mod bench;
 mod commands;
 mod console;
 mod planning;
+mod prompts;
 mod report;
 mod service;
 

@@ -117,16 +117,17 @@ pub struct Model {
     /// Windows to score, from the start of the text
     #[arg(long, value_name = "K", default_value_t = 2)]
     pub windows: usize,
-    /// The encrypted tokens before the step that is planned
-    #[arg(long, value_name = "N", default_value_t = 31)]
-    pub prompt_tokens: usize,
+    /// The positions that the planned step attends to, the public prefix included
+    #[arg(long, value_name = "N", default_value_t = 33)]
+    pub context: usize,
     #[command(flatten)]
     pub engine: Engine,
 }
 
 fn function() -> impl TypedValueParser<Value = Function> {
-    PossibleValuesParser::new(Function::ALL.map(Function::name))
-        .map(|name| Function::ALL.into_iter().find(|known| known.name() == name).expect("only these names pass"))
+    PossibleValuesParser::new(Function::ALL.map(Function::name)).map(|name| {
+        Function::ALL.into_iter().find(|known| known.name() == name).expect("only these names pass")
+    })
 }
 
 fn pair<T: std::str::FromStr>(text: &str) -> Option<(T, T)> {
@@ -135,9 +136,13 @@ fn pair<T: std::str::FromStr>(text: &str) -> Option<(T, T)> {
 }
 
 fn range(text: &str) -> Result<Interval, &'static str> {
-    pair(text).map(|(low, high)| Interval::new(low, high)).ok_or("give two numbers with a colon, such as 0.01:10")
+    pair(text)
+        .map(|(low, high)| Interval::new(low, high))
+        .ok_or("give two numbers with a colon, such as 0.01:10")
 }
 
 fn levels(text: &str) -> Result<Levels, &'static str> {
-    pair(text).map(|(input, output)| Levels { input, output }).ok_or("give two levels with a colon, such as 17:0")
+    pair(text)
+        .map(|(input, output)| Levels { input, output })
+        .ok_or("give two levels with a colon, such as 17:0")
 }

@@ -22,7 +22,8 @@ pub fn execute(bench: Bench, console: &mut Console) -> Result<(), Failure> {
         Bench::Bootstrap(engine) => bootstrap(&engine, console),
         Bench::Lookup(arguments) => lookup(&arguments, console),
         Bench::Functions(arguments) => compare(&arguments.common.engine, console, |preset| {
-            let (functions, levels) = (or_default(&arguments.function, &Function::ALL), arguments.common.levels);
+            let (functions, levels) =
+                (or_default(&arguments.function, &Function::ALL), arguments.common.levels);
             let cases = functions.iter().flat_map(|&function| {
                 let ranges = or_default(&arguments.range, &function.ranges()).to_vec();
                 ranges.into_iter().map(move |range| Comparison::function(preset, function, range, levels))
@@ -30,12 +31,18 @@ pub fn execute(bench: Bench, console: &mut Console) -> Result<(), Failure> {
             cases.collect()
         }),
         Bench::Softmax(arguments) => compare(&arguments.common.engine, console, |preset| {
-            let cases = arguments.range.iter().flat_map(|&range| arguments.entries.iter().map(move |&n| (range, n)));
-            cases.map(|(range, entries)| Comparison::softmax(preset, range, entries, arguments.common.levels)).collect()
+            let cases =
+                arguments.range.iter().flat_map(|&range| arguments.entries.iter().map(move |&n| (range, n)));
+            cases
+                .map(|(range, entries)| Comparison::softmax(preset, range, entries, arguments.common.levels))
+                .collect()
         }),
         Bench::Norm(arguments) => compare(&arguments.common.engine, console, |preset| {
-            let cases = [Norm::Layer, Norm::Rms].map(|norm| arguments.range.iter().map(move |&range| (norm, range)));
-            let prepare = |(norm, range)| Comparison::norm(preset, norm, range, arguments.entries, arguments.common.levels);
+            let cases =
+                [Norm::Layer, Norm::Rms].map(|norm| arguments.range.iter().map(move |&range| (norm, range)));
+            let prepare = |(norm, range)| {
+                Comparison::norm(preset, norm, range, arguments.entries, arguments.common.levels)
+            };
             cases.into_iter().flatten().map(prepare).collect()
         }),
         Bench::Step(arguments) => step::run(&arguments, console),
@@ -79,7 +86,11 @@ fn compare(
     let comparisons = prepare(preset(params))?;
     let (party, mut cases) = (party(params, console)?, Vec::new());
     for (done, comparison) in comparisons.iter().enumerate() {
-        cases.push(comparison.run(&party, &mut |share| progress((done as f64 + share) / comparisons.len() as f64, console)));
+        cases.push(
+            comparison.run(&party, &mut |share| {
+                progress((done as f64 + share) / comparisons.len() as f64, console)
+            }),
+        );
     }
     let text = Vec::from_iter(cases.iter().map(|rows| case_sheet(rows))).join("\n");
     let notes = "Ratio is a form's time over the first form's. Bits are -log2 of the RMS absolute error.";
@@ -102,7 +113,8 @@ fn case_sheet(rows: &[Row]) -> String {
             or_dash(row.paper_bits),
         ]
     };
-    let heads = ["Form", "Seconds", "Ratio", "Paper's", "Bootstraps", "Lookups", "Bits", "Hard inputs", "Paper's"];
+    let heads =
+        ["Form", "Seconds", "Ratio", "Paper's", "Bootstraps", "Lookups", "Bits", "Hard inputs", "Paper's"];
     let recipes: String = rows.iter().map(|row| format!("  {}: {}\n", row.form, row.recipe)).collect();
     format!("{}\n{}{recipes}", rows[0].case, sheet(heads, rows.iter().map(cells)))
 }

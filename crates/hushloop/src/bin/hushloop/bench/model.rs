@@ -37,14 +37,16 @@ pub fn run(arguments: &arguments::Model, console: &mut Console) -> Result<(), Fa
     let (options, params) = start(&arguments.engine)?;
     let (options, text) = (options.chat_template(false), read_text(&arguments.text)?);
     let model = load(&arguments.model, console)?;
-    // Planning for the shape alone refuses a bad length at once, and scoring refuses a bad window before its work.
-    hushloop::step_times(&model, arguments.prompt_tokens, &options, &[], |_| {})?;
+    let timings = timings(&model, arguments.context, &options, console)?;
 
     let (mut scores, mut plain) = (Vec::new(), f64::NAN);
-    for (tables, are_single, paper_increase) in [("segmented", false, "+1.4%"), ("single", true, "+116%")] {
-        let options = options.clone().schemes(Schemes::Tfhe).single_tables(are_single);
+    let tabulated = options.schemes(Schemes::Tfhe);
+    for (tables, options, paper_increase) in
+        [("segmented", tabulated.clone(), "+1.4%"), ("single", tabulated.single_tables(), "+116%")]
+    {
         let (window, windows) = (arguments.window, arguments.windows);
-        let found = hushloop::evaluate(&model, &text, window, windows, &options, |event| console.show(event))?;
+        let found =
+            hushloop::evaluate(&model, &text, window, windows, &options, |event| console.show(event))?;
         console.end_stage();
         plain = found.plain_perplexity;
         scores.push(Score {
@@ -55,15 +57,20 @@ pub fn run(arguments: &arguments::Model, console: &mut Console) -> Result<(), Fa
             paper_increase,
         });
     }
-    let timings = timings(&model, arguments.prompt_tokens, &options, console)?;
 
     let text = format!(
-        "A generated step after {} prompt tokens, as planned\n{}\n\
+        "A generated step at context {}, as planned\n{}\n\
          Simulated with every 1/x and 1/sqrt(x) in a table. The plain model's perplexity is {plain:.2}\n{}\n\
          The paper's figures span three models, and its increases are means.\n{}",
-        arguments.prompt_tokens,
-        sheet(["Schemes", "Bootstraps", "Lookups", "Seconds", "Ratio", "Paper's"], timings.iter().map(Timing::cells)),
-        sheet(["Tables", "Perplexity", "Increase", "Paper's", "Windows out of range"], scores.iter().map(Score::cells)),
+        arguments.context,
+        sheet(
+            ["Schemes", "Bootstraps", "Lookups", "Seconds", "Ratio", "Paper's"],
+            timings.iter().map(Timing::cells)
+        ),
+        sheet(
+            ["Tables", "Perplexity", "Increase", "Paper's", "Windows out of range"],
+            scores.iter().map(Score::cells)
+        ),
         setting(params),
     );
     let fields: Value = json!({ "steps": timings, "plain_perplexity": plain, "perplexities": scores });
@@ -71,9 +78,14 @@ pub fn run(arguments: &arguments::Model, console: &mut Console) -> Result<(), Fa
     Ok(())
 }
 
-fn timings(model: &Model, prompt: usize, options: &Options, console: &mut Console) -> Result<Vec<Timing>, Failure> {
+fn timings(
+    model: &Model,
+    context: usize,
+    options: &Options,
+    console: &mut Console,
+) -> Result<Vec<Timing>, Failure> {
     let schemes = [Schemes::Auto, Schemes::Ckks, Schemes::Tfhe];
-    let steps = hushloop::step_times(model, prompt, options, &schemes, |event| console.show(event))?;
+    let steps = hushloop::step_times(model, context, options, &schemes, |event| console.show(event))?;
     let timing = |(step, (schemes, paper_ratio)): (&hushloop::Step, _)| Timing {
         schemes,
         bootstraps: step.bootstraps,

@@ -8,7 +8,10 @@ pub fn sheet<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [S
         (0, width) => format!("{cell:<width$}"),
         (_, width) => format!("  {cell:>width$}"),
     };
-    lines.iter().map(|line| line.iter().enumerate().map(cell).collect::<String>().trim_end().to_owned() + "\n").collect()
+    lines
+        .iter()
+        .map(|line| line.iter().enumerate().map(cell).collect::<String>().trim_end().to_owned() + "\n")
+        .collect()
 }
 
 pub fn or_dash(cell: Option<impl Into<String>>) -> String {
