@@ -75,6 +75,8 @@ pub enum Stage {
     Submission,
     /// Receiving a manifest or a result from a server.
     Fetch,
+    /// Running a benchmark.
+    Measurement,
 }
 
 impl Stage {
@@ -99,6 +101,7 @@ impl fmt::Display for Stage {
             Self::Upload => "Uploading keys",
             Self::Submission => "Sending the request",
             Self::Fetch => "Fetching",
+            Self::Measurement => "Measuring",
         })
     }
 }

@@ -85,6 +85,8 @@ mod workload;
 
 pub use answer::{Answer, Answers, Status, Token};
 pub use bench::{BootstrapBench, DeviceWork, bench_bootstrap, bench_bootstrap_on};
+#[doc(hidden)]
+pub use bench::{admit_bench, bench_step, step_times};
 pub use calibration::calibrate;
 pub use client::Client;
 pub use device::Device;

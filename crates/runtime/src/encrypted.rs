@@ -48,6 +48,12 @@ impl<'a> EncryptedRun<'a> {
         Self(Executor::new(plan, Encrypted::new(evaluators, plan.lanes(), prompt)))
     }
 
+    /// Goes straight to the last step, so that it can be timed. `fresh(level)` stands in for each vector that the
+    /// earlier steps would have left, so its token means nothing.
+    pub fn skip_to_last_step(&mut self, fresh: &dyn Fn(usize) -> Ciphertext) {
+        self.0.memory = Memory::before_last_step(self.0.plan, fresh);
+    }
+
     /// Whether every pass has run.
     pub fn is_done(&self) -> bool {
         self.0.is_done()

@@ -9,6 +9,7 @@ mod executor;
 mod lanes;
 mod lowering;
 mod noise;
+mod rehearsal;
 mod resident;
 mod simulator;
 #[cfg(test)]

@@ -4,6 +4,7 @@ mod accuracy;
 mod bad_files;
 mod bad_input;
 mod batches;
+mod bench;
 mod chat;
 mod device;
 mod flow;

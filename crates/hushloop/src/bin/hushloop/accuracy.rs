@@ -100,7 +100,7 @@ pub fn eval(arguments: Eval, console: &mut Console) -> Result<(), Failure> {
     Ok(())
 }
 
-fn read_text(path: &Path) -> Result<String, Failure> {
+pub fn read_text(path: &Path) -> Result<String, Failure> {
     let text = File::open(path).map_err(TextError::Read).and_then(|file| read_prompt(file, MAX_TEXT_BYTES));
     let text = text.map_err(|error| Failure::TextFile(path.into(), error))?;
     if text.is_empty() { Err(Failure::EmptyText(path.into())) } else { Ok(text) }

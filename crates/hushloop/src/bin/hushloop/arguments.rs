@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use hushloop::{Device, Optimization, Options};
 
 use crate::accuracy::{Calibrate, Eval};
+use crate::bench::Bench;
 use crate::service;
 
 /// Far more than any machine has cores, and few enough to start.
@@ -286,24 +287,6 @@ fn optimization() -> impl TypedValueParser<Value = Optimization> {
     let all = || Optimization::ALL.iter().copied();
     PossibleValuesParser::new(all().map(Optimization::name))
         .map(move |name| all().find(|known| known.name() == name).expect("only these names pass"))
-}
-
-#[derive(Subcommand)]
-pub enum Bench {
-    /// Time one bootstrap of full complex slots, and measure its precision
-    Bootstrap {
-        #[command(flatten)]
-        engine: Engine,
-        #[command(flatten)]
-        device: DeviceChoice,
-    },
-    /// Check every kernel of a GPU against the CPU
-    Kernels {
-        #[command(flatten)]
-        device: DeviceChoice,
-        #[command(flatten)]
-        threads: Threads,
-    },
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

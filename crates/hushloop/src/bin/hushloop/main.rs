@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod arguments;
+mod bench;
 mod commands;
 mod console;
 mod planning;
