@@ -1,10 +1,15 @@
-//! Measuring the engine.
+//! Measuring the engine. Only [`bench_bootstrap`] is stable: the other calls serve the command line.
 
+use hushloop_bench::StepReport;
 use hushloop_ckks::Context;
+use hushloop_client::Prompt;
+use hushloop_plan::Plan;
 
 use crate::device::Pool;
+use crate::error::Cause;
 use crate::footprint::Residence;
-use crate::{Device, Error, Event, Params, memory};
+use crate::workload::Workload;
+use crate::{Device, Error, Event, Model, Options, Params, Schemes, Stage, Step, memory, pace};
 
 /// The speed and precision of one bootstrap.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,7 +58,7 @@ pub fn bench_bootstrap_on(
     let _pool = opened.as_ref().map(|device| Pool::reserve(device, keys)).transpose()?;
     let memory_bytes = memory::require(Residence::of(opened.as_ref()).host_bytes(keys, keys))?;
     on_event(Event::Accepted { memory_bytes, key_bytes: Context::new(params.0).evaluation_key_bytes() });
-    let report = hushloop_ckks::bench::bootstrap_on(params.0, opened.as_ref())?;
+    let report = hushloop_bench::bootstrap_on(params.0, opened.as_ref())?;
     Ok(BootstrapBench {
         seconds: report.seconds,
         slots: report.slots,
@@ -67,4 +72,86 @@ pub fn bench_bootstrap_on(
             crossed_bytes: traffic.uploaded_bytes + traffic.downloaded_bytes,
         }),
     })
+}
+
+/// Checks that the keys of both schemes fit in memory.
+pub fn admit_bench(params: Params, mut on_event: impl FnMut(Event)) -> Result<(), Error> {
+    let memory_bytes = memory::require(params.0.evaluator_bytes() + params.0.table_evaluator_bytes())?;
+    on_event(Event::Accepted { memory_bytes, key_bytes: key_bytes(params, true) });
+    Ok(())
+}
+
+/// Makes keys and times the generated step that attends to `context` positions.
+pub fn bench_step(
+    model: &Model,
+    context: usize,
+    options: &Options,
+    mut on_event: impl FnMut(Event),
+) -> Result<StepReport, Error> {
+    let prefix = prefix_before(context, model, options)?;
+    let workload = two_steps(model, &prefix, context, options);
+    let memory_bytes = workload.admit_encrypted(None)?;
+    on_event(Event::Accepted {
+        memory_bytes,
+        key_bytes: key_bytes(Params(workload.preset), options.offers_tables()),
+    });
+    workload.with_plan(options, &mut on_event, |plan, on_event| {
+        workload.confirm(plan, memory_bytes, &Context::new(workload.preset), None, on_event)?;
+        Ok(hushloop_bench::step(plan, &mut Stage::Measurement.reporter(on_event)))
+    })
+}
+
+/// That step as planned under each of `schemes`. One measurement of this machine scales all their times.
+pub fn step_times(
+    model: &Model,
+    context: usize,
+    options: &Options,
+    schemes: &[Schemes],
+    mut on_event: impl FnMut(Event),
+) -> Result<Vec<Step>, Error> {
+    let prefix = prefix_before(context, model, options)?;
+    let workload = two_steps(model, &prefix, context, options);
+    workload.admit_simulation()?;
+    let (transformer, pace) =
+        (workload.transformer(options, &mut on_event)?, pace::measure(workload.preset, None)?);
+    let planned = |&schemes: &Schemes| {
+        let settings = options.clone().schemes(schemes).settings;
+        let plan =
+            Plan::with(&transformer, workload.preset, workload.prompt_tokens, workload.new_tokens, settings)?;
+        let step = &plan.steps()[1];
+        Ok(Step::measured(&plan, 1, step.bootstraps, step.lookups, pace * step.estimated_seconds))
+    };
+    schemes.iter().map(planned).collect()
+}
+
+fn key_bytes(params: Params, has_tables: bool) -> u64 {
+    let context = Context::new(params.0);
+    context.evaluation_key_bytes() + if has_tables { hushloop_tfhe::key_bytes(&context) } else { 0 }
+}
+
+/// The public prefix, if it leaves room for a generated step at `context`.
+fn prefix_before(context: usize, model: &Model, options: &Options) -> Result<Vec<u32>, Error> {
+    let manifest = model.manifest(options, model.max_context())?.header;
+    let prefix =
+        Prompt::public_prefix(model.0.tokenizer(), &manifest, options.chat_template, &options.system)?;
+    let (least, most) = (prefix.len() + 2, model.max_context() - 1);
+    if (least..=most).contains(&context) {
+        Ok(prefix)
+    } else {
+        Err(Cause::Context { context, least, most }.into())
+    }
+}
+
+fn two_steps<'a>(model: &'a Model, prefix: &'a [u32], context: usize, options: &Options) -> Workload<'a> {
+    Workload {
+        model,
+        preset: options.preset(),
+        prefix,
+        prompt_tokens: context - prefix.len() - 1,
+        batch: &[],
+        new_tokens: 2,
+        temperature: 0.0,
+        settings: options.settings,
+        selection: options.selection,
+    }
 }

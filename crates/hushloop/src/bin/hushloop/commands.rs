@@ -4,18 +4,17 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use hushloop::{Answer, Answers, Client, Device, Event, Generation, Model, Options, Params, Status};
+use hushloop::{Answer, Answers, Client, Event, Generation, Model, Options, Params, Status};
 use hushloop_text::TextError;
 use indicatif::HumanBytes;
 use serde_json::json;
 
 use crate::arguments::{
-    Bench, Command, Decrypt, Encrypt, Engine, Generate, Keygen, Manifest, Mode, ModelChoice, Request, Run,
-    Threads,
+    Command, Decrypt, Encrypt, Engine, Generate, Keygen, Manifest, Mode, ModelChoice, Request, Run, Threads,
 };
 use crate::console::Console;
 use crate::prompts::{self, Asked};
-use crate::{accuracy, planning, report, service};
+use crate::{accuracy, bench, planning, report, service};
 
 pub enum Outcome {
     Done,
@@ -26,6 +25,8 @@ pub enum Outcome {
 pub enum Failure {
     #[error(transparent)]
     Library(#[from] hushloop::Error),
+    #[error(transparent)]
+    Bench(#[from] hushloop_bench::BenchError),
     #[error(transparent)]
     Prompt(#[from] TextError),
     #[error(transparent)]
@@ -74,14 +75,7 @@ pub fn execute(command: Command, console: &mut Console) -> Result<Outcome, Failu
             let info = hushloop::inspect(file, |event| console.show(event))?;
             console.fields(&report::file(&info));
         }
-        Command::Bench(Bench::Bootstrap { engine, device }) => {
-            bench_bootstrap(&engine, &device.named, console)?
-        }
-        Command::Bench(Bench::Kernels { device, threads }) => {
-            start_threads(&threads)?;
-            let residues = device.named.check(|event| console.show(event))?;
-            console.fields(&json!({ "device": device.named.open()?, "exact_residues": residues }));
-        }
+        Command::Bench(arguments) => bench::execute(arguments, console)?,
     }
     Ok(Outcome::Done)
 }
@@ -229,19 +223,6 @@ fn show_in_batch(prompt: usize, answer: &Answer, console: &mut Console) {
     for (number, token) in (1..).zip(&answer.tokens) {
         warn_if_unsound(&format!("{number} of prompt {prompt}"), token.status, console);
     }
-}
-
-fn bench_bootstrap(engine: &Engine, device: &Device, console: &mut Console) -> Result<(), Failure> {
-    let params = start(engine)?.1;
-    let bench = hushloop::bench_bootstrap_on(params, device, |event| {
-        console.show(event);
-        if let Event::Accepted { .. } = event {
-            warn_if_insecure(params, console);
-            console.note("Making keys, then timing one bootstrap");
-        }
-    })?;
-    console.fields(&report::bootstrap(&bench, params, &device.open()?));
-    Ok(())
 }
 
 /// Starts the threads. Returns options that name the preset only if the user did, and the preset in force.

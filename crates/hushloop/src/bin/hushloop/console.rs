@@ -15,6 +15,7 @@ const PATIENCE: Duration = Duration::from_millis(500);
 /// The time between lines of progress where there is no terminal to draw a bar on.
 const LOG_INTERVAL: Duration = Duration::from_secs(15);
 const BAR_STEPS: f64 = 1000.0;
+const LEAST_NAME_WIDTH: usize = 14;
 
 pub struct Console {
     json: bool,
@@ -109,7 +110,9 @@ impl Console {
             return self.json(result);
         }
         self.end_stage();
-        for (name, value) in result.as_object().into_iter().flatten() {
+        let fields = || result.as_object().into_iter().flatten();
+        let width = fields().map(|(name, _)| name.len()).fold(LEAST_NAME_WIDTH, usize::max);
+        for (name, value) in fields() {
             let value = match value {
                 Value::String(text) => terminal_safe(text),
                 Value::Number(number) if number.is_f64() => {
@@ -117,7 +120,7 @@ impl Console {
                 }
                 other => other.to_string(),
             };
-            self.print(&format!("{name:<14} {value}\n"));
+            self.print(&format!("{name:<width$} {value}\n"));
         }
     }
 
@@ -136,7 +139,7 @@ impl Console {
         self.failure.take().filter(|error| error.kind() != io::ErrorKind::BrokenPipe).map_or(Ok(()), Err)
     }
 
-    fn progress(&mut self, stage: Stage, share: f64) {
+    pub fn progress(&mut self, stage: Stage, share: f64) {
         let now = Instant::now();
         if self.meter.as_ref().is_some_and(|meter| meter.stage != stage) {
             self.end_stage();

@@ -1,6 +1,6 @@
 //! Results as JSON. Scripts rely on these names.
 
-use hushloop::{Answer, Answers, BootstrapBench, FileInfo, Generation, Params, Step, Token, Verification};
+use hushloop::{Answer, Answers, FileInfo, Generation, Step, Token, Verification};
 use serde_json::{Value, json};
 
 pub fn answer(answer: &Answer) -> Value {
@@ -89,27 +89,6 @@ pub fn file(info: &FileInfo) -> Value {
         if !job.batch.is_empty() {
             fields["batch"] = json!(job.batch);
         }
-    }
-    fields
-}
-
-pub fn bootstrap(bench: &BootstrapBench, params: Params, device: &str) -> Value {
-    let mut fields = json!({
-        "seconds": bench.seconds,
-        "slots": bench.slots,
-        "levels_left": bench.levels_left,
-        "worst_bits": bench.worst_bits,
-        "params": params.name(),
-        "secure": params.is_secure(),
-        "kernel": bench.kernel,
-        "threads": rayon::current_num_threads(),
-        "device": device,
-    });
-    if let Some(work) = bench.device {
-        fields["launches"] = work.launches.into();
-        fields["kernel_bytes"] = work.kernel_bytes.into();
-        fields["argument_bytes"] = work.argument_bytes.into();
-        fields["crossed_bytes"] = work.crossed_bytes.into();
     }
     fields
 }

@@ -2,13 +2,12 @@
 
 use std::time::Instant;
 
+use hushloop_ckks::{Context, SecretKey};
 use hushloop_params::Preset;
 use hushloop_ring::device::{Device, DeviceError, Traffic};
 use rand::Rng;
 
-use crate::{Context, SecretKey};
-
-/// What [`bootstrap`] measured.
+/// What [`bootstrap_on`] measured.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BootstrapReport {
     /// The wall time of one bootstrap: the median of three.
@@ -24,11 +23,7 @@ pub struct BootstrapReport {
 }
 
 /// Bootstraps complex slots whose parts are uniform in [-1, 1], from level 0 to the highest level.
-pub fn bootstrap(preset: &'static Preset) -> BootstrapReport {
-    bootstrap_on(preset, None).expect("only a device fails")
-}
-
-/// [`bootstrap`] with the evaluator on `device`, if there is one.
+/// The evaluator is on `device`, if there is one.
 pub fn bootstrap_on(
     preset: &'static Preset,
     device: Option<&Device>,
