@@ -63,8 +63,8 @@ pub struct Row {
     pub lookups: u64,
     /// On the typical input.
     pub bits: f64,
-    /// On the worst of the hard inputs.
-    pub hard_bits: Option<f64>,
+    /// On the worst of all inputs, if it ran on any hard one.
+    pub worst_input_bits: Option<f64>,
     /// The paper's figure for `ratio`.
     pub paper_ratio: Option<&'static str>,
     /// The paper's figure for `bits`.
@@ -108,7 +108,10 @@ impl Comparison {
             bootstraps: median.bootstraps,
             lookups: median.lookups,
             bits: runs().map(score).next().expect("every form runs the first trial"),
-            hard_bits: runs().filter(|(_, trial)| trial.is_hard).map(score).min_by(f64::total_cmp),
+            worst_input_bits: runs()
+                .map(score)
+                .min_by(f64::total_cmp)
+                .filter(|_| runs().any(|(_, trial)| trial.is_hard)),
             paper_ratio: form.paper[0],
             paper_bits: form.paper[1],
         }

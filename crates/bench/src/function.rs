@@ -14,9 +14,8 @@ pub(crate) const LARGEST: f64 = 65536.0;
 pub(crate) const SMALLEST: f64 = 1e-6;
 /// A cell of a narrower range would be under the noise of a fresh encryption.
 pub(crate) const NARROWEST: f64 = 1e-4;
-/// An input reaches its table with an error of at most this share of the range's width.
-const INPUT_NOISE: f64 = 1.0 / (1u64 << 31) as f64;
-/// The largest quotient of the ends of a range beside a pole. It leaves the lower end seven bits over that noise.
+/// The largest quotient of the ends of a range beside a pole. An input reaches its table with an error of at most
+/// 2^-31 of the range's width, so this leaves the lower end seven bits.
 pub(crate) const WIDEST_RATIO: f64 = (1 << 24) as f64;
 
 /// The default tolerances, in bits. They are a line's error where its window is coarsest, so most inputs do better.
@@ -131,18 +130,14 @@ pub(crate) fn check_range(range: Interval) -> Result<(), BenchError> {
     }
 }
 
-/// The segmented table, unless the tolerance is out of reach or needs cells that the input's noise would skip.
+/// The segmented table, unless the tolerance is out of reach.
 pub(crate) fn fit(
     function: hushloop_approx::Function,
     range: Interval,
     tolerance: Tolerance,
     preset: &Preset,
 ) -> Option<Table> {
-    let table = Table::fit(function, range, tolerance, preset.grid());
-    let least_blur = 2.0 * INPUT_NOISE * range.width();
-    table
-        .ok()
-        .filter(|table| table.windows().iter().all(|window| window.cell * table.grid().blur >= least_blur))
+    Table::fit(function, range, tolerance, preset.grid()).ok()
 }
 
 /// The middles of `count` equal cells.

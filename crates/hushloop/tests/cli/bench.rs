@@ -103,7 +103,7 @@ fn a_wide_softmax_reaches_sixteen_bits_in_both_forms() {
         number(&rows[0]["lookups"]) > 0.0 && rows[1]["lookups"] == 0 && number(&rows[2]["lookups"]) > 2048.0
     );
     for row in [&rows[0], &rows[1]] {
-        assert!(number(&row["bits"]) >= 16.0 && number(&row["hard_bits"]) >= 12.0, "{row}");
+        assert!(number(&row["bits"]) >= 16.0 && number(&row["worst_input_bits"]) >= 12.0, "{row}");
     }
 }
 
@@ -113,7 +113,7 @@ fn norms_are_accurate_at_both_ends_of_their_range() {
     let cases = report["rows"].as_array().unwrap().chunks(3);
     assert_eq!(cases.len(), 2);
     for rows in cases {
-        let [hybrid, ckks, single] = [0, 1, 2].map(|at| number(&rows[at]["hard_bits"]));
+        let [hybrid, ckks, single] = [0, 1, 2].map(|at| number(&rows[at]["worst_input_bits"]));
         assert!(hybrid > 9.0 && ckks > 9.0 && single < hybrid - 3.0, "{rows:?}");
     }
 }

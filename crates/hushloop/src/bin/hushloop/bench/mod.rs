@@ -109,12 +109,12 @@ fn case_sheet(rows: &[Row]) -> String {
             row.bootstraps.to_string(),
             row.lookups.to_string(),
             format!("{:.1}", row.bits),
-            or_dash(row.hard_bits.map(|bits| format!("{bits:.1}"))),
+            or_dash(row.worst_input_bits.map(|bits| format!("{bits:.1}"))),
             or_dash(row.paper_bits),
         ]
     };
     let heads =
-        ["Form", "Seconds", "Ratio", "Paper's", "Bootstraps", "Lookups", "Bits", "Hard inputs", "Paper's"];
+        ["Form", "Seconds", "Ratio", "Paper's", "Bootstraps", "Lookups", "Bits", "Worst input", "Paper's"];
     let recipes: String = rows.iter().map(|row| format!("  {}: {}\n", row.form, row.recipe)).collect();
     format!("{}\n{}{recipes}", rows[0].case, sheet(heads, rows.iter().map(cells)))
 }
