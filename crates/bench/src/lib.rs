@@ -19,7 +19,7 @@ mod program;
 mod softmax;
 mod step;
 
-pub use bootstrap::{BootstrapReport, bootstrap};
+pub use bootstrap::{BootstrapReport, bootstrap_on};
 pub use comparison::{Comparison, Row};
 pub use error::BenchError;
 pub use function::Function;

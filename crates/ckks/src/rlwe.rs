@@ -28,6 +28,7 @@ pub struct Secret {
 impl Secret {
     /// The secret with these coefficients, in `ring` or one of the preset's subrings.
     pub fn new(preset: &'static Preset, ring: &Ring, kind: SecretKind, coefficients: &Coefficients) -> Self {
+        assert!(ring.device().is_none(), "a secret stays on the CPU");
         let ring = ring.for_secrets();
         let basis: Vec<usize> = (0..preset.chain().primes().len()).collect();
         let positive = ring.to_poly(coefficients, &basis);
@@ -70,7 +71,7 @@ impl Sample {
 
     /// The body and the mask.
     pub fn expand(&self, ring: &Ring) -> [Poly; 2] {
-        [self.body.clone(), ring.uniform(&self.seed, self.body.basis())]
+        [ring.place(&self.body), ring.uniform(&self.seed, self.body.basis())]
     }
 
     /// Writes the seed and the body.

@@ -7,11 +7,44 @@ use hushloop_model::Config;
 use hushloop_params::Preset;
 use hushloop_plan::{Plan, Settings};
 use hushloop_protocol::MAX_BATCH;
+use hushloop_ring::device::Device;
 
 use crate::error::Cause;
 use crate::memory::Shortage;
 use crate::model::weight_bytes;
 use crate::{Error, Selection, memory};
+
+/// The host's buffers for what is on its way to a device, and a driver's own memory.
+const DRIVER_BYTES: u64 = 384 << 20;
+
+/// Where a run's keys and ciphertexts live.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Residence {
+    Host,
+    /// On a device with memory of its own.
+    Device,
+    /// On a device whose memory is the host's.
+    SharedDevice,
+}
+
+impl Residence {
+    pub fn of(device: Option<&Device>) -> Self {
+        device.map_or(
+            Self::Host,
+            |device| if device.shares_host_memory() { Self::SharedDevice } else { Self::Device },
+        )
+    }
+
+    /// What the host needs for `keys` bytes of keys, if a device would hold `pool` bytes in all. On their way
+    /// there, keys pass through the host one by one. With the key that stays, they take under an eighth.
+    pub fn host_bytes(self, keys: u64, pool: u64) -> u64 {
+        match self {
+            Self::Host => keys,
+            Self::Device => keys / 8 + DRIVER_BYTES,
+            Self::SharedDevice => keys / 8 + DRIVER_BYTES + pool,
+        }
+    }
+}
 
 /// What a run holds at its fullest, in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +55,8 @@ pub(crate) struct Footprint {
     pub ciphertexts: u64,
     /// Calibration is over before the keys are loaded.
     pub calibration: u64,
+    /// The pool on a device, if there is one. All else is the host's.
+    pub device: u64,
 }
 
 impl Footprint {
@@ -37,7 +72,15 @@ impl Footprint {
                 + if plan.uses_tables() { plan.preset().table_evaluator_bytes() } else { 0 },
             ciphertexts: plan.peak_bytes() + results as u64,
             calibration: calibration_bytes(config, plan.transformer().context()),
+            device: 0,
         }
+    }
+
+    /// The same run elsewhere. The host keeps the model, and room for the request and the results.
+    pub fn at(self, residence: Residence) -> Self {
+        let device =
+            if residence == Residence::Host { 0 } else { self.weights + self.keys + self.ciphertexts };
+        Self { keys: residence.host_bytes(self.keys, device), device, ..self }
     }
 
     /// Without the program's own overhead.
@@ -83,6 +126,7 @@ pub(crate) struct Outline<'a> {
     pub settings: Settings,
     pub selection: Selection,
     pub temperature: f64,
+    pub residence: Residence,
 }
 
 impl Outline<'_> {
@@ -108,14 +152,21 @@ impl Outline<'_> {
         Ok(Plan::with(transformer, self.preset, length.prompt, length.new, self.settings)?)
     }
 
+    /// The footprint of one of its plans.
+    pub fn footprint_of(&self, plan: &Plan) -> Footprint {
+        Footprint::of(plan).at(self.residence)
+    }
+
     pub fn footprint(&self, length: Length) -> Result<Footprint, Error> {
-        Ok(Footprint::of(&self.plan(&self.transformer(self.prefix + length.prompt + length.new)?, length)?))
+        Ok(self
+            .footprint_of(&self.plan(&self.transformer(self.prefix + length.prompt + length.new)?, length)?))
     }
 
     /// Checks that a run fits together with `extra` bytes, and returns its peak.
-    pub fn admit(&self, length: Length, extra: u64) -> Result<u64, Error> {
+    pub fn admit(&self, length: Length, extra: u64, device: Option<&Device>) -> Result<u64, Error> {
         let transformer = self.transformer(self.prefix + length.prompt + length.new)?;
-        let footprint = Footprint::of(&self.plan(&transformer, length)?);
+        let footprint = self.footprint_of(&self.plan(&transformer, length)?);
+        device.map_or(Ok(()), |device| device.require(footprint.device))?;
         memory::require(footprint.data() + extra).or_else(|shortage| {
             let room = self.room(&transformer, length, shortage.available.saturating_sub(extra))?;
             Err(Shortage { room: Some(room), ..shortage }.into())
@@ -124,7 +175,7 @@ impl Outline<'_> {
 
     /// Checks again if the calibrated `plan` needs more than was `admitted`. The weights are in memory by now.
     pub fn confirm(&self, plan: &Plan, length: Length, admitted: u64) -> Result<(), Error> {
-        let footprint = Footprint::of(plan);
+        let footprint = self.footprint_of(plan);
         match memory::require(footprint.keys + footprint.ciphertexts) {
             Err(shortage) if footprint.peak() > admitted => {
                 let available = shortage.available + footprint.weights;
@@ -141,14 +192,14 @@ impl Outline<'_> {
         if self.prompts > 1 {
             let smaller = Self { prompts: self.prompts.next_power_of_two() / 2, ..*self };
             let transformer = smaller.transformer(transformer.context())?;
-            let fits = Footprint::of(&smaller.plan(&transformer, length)?).peak() <= available;
+            let fits = self.footprint_of(&smaller.plan(&transformer, length)?).peak() <= available;
             return if fits {
                 Ok(Room::Batch { prompts: smaller.prompts })
             } else {
                 smaller.room(&transformer, length, available)
             };
         }
-        let peak = |length| Ok::<_, Error>(Footprint::of(&self.plan(transformer, length)?).peak());
+        let peak = |length| Ok::<_, Error>(self.footprint_of(&self.plan(transformer, length)?).peak());
         let of_size = |size: usize| {
             let new = length.new.min(size - 1);
             Length { prompt: size - new, new }

@@ -10,7 +10,7 @@ use crate::answer::Transcript;
 use crate::client::{Texts, report_public_text};
 use crate::handover::{Queue, hand_over, stream_keys};
 use crate::server::Response;
-use crate::workload::{Workload, cost_of};
+use crate::workload::Workload;
 use crate::{Answer, Error, Event, Mode, Model, Options, Stage, Step, Verification, plain};
 
 /// What [`generate`] returns.
@@ -212,13 +212,13 @@ fn encrypted(
     records: &mut [Record],
     on_event: &mut dyn FnMut(Event),
 ) -> Result<Vec<Step>, Error> {
-    let memory_bytes = workload.admit_encrypted()?;
+    let device = options.device.opened()?;
+    let memory_bytes = workload.admit_encrypted(device.as_ref())?;
     let context = Context::new(workload.preset);
     on_event(Event::Accepted { memory_bytes, key_bytes: manifest.header.terms.key_bytes(&context) });
 
     workload.with_plan(options, on_event, |plan, on_event| {
-        workload.confirm(plan, memory_bytes)?;
-        on_event(cost_of(plan));
+        let venue = workload.confirm(plan, memory_bytes, &context, device.as_ref(), on_event)?;
         let client =
             Client::generate(Manifest::read(hand_over("the manifest", |file| manifest.write(file))?)?)?;
         let request = RequestReader::new(hand_over("the request", |file| {
@@ -226,7 +226,7 @@ fn encrypted(
         })?)?;
         let job = request.job().clone();
         let prompt = request.prompt(&context)?;
-        let evaluators = stream_keys(&client, &context, plan.uses_tables(), on_event)?;
+        let evaluators = stream_keys(&client, &venue.context, plan.uses_tables(), on_event)?;
 
         let queue = Queue::default();
         let response = Response::start(&queue, "the response", &job)?;
@@ -245,6 +245,7 @@ fn encrypted(
             Ok(())
         })?;
         decryption.finish()?;
+        venue.report(on_event);
         Ok(steps)
     })
 }

@@ -60,6 +60,7 @@ mod answer;
 mod bench;
 mod calibration;
 mod client;
+mod device;
 mod error;
 mod evaluation;
 mod event;
@@ -83,11 +84,12 @@ mod verification;
 mod workload;
 
 pub use answer::{Answer, Answers, Status, Token};
-pub use bench::{BootstrapBench, bench_bootstrap};
+pub use bench::{BootstrapBench, DeviceWork, bench_bootstrap, bench_bootstrap_on};
 #[doc(hidden)]
 pub use bench::{admit_bench, bench_step, step_times};
 pub use calibration::calibrate;
 pub use client::Client;
+pub use device::Device;
 pub use error::{Error, ErrorKind};
 pub use evaluation::{Evaluation, evaluate};
 pub use event::{Event, Stage};

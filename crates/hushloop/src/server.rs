@@ -15,8 +15,8 @@ use hushloop_tfhe::Evaluators;
 
 use crate::error::Cause;
 use crate::resume::{Alone, Files, Overseer, Resumable, forget};
-use crate::workload::{Workload, cost_of};
-use crate::{Error, Event, Model, Options, Stage, Step};
+use crate::workload::Workload;
+use crate::{Error, Event, Model, Options, Stage, Step, device};
 
 pub(crate) const DEFAULT_CONTEXT: usize = 256;
 
@@ -102,7 +102,8 @@ pub(crate) fn answer(
         settings,
         selection: options.selection,
     };
-    let memory_bytes = workload.admit_encrypted()?;
+    let device = options.device.opened()?;
+    let memory_bytes = workload.admit_encrypted(device.as_ref())?;
     let context = Context::new(preset);
     let prompt = request.prompt(&context)?;
     // The keys are loaded after calibration, to keep the peak low, but damage must show before it.
@@ -112,11 +113,13 @@ pub(crate) fn answer(
     on_event(Event::Accepted { memory_bytes, key_bytes: keys.stamp().terms.key_bytes(&context) });
 
     workload.with_plan(options, on_event, |plan, on_event| {
-        workload.confirm(plan, memory_bytes)?;
-        on_event(cost_of(plan));
+        let venue = workload.confirm(plan, memory_bytes, &context, device.as_ref(), on_event)?;
         let evaluators =
-            keys.load(&context, plan.uses_tables(), &mut Stage::KeyLoading.reporter(on_event))?;
-        Resumable { plan, evaluators: &evaluators, job: &job, files }.compute(prompt, overseer, on_event)
+            keys.load(&venue.context, plan.uses_tables(), &mut Stage::KeyLoading.reporter(on_event))?;
+        let steps = Resumable { plan, evaluators: &evaluators, job: &job, files }
+            .compute(prompt, overseer, on_event)?;
+        venue.report(on_event);
+        Ok(steps)
     })
 }
 
@@ -161,6 +164,7 @@ impl<W: Write> Response<W> {
         let mut steps = Vec::new();
         on_event(Event::Progress { stage: Stage::Generation, share: 0.0 });
         run_encrypted::<Error>(plan, evaluators, prompt, &mut |event| {
+            device::status(evaluators.context())?;
             match event {
                 RunEvent::Progress(share) => on_event(Event::Progress { stage: Stage::Generation, share }),
                 RunEvent::Token { one_hot, health, probe, bootstraps, lookups, seconds } => {

@@ -19,7 +19,7 @@ impl Ring {
 
     /// Keeps those coefficients of a polynomial of a larger ring that belong to this one.
     pub fn project(&self, poly: &Poly) -> Poly {
-        let periods = (poly.limbs[0].len() / self.degree()).max(1);
+        let periods = (poly.limb_length() / self.degree()).max(1);
         let share = self.reciprocal(periods);
         let mean = (0..periods).fold(Sum::default(), |sum, k| {
             sum.plus(Factor::from(poly).rotated(k * self.degree() / 2), &share)
@@ -31,7 +31,7 @@ impl Ring {
     /// The centred coefficients modulo one prime as `low + 2^DIGIT_BITS · high`, with both parts small.
     pub fn digits(&self, poly: &Poly, prime: usize) -> [Coefficients; 2] {
         let base = 2f64.powi(DIGIT_BITS);
-        let mut low = self.interpolate(poly, prime, 1);
+        let mut low = self.interpolate(&self.fetch_or_zero(poly), prime, 1);
         let mut high = self.buffer(low.len());
         // Adding and subtracting this rounds to an integer on every instruction set.
         let rounder = (3u64 << 51) as f64;

@@ -10,6 +10,7 @@ mod lanes;
 mod lowering;
 mod noise;
 mod rehearsal;
+mod resident;
 mod simulator;
 #[cfg(test)]
 mod tests;

@@ -4,11 +4,13 @@ use hushloop_circuit::attending::{Pair, Pairing};
 use hushloop_circuit::graph::{Node, Op};
 use hushloop_circuit::linear::LinearMap;
 use hushloop_circuit::lookup::Lookup;
+use hushloop_ckks::device::Device;
 use hushloop_ckks::{Ciphertext, Diagonals, Evaluator, ResultCiphertext, SeededCiphertext};
 use hushloop_tfhe::{Evaluators, TableEvaluator, Trip};
 
 use crate::executor::{Backend, Block, Blocks};
 use crate::lanes::Lanes;
+use crate::resident::ResidentWeights;
 
 pub(crate) struct Encrypted<'a> {
     pub evaluator: &'a Evaluator,
@@ -16,6 +18,7 @@ pub(crate) struct Encrypted<'a> {
     lanes: Lanes,
     /// For each token, the pieces of its one-hot vector.
     prompt: Vec<Vec<SeededCiphertext>>,
+    weights: ResidentWeights,
 }
 
 /// Yields the rotated block of each pair in turn. Neighbouring offsets are one rotation apart.
@@ -52,7 +55,13 @@ impl Rotations<'_> {
 
 impl<'a> Encrypted<'a> {
     pub fn new(evaluators: &'a Evaluators, lanes: usize, prompt: Vec<Vec<SeededCiphertext>>) -> Self {
-        Self { evaluator: &evaluators.ckks, tables: evaluators.tables.as_ref(), lanes: Lanes(lanes), prompt }
+        Self {
+            evaluator: &evaluators.ckks,
+            tables: evaluators.tables.as_ref(),
+            lanes: Lanes(lanes),
+            prompt,
+            weights: ResidentWeights::default(),
+        }
     }
 
     fn rotate(&self, x: &Ciphertext, step: isize) -> Ciphertext {
@@ -94,11 +103,7 @@ impl<'a> Encrypted<'a> {
                 lanes.fill(slots, |own| map.fill_diagonal(output, input, m, own))
             },
         };
-        let sums = self.evaluator.matrix_product(
-            &shifted.iter().collect::<Vec<_>>(),
-            &diagonals,
-            &lanes.steps(&map.gather()),
-        );
+        let sums = self.weights.product(self.evaluator, &Vec::from_iter(&shifted), map, &diagonals, lanes);
         let Some(mask) = map.mask() else { return sums };
         let mask = lanes.interleave(vec![mask]);
         sums.iter().map(|sum| self.masked(sum, &mask, &map.spread())).collect()
@@ -266,6 +271,11 @@ impl Backend for Encrypted<'_> {
 
     fn lookups(&self) -> u64 {
         self.tables.map_or(0, TableEvaluator::lookups)
+    }
+
+    fn wait(&mut self) {
+        // The device keeps a failure, and the run's owner asks for it at each event.
+        let _ = self.evaluator.context().device().map(Device::finish);
     }
 
     fn bootstraps(&self) -> u64 {

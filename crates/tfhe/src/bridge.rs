@@ -27,8 +27,7 @@ impl Bridge<'_> {
         assert!(copies > 0, "a value has no slot");
         let gain = unit * self.rings.modulus() / preset.chain().scale(input.level());
         let mask = self.owners.iter().map(|&owner| Complex::from(f64::from(owner == Some(value))));
-        let mask =
-            Lift::from(large.encode(preset.slots(), mask, gain * preset.slots() as f64 / copies as f64));
+        let mask = large.plaintext(preset.slots(), mask, gain * preset.slots() as f64 / copies as f64);
 
         let ([body, rest], shift) = (input.parts(), large.integer(self.rings.turns(-origin * unit)));
         let pair =

@@ -15,6 +15,9 @@ use crate::rings::{Pair, Rings};
 /// The most values that share a pass over the rotation key. More would leave the second-level cache.
 const VALUES_AT_ONCE: usize = 6;
 
+/// The same on a device: enough to give every multiprocessor of a large GPU work.
+const VALUES_ON_A_DEVICE: usize = 64;
+
 /// The work of one trip.
 pub struct Trip<'a> {
     /// What every value is looked up in.
@@ -65,8 +68,10 @@ impl TableEvaluator {
             table.look_up(&self.keys, &values.iter().map(extract).collect::<Vec<_>>())
         };
         let coefficients = || {
-            let results: Vec<Pair> =
-                values.par_chunks(share).with_max_len(1).flat_map_iter(look_up).collect();
+            let results: Vec<Pair> = match self.rings.small.device() {
+                Some(_) => values.chunks(VALUES_ON_A_DEVICE).flat_map(look_up).collect(),
+                None => values.par_chunks(share).with_max_len(1).flat_map_iter(look_up).collect(),
+            };
             bridge.repack(&results)
         };
         self.lookups.fetch_add(count as u64, Ordering::Relaxed);

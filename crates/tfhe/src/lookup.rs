@@ -9,6 +9,7 @@ use std::f64::consts::TAU;
 use hushloop_approx::{Cell, Table, Window};
 use hushloop_params::TableParams;
 use hushloop_ring::{Factor, Poly, Rotation, Scalar, Sum};
+use rayon::prelude::*;
 
 use crate::keys::Keys;
 use crate::rings::{BASIS, NARROW_BASIS, Pair, Rings};
@@ -108,7 +109,11 @@ impl<'a> EncodedTable<'a> {
                 }
                 Rotation { pair: ring.evaluate(&BASIS, cells), shift, exponents }
             };
-            let rotations: Vec<Rotation> = inputs.iter().enumerate().map(rotation).collect();
+            let rotations: Vec<Rotation> = match ring.device() {
+                // A device gets its values from one thread, but each index is switched on the host.
+                Some(_) => inputs.par_iter().enumerate().map(rotation).collect(),
+                None => inputs.iter().enumerate().map(rotation).collect(),
+            };
             let selected = ring.blind_rotate(&keys.rotation, &rotations);
             results.push(selected.iter().map(|pair| keys.trace.isolate(ring, pair)).collect());
         }

@@ -6,7 +6,7 @@
 use std::io::{self, Read, Write};
 
 use hushloop_ckks::rlwe::{Sample, Secret};
-use hushloop_ring::{DIGIT_BITS, Factor, Lift, Poly, Ring, Sum};
+use hushloop_ring::{DIGIT_BITS, Factor, Poly, Ring, Sum};
 
 use crate::rings::{BASIS, Pair};
 
@@ -46,8 +46,7 @@ impl SwitchingKey {
 
     /// `pair` rotated by `steps`, which the key must undo, plus `addend`.
     fn rotate_and_add(&self, ring: &Ring, [body, mask]: &Pair, steps: usize, addend: Option<&Pair>) -> Pair {
-        let digits: Vec<Lift> =
-            mask.basis().iter().flat_map(|&prime| ring.digits(mask, prime)).map(Lift::from).collect();
+        let digits = ring.digit_factors(mask);
         let mut sums = [Sum::of(Factor::from(body).rotated(steps), Factor::ONE), Sum::default()];
         for (part, sum) in sums.iter_mut().enumerate() {
             for (digit, sample) in digits.iter().zip(&self.0) {

@@ -40,6 +40,9 @@ pub(super) fn of(forecast: &Forecast) -> Value {
         "choices": Vec::from_iter(forecast.choices.iter().map(|own| choice(forecast, own))),
         "closed_form": { "formula": forecast.law.0, "max_context": forecast.law.1 },
         "peak_memory_bytes": footprint.peak(),
+        "device": forecast.device.as_ref().map_or("cpu", |device| &device.name),
+        "device_memory_bytes": forecast.device_memory_bytes(),
+        "device_obstacle": forecast.device.as_ref().and_then(|device| device.obstacle.as_ref()),
         "memory": {
             "key_bytes": footprint.keys,
             "weight_bytes": footprint.weights,

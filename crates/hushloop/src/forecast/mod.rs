@@ -1,5 +1,6 @@
 //! What a job will cost, before it starts.
 
+mod device;
 mod failure;
 mod json;
 mod page;
@@ -19,12 +20,13 @@ use hushloop_params::{KeySecurity, Preset};
 use hushloop_plan::{Baseline, BaselineStep, Choice, Settings, bootstrap_law};
 use hushloop_protocol::{Hex, Job, MAX_BATCH, MAX_CONTEXT, Output, Stamp, Terms, presentable_name};
 
+use self::device::Target;
 use self::sizes::Sizes;
 use self::study::{Case, Study};
 pub use self::subject::Subject;
 use self::subject::{Found, obstacle_to_calibration};
 use crate::error::Cause;
-use crate::footprint::{Footprint, Length, Outline, Room};
+use crate::footprint::{Footprint, Length, Outline, Residence, Room};
 use crate::server::DEFAULT_CONTEXT;
 use crate::workload::Workload;
 use crate::{Error, Event, Options, Stage, memory, pace};
@@ -51,6 +53,7 @@ pub struct Forecast {
     /// Those of the last pass.
     choices: Vec<Choice>,
     footprint: Footprint,
+    device: Option<Target>,
     /// What the tightest limit on memory leaves, if any is known.
     available: Option<u64>,
     /// What would fit, if this job does not.
@@ -97,6 +100,7 @@ pub fn plan<'a>(
         Found::Shape { name, config, reason } => (name.as_str(), config, Some(reason.clone())),
     };
     let (preset, settings, selection) = (options.preset(), options.settings, options.selection);
+    let device = Target::of(&options.device, preset);
     let outline = Outline {
         config,
         preset,
@@ -105,6 +109,7 @@ pub fn plan<'a>(
         settings,
         selection,
         temperature: job.temperature,
+        residence: device.as_ref().map_or(Residence::Host, |device| device.residence),
     };
     // Taken before the weights are read, as a run takes it.
     let available = memory::available();
@@ -127,7 +132,9 @@ pub fn plan<'a>(
     };
 
     let plan = outline.plan(&transformer, length)?;
-    let (footprint, pace) = (Footprint::of(&plan), pace::measure(preset));
+    let footprint = outline.footprint_of(&plan);
+    let pace =
+        device.as_ref().and_then(|device| device.pace).map_or_else(|| pace::measure(preset, None), Ok)?;
     let too_little = available.filter(|&available| available < footprint.peak());
     let forecast = Forecast {
         model: name.to_owned(),
@@ -144,6 +151,7 @@ pub fn plan<'a>(
         steps: plan.steps().to_vec(),
         choices: plan.choices(),
         footprint,
+        device: device.map(|device| device.holding(footprint.device)),
         available,
         room: too_little.map(|available| outline.room(&transformer, length, available)).transpose()?,
         sizes: Sizes::of(&job).map_err(Cause::System)?,
@@ -247,6 +255,11 @@ impl Forecast {
     /// The peak memory of [`run`](crate::run).
     pub fn peak_memory_bytes(&self) -> u64 {
         self.footprint.peak()
+    }
+
+    /// The memory that [`run`](crate::run) takes on the [device](Options::device), unless that is the CPU.
+    pub fn device_memory_bytes(&self) -> Option<u64> {
+        self.device.as_ref().map(|_| self.footprint.device)
     }
 
     /// Everything, as the object that `hushloop plan --json` prints.

@@ -4,7 +4,7 @@ use hushloop_circuit::Transformer;
 use hushloop_circuit::graph::Op;
 use hushloop_plan::{Baseline, BaselineStep, Plan, Settings};
 
-use crate::footprint::{Footprint, Length, Outline};
+use crate::footprint::{Length, Outline};
 use crate::{Error, Optimization};
 
 /// The plots reach this context if the model does, and always the job's.
@@ -97,7 +97,7 @@ impl Case<'_> {
             bootstraps: [0, 1].map(|step| plan.steps()[step].bootstraps),
             seconds: [0, 1].map(|step| self.pace * plan.steps()[step].estimated_seconds),
             baseline: [0, 1].map(|step| Baseline::of(outline.config).bootstraps(baseline(step), settings)),
-            memory: Footprint::of(&plan).running(),
+            memory: outline.footprint_of(&plan).running(),
         })
     }
 

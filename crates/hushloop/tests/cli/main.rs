@@ -6,6 +6,7 @@ mod bad_input;
 mod batches;
 mod bench;
 mod chat;
+mod device;
 mod flow;
 mod planning;
 mod report;

@@ -86,7 +86,11 @@ fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failu
     if arguments.verify && arguments.mode == Mode::Plain {
         return Err(Failure::NoEffect("--verify", "--mode plain"));
     }
+    if arguments.device.named.kind() != "cpu" && arguments.mode != Mode::Encrypted {
+        return Err(Failure::NoEffect("--device", "--mode simulate or plain"));
+    }
     let asked = prompts::read(&arguments.request, console)?;
+    let options = arguments.device.opened_for(options)?;
     let options = with_context(with_request(options, &arguments.request), arguments.context);
     let options = options.ignore_eos(arguments.ending.ignore_eos).mode(match arguments.mode {
         Mode::Encrypted => hushloop::Mode::Encrypted,
@@ -178,6 +182,7 @@ fn run(arguments: Run, console: &mut Console) -> Result<(), Failure> {
     // Insecure files pass only if their preset is named, so `params` rates them rightly.
     let (options, params) = start(&arguments.engine)?;
     let options = planning::with_optimizations(options, &arguments.optimizations)?;
+    let options = arguments.device.opened_for(options)?;
     let model = load(&arguments.model, console)?;
     let Run { eval_keys, request, output, .. } = &arguments;
     let steps = hushloop::run(&model, eval_keys, request, output, &options, |event| console.show(event))?;

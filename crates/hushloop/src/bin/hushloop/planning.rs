@@ -30,6 +30,7 @@ pub fn plan(arguments: Plan, console: &mut Console) -> Result<(), Failure> {
         }
     };
     let options = arguments.batch.into_iter().fold(arguments.sampling.applied_to(options), Options::batch);
+    let options = options.device(arguments.device.named);
     let forecast = hushloop::plan(subject, arguments.prompt_tokens, &options, |event| console.show(event))?;
     console.end_stage();
     console.show(Event::Text(&forecast.to_string()));

@@ -8,7 +8,9 @@ use clap::{Args, value_parser};
 use hushloop::{Client, Job, JobStatus, Options, Remote, Server, ServerOptions};
 use serde_json::{Value, json};
 
-use crate::arguments::{Ending, Engine, ModelChoice, Optimizations, Request, Template, Threads};
+use crate::arguments::{
+    DeviceChoice, Ending, Engine, ModelChoice, Optimizations, Request, Template, Threads,
+};
 use crate::commands::{
     Failure, Outcome, load, show_answers, start, start_threads, warn_if_insecure, with_context, with_request,
 };
@@ -63,6 +65,8 @@ pub struct Serve {
     optimizations: Optimizations,
     #[command(flatten)]
     engine: Engine,
+    #[command(flatten)]
+    device: DeviceChoice,
 }
 
 #[derive(Args)]
@@ -147,6 +151,7 @@ pub fn serve(arguments: Serve, console: &mut Console) -> Result<(), Failure> {
     let options =
         with_context(options, arguments.context).chat_template(!arguments.template.no_chat_template);
     let options = with_optimizations(options, &arguments.optimizations)?;
+    let options = arguments.device.opened_for(options)?;
     let model = load(&arguments.model, console)?;
     let server = Server::start(model, &arguments.data, &arguments.server_options(), &options)?;
     console.end_stage();

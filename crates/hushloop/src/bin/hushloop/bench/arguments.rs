@@ -6,12 +6,24 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand, value_parser};
 use hushloop_bench::{Function, Interval, Levels};
 
-use crate::arguments::{Engine, ModelChoice, Optimizations};
+use crate::arguments::{DeviceChoice, Engine, ModelChoice, Optimizations, Threads};
 
 #[derive(Subcommand)]
 pub enum Bench {
     /// Time one bootstrap of full complex slots, and measure its precision
-    Bootstrap(Engine),
+    Bootstrap {
+        #[command(flatten)]
+        engine: Engine,
+        #[command(flatten)]
+        device: DeviceChoice,
+    },
+    /// Check every kernel of a GPU against the CPU
+    Kernels {
+        #[command(flatten)]
+        device: DeviceChoice,
+        #[command(flatten)]
+        threads: Threads,
+    },
     /// Time table lookups from CKKS and back, and measure their precision
     Lookup(Lookup),
     /// Compare a segmented table with a single one, and with an iteration or a series

@@ -5,7 +5,7 @@ mod model;
 mod sheet;
 mod step;
 
-use hushloop::{Event, Params, Stage};
+use hushloop::{Device, Event, Params, Stage};
 use hushloop_bench::{BenchError, Comparison, Function, Lookup, Norm, Party, Row};
 use hushloop_params::Preset;
 use serde::Serialize;
@@ -14,12 +14,18 @@ use serde_json::{Value, json};
 pub use self::arguments::Bench;
 use self::sheet::{or_dash, sheet};
 use crate::arguments::Engine;
-use crate::commands::{Failure, start, warn_if_insecure};
+use crate::commands::{Failure, start, start_threads, warn_if_insecure};
 use crate::console::Console;
 
 pub fn execute(bench: Bench, console: &mut Console) -> Result<(), Failure> {
     match bench {
-        Bench::Bootstrap(engine) => bootstrap(&engine, console),
+        Bench::Bootstrap { engine, device } => bootstrap(&engine, &device.named, console),
+        Bench::Kernels { device, threads } => {
+            start_threads(&threads)?;
+            let residues = device.named.check(|event| console.show(event))?;
+            console.fields(&json!({ "device": device.named.open()?, "exact_residues": residues }));
+            Ok(())
+        }
         Bench::Lookup(arguments) => lookup(&arguments, console),
         Bench::Functions(arguments) => compare(&arguments.common.engine, console, |preset| {
             let (functions, levels) =
@@ -54,16 +60,25 @@ fn or_default<'a, T>(given: &'a [T], default: &'a [T]) -> &'a [T] {
     if given.is_empty() { default } else { given }
 }
 
-fn bootstrap(engine: &Engine, console: &mut Console) -> Result<(), Failure> {
+fn bootstrap(engine: &Engine, device: &Device, console: &mut Console) -> Result<(), Failure> {
     let params = start(engine)?.1;
-    let bench = hushloop::bench_bootstrap(params, |event| show(event, params, console))?;
+    let bench = hushloop::bench_bootstrap_on(params, device, |event| show(event, params, console))?;
     let fields = json!({
         "seconds": bench.seconds,
         "slots": bench.slots,
         "levels_left": bench.levels_left,
         "worst_bits": bench.worst_bits,
+        "device": device.open()?,
     });
-    console.fields(&with_setting(fields, params));
+    let mut fields = with_setting(fields, params);
+    fields["kernel"] = bench.kernel.into();
+    if let Some(work) = bench.device {
+        fields["launches"] = work.launches.into();
+        fields["kernel_bytes"] = work.kernel_bytes.into();
+        fields["argument_bytes"] = work.argument_bytes.into();
+        fields["crossed_bytes"] = work.crossed_bytes.into();
+    }
+    console.fields(&fields);
     Ok(())
 }
 
