@@ -1,5 +1,5 @@
 //! Measures what the cost table says of table lookups: `RAYON_NUM_THREADS=1 cargo run --release -p hushloop-tfhe
-//! --example costs`.
+//! --example lookup_costs`.
 
 use std::sync::Arc;
 use std::time::Instant;
