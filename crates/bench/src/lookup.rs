@@ -1,7 +1,5 @@
 //! The speed and precision of table lookups, from CKKS and back.
 
-use std::time::Instant;
-
 use hushloop_approx::{Interval, Table};
 use hushloop_params::Preset;
 use hushloop_tfhe::Trip;
@@ -83,8 +81,8 @@ impl Lookup {
 fn trip(party: &Party, table: &Table, values: &[f64]) -> (Vec<f64>, f64) {
     let (input, owners) = (party.encrypt(values, 0), party.owners(values.len(), values.len()));
     let trip = Trip { table, owners: &owners, passenger: None, level: party.preset.levels() };
-    let start = Instant::now();
+    let start = party.now();
     let output = party.tables.look_up(&party.ckks, &input, &trip);
-    let seconds = start.elapsed().as_secs_f64();
+    let seconds = (party.now() - start).as_secs_f64();
     (party.decrypt(&output[0], values.len()), seconds)
 }

@@ -1,5 +1,8 @@
 //! The client and the server in one.
 
+use std::time::Instant;
+
+use hushloop_ckks::device::{Device, DeviceError};
 use hushloop_ckks::{Ciphertext, Context, Evaluator, SecretKey};
 use hushloop_params::Preset;
 use hushloop_tfhe::TableEvaluator;
@@ -15,8 +18,27 @@ pub struct Party {
 impl Party {
     /// Makes the keys.
     pub fn new(preset: &'static Preset) -> Self {
+        Self::on(preset, None)
+    }
+
+    /// Makes the keys, with both evaluators on `device` if there is one.
+    pub fn on(preset: &'static Preset, device: Option<&Device>) -> Self {
         let secret = SecretKey::generate(&Context::new(preset));
-        Self { preset, tables: TableEvaluator::with_fresh_keys(&secret), ckks: secret.evaluator(), secret }
+        let context = device.map_or_else(|| secret.context().clone(), |_| Context::on(preset, device));
+        let tables = TableEvaluator::with_fresh_keys_in(&secret, &context);
+        Self { preset, tables, ckks: secret.evaluator_in(&context), secret }
+    }
+
+    /// Waits for its device, if it has one. After a failure, all that was measured is void.
+    pub fn finish(&self) -> Result<(), DeviceError> {
+        self.ckks.context().device().map_or(Ok(()), Device::finish)
+    }
+
+    /// The time, once all work so far is done.
+    pub(crate) fn now(&self) -> Instant {
+        // The device keeps a failure for whoever reports the figures.
+        let _ = self.finish();
+        Instant::now()
     }
 
     /// `values`, over and over in all slots.
@@ -30,7 +52,7 @@ impl Party {
     }
 
     pub(crate) fn encrypt(&self, values: &[f64], level: usize) -> Ciphertext {
-        self.secret.encrypt(&self.repeated(values), level).expand(self.secret.context())
+        self.secret.encrypt(&self.repeated(values), level).expand(self.ckks.context())
     }
 
     /// The first `count` slots.

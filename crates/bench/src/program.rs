@@ -2,8 +2,6 @@
 //!
 //! Every form in a comparison is such a program, so none owes its time to a better placement than its rivals got.
 
-use std::time::Instant;
-
 use hushloop_approx::{Series, Table};
 use hushloop_ckks::{Ciphertext, Evaluator};
 use hushloop_params::{Cost, Preset};
@@ -175,7 +173,7 @@ impl Program {
         let Party { ckks, tables, .. } = party;
         let (mut live, owners) =
             (vec![party.encrypt(input, self.levels.input)], party.owners(values, values));
-        let (before, start) = ((ckks.bootstraps(), tables.lookups()), Instant::now());
+        let (before, start) = ((ckks.bootstraps(), tables.lookups()), party.now());
         let (mut skipped, mut projected_seconds) = (0, 0.0);
         for &(ref step, Move { level, refreshes }) in &self.steps {
             match step {
@@ -206,7 +204,7 @@ impl Program {
         }
         let result = ckks.lower(&live[0], self.levels.output);
         Run {
-            seconds: start.elapsed().as_secs_f64() + projected_seconds,
+            seconds: (party.now() - start).as_secs_f64() + projected_seconds,
             results: party.decrypt(&result, input.len()),
             bootstraps: ckks.bootstraps() - before.0,
             lookups: tables.lookups() - before.1 + skipped,
@@ -224,13 +222,13 @@ fn sampled(
     level: usize,
 ) -> (Ciphertext, f64) {
     let (count, preset) = (clear.len().min(SAMPLE), party.preset);
-    let (owners, start) = (party.owners(clear.len(), count), Instant::now());
+    let (owners, start) = (party.owners(clear.len(), count), party.now());
     let sample =
         party.tables.look_up(&party.ckks, input, &Trip { table, owners: &owners, passenger: None, level });
     // The trip's bootstrap is paid once, so the cost table's share of it is taken off.
     let lookups = preset.lookup_seconds(count, table.windows().len());
     let seconds =
-        start.elapsed().as_secs_f64() * lookups / (lookups + preset.seconds(Cost::Bootstrap, level));
+        (party.now() - start).as_secs_f64() * lookups / (lookups + preset.seconds(Cost::Bootstrap, level));
 
     let mut random = ChaCha8Rng::seed_from_u64(0);
     let modelled = clear[count..].iter().map(|&x| table.model(x, &mut || random.sample(StandardNormal)));

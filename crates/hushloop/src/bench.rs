@@ -74,11 +74,17 @@ pub fn bench_bootstrap_on(
     })
 }
 
-/// Checks that the keys of both schemes fit in memory.
-pub fn admit_bench(params: Params, mut on_event: impl FnMut(Event)) -> Result<(), Error> {
-    let memory_bytes = memory::require(params.0.evaluator_bytes() + params.0.table_evaluator_bytes())?;
+/// Checks that the keys of both schemes fit in memory. Unless `device` is the CPU, gives it open, with a pool for them.
+pub fn admit_bench(
+    params: Params,
+    device: &Device,
+    mut on_event: impl FnMut(Event),
+) -> Result<Option<hushloop_ring::device::Device>, Error> {
+    let (opened, keys) = (device.opened()?, params.0.evaluator_bytes() + params.0.table_evaluator_bytes());
+    opened.iter().try_for_each(|device| device.reserve(keys))?;
+    let memory_bytes = memory::require(Residence::of(opened.as_ref()).host_bytes(keys, keys))?;
     on_event(Event::Accepted { memory_bytes, key_bytes: key_bytes(params, true) });
-    Ok(())
+    Ok(opened)
 }
 
 /// Makes keys and times the generated step that attends to `context` positions.

@@ -46,9 +46,14 @@ impl TableEvaluator {
 
     /// An evaluator with fresh keys that never reach a file.
     pub fn with_fresh_keys(key: &SecretKey) -> Self {
+        Self::with_fresh_keys_in(key, key.context())
+    }
+
+    /// The same in another context of the key's preset, such as one on a device.
+    pub fn with_fresh_keys_in(key: &SecretKey, context: &Context) -> Self {
         let mut bytes = Vec::new();
         write_keys(key, &mut bytes)
-            .and_then(|()| Self::read_keys(key.context(), &mut &bytes[..]))
+            .and_then(|()| Self::read_keys(context, &mut &bytes[..]))
             .expect("keys in memory can be read back")
     }
 

@@ -3,12 +3,14 @@
 use crate::sandbox::{INSECURE, PROGRAM, Run, Sandbox};
 
 /// Every command that computes on a device. None gets as far as its other arguments.
-const COMMANDS: [&str; 5] = [
+const COMMANDS: [&str; 7] = [
     "generate ROMEO: -m absent/model",
     "run --eval-keys absent absent -o response",
     "serve --data data --port 0",
     "bench bootstrap",
     "bench kernels",
+    "bench lookup --function silu --range=-4:4",
+    "bench norm",
 ];
 
 fn run_under(sandbox: &Sandbox, variable: (&str, &str), line: &str) -> Run {
@@ -94,6 +96,19 @@ mod opencl {
         let used =
             device.stderr.split("The job used ").nth(1).and_then(|rest| rest.split('%').next()).unwrap();
         assert!((75..=100).contains(&used.parse::<u32>().unwrap()), "{device:?}");
+    }
+
+    #[test]
+    fn a_lookup_benchmark_has_the_precision_of_the_cpu() {
+        let line =
+            format!("bench lookup --function silu --range=-4:4 --batch 256 {INSECURE} --json --device");
+        let [cpu, device] =
+            ["cpu", "opencl"].map(|device| Sandbox::new().run(&format!("{line} {device}")).done().json());
+        assert_eq!(device["kernel"], "opencl");
+        assert!(
+            (device["bits"].as_f64().unwrap() - cpu["bits"].as_f64().unwrap()).abs() < 1.5,
+            "{device} {cpu}"
+        );
     }
 
     #[test]

@@ -54,6 +54,8 @@ pub struct Lookup {
     pub bits: Option<u32>,
     #[command(flatten)]
     pub engine: Engine,
+    #[command(flatten)]
+    pub device: DeviceChoice,
 }
 
 #[derive(Args)]
@@ -63,6 +65,8 @@ pub struct Common {
     pub levels: Levels,
     #[command(flatten)]
     pub engine: Engine,
+    #[command(flatten)]
+    pub device: DeviceChoice,
 }
 
 #[derive(Args)]

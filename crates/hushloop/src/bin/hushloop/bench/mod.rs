@@ -27,7 +27,7 @@ pub fn execute(bench: Bench, console: &mut Console) -> Result<(), Failure> {
             Ok(())
         }
         Bench::Lookup(arguments) => lookup(&arguments, console),
-        Bench::Functions(arguments) => compare(&arguments.common.engine, console, |preset| {
+        Bench::Functions(arguments) => compare(&arguments.common, console, |preset| {
             let (functions, levels) =
                 (or_default(&arguments.function, &Function::ALL), arguments.common.levels);
             let cases = functions.iter().flat_map(|&function| {
@@ -36,14 +36,14 @@ pub fn execute(bench: Bench, console: &mut Console) -> Result<(), Failure> {
             });
             cases.collect()
         }),
-        Bench::Softmax(arguments) => compare(&arguments.common.engine, console, |preset| {
+        Bench::Softmax(arguments) => compare(&arguments.common, console, |preset| {
             let cases =
                 arguments.range.iter().flat_map(|&range| arguments.entries.iter().map(move |&n| (range, n)));
             cases
                 .map(|(range, entries)| Comparison::softmax(preset, range, entries, arguments.common.levels))
                 .collect()
         }),
-        Bench::Norm(arguments) => compare(&arguments.common.engine, console, |preset| {
+        Bench::Norm(arguments) => compare(&arguments.common, console, |preset| {
             let cases =
                 [Norm::Layer, Norm::Rms].map(|norm| arguments.range.iter().map(move |&range| (norm, range)));
             let prepare = |(norm, range)| {
@@ -68,10 +68,8 @@ fn bootstrap(engine: &Engine, device: &Device, console: &mut Console) -> Result<
         "slots": bench.slots,
         "levels_left": bench.levels_left,
         "worst_bits": bench.worst_bits,
-        "device": device.open()?,
     });
-    let mut fields = with_setting(fields, params);
-    fields["kernel"] = bench.kernel.into();
+    let mut fields = with_device(with_setting(fields, params), device)?;
     if let Some(work) = bench.device {
         fields["launches"] = work.launches.into();
         fields["kernel_bytes"] = work.kernel_bytes.into();
@@ -83,23 +81,25 @@ fn bootstrap(engine: &Engine, device: &Device, console: &mut Console) -> Result<
 }
 
 fn lookup(arguments: &arguments::Lookup, console: &mut Console) -> Result<(), Failure> {
-    let &arguments::Lookup { function, range, batch, bits, ref engine } = arguments;
+    let &arguments::Lookup { function, range, batch, bits, ref engine, ref device } = arguments;
     let params = start(engine)?.1;
     let lookup = Lookup::new(preset(params), function, range, batch, bits)?;
-    let report = lookup.run(&party(params, console)?, &mut |share| progress(share, console));
-    console.fields(&with_setting(report, params));
+    let party = party(params, &device.named, console)?;
+    let report = lookup.run(&party, &mut |share| progress(share, console));
+    party.finish().map_err(hushloop::Error::from)?;
+    console.fields(&with_device(with_setting(report, params), &device.named)?);
     Ok(())
 }
 
 /// Prepares every comparison, and only then makes the keys that they all use.
 fn compare(
-    engine: &Engine,
+    arguments::Common { engine, device, .. }: &arguments::Common,
     console: &mut Console,
     prepare: impl FnOnce(&'static Preset) -> Result<Vec<Comparison>, BenchError>,
 ) -> Result<(), Failure> {
     let params = start(engine)?.1;
     let comparisons = prepare(preset(params))?;
-    let (party, mut cases) = (party(params, console)?, Vec::new());
+    let (party, mut cases) = (party(params, &device.named, console)?, Vec::new());
     for (done, comparison) in comparisons.iter().enumerate() {
         cases.push(
             comparison.run(&party, &mut |share| {
@@ -107,10 +107,12 @@ fn compare(
             }),
         );
     }
+    party.finish().map_err(hushloop::Error::from)?;
     let text = Vec::from_iter(cases.iter().map(|rows| case_sheet(rows))).join("\n");
     let notes = "Ratio is a form's time over the first form's. Bits are -log2 of the RMS absolute error.";
-    let fields = with_setting(json!({ "rows": cases.concat() }), params);
-    console.result(&format!("{text}\n{notes}\n{}", setting(params)), &fields);
+    let fields = with_device(with_setting(json!({ "rows": cases.concat() }), params), &device.named)?;
+    console
+        .result(&format!("{text}\n{notes}\n{} Device: {}.", setting(params), device.named.open()?), &fields);
     Ok(())
 }
 
@@ -138,9 +140,9 @@ fn preset(params: Params) -> &'static Preset {
     Preset::by_name(params.name()).expect("a preset is found by its own name")
 }
 
-fn party(params: Params, console: &mut Console) -> Result<Party, Failure> {
-    hushloop::admit_bench(params, |event| show(event, params, console))?;
-    Ok(Party::new(preset(params)))
+fn party(params: Params, device: &Device, console: &mut Console) -> Result<Party, Failure> {
+    let opened = hushloop::admit_bench(params, device, |event| show(event, params, console))?;
+    Ok(Party::on(preset(params), opened.as_ref()))
 }
 
 fn show(event: Event, params: Params, console: &mut Console) {
@@ -169,4 +171,13 @@ fn with_setting(report: impl Serialize, params: Params) -> Value {
     fields["kernel"] = hushloop_ckks::kernel_name().into();
     fields["threads"] = rayon::current_num_threads().into();
     fields
+}
+
+/// The same fields for a benchmark that ran on `device`.
+fn with_device(mut fields: Value, device: &Device) -> Result<Value, Failure> {
+    fields["device"] = device.open()?.into();
+    if device.kind() != "cpu" {
+        fields["kernel"] = device.kind().into();
+    }
+    Ok(fields)
 }
