@@ -59,7 +59,11 @@ hushloop "${job[@]}" --device "$device" -o "$scratch/response" --json
 hushloop decrypt --keys "$scratch/keys" "$scratch/response" --json
 
 echo "== One bootstrap at $params"
-hushloop bench bootstrap --device "$device" --params "$params" --json
+bootstrap=$(hushloop bench bootstrap --device "$device" --params "$params" --json)
+echo "$bootstrap"
+[[ $bootstrap =~ \"worst_bits\":([0-9]+) ]] && [ "${BASH_REMATCH[1]}" -ge 16 ] ||
+  fail "the bootstrap has fewer than 16 bits"
+[[ $bootstrap == *'"crossed_bytes":0'[,\}]* ]] || fail "polynomials crossed to the host during the bootstrap"
 
 # The first step also copies the weights to the device, so the later ones are those to quote.
 echo "== Steps of $model at $params"

@@ -48,7 +48,9 @@ pub fn bootstrap_on(
 
         let [real, imaginary] = [0, 1].map(|part| secret.decrypt(&refreshed[part]));
         let error = |slot: usize| (real[slot] - parts[0][slot]).hypot(imaginary[slot] - parts[1][slot]);
-        worst = (0..preset.slots()).map(error).fold(worst, f64::max);
+        // `f64::max` would drop a slot that is not a number.
+        worst =
+            (0..preset.slots()).map(error).fold(worst, |a, b| std::cmp::max_by(a, b.abs(), f64::total_cmp));
         levels_left = refreshed[0].level();
     }
     settled()?;

@@ -191,6 +191,18 @@ pub struct Stage {
     pub name: &'static str,
 }
 
+impl Stage {
+    /// Which half of which layer it is in, from 0: attention, then the MLP. The embedding counts to the first
+    /// section and the head to the last. A graph's nodes come in the order of their sections.
+    pub fn section(&self, layers: usize) -> usize {
+        match self.layer {
+            Some(layer) => 2 * layer + usize::from(self.name.starts_with("MLP")),
+            None if self.name == "embedding" => 0,
+            None => 2 * layers - 1,
+        }
+    }
+}
+
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.layer {

@@ -22,4 +22,4 @@ pub use hushloop_model::vectorized;
 pub use layout::{Layout, check_fit, most_sequences};
 pub use pass::{Form, Padding, Pass, Product};
 pub use selection::Selection;
-pub use transformer::{NOISE_RANGE, NOISE_UNIT, Transformer};
+pub use transformer::{NOISE_RANGE, NOISE_UNIT, PublicCache, Transformer};

@@ -4,10 +4,15 @@
 //! sums along a chain of remainders share one relinearisation and one rescale. Scales are tracked
 //! exactly, as in Bossuat et al., *Efficient Bootstrapping for Approximate Homomorphic Encryption with
 //! Non-Sparse Keys*, so dropping primes is free.
+//!
+//! One key switch cannot keep all threads busy to its end, so independent powers and parts run side by side.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use rayon::prelude::*;
 
 use crate::ciphertext::Pair;
+use crate::evaluator::in_pool;
 use crate::switching::Quadratic;
 use crate::{Ciphertext, Evaluator};
 
@@ -27,7 +32,22 @@ pub(crate) enum Doubling {
     HalveScale,
 }
 
-/// The `T_k` of one input, each computed when it is first needed.
+/// A series as `Σ quotient·T_k + Σ c·T_k`.
+#[derive(Default)]
+struct Part {
+    products: Vec<(usize, Part)>,
+    multiples: Vec<(usize, f64)>,
+}
+
+impl Part {
+    /// The `k` of every `T_k` in it.
+    fn powers(&self) -> BTreeSet<usize> {
+        let deeper = self.products.iter().flat_map(|(k, quotient)| quotient.powers().into_iter().chain([*k]));
+        deeper.chain(self.multiples.iter().map(|multiple| multiple.0)).collect()
+    }
+}
+
+/// The `T_k` of one input, each computed once.
 pub(crate) struct Powers<'a> {
     evaluator: &'a Evaluator,
     /// The primes that remain at each depth.
@@ -60,45 +80,72 @@ impl<'a> Powers<'a> {
         self.evaluator.divide(&self.evaluator.quadratic(terms, &self.ladder[depth - 1]), &self.ladder[depth])
     }
 
+    /// `work` for each item, side by side. A device has one queue, so threads would only hold more at once.
+    fn each<T: Sync, U: Send>(&self, items: &[T], work: impl Fn(&T) -> U + Sync + Send) -> Vec<U> {
+        if self.evaluator.ring().device().is_some() {
+            return items.iter().map(work).collect();
+        }
+        items.par_iter().with_max_len(1).map(work).collect()
+    }
+
     /// `T_k`, for `k >= 1`.
     pub fn get(&mut self, k: usize) -> Scaled {
-        if let Some(known) = self.known.get(&k) {
-            return known.clone();
+        self.prepare([k].into());
+        self.known[&k].clone()
+    }
+
+    /// Computes these powers, and those that they are made of.
+    fn prepare(&mut self, mut wanted: BTreeSet<usize>) {
+        let mut missing = Vec::new();
+        while let Some(k) = wanted.pop_last() {
+            if k > 0 && !self.known.contains_key(&k) {
+                let half = k.next_power_of_two() / 2;
+                wanted.extend([half, k - half, 2 * half - k]);
+                missing.push(k);
+            }
         }
+        for layer in missing.chunk_by(|&a, &b| depth_of(a) == depth_of(b)).rev() {
+            let made = self.each(layer, |&k| (k, self.power(k)));
+            self.known.extend(made);
+        }
+    }
+
+    /// `T_k`, from known ones.
+    fn power(&self, k: usize) -> Scaled {
         let half = k.next_power_of_two() / 2;
-        let (a, b) = (self.get(half), self.get(k - half));
+        let (a, b) = (self.known[&half].clone(), self.known[&(k - half)].clone());
         let (copies, scale) = match self.doubling {
             Doubling::Add => (2, a.scale * b.scale),
             Doubling::HalveScale => (1, a.scale * b.scale / 2.0),
         };
         let mut terms = Quadratic { products: vec![(a.pair, b.pair); copies], ..Quadratic::default() };
         self.add_multiple(&mut terms, 2 * half - k, -scale);
-        let power =
-            Scaled { pair: self.descend(&terms, depth_of(k)), scale: scale / self.divisor(depth_of(k)) };
-        self.known.insert(k, power.clone());
-        power
+        Scaled { pair: self.descend(&terms, depth_of(k)), scale: scale / self.divisor(depth_of(k)) }
     }
 
-    fn add_multiple(&mut self, terms: &mut Quadratic, k: usize, multiplier: f64) {
+    fn add_multiple(&self, terms: &mut Quadratic, k: usize, multiplier: f64) {
         if k == 0 {
             terms.constant += multiplier;
-        } else if multiplier != 0.0 {
-            let power = self.get(k);
-            terms.multiples.push((power.pair, self.evaluator.ring().integer(multiplier / power.scale)));
+        } else {
+            let power = &self.known[&k];
+            terms
+                .multiples
+                .push((power.pair.clone(), self.evaluator.ring().integer(multiplier / power.scale)));
         }
     }
 
     /// `Σ c_k·T_k` at the foot of the ladder, at exactly `scale`.
     pub fn series(&mut self, coefficients: &[f64], scale: f64) -> Pair {
-        self.part(coefficients.to_vec(), self.ladder.len() - 1, scale)
+        let whole = self.split(coefficients.to_vec(), self.ladder.len() - 1);
+        self.prepare(whole.powers());
+        self.sum(&whole, self.ladder.len() - 1, scale)
     }
 
-    fn part(&mut self, mut coefficients: Vec<f64>, depth: usize, scale: f64) -> Pair {
-        let scale = scale * self.divisor(depth);
+    fn split(&self, mut coefficients: Vec<f64>, depth: usize) -> Part {
         // Each baby step costs a key switch, and each two short sums cost one and a rescale.
         let babies = 1 << ((self.ladder.len() - 1) / 2).max(1);
         let longest_sum = babies.min((1 << (depth - 1)) + 1);
-        let mut terms = Quadratic::default();
+        let mut part = Part::default();
         loop {
             while coefficients.last() == Some(&0.0) {
                 coefficients.pop();
@@ -112,14 +159,23 @@ impl<'a> Powers<'a> {
                 coefficients[giant - k] -= *coefficient;
                 *coefficient *= 2.0;
             }
-            if let [constant] = quotient[..] {
-                self.add_multiple(&mut terms, giant, constant * scale);
-            } else {
-                let power = self.get(giant);
-                terms.products.push((self.part(quotient, depth - 1, scale / power.scale), power.pair));
+            match quotient[..] {
+                [constant] => part.multiples.push((giant, constant)),
+                _ => part.products.push((giant, self.split(quotient, depth - 1))),
             }
         }
-        for (k, coefficient) in coefficients.iter().enumerate() {
+        part.multiples.extend(coefficients.into_iter().enumerate().filter(|multiple| multiple.1 != 0.0));
+        part
+    }
+
+    fn sum(&self, part: &Part, depth: usize, scale: f64) -> Pair {
+        let scale = scale * self.divisor(depth);
+        let products = self.each(&part.products, |(k, quotient)| {
+            let power = &self.known[k];
+            (self.sum(quotient, depth - 1, scale / power.scale), power.pair.clone())
+        });
+        let mut terms = Quadratic { products, ..Quadratic::default() };
+        for &(k, coefficient) in &part.multiples {
             self.add_multiple(&mut terms, k, coefficient * scale);
         }
         self.descend(&terms, depth)
@@ -136,8 +192,7 @@ impl Evaluator {
         let level = a.level().checked_sub(depth).expect("the series needs more levels than its input has");
         let ladder: Vec<_> = (level..=a.level()).rev().map(|level| self.context().basis(level)).collect();
         let input = Scaled { pair: a.0.clone(), scale: self.chain().scale(a.level()) };
-        Ciphertext(
-            Powers::new(self, input, &ladder, Doubling::Add).series(coefficients, self.chain().scale(level)),
-        )
+        let mut powers = Powers::new(self, input, &ladder, Doubling::Add);
+        Ciphertext(in_pool(|| powers.series(coefficients, self.chain().scale(level))))
     }
 }

@@ -47,7 +47,25 @@ impl Evaluator {
         reader: &mut dyn Read,
         progress: &mut dyn FnMut(f64),
     ) -> io::Result<Self> {
-        Ok(Self::new(context, Keys::read_from(context, reader, progress)?))
+        Ok(Self::new(context, Keys::read_from(context, reader, &|_| true, progress)?))
+    }
+
+    /// The same, but it keeps only the keys that bootstraps and polynomials need. Its rotations are slow.
+    pub fn read_bootstrap_keys(
+        context: &Arc<Context>,
+        reader: &mut dyn Read,
+        progress: &mut dyn FnMut(f64),
+    ) -> io::Result<Self> {
+        let wanted = |purpose| context.preset().bootstrap_needs(purpose);
+        Ok(Self::new(context, Keys::read_from(context, reader, &wanted, progress)?))
+    }
+
+    /// The size in a file of the keys that it kept.
+    pub fn key_bytes(&self) -> u64 {
+        let specs = self.preset().key_set().into_iter();
+        let kept =
+            specs.filter(|spec| self.preset().bootstrap_needs(spec.purpose) || self.keys.has(spec.purpose));
+        kept.map(|spec| self.context.key_bytes(&spec)).sum()
     }
 
     /// The context that its keys were made for.
@@ -111,10 +129,13 @@ impl Evaluator {
     /// The fold comes before the rescale, so it adds no noise.
     pub fn sum_of_products(&self, pairs: &[(&Ciphertext, &Ciphertext)], fold: &[isize]) -> Ciphertext {
         let level = pairs.iter().map(|(a, b)| a.level().min(b.level())).min().expect("no products to sum");
-        let products =
-            pairs.par_iter().map(|(a, b)| (self.lower(a, level).0, self.lower(b, level).0)).collect();
-        let sum = self.quadratic(&Quadratic { products, ..Quadratic::default() }, &self.context.basis(level));
-        self.rescale(&self.fold_pair(sum, fold), level)
+        in_pool(|| {
+            let products =
+                pairs.par_iter().map(|(a, b)| (self.lower(a, level).0, self.lower(b, level).0)).collect();
+            let sum =
+                self.quadratic(&Quadratic { products, ..Quadratic::default() }, &self.context.basis(level));
+            self.rescale(&self.fold_pair(sum, fold), level)
+        })
     }
 
     /// The smallest form of `a`, to send back.
@@ -152,6 +173,12 @@ impl Evaluator {
             self.ring().evaluate(body.basis(), [Sum::of(body, Factor::ONE).plus(plaintext, Factor::ONE)]);
         [body, mask.clone()]
     }
+}
+
+/// Runs an operation of many parallel loops on a thread of the pool. From outside it, every loop would put the
+/// caller to sleep and wake it again, and the pool's threads would doze off in between.
+pub(crate) fn in_pool<T: Send>(operation: impl FnOnce() -> T + Send) -> T {
+    rayon::scope(|_| operation())
 }
 
 fn level_below(level: usize) -> usize {

@@ -30,21 +30,34 @@ impl Keys {
         expanded.collect::<Result<_, E>>().map(Self)
     }
 
+    /// Passes over those that are not `wanted`.
     pub fn read_from(
         context: &Context,
         reader: &mut dyn Read,
+        wanted: &dyn Fn(KeyPurpose) -> bool,
         progress: &mut dyn FnMut(f64),
     ) -> io::Result<Self> {
         let (mut done, total) = (0, context.evaluation_key_bytes());
-        Self::gather(context, |spec| {
-            let basis = spec.primes(context.chain());
-            let samples = (spec.digits(context.chain()).iter())
-                .map(|_| Sample::read_from(&context.ring, &basis, reader))
-                .collect::<io::Result<_>>()?;
-            done += context.key_bytes(spec);
+        let mut keys = Self::gather(context, |spec| {
+            let (basis, bytes) = (spec.primes(context.chain()), context.key_bytes(spec));
+            let mut samples = Vec::new();
+            if wanted(spec.purpose) {
+                for _ in spec.digits(context.chain()) {
+                    samples.push(Sample::read_from(&context.ring, &basis, reader)?);
+                }
+            } else if io::copy(&mut reader.take(bytes), &mut io::sink())? < bytes {
+                return Err(io::Error::from(io::ErrorKind::UnexpectedEof));
+            }
+            done += bytes;
             progress(done as f64 / total as f64);
             Ok(samples)
-        })
+        })?;
+        keys.0.retain(|&purpose, _| wanted(purpose));
+        Ok(keys)
+    }
+
+    pub fn has(&self, purpose: KeyPurpose) -> bool {
+        self.0.contains_key(&purpose)
     }
 
     /// The sample of each digit.

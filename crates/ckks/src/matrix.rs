@@ -7,6 +7,7 @@ use hushloop_ring::{Complex, Factor, Lift, Poly, SHORTEST_PERIOD, Sum};
 use rayon::prelude::*;
 
 use crate::ciphertext::Pair;
+use crate::evaluator::in_pool;
 use crate::{Ciphertext, Evaluator, Resident};
 
 /// A plain matrix, as the vectors `P[output][input][m]` for `m < count`.
@@ -44,7 +45,7 @@ impl Evaluator {
         matrix: &Diagonals<'_>,
         fold: &[isize],
     ) -> Vec<Ciphertext> {
-        self.diagonal_product(inputs, matrix, None, fold)
+        in_pool(|| self.diagonal_product(inputs, matrix, None, fold))
     }
 
     pub(crate) fn diagonal_product(

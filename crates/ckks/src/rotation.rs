@@ -6,18 +6,19 @@ use hushloop_params::{Chain, KeyPurpose};
 use hushloop_ring::Sum;
 
 use crate::ciphertext::Pair;
+use crate::evaluator::in_pool;
 use crate::{Ciphertext, Evaluator};
 
 impl Evaluator {
     /// `out[i] = a[i + steps]`, cyclically. A power of two takes one key switch, and so does its negative up
     /// to the preset's `right_rotation_level`.
     pub fn rotate(&self, a: &Ciphertext, steps: isize) -> Ciphertext {
-        Ciphertext(self.settle(&self.rotate_and_add(&a.0, steps, None)))
+        Ciphertext(in_pool(|| self.settle(&self.rotate_and_add(&a.0, steps, None))))
     }
 
     /// `a += rotate(a, k)` for each `k` of `steps` in turn.
     pub fn fold(&self, a: &Ciphertext, steps: &[isize]) -> Ciphertext {
-        Ciphertext(self.settle(&self.fold_pair(a.0.clone(), steps)))
+        Ciphertext(in_pool(|| self.settle(&self.fold_pair(a.0.clone(), steps))))
     }
 
     /// The result may be extended.

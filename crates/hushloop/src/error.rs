@@ -9,9 +9,11 @@ use hushloop_params::ParamsError;
 use hushloop_plan::PlanError;
 use hushloop_protocol::{FileError, Mismatch};
 use hushloop_ring::device::DeviceError;
+use hushloop_runtime::Undeliverable;
 use hushloop_server::StartError;
 use hushloop_text::{TextError, terminal_safe};
 
+use crate::cluster::ClusterError;
 use crate::memory::Shortage;
 use crate::remote::RemoteError;
 
@@ -64,6 +66,7 @@ impl Error {
                 ErrorKind::Device
             }
             Cause::ForeignRequest(_) | Cause::ForeignModel(_) | Cause::ForeignPrefix => ErrorKind::Mismatch,
+            Cause::Cluster(_) | Cause::Undeliverable(_) => ErrorKind::Server,
             Cause::Memory(_) | Cause::System(_) => ErrorKind::Resources,
             Cause::Remote(RemoteError::OtherTerms(_) | RemoteError::OtherKeys) => ErrorKind::Mismatch,
             Cause::Remote(_) | Cause::Start(_) | Cause::Interrupted => ErrorKind::Server,
@@ -123,6 +126,10 @@ pub enum Cause {
     Circuit(#[from] CircuitError),
     #[error(transparent)]
     Client(#[from] ClientError),
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    Undeliverable(#[from] Undeliverable),
     #[error(transparent)]
     Device(#[from] DeviceError),
     #[error("a device is cpu, cuda or opencl, or one of the last two with a number, as in cuda:1")]

@@ -1,11 +1,12 @@
 //! The memory of an encrypted run, and the refusal of one that will not fit.
 
 use std::fmt;
+use std::ops::Range;
 
 use hushloop_circuit::{Transformer, calibration_bytes, most_sequences};
 use hushloop_model::Config;
 use hushloop_params::Preset;
-use hushloop_plan::{Plan, Settings};
+use hushloop_plan::{Plan, Sections, Settings};
 use hushloop_protocol::MAX_BATCH;
 use hushloop_ring::device::Device;
 
@@ -74,6 +75,20 @@ impl Footprint {
             calibration: calibration_bytes(config, plan.transformer().context()),
             device: 0,
         }
+    }
+
+    /// That of a rank which holds the sections `own`, once rank 0 has calibrated.
+    pub fn of_rank(plan: &Plan, sections: &Sections, own: Range<usize>) -> Self {
+        let (whole, all) = (Self::of(plan), sections.holding(0..2 * plan.transformer().config().layers));
+        let keys = if own.is_empty() { plan.preset().evaluator_bytes() } else { whole.keys };
+        let own = sections.holding(own);
+        let ciphertexts = whole.ciphertexts.saturating_sub(all.cache) + own.cache;
+        Self { weights: own.weights, keys, ciphertexts, calibration: 0, device: 0 }
+    }
+
+    /// That of two jobs which share their model and keys.
+    pub fn beside(self, other: Self) -> Self {
+        Self { keys: self.keys.max(other.keys), ciphertexts: self.ciphertexts + other.ciphertexts, ..self }
     }
 
     /// The same run elsewhere. The host keeps the model, and room for the request and the results.

@@ -60,6 +60,7 @@ mod answer;
 mod bench;
 mod calibration;
 mod client;
+mod cluster;
 mod device;
 mod error;
 mod evaluation;
@@ -89,6 +90,8 @@ pub use bench::{BootstrapBench, DeviceWork, bench_bootstrap, bench_bootstrap_on}
 pub use bench::{admit_bench, bench_step, step_times};
 pub use calibration::calibrate;
 pub use client::Client;
+#[doc(hidden)]
+pub use cluster::{Assignment, Cluster, ClusterReport, RankReport, Split};
 pub use device::Device;
 pub use error::{Error, ErrorKind};
 pub use evaluation::{Evaluation, evaluate};

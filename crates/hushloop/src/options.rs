@@ -116,6 +116,8 @@ pub struct Options {
     /// It never asks for probes.
     pub(crate) settings: Settings,
     pub(crate) batch: Option<usize>,
+    pub(crate) ranks: Option<usize>,
+    pub(crate) rank_memory: Option<u64>,
     pub(crate) verify: bool,
     pub(crate) device: Device,
     pub(crate) report: Option<PathBuf>,
@@ -137,6 +139,8 @@ impl Default for Options {
             seed: None,
             settings: Settings::default(),
             batch: None,
+            ranks: None,
+            rank_memory: None,
             verify: false,
             device: Device::default(),
             report: None,
@@ -266,6 +270,16 @@ impl Options {
     /// Has [`plan`](crate::plan) cost a batch of this many prompts of the given length.
     pub fn batch(self, prompts: NonZeroUsize) -> Self {
         Self { batch: Some(prompts.get()), ..self }
+    }
+
+    /// Has [`plan`](crate::plan) also cost the job on this many ranks of `hushloop run --split`, up to 1,024.
+    pub fn ranks(self, count: NonZeroUsize) -> Self {
+        Self { ranks: Some(count.get().min(1024)), ..self }
+    }
+
+    /// The memory of each of those [ranks](Self::ranks). The default is what this machine has free.
+    pub fn rank_memory(self, bytes: u64) -> Self {
+        Self { rank_memory: Some(bytes), ..self }
     }
 
     /// Whether [`generate`](crate::generate) compares each step with the plain model, unless that is what it runs.

@@ -1,7 +1,7 @@
 //! Running a plan so that a crash costs at most one pass.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use hushloop_ckks::{Context, SeededCiphertext};
 use hushloop_plan::Plan;
@@ -53,14 +53,15 @@ pub(crate) struct Alone;
 impl Overseer for Alone {}
 
 /// A planned job with its keys.
-pub(crate) struct Resumable<'a> {
+pub(crate) struct Resumable<'a, 'f> {
     pub plan: &'a Plan<'a>,
     pub evaluators: &'a Evaluators,
     pub job: &'a Job,
-    pub files: Files<'a>,
+    pub checkpoint: &'f Path,
+    pub response: &'f Path,
 }
 
-impl Resumable<'_> {
+impl<'a> Resumable<'a, '_> {
     /// Goes on from the checkpoint if there is one for this job, writes the response, and leaves the
     /// checkpoint for the caller to remove.
     pub fn compute<O: Overseer>(
@@ -69,7 +70,7 @@ impl Resumable<'_> {
         overseer: &O,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Vec<Step>, Error> {
-        let Self { plan, evaluators, job, files } = *self;
+        let Self { plan, evaluators, job, checkpoint, response } = *self;
         let context = evaluators.context();
         let origin = Origin { request: request_digest(context, job, &prompt), plan: Hex(plan.digest()) };
         let (mut run, mut tokens) = self.take_up(origin, prompt, on_event);
@@ -83,7 +84,7 @@ impl Resumable<'_> {
         };
 
         // A run that had to start again must not take back tokens that it has shown.
-        let mut shown = if O::SHOWS_TOKENS { tokens_in(files.response) } else { 0 };
+        let mut shown = if O::SHOWS_TOKENS { tokens_in(response) } else { 0 };
         while !run.is_done() {
             if O::SHOWS_TOKENS && tokens.len() > shown {
                 persist(&|| self.write_response(&tokens))?;
@@ -111,7 +112,7 @@ impl Resumable<'_> {
             })?;
             if !run.is_done() {
                 persist(&|| {
-                    save_checkpoint(files.checkpoint, context, job, origin, &tokens, run.lookups(), |sink| {
+                    save_checkpoint(checkpoint, context, job, origin, &tokens, run.lookups(), |sink| {
                         run.save(sink)
                     })
                 })?;
@@ -119,33 +120,30 @@ impl Resumable<'_> {
             }
         }
         persist(&|| self.write_response(&tokens))?;
-        let step = |(index, token): (_, &FinishedToken)| {
-            Step::measured(plan, index, token.bootstraps, token.lookups, token.seconds)
-        };
-        Ok(tokens.iter().enumerate().map(step).collect())
+        Ok(Step::of_tokens(plan, &tokens))
     }
 
     /// The run as the checkpoint left it. A checkpoint can be recomputed, so a useless one is no error.
-    fn take_up(
+    pub fn take_up(
         &self,
         origin: Origin,
         prompt: Vec<Vec<SeededCiphertext>>,
         on_event: &mut dyn FnMut(Event),
-    ) -> (EncryptedRun<'_>, Vec<FinishedToken>) {
-        let path = self.files.checkpoint;
+    ) -> (EncryptedRun<'a>, Vec<FinishedToken>) {
+        let path = self.checkpoint;
         if path.exists() {
             // Clones share their memory.
             let mut run = EncryptedRun::new(self.plan, self.evaluators, prompt.clone());
             let name = path.display();
-            match self.restore(origin, &mut run) {
-                Ok(Some(tokens)) => {
+            match restore(path, origin, self.evaluators.context(), &mut run) {
+                Ok(Some(tokens)) if !run.is_done() && run.tokens_done() == tokens.len() => {
                     let (done, all) = (tokens.len(), self.job.new_tokens);
                     on_event(Event::Notice(&format!(
                         "Resuming from {name}, with {done} of {all} tokens done"
                     )));
                     return (run, tokens);
                 }
-                Ok(None) => on_event(Event::Notice(&format!(
+                Ok(_) => on_event(Event::Notice(&format!(
                     "Starting from the beginning, since {name} is for another request or another plan"
                 ))),
                 Err(error) => on_event(Event::Notice(&format!("Starting from the beginning, since {error}"))),
@@ -154,23 +152,9 @@ impl Resumable<'_> {
         (EncryptedRun::new(self.plan, self.evaluators, prompt), Vec::new())
     }
 
-    fn restore(
-        &self,
-        origin: Origin,
-        run: &mut EncryptedRun,
-    ) -> Result<Option<Vec<FinishedToken>>, FileError> {
-        let checkpoint = CheckpointReader::new(Reader::open(self.files.checkpoint)?)?;
-        if checkpoint.header().origin != origin {
-            return Ok(None);
-        }
-        let lookups = checkpoint.header().lookups(checkpoint.header().tokens_done);
-        let tokens = checkpoint.load(self.evaluators.context(), |state| run.restore(state, lookups))?;
-        Ok((!run.is_done() && run.tokens_done() == tokens.len()).then_some(tokens))
-    }
-
     /// Fewer tokens than the job asks for make the response to a shorter job.
-    fn write_response(&self, tokens: &[FinishedToken]) -> Result<(), FileError> {
-        let mut output = Output::create(self.files.response, Kind::Response)?;
+    pub fn write_response(&self, tokens: &[FinishedToken]) -> Result<(), FileError> {
+        let mut output = Output::create(self.response, Kind::Response)?;
         let job = Job { new_tokens: tokens.len(), ..self.job.clone() };
         let written = ResponseWriter::new(&mut output, &job).and_then(|mut writer| {
             tokens.iter().try_for_each(|token| writer.token(self.evaluators.context(), &token.parts))?;
@@ -179,6 +163,28 @@ impl Resumable<'_> {
         written.map_err(|error| output.failed(error))?;
         output.commit()
     }
+}
+
+/// Where a job that runs alone keeps its checkpoint.
+pub(crate) fn checkpoint_of(response: &Path) -> PathBuf {
+    let mut path = response.as_os_str().to_owned();
+    path.push(".checkpoint");
+    path.into()
+}
+
+/// Brings `run` to the state of a checkpoint and gives its tokens, unless it has another origin.
+pub(crate) fn restore(
+    path: &Path,
+    origin: Origin,
+    context: &Context,
+    run: &mut EncryptedRun,
+) -> Result<Option<Vec<FinishedToken>>, FileError> {
+    let checkpoint = CheckpointReader::new(Reader::open(path)?)?;
+    if checkpoint.header().origin != origin {
+        return Ok(None);
+    }
+    let lookups = checkpoint.header().lookups(checkpoint.header().tokens_done);
+    checkpoint.load(context, |state| run.restore(state, lookups)).map(Some)
 }
 
 /// The tokens of the response that is on the disk, if there is one.
@@ -192,7 +198,7 @@ pub(crate) fn forget(checkpoint: &Path) {
 }
 
 /// Taken from the parsed request, since its file may have been a pipe.
-fn request_digest(context: &Context, job: &Job, prompt: &[Vec<SeededCiphertext>]) -> Hex<32> {
+pub(crate) fn request_digest(context: &Context, job: &Job, prompt: &[Vec<SeededCiphertext>]) -> Hex<32> {
     let mut hasher = blake3::Hasher::new_derive_key("hushloop request 1");
     let header = serde_json::to_writer(&mut hasher, job).map_err(Into::into);
     let parts = prompt.iter().flatten().try_for_each(|part| part.write_to(context, &mut hasher));

@@ -14,7 +14,7 @@ use hushloop_runtime::{Event as RunEvent, run_encrypted};
 use hushloop_tfhe::Evaluators;
 
 use crate::error::Cause;
-use crate::resume::{Alone, Files, Overseer, Resumable, forget};
+use crate::resume::{Alone, Files, Overseer, Resumable, checkpoint_of, forget};
 use crate::workload::Workload;
 use crate::{Error, Event, Model, Options, Stage, Step, device};
 
@@ -60,9 +60,7 @@ pub fn run(
     mut on_event: impl FnMut(Event),
 ) -> Result<Vec<Step>, Error> {
     let [keys, request, response] = [eval_keys.as_ref(), request.as_ref(), response.as_ref()];
-    let mut checkpoint = response.as_os_str().to_owned();
-    checkpoint.push(".checkpoint");
-    let files = Files { keys, request, checkpoint: Path::new(&checkpoint), response };
+    let files = Files { keys, request, checkpoint: &checkpoint_of(response), response };
     let steps = answer(model, files, options, &Alone, &mut on_event)?;
     forget(files.checkpoint);
     Ok(steps)
@@ -91,17 +89,7 @@ pub(crate) fn answer(
     Output::create(files.response, Kind::Response)?;
     Output::create(files.checkpoint, Kind::Checkpoint)?;
 
-    let workload = Workload {
-        model,
-        preset,
-        prefix: &job.prefix,
-        prompt_tokens: job.prompt_tokens,
-        batch: &job.batch,
-        new_tokens: job.new_tokens,
-        temperature: job.temperature,
-        settings,
-        selection: options.selection,
-    };
+    let workload = Workload::of(model, &job, settings, options.selection);
     let device = options.device.opened()?;
     let memory_bytes = workload.admit_encrypted(device.as_ref())?;
     let context = Context::new(preset);
@@ -116,7 +104,8 @@ pub(crate) fn answer(
         let venue = workload.confirm(plan, memory_bytes, &context, device.as_ref(), on_event)?;
         let evaluators =
             keys.load(&venue.context, plan.uses_tables(), &mut Stage::KeyLoading.reporter(on_event))?;
-        let steps = Resumable { plan, evaluators: &evaluators, job: &job, files }
+        let Files { checkpoint, response, .. } = files;
+        let steps = Resumable { plan, evaluators: &evaluators, job: &job, checkpoint, response }
             .compute(prompt, overseer, on_event)?;
         venue.report(on_event);
         Ok(steps)
@@ -171,6 +160,7 @@ impl<W: Write> Response<W> {
                     writer.token(evaluators.context(), &[one_hot, vec![health]].concat()).map_err(failed)?;
                     steps.push(Step::measured(plan, steps.len(), bootstraps, lookups, seconds));
                     after_token(probe, on_event)?;
+                    device::status(evaluators.context())?;
                 }
             }
             Ok(())

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use hushloop_circuit::{Transformer, calibrate_for};
+use hushloop_circuit::{Calibration, Transformer, calibrate_for};
 use hushloop_ckks::Context;
 use hushloop_params::Preset;
 use hushloop_plan::{Plan, Settings};
+use hushloop_protocol::{FinishedToken, Job};
 use hushloop_ring::device::Device;
 
 use crate::device::Venue;
@@ -66,6 +67,14 @@ impl Step {
         let planned = &plan.steps()[index];
         Self { kind: StepKind::of(planned.kind), context: planned.context, bootstraps, lookups, seconds }
     }
+
+    /// The first steps of `plan`, which gave these tokens.
+    pub(crate) fn of_tokens(plan: &Plan, tokens: &[FinishedToken]) -> Vec<Self> {
+        let step = |(index, token): (_, &FinishedToken)| {
+            Self::measured(plan, index, token.bootstraps, token.lookups, token.seconds)
+        };
+        tokens.iter().enumerate().map(step).collect()
+    }
 }
 
 /// All that the server knows of a job. It fits the model's context.
@@ -83,6 +92,26 @@ pub(crate) struct Workload<'a> {
 }
 
 impl<'a> Workload<'a> {
+    /// That of a request.
+    pub fn of(model: &'a Model, job: &'a Job, settings: Settings, selection: Selection) -> Self {
+        Self {
+            model,
+            preset: job.stamp.terms.preset,
+            prefix: &job.prefix,
+            prompt_tokens: job.prompt_tokens,
+            batch: &job.batch,
+            new_tokens: job.new_tokens,
+            temperature: job.temperature,
+            settings,
+            selection,
+        }
+    }
+
+    /// Those of the prefix, the prompt and the answer.
+    pub fn positions(&self) -> usize {
+        self.prefix.len() + self.prompt_tokens + self.new_tokens
+    }
+
     /// Checks that this machine can simulate the job.
     pub fn admit_simulation(&self) -> Result<(), Error> {
         let footprint = self.outline().footprint(self.length())?;
@@ -121,9 +150,12 @@ impl<'a> Workload<'a> {
         on_event: &mut dyn FnMut(Event),
         execute: impl FnOnce(&Plan, &mut dyn FnMut(Event)) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let transformer = self.transformer(options, on_event)?;
+        execute(&self.plan(&self.transformer(options, on_event)?)?, on_event)
+    }
+
+    pub fn plan<'t>(&self, transformer: &'t Transformer<'t>) -> Result<Plan<'t>, Error> {
         let prompts = if self.batch.is_empty() { &[self.prompt_tokens] } else { self.batch };
-        execute(&Plan::batch(&transformer, self.preset, prompts, self.new_tokens, self.settings)?, on_event)
+        Ok(Plan::batch(transformer, self.preset, prompts, self.new_tokens, self.settings)?)
     }
 
     /// Calibrates, and builds the circuit.
@@ -132,9 +164,17 @@ impl<'a> Workload<'a> {
         options: &Options,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Transformer<'a>, Error> {
-        let positions = self.prefix.len() + self.prompt_tokens + self.new_tokens;
-        let context = positions.next_power_of_two().max(LEAST_CALIBRATED).min(self.model.max_context());
         let slots = self.outline().slots()?;
+        Ok(Transformer::new(&self.model.0, &self.calibration(options, on_event)?, slots)?)
+    }
+
+    pub fn calibration(
+        &self,
+        options: &Options,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<Calibration, Error> {
+        let context =
+            self.positions().next_power_of_two().max(LEAST_CALIBRATED).min(self.model.max_context());
         let cache = options.cache.as_deref();
         let calibration = calibrate_for(
             self.selection.in_circuit(),
@@ -144,10 +184,10 @@ impl<'a> Workload<'a> {
             cache,
             &mut Stage::Calibration.reporter(on_event),
         )?;
-        Ok(Transformer::new(&self.model.0, &calibration.for_sampling(self.temperature), slots)?)
+        Ok(calibration.for_sampling(self.temperature))
     }
 
-    fn outline(&self) -> Outline<'a> {
+    pub fn outline(&self) -> Outline<'a> {
         Outline {
             config: self.model.0.config(),
             preset: self.preset,

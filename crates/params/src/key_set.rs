@@ -112,6 +112,14 @@ impl Preset {
         std::array::from_fn(|index| (stages[index], self.chain().coefficients_to_slots().start + index))
     }
 
+    /// Whether a bootstrap or a polynomial needs this key. All others only rotate.
+    pub fn bootstrap_needs(&self, purpose: KeyPurpose) -> bool {
+        let KeyPurpose::Rotation(steps) = purpose else { return true };
+        let stages =
+            self.to_coefficients_stages().into_iter().chain(self.to_slots_stages().map(|stage| stage.0));
+        stages.flat_map(FourierStage::rotations).any(|needed| needed == steps)
+    }
+
     /// The evaluation keys, in the order in which they are stored.
     pub fn key_set(&self) -> Vec<KeySpec> {
         let (below_transform, top) = (self.chain().coefficients_to_slots().start, self.chain().length());

@@ -5,13 +5,15 @@ use hushloop_approx::Grid;
 use crate::security::{KeySecurity, SecretKind};
 use crate::{Chain, Preset};
 
-/// One value's index, blind rotation and trace at the default preset, when six share each pass over the key. Measured
-/// by `cargo run --release -p hushloop-tfhe --example costs`, as are the next two.
-const WINDOW_SECONDS: f64 = 0.030;
+/// One value's index, blind rotation and trace at the default preset, when six share each pass over the key.
+///
+/// `cargo run --release -p hushloop-tfhe --example lookup_costs` measured this and the next as 62 ms and 6 ms with AVX2,
+/// on a machine whose steps take 1.3 times the cost table's time.
+const WINDOW_SECONDS: f64 = 0.048;
 /// One value's way out of its slots and back into coefficients.
-const BRIDGE_SECONDS: f64 = 0.004;
-/// A lone value is charged as this many, since it shares neither the key nor its work among threads.
-const LEAST_VALUES: f64 = 2.5;
+const BRIDGE_SECONDS: f64 = 0.005;
+/// A lone value keeps only one thread busy, so it is charged halfway between its cost on one thread and on two.
+const LEAST_VALUES: f64 = 1.5;
 
 /// The sizes of the three secrets that a lookup passes through, besides that of CKKS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

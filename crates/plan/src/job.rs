@@ -1,13 +1,15 @@
 //! A whole job: the passes of each step, and their cost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use hushloop_circuit::graph::{Graph, Node};
 use hushloop_circuit::{Padding, Pass, Product, Transformer};
 use hushloop_params::Preset;
+use rayon::prelude::*;
 
-use crate::memory::resting_bytes;
+use crate::cost::Costs;
+use crate::memory::{resting_bytes, written_blocks};
 use crate::passes::Job;
 use crate::price::Price;
 use crate::{Choice, Instruction, Schedule, Settings, StageCost, Unplaceable};
@@ -259,6 +261,25 @@ impl<'a> Plan<'a> {
         self.job.transformer.graph(&Pass { padding, ..pass.clone() })
     }
 
+    /// For each pass, what `study` makes of the first pass of its kind.
+    pub(crate) fn for_each_kind<T: Clone + Send>(&self, study: impl Fn(&Schedule) -> T + Sync) -> Vec<T> {
+        let kind = |price: &Arc<Price>| Arc::as_ptr(price).addr();
+        let firsts: HashMap<usize, usize> =
+            self.prices.iter().map(kind).zip(0..self.passes.len()).rev().collect();
+        let studied: HashMap<usize, T> =
+            firsts.into_par_iter().map(|(kind, index)| (kind, study(&self.schedule(index, 0)))).collect();
+        self.prices.iter().map(|price| studied[&kind(price)].clone()).collect()
+    }
+
+    pub(crate) fn costs(&self) -> Costs {
+        self.job.costs()
+    }
+
+    /// The ciphertexts of each table of the cache, at the end.
+    pub(crate) fn blocks(&self) -> u64 {
+        written_blocks(self.transformer().layout(), self.transformer().prefix(), self.job.context) as u64
+    }
+
     /// The share of the job's time that comes before pass number `index`.
     pub fn share_before(&self, index: usize) -> f64 {
         self.starts[index] / self.starts[self.passes.len()]
@@ -268,6 +289,15 @@ impl<'a> Plan<'a> {
     pub fn share(&self, instruction: &Instruction, node: &Node) -> f64 {
         self.job.costs().seconds(node, instruction.level, instruction.bootstraps)
             / self.starts[self.passes.len()]
+    }
+
+    /// The same only for plans that also run the same instructions, as far as their exact costs tell.
+    pub fn fingerprint(&self) -> [u8; 32] {
+        let mut hasher = blake3::Hasher::new();
+        for start in &self.starts {
+            hasher.update(&start.to_le_bytes());
+        }
+        hasher.update(&self.digest()).finalize().into()
     }
 
     /// The same for any two plans of which one can go on from the other's state between passes.

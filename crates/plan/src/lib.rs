@@ -5,6 +5,7 @@
 
 mod baseline;
 mod cost;
+mod division;
 mod job;
 mod law;
 mod memory;
@@ -15,6 +16,7 @@ mod schedule;
 mod settings;
 
 pub use baseline::{Baseline, BaselineStep};
+pub use division::{Act, Division, Holding, Item, Prediction, Sections};
 pub use job::{Plan, PlanError, Step, StepKind};
 pub use law::{Law, bootstrap_law};
 pub use placement::Unplaceable;

@@ -38,7 +38,7 @@ pub(crate) fn working_bytes(preset: &Preset, schedule: &Schedule) -> u64 {
     peak
 }
 
-fn written_blocks(layout: Layout, prefix: usize, context: usize) -> usize {
+pub(crate) fn written_blocks(layout: Layout, prefix: usize, context: usize) -> usize {
     context.div_ceil(layout.places()) - prefix / layout.places()
 }
 

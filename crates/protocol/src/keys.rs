@@ -103,14 +103,30 @@ impl<R: Read> EvaluationKeysReader<R> {
     /// Loads the keys as they stream in: those for tables only if there are any and `with_tables` asks for them.
     /// `context` must be that of the stamp's preset.
     pub fn load(
-        mut self,
+        self,
         context: &Arc<Context>,
         with_tables: bool,
         progress: &mut dyn FnMut(f64),
     ) -> Result<Evaluators, FileError> {
-        let ckks = self
-            .reader
-            .section(Scheme::Ckks.section(), |section| Evaluator::read_keys(context, section, progress))?;
+        self.load_with(context, with_tables, |section| Evaluator::read_keys(context, section, progress))
+    }
+
+    /// Loads only the keys that bootstraps and polynomials need.
+    pub fn load_for_bootstraps(
+        self,
+        context: &Arc<Context>,
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<Evaluators, FileError> {
+        self.load_with(context, false, |section| Evaluator::read_bootstrap_keys(context, section, progress))
+    }
+
+    fn load_with(
+        mut self,
+        context: &Context,
+        with_tables: bool,
+        read_ckks: impl FnOnce(&mut dyn Read) -> io::Result<Evaluator>,
+    ) -> Result<Evaluators, FileError> {
+        let ckks = self.reader.section(Scheme::Ckks.section(), read_ckks)?;
         let read = |section: &mut dyn Read| match with_tables {
             true => TableEvaluator::read_keys(context, section).map(Some),
             false => skip(section, hushloop_tfhe::key_bytes(context)).map(|()| None),

@@ -24,7 +24,7 @@ pub fn run_encrypted<E>(
 }
 
 /// A job under way.
-pub struct EncryptedRun<'a>(Executor<'a, Encrypted<'a>>);
+pub struct EncryptedRun<'a>(pub(crate) Executor<'a, Encrypted<'a>>);
 
 impl<'a> EncryptedRun<'a> {
     /// Starts on an encrypted prompt: the pieces of each of the plan's [vectors](Plan::request_vectors).
@@ -34,6 +34,12 @@ impl<'a> EncryptedRun<'a> {
     /// # Panics
     /// If the keys or the prompt's shape are not those that the plan was made for.
     pub fn new(plan: &'a Plan<'a>, evaluators: &'a Evaluators, prompt: Vec<Vec<SeededCiphertext>>) -> Self {
+        assert!(evaluators.tables.is_some() || !plan.uses_tables(), "the plan needs the keys for tables");
+        Self::part(plan, evaluators, prompt)
+    }
+
+    /// The same for one of several [ranks](Self::advance_as), which needs only the keys for its own part.
+    pub fn part(plan: &'a Plan<'a>, evaluators: &'a Evaluators, prompt: Vec<Vec<SeededCiphertext>>) -> Self {
         assert_eq!(
             evaluators.context().preset().name(),
             plan.preset().name(),
@@ -44,7 +50,6 @@ impl<'a> EncryptedRun<'a> {
             prompt.iter().all(|token| token.len() == plan.token_pieces()),
             "the prompt has another vocabulary"
         );
-        assert!(evaluators.tables.is_some() || !plan.uses_tables(), "the plan needs the keys for tables");
         Self(Executor::new(plan, Encrypted::new(evaluators, plan.lanes(), prompt)))
     }
 
@@ -52,6 +57,11 @@ impl<'a> EncryptedRun<'a> {
     /// earlier steps would have left, so its token means nothing.
     pub fn skip_to_last_step(&mut self, fresh: &dyn Fn(usize) -> Ciphertext) {
         self.0.memory = Memory::before_last_step(self.0.plan, fresh);
+    }
+
+    /// Counts so many passes as done, for a rank that keeps nothing between them.
+    pub fn skip_to(&mut self, passes: usize) {
+        self.0.memory.passes = passes;
     }
 
     /// Whether every pass has run.
@@ -129,11 +139,11 @@ impl<'a> EncryptedRun<'a> {
     }
 }
 
-fn write_words(sink: &mut dyn Write, words: &[u64]) -> io::Result<()> {
+pub(crate) fn write_words(sink: &mut dyn Write, words: &[u64]) -> io::Result<()> {
     words.iter().try_for_each(|word| sink.write_all(&word.to_le_bytes()))
 }
 
-fn read_words<const N: usize>(source: &mut dyn Read) -> io::Result<[u64; N]> {
+pub(crate) fn read_words<const N: usize>(source: &mut dyn Read) -> io::Result<[u64; N]> {
     let mut words = [[0; 8]; N];
     source.read_exact(words.as_flattened_mut())?;
     Ok(words.map(u64::from_le_bytes))

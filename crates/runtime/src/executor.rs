@@ -32,7 +32,7 @@ pub enum Event<T> {
 }
 
 /// The sum of the alarms of the step under way.
-const HEALTH: State = State { table: u32::MAX as usize, index: 0 };
+pub(crate) const HEALTH: State = State { table: u32::MAX as usize, index: 0 };
 
 /// Where a block of the cache is.
 pub(crate) enum Block<V> {
@@ -125,6 +125,13 @@ impl<V> Default for Memory<V> {
     }
 }
 
+/// The clock and the counters as a pass began.
+pub(crate) struct Opening {
+    time: Instant,
+    bootstraps: u64,
+    lookups: u64,
+}
+
 pub(crate) struct Executor<'a, B: Backend> {
     pub plan: &'a Plan<'a>,
     pub backend: B,
@@ -157,17 +164,8 @@ impl<'a, B: Backend> Executor<'a, B> {
         &mut self,
         on_event: &mut dyn FnMut(Event<B::Output>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (plan, index, started) = (self.plan, self.memory.passes, Instant::now());
-        let before = (self.backend.bootstraps(), self.backend.lookups());
+        let (plan, index, opening) = (self.plan, self.memory.passes, self.open());
         let pass = &plan.passes()[index];
-        self.backend.begin(
-            plan.passes()[..index].iter().filter(|pass| pass.product != Product::Cache).count(),
-            pass,
-            plan.transformer().layout(),
-        );
-        // Without the cache a token is read twice: by its own step, and by the next one's last chunk.
-        self.memory.tokens.retain(|token, _| token.table + 2 >= pass.positions.end);
-
         let schedule = plan.schedule(index, self.backend.lane().unwrap_or(0));
         let lanes = if self.backend.lane().is_none() { plan.lane_graphs(index) } else { Vec::new() };
         let (mut values, mut done) = (vec![None; schedule.values()], plan.share_before(index));
@@ -176,13 +174,37 @@ impl<'a, B: Backend> Executor<'a, B> {
             done += plan.share(instruction, node);
             on_event(Event::Progress(done.min(plan.share_before(index + 1))))?;
         }
+        self.tally(opening);
+        self.close(on_event)
+    }
 
-        let Self { backend, memory, probe, .. } = self;
+    /// Begins the next pass.
+    pub fn open(&mut self) -> Opening {
+        let Self { plan, backend, memory, .. } = self;
+        let opening =
+            Opening { time: Instant::now(), bootstraps: backend.bootstraps(), lookups: backend.lookups() };
+        let (earlier, pass) = (&plan.passes()[..memory.passes], &plan.passes()[memory.passes]);
+        let step = earlier.iter().filter(|pass| pass.product != Product::Cache).count();
+        backend.begin(step, pass, plan.transformer().layout());
+        // Without the cache a token is read twice: by its own step, and by the next one's last chunk.
+        memory.tokens.retain(|token, _| token.table + 2 >= pass.positions.end);
+        opening
+    }
+
+    /// Counts the pass as done.
+    pub fn tally(&mut self, opening: Opening) {
+        let Self { backend, memory, .. } = self;
         backend.wait();
         memory.passes += 1;
-        memory.bootstraps += backend.bootstraps() - before.0;
-        memory.lookups += backend.lookups() - before.1;
-        memory.seconds += started.elapsed().as_secs_f64();
+        memory.bootstraps += backend.bootstraps() - opening.bootstraps;
+        memory.lookups += backend.lookups() - opening.lookups;
+        memory.seconds += opening.time.elapsed().as_secs_f64();
+    }
+
+    /// Reports the token of the pass that was just counted, if it chose one.
+    pub fn close<E>(&mut self, on_event: &mut dyn FnMut(Event<B::Output>) -> Result<(), E>) -> Result<(), E> {
+        let Self { plan, backend, memory, probe } = self;
+        let pass = &plan.passes()[memory.passes - 1];
         if pass.product == Product::Cache {
             return Ok(());
         }
@@ -198,7 +220,14 @@ impl<'a, B: Backend> Executor<'a, B> {
         })
     }
 
-    fn execute(
+    /// Adds a sum of so many terms to the step's health.
+    pub fn add_alarms(&mut self, terms: Rc<B::Vector>, count: u64) {
+        let sum = self.memory.stored.get(&HEALTH).map(|sum| Rc::new(self.backend.add(sum, &terms)));
+        self.memory.stored.insert(HEALTH, sum.unwrap_or(terms));
+        self.memory.alarms += count;
+    }
+
+    pub fn execute(
         &mut self,
         pass: &Pass,
         schedule: &Schedule,
@@ -229,9 +258,7 @@ impl<'a, B: Backend> Executor<'a, B> {
             Op::Noise { .. } => unreachable!("it comes from the request"),
             Op::Alarm(_) => {
                 let term = backend.compute(&nodes, &borrowed, &|_| unreachable!("no table")).remove(0);
-                let sum = memory.stored.get(&HEALTH).map(|sum| backend.add(sum, &term));
-                memory.stored.insert(HEALTH, Rc::new(sum.unwrap_or(term)));
-                memory.alarms += 1;
+                self.add_alarms(Rc::new(term), 1);
             }
             Op::Load { state, .. } => outputs.push(memory.stored[state].clone()),
             Op::Store { state, .. } => drop(memory.stored.insert(*state, inputs[0].clone())),

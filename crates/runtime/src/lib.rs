@@ -9,6 +9,7 @@ mod executor;
 mod lanes;
 mod lowering;
 mod noise;
+mod ranks;
 mod rehearsal;
 mod resident;
 mod simulator;
@@ -17,4 +18,5 @@ mod tests;
 
 pub use encrypted::{EncryptedRun, run_encrypted};
 pub use executor::Event;
+pub use ranks::{Courier, Parcel, Role, Undeliverable};
 pub use simulator::{Escape, simulate, simulate_lane};

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use hushloop_approx::Interval;
-use hushloop_model::{Cache, Layer, Linear, Matrix};
+use hushloop_model::{Layer, Linear, Matrix};
 
 use super::Source;
 use super::frame::{Frame, Sums};
@@ -28,6 +28,10 @@ const PRECISION: Precision = Precision {
 const SCORE_DEPTH: usize = 2;
 const VALUE_DEPTH: usize = 3;
 
+/// The two parts of a layer's public cache.
+const KEYS: usize = 0;
+const VALUES: usize = 1;
+
 pub(super) struct Attention {
     layer: usize,
     heads: usize,
@@ -49,12 +53,12 @@ impl Attention {
             Softmax::new(stage, &ranges.scores, &PRECISION, |at| later_sums(&ranges.scores[at], longest))?;
 
         let (order, width) = (layout.attention_order(config), config.head_width);
-        let table = |id, depth, read: fn(&Cache, usize, usize) -> &[f32], shift: Option<&[f64]>| {
+        let table = |id, depth, part: usize, shift: Option<&[f64]>| {
             let entry = |entries: &[f32], (head, channel): (usize, usize)| {
                 f64::from(entries[source.shared_head(head) * width + channel])
                     - shift.map_or(0.0, |shift| shift[head * width + channel])
             };
-            let positions = public.into_iter().flat_map(|cache| (0..prefix).map(|at| read(cache, layer, at)));
+            let positions = public.into_iter().flat_map(|cache| cache[part].chunks(config.kv_heads * width));
             let public = positions
                 .flat_map(|entries| order.iter().map(move |at| at.map_or(0.0, |at| entry(entries, at))));
             Arc::new(Table { id, depth, prefix, public: public.collect() })
@@ -72,13 +76,8 @@ impl Attention {
             layer,
             heads: config.heads,
             projection: Projection::new(source, norm)?,
-            keys: table(
-                2 * layer,
-                SCORE_DEPTH + softmax.exponential_depth(),
-                Cache::key,
-                Some(&ranges.key_shift),
-            ),
-            values: table(2 * layer + 1, VALUE_DEPTH, Cache::value, None),
+            keys: table(2 * layer, SCORE_DEPTH + softmax.exponential_depth(), KEYS, Some(&ranges.key_shift)),
+            values: table(2 * layer + 1, VALUE_DEPTH, VALUES, None),
             softmax,
             recipes: std::array::from_fn(|_| OnceLock::new()),
             output: Writing::new(next, order.len(), weights.map(arranged)),

@@ -7,6 +7,7 @@ mod frame;
 mod inverse;
 mod mlp;
 mod norm;
+mod prefix;
 mod projection;
 mod sampling;
 mod selection;
@@ -14,9 +15,10 @@ mod softmax;
 mod weights;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use hushloop_model::{Cache, Config, Forward, Layer, Model};
+use hushloop_model::{Config, Layer, Model};
 use rayon::prelude::*;
 
 use self::attention::Attention;
@@ -24,6 +26,7 @@ use self::embedding::Embedding;
 use self::frame::Frame;
 use self::mlp::Mlp;
 use self::norm::Norm;
+pub use self::prefix::PublicCache;
 pub use self::sampling::{NOISE_RANGE, NOISE_UNIT};
 use self::selection::Selector;
 use crate::attending::Pairing;
@@ -55,8 +58,8 @@ struct Source<'a> {
     layer: usize,
     weights: Option<&'a Layer>,
     ranges: &'a LayerRanges,
-    /// The plain cache after the public prefix.
-    public: Option<&'a Cache>,
+    /// The layer's plain keys and values of the public prefix.
+    public: Option<&'a [Vec<f32>; 2]>,
     prefix: usize,
     context: usize,
 }
@@ -71,7 +74,20 @@ impl Source<'_> {
 impl<'a> Transformer<'a> {
     /// Prepares `model` for ciphertexts of `slots` slots. `calibration` must be this model's.
     pub fn new(model: &'a Model, calibration: &Calibration, slots: usize) -> Result<Self, CircuitError> {
-        Self::build(model.config(), Some(model), calibration, slots)
+        let public = PublicCache::new(model, &calibration.prefix);
+        Self::holding(model, calibration, &public, slots, 0..2 * model.config().layers)
+    }
+
+    /// The same with the weights of only some [sections](crate::graph::Stage::section). The others can be planned,
+    /// and run where they need no matrix.
+    pub fn holding(
+        model: &'a Model,
+        calibration: &Calibration,
+        public: &PublicCache,
+        slots: usize,
+        sections: Range<usize>,
+    ) -> Result<Self, CircuitError> {
+        Self::build(model.config(), Some((model, public, sections)), calibration, slots)
     }
 
     /// A model of this shape without weights, on [assumed ranges](Calibration::assumptions). Its graphs can be
@@ -109,46 +125,48 @@ impl<'a> Transformer<'a> {
 
     fn build(
         config: &Config,
-        model: Option<&'a Model>,
+        held: Option<(&'a Model, &PublicCache, Range<usize>)>,
         calibration: &Calibration,
         slots: usize,
     ) -> Result<Self, CircuitError> {
         check_fit(config, slots)?;
         let (layout, prefix, context) =
             (Layout::new(config, slots), calibration.prefix.len(), calibration.context);
-        let public = model.map(|model| {
-            let mut cache = Cache::new(config);
-            Forward::new(model).extend(&mut [(&mut cache, &calibration.prefix)], &mut ());
-            cache
-        });
+        let holder = |section| held.as_ref().filter(|held| held.2.contains(&section)).map(|held| held.0);
         let norm = |(site, &variance)| Norm::new(config, site, variance);
         let norms = calibration.variances.iter().enumerate().map(norm).collect::<Result<Vec<_>, _>>()?;
         let block = |layer: usize| {
-            let (weights, ranges) = (model.map(|model| model.layer(layer)), &calibration.layers[layer]);
-            let source = Source {
+            let weights = holder(2 * layer).or(holder(2 * layer + 1)).map(|model| model.layer(layer));
+            let source = |section| Source {
                 config,
                 layout,
                 layer,
-                weights: weights.as_ref(),
-                ranges,
-                public: public.as_ref(),
+                weights: holder(section).and(weights.as_ref()),
+                ranges: &calibration.layers[layer],
+                public: held.as_ref().map(|held| &held.1.0[layer]),
                 prefix,
                 context,
             };
             let [before, between, after] = [0, 1, 2].map(|offset| &norms[2 * layer + offset]);
-            Ok((Attention::new(&source, before, between)?, Mlp::new(&source, between, after)?))
+            let attention = Attention::new(&source(2 * layer), before, between)?;
+            Ok((attention, Mlp::new(&source(2 * layer + 1), between, after)?))
         };
         Ok(Self {
             config: config.clone(),
-            model,
+            model: held.as_ref().map(|held| held.0),
             layout,
             prefix,
             context,
             ranges_digest: calibration.digest(),
             samples: calibration.selection.temperature > 0.0,
-            embedding: Embedding::new(config, model, context, &norms[0]),
+            embedding: Embedding::new(config, holder(0), context, &norms[0]),
             blocks: (0..config.layers).into_par_iter().map(block).collect::<Result<_, CircuitError>>()?,
-            selection: Selector::new(config, model, calibration, &norms[2 * config.layers])?,
+            selection: Selector::new(
+                config,
+                holder(2 * config.layers - 1),
+                calibration,
+                &norms[2 * config.layers],
+            )?,
             norms,
         })
     }

@@ -20,6 +20,7 @@ use self::fourier::{Direction, Stage};
 use self::raise::RaisingStage;
 use self::reduction::Reduction;
 use crate::ciphertext::Pair;
+use crate::evaluator::in_pool;
 use crate::keys::Keys;
 use crate::{Ciphertext, Context, Evaluator};
 
@@ -96,7 +97,7 @@ impl Evaluator {
     pub fn bootstrap(&self, vectors: &[(&Ciphertext, u32)], level: usize) -> Vec<Ciphertext> {
         assert!(vectors.iter().all(|&(_, boost)| boost > 0), "a boost is at least 1");
         let boosts: Vec<f64> = vectors.iter().map(|&(_, boost)| boost.into()).collect();
-        self.refresh(&self.slots_to_coefficients(&self.pack(vectors)), &boosts, level)
+        in_pool(|| self.refresh(&self.slots_to_coefficients(&self.pack(vectors)), &boosts, level))
     }
 
     /// The second half of a bootstrap (ModRecover), for a message that another scheme puts into coefficients.

@@ -52,6 +52,7 @@ pub(super) fn of(forecast: &Forecast) -> Value {
             "fits": forecast.room.is_none(),
             "longest_job": longest,
         },
+        "ranks": forecast.ranks.as_ref().map(|ranks| ranks.json(forecast)),
         "eval_key_bytes": sizes.eval_keys,
         "request_bytes": sizes.request,
         "response_bytes": sizes.response,

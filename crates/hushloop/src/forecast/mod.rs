@@ -4,6 +4,7 @@ mod device;
 mod failure;
 mod json;
 mod page;
+mod ranks;
 mod sentences;
 mod sizes;
 mod study;
@@ -21,6 +22,7 @@ use hushloop_plan::{Baseline, BaselineStep, Choice, Settings, bootstrap_law};
 use hushloop_protocol::{Hex, Job, MAX_BATCH, MAX_CONTEXT, Output, Stamp, Terms, presentable_name};
 
 use self::device::Target;
+use self::ranks::Ranks;
 use self::sizes::Sizes;
 use self::study::{Case, Study};
 pub use self::subject::Subject;
@@ -59,6 +61,7 @@ pub struct Forecast {
     /// What would fit, if this job does not.
     room: Option<Room>,
     sizes: Sizes,
+    ranks: Option<Ranks>,
     /// A generated step's bootstraps in closed form, and the context up to which that holds.
     law: (String, usize),
 }
@@ -115,18 +118,7 @@ pub fn plan<'a>(
     let available = memory::available();
     let transformer = match (&found, &projection) {
         (Found::Weights(model), None) => {
-            let workload = Workload {
-                model,
-                preset,
-                prefix: &job.prefix,
-                prompt_tokens,
-                batch: &job.batch,
-                new_tokens: length.new,
-                temperature: job.temperature,
-                settings,
-                selection,
-            };
-            workload.transformer(options, &mut on_event)?
+            Workload::of(model, &job, settings, selection).transformer(options, &mut on_event)?
         }
         _ => outline.transformer(job.positions())?,
     };
@@ -155,6 +147,9 @@ pub fn plan<'a>(
         available,
         room: too_little.map(|available| outline.room(&transformer, length, available)).transpose()?,
         sizes: Sizes::of(&job).map_err(Cause::System)?,
+        ranks: options
+            .ranks
+            .map(|count| Ranks::of(&plan, count, options.rank_memory.or(available), outline.residence)),
         law: law_of(&transformer, outline)?,
     };
     if let Some(mut output) = report {

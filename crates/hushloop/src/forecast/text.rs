@@ -27,6 +27,9 @@ impl Display for Forecast {
             write!(out, "\n{table}")?;
         }
         write!(out, "\n{}\n{}", self.choice_sentence(), self.choice_table(MOST_ROWS))?;
+        if let Some(ranks) = &self.ranks {
+            write!(out, "\n{}\n{}", ranks.sentence(), ranks.table(self))?;
+        }
         writeln!(out, "\n{}\n{}", self.failure_sentence(), self.client_sentence())
     }
 }
@@ -35,8 +38,14 @@ impl Display for Table {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let heads: Vec<String> = self.heads.iter().map(ToString::to_string).collect();
         let lines = || [&heads].into_iter().chain(&self.rows);
-        let width =
-            |column: usize| lines().filter_map(|line| line.get(column)).map(String::len).max().unwrap_or(0);
+        let width = |column: usize| {
+            lines()
+                .filter(|line| line.len() > 1)
+                .filter_map(|line| line.get(column))
+                .map(String::len)
+                .max()
+                .unwrap_or(0)
+        };
         for line in lines() {
             for (column, cell) in line.iter().enumerate() {
                 match (column, width(column)) {

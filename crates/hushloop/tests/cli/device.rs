@@ -99,6 +99,26 @@ mod opencl {
     }
 
     #[test]
+    fn a_job_that_was_begun_on_the_cpu_ends_on_the_device_with_the_same_response() {
+        let sandbox = Sandbox::new();
+        sandbox.run(&format!("manifest {INSECURE} --schemes ckks --context 8 -o manifest")).done();
+        sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
+        sandbox.run("encrypt --keys keys R -n 2 -o request").done();
+        let job = format!("run {INSECURE} --eval-keys keys/eval.keys request -o");
+        let mut first = sandbox.start(&format!("{job} expected"));
+        // The link keeps the checkpoint that the job removes at its end.
+        while std::fs::hard_link(sandbox.path("expected.checkpoint"), sandbox.path("got.checkpoint")).is_err()
+        {
+            assert!(first.try_wait().unwrap().is_none(), "no checkpoint was seen");
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        assert!(first.wait().unwrap().success());
+        let second = sandbox.run(&format!("{job} got --device opencl")).done();
+        assert!(second.stderr.contains("with 1 of 2 tokens done"), "{second:?}");
+        assert!(sandbox.read("got") == sandbox.read("expected"));
+    }
+
+    #[test]
     fn a_lookup_benchmark_has_the_precision_of_the_cpu() {
         let line =
             format!("bench lookup --function silu --range=-4:4 --batch 256 {INSECURE} --json --device");

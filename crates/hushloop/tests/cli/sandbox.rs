@@ -26,6 +26,15 @@ impl Sandbox {
         Self(tempfile::tempdir().unwrap())
     }
 
+    /// For a static, which is never dropped. The next run of the tests clears it.
+    #[cfg(feature = "mpi")]
+    pub fn lasting(name: &str) -> Self {
+        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        fs::remove_dir_all(&folder).ok();
+        fs::create_dir_all(&folder).unwrap();
+        Self(tempfile::tempdir_in(folder).unwrap())
+    }
+
     /// With `manifest` for 16 positions, the key folder `keys`, and `request` for two tokens after `ROMEO:`.
     pub fn with_request() -> Self {
         let sandbox = Self::new();
@@ -68,6 +77,13 @@ impl Sandbox {
     /// Runs the program with the words of `line`. The word `''` is an empty argument.
     pub fn run(&self, line: &str) -> Run {
         self.run_with(line, &[], b"")
+    }
+
+    /// Starts the program, and drops what it prints.
+    #[cfg(feature = "opencl")]
+    pub fn start(&self, line: &str) -> std::process::Child {
+        let mut command = self.command(PROGRAM);
+        command.args(line.split_whitespace()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
     }
 
     pub fn run_with(&self, line: &str, more: &[&str], stdin: &[u8]) -> Run {

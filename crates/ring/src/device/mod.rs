@@ -112,7 +112,7 @@ impl Device {
     /// Checks that [`Self::reserve`] could have `bytes`, and takes none.
     pub fn require(&self, bytes: u64) -> Result<(), DeviceError> {
         let mut turn = self.turn();
-        let (free, pool) = (turn.queue.driver.free_bytes()?, self.pool());
+        let (free, pool) = (turn.queue.ask(|driver| driver.free_bytes())?, self.pool());
         let available = free + if pool.used == 0 { pool.capacity } else { 0 };
         if bytes <= available { Ok(()) } else { Err(self.shortage(bytes, available)) }
     }
@@ -121,7 +121,7 @@ impl Device {
     pub fn reserve(&self, bytes: u64) -> Result<(), DeviceError> {
         self.release()?;
         let mut turn = self.turn();
-        let available = turn.queue.driver.free_bytes()?;
+        let available = turn.queue.ask(|driver| driver.free_bytes())?;
         if bytes <= available { turn.grow(bytes) } else { Err(self.shortage(bytes, available)) }
     }
 

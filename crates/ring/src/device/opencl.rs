@@ -1,6 +1,7 @@
 //! The OpenCL driver, which is loaded at run time.
 #![expect(unsafe_code, reason = "foreign calls")]
 
+use std::collections::VecDeque;
 use std::fmt::Display;
 use std::ptr::{null, null_mut};
 use std::sync::Mutex;
@@ -9,7 +10,7 @@ use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
 use opencl3::device::{self, CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU};
 use opencl3::error_codes::{CL_PLATFORM_NOT_FOUND_KHR, ClError, DLOPEN_RUNTIME_LOAD_FAILED};
-use opencl3::event::Event;
+use opencl3::event::{CL_COMPLETE, Event};
 use opencl3::kernel::Kernel;
 use opencl3::memory::{Buffer, CL_MEM_READ_WRITE, ClMem};
 use opencl3::program::Program;
@@ -77,6 +78,7 @@ pub(super) fn open(wanted: Option<usize>) -> Result<Opened, DeviceError> {
         regions: Vec::new(),
         transfers: (0..TRANSFERS).map(|_| (Vec::new(), None)).collect(),
         turn: 0,
+        running: VecDeque::new(),
         // The driver does not say what is free, and needs some memory itself.
         usable: id.global_mem_size().map_err(failed("tell its memory"))? / 16 * 15,
         largest: id.max_mem_alloc_size().map_err(failed("tell its memory"))?,
@@ -101,6 +103,8 @@ struct OpenCl {
     /// The bytes of a write, which must not change until its event is complete.
     transfers: Vec<(Vec<u8>, Option<Event>)>,
     turn: usize,
+    /// The launches whose outcome has not been seen. A kernel that fails while it runs says so only here.
+    running: VecDeque<Event>,
     usable: u64,
     largest: u64,
     allocated: u64,
@@ -120,6 +124,18 @@ impl OpenCl {
             for kernel in &self.kernels {
                 // SAFETY: every kernel takes a buffer at this position.
                 unsafe { kernel.set_arg(position, &buffer.get()) }.map_err(failed("pass a buffer"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks the launches that have ended.
+    fn reap(&mut self) -> Result<(), DeviceError> {
+        while let Some(launch) = self.running.front() {
+            match launch.command_execution_status().map_err(failed("tell how a kernel ended"))?.0 {
+                CL_COMPLETE => drop(self.running.pop_front()),
+                code if code < 0 => return Err(failed("run a kernel")(ClError(code))),
+                _ => break,
             }
         }
         Ok(())
@@ -164,7 +180,8 @@ impl Driver for OpenCl {
         // SAFETY: the copy stays as it is until the event is complete or the queue has finished.
         let started = unsafe { self.queue.enqueue_write_buffer(buffer, CL_NON_BLOCKING, offset, copy, &[]) };
         *event = Some(started.map_err(failed("write to the device"))?);
-        self.queue.flush().map_err(failed("start its work"))
+        self.queue.flush().map_err(failed("start its work"))?;
+        self.reap()
     }
 
     fn read(&mut self, from: Address, bytes: &mut [u8]) -> Result<(), DeviceError> {
@@ -172,7 +189,8 @@ impl Driver for OpenCl {
         // SAFETY: the call returns once the bytes are written.
         let read =
             unsafe { self.queue.enqueue_read_buffer(&self.regions[region], CL_BLOCKING, offset, bytes, &[]) };
-        read.map(drop).map_err(failed("read from the device"))
+        read.map_err(failed("read from the device"))?;
+        self.reap()
     }
 
     fn launch(&mut self, entry: Entry, groups: usize, start: u32) -> Result<(), DeviceError> {
@@ -183,11 +201,13 @@ impl Driver for OpenCl {
                 self.queue.enqueue_nd_range_kernel(kernel.get(), 1, null(), &threads, &THREADS, &[])
             })
         };
-        launched.map(drop).map_err(failed("launch a kernel"))
+        self.running.push_back(launched.map_err(failed("launch a kernel"))?);
+        Ok(())
     }
 
     fn finish(&mut self) -> Result<(), DeviceError> {
-        self.queue.finish().map_err(failed("finish its work"))
+        self.queue.finish().map_err(failed("finish its work"))?;
+        self.reap()
     }
 }
 

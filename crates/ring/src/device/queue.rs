@@ -66,6 +66,14 @@ impl Queue {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
+    /// Makes a call that needs no launch before it. Its failure is kept like any other.
+    pub fn ask<T>(
+        &mut self,
+        call: impl FnOnce(&mut dyn Driver) -> Result<T, DeviceError>,
+    ) -> Result<T, DeviceError> {
+        call(self.driver.as_mut()).inspect_err(|error| self.failure = Some(error.clone()))
+    }
+
     /// Hands the waiting launches to the driver, and then makes `call`.
     pub fn then(&mut self, call: impl FnOnce(&mut dyn Driver) -> Result<(), DeviceError>) {
         let Self { driver, tape, waiting, .. } = self;
@@ -144,7 +152,7 @@ impl Turn<'_> {
     /// The driver must have `bytes` free.
     pub fn grow(&mut self, mut bytes: u64) -> Result<(), DeviceError> {
         while bytes > 0 {
-            let (start, size) = self.queue.driver.allocate(bytes)?;
+            let (start, size) = self.queue.ask(|driver| driver.allocate(bytes))?;
             self.device.pool().add_region(start, size);
             bytes -= size;
         }

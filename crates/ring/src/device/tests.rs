@@ -88,7 +88,10 @@ fn a_failure_of_any_call_is_reported_and_is_the_last_call() {
     for fails_at in 0..calls.load(Ordering::Relaxed) {
         let (device, calls) = Faulty::device(fails_at, 1 << 20);
         assert_eq!((job(&device, 1024), calls.load(Ordering::Relaxed)), (Err(fault()), fails_at + 1));
+        assert_eq!(device.status(), Err(fault()), "call {fails_at}");
     }
+    let device = Faulty::device(0, 1 << 20).0;
+    assert_eq!((device.require(1), device.status()), (Err(fault()), Err(fault())));
 }
 
 #[test]

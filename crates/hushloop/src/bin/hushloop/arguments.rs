@@ -10,6 +10,7 @@ use hushloop::{Device, Optimization, Options};
 use crate::accuracy::{Calibrate, Eval};
 use crate::bench::Bench;
 use crate::service;
+use crate::splitting::Splitting;
 
 /// Far more than any machine has cores, and few enough to start.
 const MAX_THREADS: u64 = 1024;
@@ -149,6 +150,8 @@ pub struct Run {
     #[arg(short, long, value_name = "RESPONSE")]
     pub output: PathBuf,
     #[command(flatten)]
+    pub splitting: Splitting,
+    #[command(flatten)]
     pub optimizations: Optimizations,
     #[command(flatten)]
     pub engine: Engine,
@@ -191,6 +194,12 @@ pub struct Plan {
     /// Plan a batch of this many prompts of that length
     #[arg(long, value_name = "N")]
     pub batch: Option<NonZeroUsize>,
+    /// Also cost the job on this many ranks of `run --split`
+    #[arg(long, value_name = "R", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
+    pub ranks: Option<usize>,
+    /// Find the fewest ranks that hold the job with this many GiB each [default: this machine's free memory]
+    #[arg(long, value_name = "GIB", requires = "ranks", value_parser = clap::value_parser!(u32).range(1..))]
+    pub rank_memory: Option<u32>,
     /// Also write a page with plots
     #[arg(long, value_name = "FILE.html")]
     pub report: Option<PathBuf>,

@@ -14,11 +14,13 @@ use crate::arguments::{
 };
 use crate::console::Console;
 use crate::prompts::{self, Asked};
-use crate::{accuracy, bench, planning, report, service};
+use crate::{accuracy, bench, planning, report, service, splitting};
 
 pub enum Outcome {
     Done,
     CutShort,
+    /// The cause has been printed, here or by another rank.
+    Failed,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,7 +64,10 @@ pub fn execute(command: Command, console: &mut Console) -> Result<Outcome, Failu
         Command::Manifest(arguments) => manifest(arguments, console)?,
         Command::Keygen(arguments) => keygen(arguments, console)?,
         Command::Encrypt(arguments) => encrypt(arguments, console)?,
-        Command::Run(arguments) => run(arguments, console)?,
+        Command::Run(arguments) => match arguments.splitting.split {
+            Some(split) => return splitting::run(&arguments, split, console),
+            None => run(arguments, console)?,
+        },
         Command::Plan(arguments) => planning::plan(arguments, console)?,
         Command::Eval(arguments) => accuracy::eval(arguments, console)?,
         Command::Calibrate(arguments) => accuracy::calibrate(arguments, console)?,
@@ -258,7 +263,7 @@ fn announce(path: &Path, advice: &str, params: Params, console: &mut Console) {
 }
 
 /// Says that a file was written, and returns the same as JSON.
-fn written(path: &Path, advice: &str, params: Params, console: &mut Console) -> serde_json::Value {
+pub fn written(path: &Path, advice: &str, params: Params, console: &mut Console) -> serde_json::Value {
     let bytes = fs::metadata(path).map_or(0, |about| about.len());
     console.end_stage();
     warn_if_insecure(params, console);

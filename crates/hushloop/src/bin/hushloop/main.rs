@@ -9,6 +9,7 @@ mod planning;
 mod prompts;
 mod report;
 mod service;
+mod splitting;
 
 use std::process::ExitCode;
 
@@ -36,6 +37,7 @@ fn main() -> ExitCode {
     let closed = console.close();
     match outcome.and_then(|outcome| closed.map(|()| outcome).map_err(commands::Failure::Stdout)) {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
+        Ok(Outcome::Failed) => ExitCode::FAILURE,
         Ok(Outcome::CutShort) => CUT_SHORT.into(),
         Err(failure) => {
             console.note(&format!("error: {failure}"));

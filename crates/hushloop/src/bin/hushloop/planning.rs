@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::num::NonZeroUsize;
 use std::path::Path;
 
 use hushloop::{Event, Model, Optimization, Options, Subject, Verification};
@@ -30,6 +31,9 @@ pub fn plan(arguments: Plan, console: &mut Console) -> Result<(), Failure> {
         }
     };
     let options = arguments.batch.into_iter().fold(arguments.sampling.applied_to(options), Options::batch);
+    let options = arguments.ranks.and_then(NonZeroUsize::new).into_iter().fold(options, Options::ranks);
+    let options =
+        arguments.rank_memory.map(|gib| u64::from(gib) << 30).into_iter().fold(options, Options::rank_memory);
     let options = options.device(arguments.device.named);
     let forecast = hushloop::plan(subject, arguments.prompt_tokens, &options, |event| console.show(event))?;
     console.end_stage();

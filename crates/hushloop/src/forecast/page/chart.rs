@@ -1,4 +1,4 @@
-//! Line charts against the context, as SVG.
+//! Line charts against the context or the ranks, as SVG.
 
 use super::escape;
 use crate::units;
@@ -18,10 +18,23 @@ pub(super) enum Quantity {
     Count,
     Seconds,
     Bytes,
+    Factor,
+}
+
+/// What the horizontal axis counts, on a logarithmic scale.
+#[derive(Clone, Copy)]
+pub(super) struct Axis {
+    name: &'static str,
+    label: &'static str,
+}
+
+impl Axis {
+    pub const CONTEXT: Self = Self { name: "context", label: "context, in positions" };
+    pub const RANKS: Self = Self { name: "ranks", label: "ranks" };
 }
 
 pub(super) struct Point {
-    pub context: usize,
+    pub at: usize,
     pub value: f64,
     /// Drawn hollow, at the end of a dashed line.
     pub projected: bool,
@@ -36,9 +49,10 @@ pub(super) struct Series {
 
 pub(super) struct Chart {
     pub title: &'static str,
+    pub axis: Axis,
     pub quantity: Quantity,
     pub series: Vec<Series>,
-    /// The context to mark as the job's.
+    /// The place to mark as the job's.
     pub job: usize,
     /// A value to mark if it is on the chart, and its label.
     pub limit: Option<(f64, &'static str)>,
@@ -50,6 +64,7 @@ impl Quantity {
             Self::Count => units::count(value),
             Self::Seconds => units::time(value),
             Self::Bytes => units::bytes(value as u64),
+            Self::Factor => format!("{value:.2}"),
         }
     }
 
@@ -63,6 +78,11 @@ impl Quantity {
         let all = match self {
             Self::Count => ladder(&[], 1.0, ""),
             Self::Seconds => ladder(&SHORT_TIMES, 86_400.0, " d"),
+            Self::Factor => {
+                let step = ((most / 1.5).ceil() as u64).next_power_of_two() as f64 / 4.0;
+                let ticks = (0..=(most / step).ceil() as u64).map(|k| k as f64 * step);
+                return ticks.map(|value| (value, value.to_string())).collect();
+            }
             Self::Bytes => {
                 let step = ((most / 5.0) as u64).next_power_of_two().max(1 << 20);
                 let label = |bytes: u64| match step.ilog2() {
@@ -70,7 +90,7 @@ impl Quantity {
                     30..40 => format!("{} GiB", bytes >> 30),
                     _ => format!("{} TiB", bytes >> 40),
                 };
-                return (0..=(most as u64).div_ceil(step))
+                return (0..=(most as u64).div_ceil(step).max(1))
                     .map(|k| ((k * step) as f64, label(k * step)))
                     .collect();
             }
@@ -83,7 +103,7 @@ impl Quantity {
     }
 
     fn position(self, value: f64) -> f64 {
-        if let Self::Bytes = self { value } else { value.max(f64::MIN_POSITIVE).ln() }
+        if let Self::Bytes | Self::Factor = self { value } else { value.max(f64::MIN_POSITIVE).ln() }
     }
 }
 
@@ -123,7 +143,7 @@ impl Chart {
         let y = |value: f64| {
             BOTTOM - (BOTTOM - TOP) * (self.quantity.position(value) - floor) / (ceiling - floor)
         };
-        let contexts = || points().map(|point| point.context).chain([self.job]);
+        let contexts = || points().map(|point| point.at).chain([self.job]);
         let first = contexts().min().unwrap_or(1).ilog2();
         let last = contexts().max().unwrap_or(1).next_power_of_two().ilog2().max(first + 1);
         let x = |context: usize| {
@@ -143,9 +163,10 @@ impl Chart {
             );
         }
         svg += &format!(
-            r#"<text x="{}" y="{}">context, in positions</text>"#,
+            r#"<text x="{}" y="{}">{label}</text>"#,
             (LEFT + RIGHT) / 2.0,
-            HEIGHT - 5.0
+            HEIGHT - 5.0,
+            label = self.axis.label
         );
 
         let job = x(self.job);
@@ -160,7 +181,7 @@ impl Chart {
         let mut legend = String::new();
         for Series { name, class, points } in &self.series {
             legend += &format!(r#"<span class="key {class}">{name}</span>"#);
-            let place = |point: &Point| (x(point.context), y(point.value));
+            let place = |point: &Point| (x(point.at), y(point.value));
             let style = |point: &Point| if point.projected { " projected" } else { "" };
             for pair in points.windows(2) {
                 let ((x0, y0), (x1, y1), style) = (place(&pair[0]), place(&pair[1]), style(&pair[1]));
@@ -169,17 +190,16 @@ impl Chart {
             }
             for point in points {
                 let ((x, y), style) = (place(point), style(point));
-                let tip =
-                    escape(&format!("{name} at {}: {}", point.context, self.quantity.show(point.value)));
+                let tip = escape(&format!("{name} at {}: {}", point.at, self.quantity.show(point.value)));
                 svg += &format!(
                     r#"<circle class="dot {class}{style}" cx="{x:.1}" cy="{y:.1}" r="3"><title>{tip}</title></circle>"#
                 );
             }
         }
-        let title = self.title;
+        let (title, axis) = (self.title, self.axis.name);
         format!(
             "<figure><figcaption><b>{title}</b>{legend}</figcaption>\
-             <svg viewBox=\"0 0 {WIDTH} {HEIGHT}\" role=\"img\" aria-label=\"{title}, against the context\">{svg}</svg>\
+             <svg viewBox=\"0 0 {WIDTH} {HEIGHT}\" role=\"img\" aria-label=\"{title}, against the {axis}\">{svg}</svg>\
              </figure>\n"
         )
     }
@@ -191,7 +211,7 @@ mod tests {
 
     #[test]
     fn ticks_enclose_the_values_and_stay_few() {
-        for quantity in [Quantity::Count, Quantity::Seconds, Quantity::Bytes] {
+        for quantity in [Quantity::Count, Quantity::Seconds, Quantity::Bytes, Quantity::Factor] {
             for (least, most) in [(1.0, 1.0), (30.0, 30.0), (17.0, 950.0), (2.0, 4e9), (5e8, 7e10)] {
                 let ticks = quantity.ticks(least, most);
                 assert!((2..=MOST_TICKS).contains(&ticks.len()), "{ticks:?}");

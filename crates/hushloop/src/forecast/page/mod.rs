@@ -2,10 +2,11 @@
 
 mod chart;
 mod levels;
+mod ranks;
 
 use hushloop_text::terminal_safe;
 
-use self::chart::{Chart, Point, Quantity, Series};
+use self::chart::{Axis, Chart, Point, Quantity, Series};
 use super::Forecast;
 use super::study::{Study, Trial};
 use super::tables::{Table, ablation_tables};
@@ -32,7 +33,7 @@ pub(super) fn render(forecast: &Forecast, study: &Study) -> String {
     );
     let law =
         "AR-HE's law counts the bootstraps of that paper's own circuit and parameters, for the same job.";
-    let barriers = "The bootstraps of one barrier are independent, so devices could share them.";
+    let barriers = "The bootstraps of one barrier are independent, so ranks can share them.";
     let body = [
         tiles(forecast),
         section("Cost against context", &against_context(forecast, study)),
@@ -52,6 +53,13 @@ pub(super) fn render(forecast: &Forecast, study: &Study) -> String {
             section("Steps", &(paragraph(law) + &table(&forecast.step_table()))),
             section("Barriers", &(paragraph(barriers) + &table(&forecast.barrier_table()))),
         ),
+        forecast.ranks.as_ref().map_or_else(String::new, |own| {
+            let charts = ranks::charts(own, forecast.is_projection());
+            section(
+                "On several ranks",
+                &(paragraph(&own.sentence()) + &table(&own.table(forecast)) + &charts),
+            )
+        }),
         pair(
             section("Security", &(paragraph(&forecast.failure_sentence()) + &table(&forecast.key_table()))),
             section("With the client in the loop", &paragraph(&forecast.client_sentence())),
@@ -115,14 +123,16 @@ fn tiles(forecast: &Forecast) -> String {
 fn against_context(forecast: &Forecast, study: &Study) -> String {
     let series = |name, class, value: &dyn Fn(&Trial) -> f64| {
         let point = |trial: &Trial| Point {
-            context: trial.context,
+            at: trial.context,
             value: value(trial),
             projected: trial.projected && class != "paper",
         };
         Series { name, class, points: study.curve.iter().map(point).collect() }
     };
     let job = forecast.steps[forecast.steps.len() - 1].context.max(study.ablation[0].context);
-    let chart = |title, quantity, series, limit| Chart { title, quantity, series, job, limit }.draw();
+    let chart = |title, quantity, series, limit| {
+        Chart { title, axis: Axis::CONTEXT, quantity, series, job, limit }.draw()
+    };
     let bootstraps = vec![
         series("Hushloop", "ours", &|trial| trial.bootstraps[1] as f64),
         series("AR-HE's law", "paper", &|trial| trial.baseline[1] as f64),

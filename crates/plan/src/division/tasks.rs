@@ -1,0 +1,157 @@
+//! A pass as tasks that a rank can take, and as one rank's acts once they are dealt out.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use hushloop_circuit::graph::{Node, Op, State, Value};
+use hushloop_params::{Chain, Preset};
+
+use crate::{Instruction, Plan, Schedule};
+
+/// A ciphertext that can cross between ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Item {
+    /// A value of the pass's graph.
+    Value(Value),
+    /// A block of the cache, as this pass leaves it.
+    Block(State),
+}
+
+/// One thing that a rank does.
+pub enum Act {
+    /// Waits for an item from a rank.
+    Receive(Item, usize),
+    /// Runs an instruction, or one bootstrap of a site. It frees nothing.
+    Run(Instruction, Node),
+    /// Sends an item to a rank, without waiting.
+    Send(Item, usize),
+    /// Drops a value, or the copy of another rank's block.
+    Free(Item),
+}
+
+pub(super) struct Task {
+    pub instruction: Instruction,
+    pub node: Node,
+    pub section: usize,
+    /// On one thread of the reference machine.
+    pub seconds: f64,
+    /// Each item once.
+    pub reads: Vec<Item>,
+}
+
+/// Where an item comes from.
+#[derive(Clone, Copy)]
+pub(super) struct Source {
+    pub task: usize,
+    pub bytes: u64,
+}
+
+pub(super) struct Tasks {
+    /// Each after those that it reads from.
+    pub all: Vec<Task>,
+    values: Vec<Option<Source>>,
+    /// By table: the pass's write to it, after which all its blocks are as they will be read.
+    tables: HashMap<usize, Source>,
+}
+
+impl Tasks {
+    pub fn new(plan: &Plan, schedule: &Schedule) -> Self {
+        let mut tasks =
+            Self { all: Vec::new(), values: vec![None; schedule.values()], tables: HashMap::new() };
+        for (instruction, node) in schedule.instructions() {
+            if matches!(node.op, Op::Site(_)) && instruction.bootstraps {
+                let starts = node.outputs.clone().step_by(schedule.sharing());
+                for (inputs, start) in node.inputs.chunks(schedule.sharing()).zip(starts) {
+                    let (inputs, outputs) = (inputs.to_vec(), start..start + inputs.len());
+                    tasks.push(plan, instruction, Node { inputs, outputs, ..node.clone() });
+                }
+            } else {
+                tasks.push(plan, instruction, node.clone());
+            }
+        }
+        tasks
+    }
+
+    fn push(&mut self, plan: &Plan, instruction: &Instruction, node: Node) {
+        let bytes = packed_bytes(plan.preset(), instruction.level - node.op.depth());
+        let source = Source { task: self.all.len(), bytes };
+        self.values[node.outputs.clone()].fill(Some(source));
+        let mut reads: BTreeSet<Item> = node.inputs.iter().copied().map(Item::Value).collect();
+        match &node.op {
+            &Op::Store { state, depth } => {
+                self.tables
+                    .insert(state.table, Source { bytes: packed_bytes(plan.preset(), depth), ..source });
+            }
+            Op::Scores { pairing, table, group, .. } => {
+                let blocks = pairing.group(*group).iter().map(|pair| pair.block);
+                let written = blocks.filter(|block| pairing.written_blocks(table).contains(block));
+                reads.extend(written.map(|block| Item::Block(table.state(block))));
+            }
+            _ => {}
+        }
+        self.all.push(Task {
+            section: node.stage.section(plan.transformer().config().layers),
+            seconds: plan.costs().seconds(&node, instruction.level, instruction.bootstraps),
+            instruction: Instruction { frees: Vec::new(), ..*instruction },
+            node,
+            reads: reads.into_iter().collect(),
+        });
+    }
+
+    pub fn source(&self, item: Item) -> Source {
+        match item {
+            Item::Value(value) => self.values[value].expect("a value is defined before it is read"),
+            Item::Block(state) => self.tables[&state.table],
+        }
+    }
+
+    /// Each item that must reach a rank other than its maker, with that rank. `ranks` has each task's.
+    pub fn crossings(&self, ranks: &[usize]) -> BTreeSet<(Item, usize)> {
+        let reads = self
+            .all
+            .iter()
+            .zip(ranks)
+            .flat_map(|(task, &rank)| task.reads.iter().map(move |&item| (item, rank)));
+        reads.filter(|&(item, rank)| ranks[self.source(item).task] != rank).collect()
+    }
+
+    /// `order` has every task with its rank, each after those that it reads from. So no rank waits for ever.
+    pub fn acts(&self, order: &[(usize, usize)], rank: usize) -> Vec<Act> {
+        let mut ranks = vec![0; self.all.len()];
+        order.iter().for_each(|&(task, rank)| ranks[task] = rank);
+        let mut sends: BTreeMap<usize, Vec<(Item, usize)>> = BTreeMap::new();
+        let mut awaited = BTreeSet::new();
+        for (item, to) in self.crossings(&ranks) {
+            sends.entry(self.source(item).task).or_default().push((item, to));
+            awaited.extend((to == rank).then_some(item));
+        }
+
+        let own: Vec<usize> = order.iter().filter(|own| own.1 == rank).map(|own| own.0).collect();
+        let touched = |index: usize| {
+            let task = &self.all[index];
+            task.reads.iter().copied().chain(task.node.outputs.clone().map(Item::Value))
+        };
+        let last_use: BTreeMap<Item, usize> =
+            own.iter().flat_map(|&index| touched(index).map(move |item| (item, index))).collect();
+
+        let mut acts = Vec::new();
+        for index in own {
+            let (task, maker) = (&self.all[index], |item| ranks[self.source(item).task]);
+            let arriving = task.reads.iter().filter(|item| awaited.remove(item));
+            acts.extend(arriving.map(|&item| Act::Receive(item, maker(item))));
+            acts.push(Act::Run(task.instruction.clone(), task.node.clone()));
+            acts.extend(sends.remove(&index).into_iter().flatten().map(|(item, to)| Act::Send(item, to)));
+            let outlives = |item: Item| matches!(item, Item::Block(_)) && maker(item) == rank;
+            acts.extend(
+                touched(index).filter(|&item| last_use[&item] == index && !outlives(item)).map(Act::Free),
+            );
+        }
+        acts
+    }
+}
+
+/// A ciphertext on the wire.
+fn packed_bytes(preset: &Preset, level: usize) -> u64 {
+    let bits: u32 =
+        preset.chain().primes()[..Chain::BASE + level].iter().map(|prime| prime.ilog2() + 1).sum();
+    u64::from(bits) * preset.degree() as u64 / 4
+}
