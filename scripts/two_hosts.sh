@@ -31,8 +31,9 @@ exec ip netns exec "$name-\$host" unshare --uts sh -c "hostname host\$host; \$*"
 END
 chmod +x "$scratch/enter"
 
-ip netns exec "$name-1" mpirun -n 2 --host "$network.1,$network.2" --mca plm_rsh_agent "$scratch/enter" \
-  --mca pml ob1 --mca btl tcp,self --mca btl_tcp_if_include cable --mca oob_tcp_if_include cable "$@"
+ip netns exec "$name-1" mpirun --allow-run-as-root --bind-to none -n 2 --host "$network.1,$network.2" \
+  --mca plm_rsh_agent "$scratch/enter" --mca pml ob1 --mca btl tcp,self \
+  --mca btl_tcp_if_include cable --mca oob_tcp_if_include cable "$@"
 
 count() { ip netns exec "$name-1" cat "/sys/class/net/cable/statistics/$1_bytes"; }
 echo "$(($(count rx) + $(count tx))) bytes crossed between the hosts" >&2

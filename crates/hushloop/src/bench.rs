@@ -102,7 +102,8 @@ pub fn bench_step(
         key_bytes: key_bytes(Params(workload.preset), options.offers_tables()),
     });
     workload.with_plan(options, &mut on_event, |plan, on_event| {
-        workload.confirm(plan, memory_bytes, &Context::new(workload.preset), None, on_event)?;
+        // Its cost is not reported, since the prompt step will not run.
+        workload.confirm(plan, memory_bytes, &Context::new(workload.preset), None, &mut |_| {})?;
         Ok(hushloop_bench::step(plan, &mut Stage::Measurement.reporter(on_event)))
     })
 }

@@ -12,7 +12,7 @@ use hushloop_ring::device::Device;
 
 use crate::error::Cause;
 use crate::memory::Shortage;
-use crate::model::weight_bytes;
+use crate::model::circuit_weight_bytes;
 use crate::{Error, Selection, memory};
 
 /// The host's buffers for what is on its way to a device, and a driver's own memory.
@@ -68,7 +68,7 @@ impl Footprint {
         let results =
             plan.steps().len() * (plan.token_pieces() + 1) * 2 * plan.preset().degree() * size_of::<u64>();
         Self {
-            weights: weight_bytes(config),
+            weights: circuit_weight_bytes(config, plan.transformer().layout()),
             keys: plan.preset().evaluator_bytes()
                 + if plan.uses_tables() { plan.preset().table_evaluator_bytes() } else { 0 },
             ciphertexts: plan.peak_bytes() + results as u64,
@@ -81,14 +81,20 @@ impl Footprint {
     pub fn of_rank(plan: &Plan, sections: &Sections, own: Range<usize>) -> Self {
         let (whole, all) = (Self::of(plan), sections.holding(0..2 * plan.transformer().config().layers));
         let keys = if own.is_empty() { plan.preset().evaluator_bytes() } else { whole.keys };
+        let unread = if plan.reads_request(&own) { 0 } else { plan.request_bytes() };
         let own = sections.holding(own);
-        let ciphertexts = whole.ciphertexts.saturating_sub(all.cache) + own.cache;
+        let ciphertexts = whole.ciphertexts.saturating_sub(all.cache + unread) + own.cache;
         Self { weights: own.weights, keys, ciphertexts, calibration: 0, device: 0 }
     }
 
-    /// That of two jobs which share their model and keys.
-    pub fn beside(self, other: Self) -> Self {
-        Self { keys: self.keys.max(other.keys), ciphertexts: self.ciphertexts + other.ciphertexts, ..self }
+    /// That of two jobs which share their model and keys. On a device, each has its own copy of the weights.
+    pub fn beside(self, other: Self, residence: Residence) -> Self {
+        let copy = if residence == Residence::Host { 0 } else { other.weights };
+        Self {
+            keys: self.keys.max(other.keys),
+            ciphertexts: self.ciphertexts + other.ciphertexts + copy,
+            ..self
+        }
     }
 
     /// The same run elsewhere. The host keeps the model, and room for the request and the results.
@@ -249,7 +255,7 @@ impl fmt::Display for Room {
             }
             Self::Longest { prompt, new } => {
                 let (prompt, new) = (plural(prompt, "prompt token"), plural(new, "new token"));
-                write!(out, "The longest job that would fit has {prompt} and {new}")
+                write!(out, "The longest job that would fit has {prompt} and {new}, for one prompt")
             }
             Self::None { least } => {
                 write!(out, "No job of this model would fit: the shortest needs {}", bytes(least))

@@ -42,6 +42,19 @@ pub(crate) fn require(bytes: u64) -> Result<u64, Shortage> {
     }
 }
 
+/// Checks that several processes can have `needed` bytes together. Their own limits are not shared.
+pub(crate) fn require_of_machine(needed: u64) -> Result<(), Shortage> {
+    match field(&read(Path::new("/proc/meminfo")), "MemAvailable:").map(|kibibytes| kibibytes << 10) {
+        Some(available) if available < needed => Err(Shortage {
+            needed,
+            available,
+            limit: "the free memory that this machine's ranks share",
+            room: None,
+        }),
+        _ => Ok(()),
+    }
+}
+
 /// The bytes that the tightest limit leaves, if any is known.
 pub(crate) fn available() -> Option<u64> {
     require(u64::MAX).err().map(|shortage| shortage.available)

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use hushloop_circuit::Layout;
 use hushloop_model::Config;
 use hushloop_params::Preset;
 use hushloop_protocol::{Hex, MAX_CONTEXT, Manifest, ManifestHeader, Terms, presentable_name};
@@ -97,4 +98,10 @@ pub(crate) fn weight_bytes(config: &Config) -> u64 {
     let positions = if config.rotary.is_some() { 0 } else { config.positions };
     let rows = config.layers * (attention + mlp) + 2 * config.vocabulary + positions;
     size_of::<f32>() as u64 * rows as u64 * config.width as u64
+}
+
+/// The same as the circuit holds them: heads are padded, and each has its own copy of a shared key and value.
+pub(crate) fn circuit_weight_bytes(config: &Config, layout: Layout) -> u64 {
+    let added = 4 * layout.period() - 2 * (config.heads + config.kv_heads) * config.head_width;
+    weight_bytes(config) + (size_of::<f32>() * config.layers * added * config.width) as u64
 }

@@ -133,7 +133,7 @@ impl<'a> Resumable<'a, '_> {
         let path = self.checkpoint;
         if path.exists() {
             // Clones share their memory.
-            let mut run = EncryptedRun::new(self.plan, self.evaluators, prompt.clone());
+            let mut run = EncryptedRun::part(self.plan, self.evaluators, prompt.clone());
             let name = path.display();
             match restore(path, origin, self.evaluators.context(), &mut run) {
                 Ok(Some(tokens)) if !run.is_done() && run.tokens_done() == tokens.len() => {
@@ -149,7 +149,7 @@ impl<'a> Resumable<'a, '_> {
                 Err(error) => on_event(Event::Notice(&format!("Starting from the beginning, since {error}"))),
             }
         }
-        (EncryptedRun::new(self.plan, self.evaluators, prompt), Vec::new())
+        (EncryptedRun::part(self.plan, self.evaluators, prompt), Vec::new())
     }
 
     /// Fewer tokens than the job asks for make the response to a shorter job.
@@ -199,9 +199,29 @@ pub(crate) fn forget(checkpoint: &Path) {
 
 /// Taken from the parsed request, since its file may have been a pipe.
 pub(crate) fn request_digest(context: &Context, job: &Job, prompt: &[Vec<SeededCiphertext>]) -> Hex<32> {
-    let mut hasher = blake3::Hasher::new_derive_key("hushloop request 1");
-    let header = serde_json::to_writer(&mut hasher, job).map_err(Into::into);
-    let parts = prompt.iter().flatten().try_for_each(|part| part.write_to(context, &mut hasher));
-    parts.and(header).expect("a hasher takes every byte");
-    Hex(hasher.finalize().into())
+    let mut hasher = RequestHasher::new(job);
+    prompt.iter().for_each(|token| hasher.add(context, token));
+    hasher.finish()
+}
+
+/// A [`request_digest`], token by token.
+pub(crate) struct RequestHasher(blake3::Hasher);
+
+impl RequestHasher {
+    pub fn new(job: &Job) -> Self {
+        let mut hasher = blake3::Hasher::new_derive_key("hushloop request 1");
+        serde_json::to_writer(&mut hasher, job).expect("a hasher takes every byte");
+        Self(hasher)
+    }
+
+    pub fn add(&mut self, context: &Context, token: &[SeededCiphertext]) {
+        token
+            .iter()
+            .try_for_each(|part| part.write_to(context, &mut self.0))
+            .expect("a hasher takes every byte");
+    }
+
+    pub fn finish(self) -> Hex<32> {
+        Hex(self.0.finalize().into())
+    }
 }

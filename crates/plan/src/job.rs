@@ -1,6 +1,7 @@
 //! A whole job: the passes of each step, and their cost.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use hushloop_circuit::graph::{Graph, Node};
@@ -9,7 +10,7 @@ use hushloop_params::Preset;
 use rayon::prelude::*;
 
 use crate::cost::Costs;
-use crate::memory::{resting_bytes, written_blocks};
+use crate::memory::{request_bytes, resting_bytes, written_blocks};
 use crate::passes::Job;
 use crate::price::Price;
 use crate::{Choice, Instruction, Schedule, Settings, StageCost, Unplaceable};
@@ -238,6 +239,17 @@ impl<'a> Plan<'a> {
     /// The most memory that the job's ciphertexts take. Keys and weights come on top.
     pub fn peak_bytes(&self) -> u64 {
         self.peak_bytes
+    }
+
+    /// The request's part of that.
+    pub fn request_bytes(&self) -> u64 {
+        request_bytes(&self.job)
+    }
+
+    /// Whether a rank with these sections embeds the prompt, or adds the sampling noise.
+    pub fn reads_request(&self, sections: &Range<usize>) -> bool {
+        let last = 2 * self.transformer().config().layers - 1;
+        sections.contains(&0) || self.transformer().samples() && sections.contains(&last)
     }
 
     /// The passes in the order in which they run.

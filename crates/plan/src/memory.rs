@@ -16,8 +16,7 @@ pub(crate) fn resting_bytes(job: &Job) -> u64 {
         _ => None,
     });
     let blocks = written_blocks(transformer.layout(), prefix, job.context);
-    let noise = if transformer.samples() { job.context + 1 - job.prompt_end } else { 0 };
-    stored.sum::<u64>() * blocks as u64 + prompt_bytes(job, job.prompt_end - prefix + noise)
+    stored.sum::<u64>() * blocks as u64 + request_bytes(job)
 }
 
 /// The most that a pass holds at once.
@@ -43,7 +42,9 @@ pub(crate) fn written_blocks(layout: Layout, prefix: usize, context: usize) -> u
 }
 
 /// A prompt's ciphertexts are seeded, so half as large.
-fn prompt_bytes(job: &Job, tokens: usize) -> u64 {
+pub(crate) fn request_bytes(job: &Job) -> u64 {
+    let noise = if job.transformer.samples() { job.context + 1 - job.prompt_end } else { 0 };
+    let tokens = job.prompt_end - job.transformer.prefix() + noise;
     let pieces = job.transformer.layout().pieces(job.transformer.config().vocabulary);
     (tokens * pieces) as u64 * job.preset.ciphertext_bytes(PROMPT_LEVEL) / 2
 }

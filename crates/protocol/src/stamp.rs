@@ -88,6 +88,14 @@ impl Terms {
         (self.vocabulary * lanes).div_ceil(self.preset.slots())
     }
 
+    /// What a server takes of a request, without its framing: one prompt that fills the context, at a word a residue.
+    pub fn most_request_bytes(&self) -> u64 {
+        // A request holds one half of each ciphertext.
+        (self.context * self.ciphertexts_per_token(1)) as u64
+            * self.preset.ciphertext_bytes(crate::PROMPT_LEVEL)
+            / 2
+    }
+
     /// Checks that `other` has the same preset, model and context.
     pub fn require_same(&self, other: &Self) -> Result<(), Mismatch> {
         if self.preset.name() != other.preset.name() {

@@ -38,14 +38,15 @@ impl<'a> EncryptedRun<'a> {
         Self::part(plan, evaluators, prompt)
     }
 
-    /// The same for one of several [ranks](Self::advance_as), which needs only the keys for its own part.
+    /// The same for one of several [ranks](Self::advance_as), which needs only the keys for its own part, and no prompt
+    /// unless it [reads it](Plan::reads_request).
     pub fn part(plan: &'a Plan<'a>, evaluators: &'a Evaluators, prompt: Vec<Vec<SeededCiphertext>>) -> Self {
         assert_eq!(
             evaluators.context().preset().name(),
             plan.preset().name(),
             "the keys are for another preset"
         );
-        assert_eq!(prompt.len(), plan.request_vectors(), "the plan is for another prompt length");
+        assert!([0, plan.request_vectors()].contains(&prompt.len()), "the plan is for another prompt length");
         assert!(
             prompt.iter().all(|token| token.len() == plan.token_pieces()),
             "the prompt has another vocabulary"

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use hushloop_ckks::Context;
-use hushloop_protocol::{BLOCK_BYTES, Job, Manifest, PROMPT_LEVEL, Terms};
+use hushloop_protocol::{BLOCK_BYTES, Job, Manifest, Terms};
 
 /// Says why the model cannot answer a request with this header, if so.
 pub type Vet = Box<dyn Fn(&Job) -> Result<(), String> + Send + Sync>;
@@ -30,12 +30,10 @@ impl Offer {
         let context = Context::new(terms.preset);
         // The header takes at most a block, and checksums far less than a thousandth.
         let framed = |bytes: u64| bytes + bytes / 1000 + BLOCK_BYTES as u64;
-        // A request holds one half of each ciphertext, packed.
-        let token = terms.ciphertexts_per_token(1) as u64 * terms.preset.ciphertext_bytes(PROMPT_LEVEL) / 2;
         Ok(Self {
             key_bytes: context.evaluation_key_bytes()
                 ..=framed(Terms { tables: true, ..terms.clone() }.key_bytes(&context)),
-            request_bytes: framed(terms.context as u64 * token),
+            request_bytes: framed(terms.most_request_bytes()),
             file: file.into(),
             context,
             terms: manifest.header.terms,

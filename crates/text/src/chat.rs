@@ -49,18 +49,32 @@ impl Slot {
 impl Chat {
     /// The ids of all that comes before the prompt. An empty `system` is none.
     pub fn prefix(&self, tokenizer: &Tokenizer, system: &str) -> Result<Vec<u32>, TextError> {
+        tokenizer.encode_pieces(&self.opening(system)?.0)
+    }
+
+    /// The ids of `prompt` and of the text after it. With the [prefix](Self::prefix) before them they are those of
+    /// the whole text, unless a token of that would span both.
+    pub fn prompt(&self, tokenizer: &Tokenizer, system: &str, prompt: &str) -> Result<Vec<u32>, TextError> {
+        let (turn, (mut whole, space)) = (self.turn(system)?, self.opening(system)?);
+        let own = || [Piece::Markup(space), Piece::Text(turn.prompt.fit(prompt)), Piece::Markup(&turn.after)];
+        let prefix = tokenizer.encode_pieces(&whole)?;
+        whole.extend(own());
+        match tokenizer.encode_pieces(&whole)?.strip_prefix(&prefix[..]) {
+            Some(ids) => Ok(ids.to_vec()),
+            None => tokenizer.encode_pieces(&own()),
+        }
+    }
+
+    /// The text before the prompt, and apart from it a final space, which belongs to the prompt's first word.
+    fn opening<'a>(&'a self, system: &'a str) -> Result<(Vec<Piece<'a>>, &'a str), TextError> {
         let mut pieces = Vec::new();
         if let Some((slot, _)) = self.with_system.as_ref().filter(|_| !system.is_empty()) {
             pieces.extend([Piece::Markup(&slot.before), Piece::Text(slot.fit(system))]);
         }
-        pieces.push(Piece::Markup(&self.turn(system)?.prompt.before));
-        tokenizer.encode_pieces(&pieces)
-    }
-
-    /// The ids of `prompt` and of the text after it, which are tokenised together.
-    pub fn prompt(&self, tokenizer: &Tokenizer, system: &str, prompt: &str) -> Result<Vec<u32>, TextError> {
-        let turn = self.turn(system)?;
-        tokenizer.encode_pieces(&[Piece::Text(turn.prompt.fit(prompt)), Piece::Markup(&turn.after)])
+        let before = &self.turn(system)?.prompt.before;
+        let (before, space) = before.strip_suffix(' ').map_or((&before[..], ""), |before| (before, " "));
+        pieces.push(Piece::Markup(before));
+        Ok((pieces, space))
     }
 
     fn turn(&self, system: &str) -> Result<&Turn, TextError> {

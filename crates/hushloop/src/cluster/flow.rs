@@ -72,6 +72,9 @@ impl<'a> Flow<'a> {
             opening = Some(format!("Starting from the beginning, since on rank {rank} {lack}"));
             (run, tokens, passes) = (fresh(), Vec::new(), 0);
         }
+        if rank > 0 {
+            (0..passes).for_each(|earlier| forget(&store.after(earlier)));
+        }
         opening.iter().for_each(|line| on_event(Event::Notice(line)));
 
         run.give_token(Role { rank, division, courier: &JobPost(&cluster.post, number) })?;
@@ -109,16 +112,25 @@ impl<'a> Flow<'a> {
         self.evaluators.context()
     }
 
-    fn advance(&mut self, progress: &mut dyn FnMut(f64)) -> Result<(), Error> {
-        let (post, rank, context) = (&self.cluster.post, self.cluster.rank(), self.context());
-        let keeps_state = matches!(self.division, Division::Layers(_));
-        // A rank leads by its distance from the pipeline's end, and by one pass more at most.
-        while keeps_state && rank > 0 && self.confirmed + rank + 1 < self.run.passes_done() {
-            post.receive(0, Label::Saved(self.number, self.confirmed + 1));
+    /// Removes the checkpoints that rank 0 has left behind. A rank leads it by its own distance from the pipeline's
+    /// end, and by one pass more at most.
+    fn catch_up(&mut self) {
+        let (post, rank) = (&self.cluster.post, self.cluster.rank());
+        while rank > 0 && matches!(self.division, Division::Layers(_)) {
+            let next = Label::Saved(self.number, self.confirmed + 1);
+            if self.confirmed + rank + 1 >= self.run.passes_done() && !post.has(0, next) {
+                break;
+            }
+            post.receive(0, next);
             forget(&self.store.after(self.confirmed));
             self.confirmed += 1;
         }
+    }
 
+    fn advance(&mut self, progress: &mut dyn FnMut(f64)) -> Result<(), Error> {
+        let (post, rank, context) = (&self.cluster.post, self.cluster.rank(), self.context());
+        let keeps_state = matches!(self.division, Division::Layers(_));
+        self.catch_up();
         let role = Role { rank, division: self.division, courier: &JobPost(post, self.number) };
         self.run.advance_as::<Error>(role, &mut |event| {
             match event {
@@ -131,6 +143,7 @@ impl<'a> Flow<'a> {
             Ok(device::status(context)?)
         })?;
 
+        self.catch_up();
         let (passes, Self { plan, job, evaluators, .. }) = (self.run.passes_done(), &*self);
         let (checkpoint, saved) = (&self.store.after(passes), Label::Saved(self.number, passes));
         let save = || {

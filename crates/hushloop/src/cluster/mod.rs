@@ -8,6 +8,7 @@ mod preparation;
 mod store;
 
 use std::cell::Cell;
+use std::env;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -76,6 +77,13 @@ pub enum ClusterError {
     UnlikeRequests(String),
     #[error("{0} is named for two responses. Give each request its own")]
     SharedResponse(String),
+    #[error("{0} is a pipe, or changed while the job was starting. Give every rank a regular file")]
+    Unsteady(String),
+    #[error(
+        "the launcher started several tasks, but MPI sees only this one. Use the mpirun of the MPI that this program \
+         was built with, or give srun --mpi=pmix"
+    )]
+    Alone,
     #[error("on rank {rank}: {message}")]
     OnRank { rank: usize, message: String },
     #[error("a message from rank {0} cannot be read. Give every rank the same program")]
@@ -91,7 +99,18 @@ pub struct Cluster {
 impl Cluster {
     /// Starts MPI, which a process can do once. Without a launcher, it is the only rank.
     pub fn join() -> Result<Self, Error> {
-        Ok(Self { post: Post::open()?, rounds: Cell::new(0) })
+        let post = Post::open()?;
+        let is_several =
+            |name| env::var(name).is_ok_and(|tasks| tasks.parse().is_ok_and(|tasks: usize| tasks > 1));
+        // Under Open MPI's own launcher, Slurm's tasks are its daemons.
+        let is_foreign = env::var_os("OMPI_COMM_WORLD_SIZE").is_none();
+        if post.identity.ranks == 1
+            && is_foreign
+            && ["PMI_SIZE", "SLURM_STEP_NUM_TASKS"].into_iter().any(is_several)
+        {
+            return Err(ClusterError::Alone.into());
+        }
+        Ok(Self { post, rounds: Cell::new(0) })
     }
 
     /// Its number, from 0.

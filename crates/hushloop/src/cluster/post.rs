@@ -98,18 +98,25 @@ impl Post {
     }
 
     pub fn receive(&self, from: usize, label: Label) -> Vec<u8> {
-        let mut early = self.early.borrow_mut();
         loop {
-            if let Some(bytes) = early.remove(&(from, label.trailer())) {
+            if let Some(bytes) = self.early.borrow_mut().remove(&(from, label.trailer())) {
                 return bytes;
             }
-            let (sender, mut bytes) = self.inbox.recv().expect("the link ends only with the process");
-            let mut trailer = Trailer::default();
-            let length = bytes.len() - size_of::<Trailer>();
-            trailer.as_flattened_mut().copy_from_slice(&bytes[length..]);
-            bytes.truncate(length);
-            early.insert((sender, trailer), bytes);
+            self.keep(self.inbox.recv().expect("the link ends only with the process"));
         }
+    }
+
+    /// Whether [`Self::receive`] would return at once.
+    pub fn has(&self, from: usize, label: Label) -> bool {
+        self.inbox.try_iter().for_each(|message| self.keep(message));
+        self.early.borrow().contains_key(&(from, label.trailer()))
+    }
+
+    fn keep(&self, (sender, mut bytes): (usize, Vec<u8>)) {
+        let (mut trailer, length) = (Trailer::default(), bytes.len() - size_of::<Trailer>());
+        trailer.as_flattened_mut().copy_from_slice(&bytes[length..]);
+        bytes.truncate(length);
+        self.early.borrow_mut().insert((sender, trailer), bytes);
     }
 
     /// Records that every rank knows the outcome, so that all can leave in order.

@@ -1,7 +1,7 @@
 //! All that ranks check, share and load before their first pass. Whatever fails here fails on all of them.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hushloop_circuit::graph::Op;
 use hushloop_circuit::{Calibration, PublicCache, Transformer, calibration_bytes};
@@ -16,8 +16,9 @@ use super::{Assignment, Cluster, ClusterError, ClusterReport, RankReport, Split}
 use crate::device::Venue;
 use crate::error::Cause;
 use crate::footprint::{Footprint, Residence};
-use crate::resume::request_digest;
+use crate::resume::{RequestHasher, request_digest};
 use crate::server::require_model;
+use crate::units::plural;
 use crate::workload::Workload;
 use crate::{Error, Event, Model, Options, Stage, memory, pace};
 
@@ -32,8 +33,8 @@ impl Cluster {
         on_event: &mut dyn FnMut(Event),
     ) -> Result<ClusterReport, Error> {
         let Assignment { split, jobs: files, .. } = *assignment;
-        let open_keys = || Ok(Keys::new(Reader::open(assignment.keys)?)?);
-        let open_request = |[request, _]: &[PathBuf; 2]| Ok(RequestReader::new(Reader::open(request)?)?);
+        let open_keys = || Ok(Keys::new(open(assignment.keys)?)?);
+        let open_request = |[request, _]: &[PathBuf; 2]| Ok::<_, Error>(RequestReader::new(open(request)?)?);
         let keys = self.together(open_keys())?;
         let requests: Vec<_> = self.together(files.iter().map(open_request).collect())?;
         let jobs: Vec<Job> = requests.iter().map(|request| request.job().clone()).collect();
@@ -43,10 +44,12 @@ impl Cluster {
         let settings = self.together(self.check(assignment, model, options, &keys, &jobs))?;
 
         let context = Context::new(keys.stamp().terms.preset);
-        let prompts: Vec<_> =
-            self.together(requests.into_iter().map(|request| Ok(request.prompt(&context)?)).collect())?;
-        let digests =
-            Vec::from_iter(jobs.iter().zip(&prompts).map(|(job, own)| request_digest(&context, job, own)));
+        let digest = |request: RequestReader<File>| {
+            let mut hasher = RequestHasher::new(request.job());
+            request.each_token(&context, |token| hasher.add(&context, &token))?;
+            Ok(hasher.finish())
+        };
+        let digests: Vec<_> = self.together(requests.into_iter().map(digest).collect())?;
         self.same("their requests", &format!("{digests:?}"))?;
 
         let workloads =
@@ -55,6 +58,9 @@ impl Cluster {
         let device = self.together(options.device.opened().map_err(Error::from))?;
         let outline = self.together(longest.outline().transformer(longest.positions()))?;
         let memory_bytes = self.divide(&outline, &workloads, split, device.as_ref())?.1.peak();
+        let mut verify = || Ok(open(assignment.keys)?.verify(&mut Stage::Check.reporter(on_event))?);
+        self.together(verify())?;
+        on_event(Event::Notice(&format!("Sharing the job among {}", plural(self.ranks(), "rank"))));
         let key_bytes = keys.stamp().terms.key_bytes(&context);
         on_event(Event::Accepted { memory_bytes, key_bytes });
 
@@ -94,6 +100,16 @@ impl Cluster {
             }
         };
         let evaluators = self.together(evaluators.map_err(Error::from))?;
+
+        let load_prompt = |number: usize| {
+            if !plans[number].reads_request(&sections) {
+                return Ok(Vec::new());
+            }
+            let prompt = open_request(&files[number])?.prompt(&context)?;
+            let is_same = request_digest(&context, &jobs[number], &prompt) == digests[number];
+            if is_same { Ok(prompt) } else { Err(unsteady(&files[number][0])) }
+        };
+        let prompts: Vec<_> = self.together((0..jobs.len()).map(load_prompt).collect())?;
 
         let mut flows = Vec::new();
         for (number, prompt) in prompts.into_iter().enumerate() {
@@ -184,19 +200,31 @@ impl Cluster {
             Split::Barriers => Division::barriers(&plans, self.ranks()),
             Split::Layers => Division::layers(&sections, self.ranks()),
         };
+        let residence = Residence::of(device);
         let own = division.sections(self.rank(), transformer.config().layers);
         let each = plans.iter().zip(&sections).map(|(plan, all)| Footprint::of_rank(plan, all, own.clone()));
-        let footprint = each.reduce(Footprint::beside).expect("there is a request").at(Residence::of(device));
+        let footprint = each.reduce(|a, b| a.beside(b, residence)).expect("there is a request").at(residence);
 
         let host = &self.post.identity.host;
         let needs = self.gather((host.clone(), footprint.peak()))?;
         let needed: u64 = needs.iter().filter(|need| need.0 == *host).map(|need| need.1).sum();
         let fits = || {
             device.map_or(Ok(()), |device| device.require(footprint.device))?;
-            Ok(memory::require(needed - memory::OVERHEAD_BYTES)?)
+            memory::require(footprint.data())?;
+            Ok(memory::require_of_machine(needed)?)
         };
-        self.together(fits()).map(|_| (division, footprint))
+        self.together(fits()).map(|()| (division, footprint))
     }
+}
+
+/// Each file is read twice, so that it is checked before the long work and held only after calibration.
+fn open(path: &Path) -> Result<Reader<File>, Error> {
+    let reader = Reader::open(path)?;
+    if reader.size().is_some() { Ok(reader) } else { Err(unsteady(path)) }
+}
+
+fn unsteady(path: &Path) -> Error {
+    ClusterError::Unsteady(path.display().to_string()).into()
 }
 
 fn calibrate(

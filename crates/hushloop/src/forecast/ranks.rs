@@ -57,6 +57,8 @@ pub(super) struct Ranks {
     pub curves: [Curve; 2],
     /// What one rank may use, if that is known.
     pub memory: Option<u64>,
+    /// What rank 0 needs first.
+    calibration: u64,
 }
 
 impl Ranks {
@@ -85,7 +87,7 @@ impl Ranks {
             Curve { name: "barriers", points: shared.collect() },
             Curve { name: "layers", points: cut.collect() },
         ];
-        Self { count, curves, memory }
+        Self { count, curves, memory, calibration: Footprint::of(plan).calibration }
     }
 
     /// The fewest ranks that hold the job under `layers`.
@@ -95,13 +97,16 @@ impl Ranks {
     }
 
     pub fn sentence(&self) -> String {
-        let fewest = match (self.memory.map(bytes), self.fewest()) {
+        let mut fewest = match (self.memory.map(bytes), self.fewest()) {
             (Some(memory), Some(ranks)) => {
                 format!(" With {memory} each, the layers fit on {}.", plural(ranks, "rank"))
             }
             (Some(memory), None) => format!(" With {memory} each, the layers fit on no number of ranks."),
             (None, _) => String::new(),
         };
+        if self.memory.is_some_and(|memory| memory < self.calibration) {
+            fewest += &format!(" Rank 0 first needs {} to calibrate.", bytes(self.calibration));
+        }
         format!(
             "On {}, each as quick as this machine, joined at 4 Gbit/s.{fewest}",
             plural(self.count, "rank")

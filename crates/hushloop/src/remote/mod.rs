@@ -12,8 +12,11 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fmt, thread};
 
-use hushloop_client::ClientError;
-use hushloop_protocol::{BLOCK_BYTES, Hex, KeyHeader, Kind, MAX_BATCH, Manifest, Mismatch, Reader, Stamp};
+use hushloop_client::{ClientError, Prompts};
+use hushloop_params::Chain;
+use hushloop_protocol::{
+    BLOCK_BYTES, Hex, KeyHeader, Kind, MAX_BATCH, Manifest, Mismatch, PROMPT_LEVEL, Reader, Stamp, Terms,
+};
 use hushloop_server::wire::{self, FILE_CONTENT, List};
 use hushloop_text::Tokenizer;
 use indicatif::HumanBytes;
@@ -40,6 +43,11 @@ pub enum RemoteError {
     Token,
     #[error("that is not a job's id. Give the one that submit printed")]
     JobId,
+    #[error(
+        "this batch is more than the server takes in one request. The largest that would fit has {} of that length",
+        crate::units::plural(*.0, "prompt")
+    )]
+    BatchBytes(usize),
     #[error(
         "cannot reach {0}: {1}. Check the address and that the server runs, then give the same command again"
     )]
@@ -132,6 +140,7 @@ impl Remote {
     ) -> Result<Job, Error> {
         let Client(client) = self.keys_for(folder, texts, options, on_event)?;
         let prompts = texts.checked(client.tokenizer(), &client.manifest().header, options)?;
+        check_size(&prompts, &client.stamp().terms)?;
         report_public_text(client.tokenizer(), prompts.first(), on_event)?;
 
         let stored: List<wire::Keys> = self.0.ask("GET", "/v1/keys", on_event)?;
@@ -175,7 +184,7 @@ impl Remote {
         }
         // A prompt that cannot be sent should cost no keys.
         let tokenizer = Tokenizer::from_json(&manifest.tokenizer_json).map_err(ClientError::Tokenizer)?;
-        texts.checked(&tokenizer, &manifest.header, options)?;
+        check_size(&texts.checked(&tokenizer, &manifest.header, options)?, terms)?;
         let client = Client::make(manifest, folder, on_event)?;
         let size = HumanBytes(client.0.evaluation_key_bytes());
         on_event(Event::Notice(&format!(
@@ -285,4 +294,19 @@ impl fmt::Debug for Remote {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Remote").field("url", &self.0.url).finish_non_exhaustive()
     }
+}
+
+/// Refuses a batch that the server is sure to refuse, before any key is made or sent for it.
+fn check_size(prompts: &Prompts, terms: &Terms) -> Result<(), RemoteError> {
+    let primes = &terms.preset.chain().primes()[..Chain::BASE + PROMPT_LEVEL];
+    let part =
+        primes.iter().map(|prime| u64::from(prime.ilog2())).sum::<u64>() * terms.preset.degree() as u64 / 8;
+    let noise = if prompts.first().sampling().temperature() > 0.0 { prompts.first().new_tokens() } else { 0 };
+    let fits = |lanes: usize| {
+        let parts = (prompts.longest() + noise) * terms.ciphertexts_per_token(lanes);
+        parts as u64 * part <= terms.most_request_bytes() + BLOCK_BYTES as u64
+    };
+    let lanes = prompts.list().len().next_power_of_two();
+    let largest = (0..=lanes.ilog2()).rev().map(|bits| 1 << bits).find(|&lanes| fits(lanes)).unwrap_or(1);
+    if largest == lanes { Ok(()) } else { Err(RemoteError::BatchBytes(largest)) }
 }

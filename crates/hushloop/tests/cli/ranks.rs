@@ -150,11 +150,14 @@ mod mpi {
     }
 
     #[test]
-    fn two_ranks_of_layers_take_two_requests_and_hold_half_each() {
+    fn two_ranks_of_layers_take_two_requests_and_hold_only_their_own() {
         let reports = shared("layers", 2, "--also request second");
         assert!(FIXTURE.sandbox.read("second") == FIXTURE.sandbox.read("expected"));
         let [weights, cache] = ["weight_bytes", "cache_bytes"].map(|field| counts(&reports, field));
-        assert!(weights.iter().chain(&cache).all(|&bytes| bytes > 0), "{reports}");
+        // Three caches cannot be halved.
+        let held = [0, 1].map(|rank| weights[rank] + cache[rank]);
+        assert!(cache.iter().all(|&bytes| bytes > 0), "{reports}");
+        assert!(held.iter().all(|own| 3 * own <= 2 * (held[0] + held[1])), "{reports}");
         // The embedding and the head, and twelve squares of the width in each layer.
         assert_eq!(weights.iter().sum::<u64>(), 4 * (2 * 1024 * 128 + 3 * 12 * 128 * 128));
     }
@@ -206,6 +209,7 @@ mod mpi {
         sandbox.run(&format!("keygen {INSECURE} manifest -o other")).done();
         sandbox.run("encrypt --keys keys R -n 1 -o another").done();
         sandbox.run("encrypt --keys keys R -n 1 --temperature 1 -o warm").done();
+        sandbox.write("cut.keys", &sandbox.read("keys/eval.keys")[..1 << 22]);
         let own = format!("hushloop {} --split layers", job("refused"));
         let second = |old, new| format!("-n 1 {own} : -n 1 {}", own.replace(old, new));
         let cases = [
@@ -214,6 +218,7 @@ mod mpi {
             (second("request", "another"), "differ in their requests"),
             (second("--split layers", "--split barriers"), "differ in their options"),
             (second("request", "absent"), "on rank 1: absent cannot be read"),
+            (second("keys/eval.keys", "cut.keys"), "on rank 1: cut.keys"),
             (format!("-n 4 {own}"), "4 ranks cannot share 3 layers"),
             (format!("-n 2 {own} --also another ./refused"), "named for two responses"),
             (format!("-n 2 {own} --also warm refused-too"), "warm differs from the first request"),
@@ -223,6 +228,8 @@ mod mpi {
             assert!(run.code == Some(1) && run.stderr.matches("error: ").count() == 1, "{line}: {run:?}");
             assert!(run.stderr.contains(cause) && !run.stderr.contains("Planned"), "{line}: {run:?}");
         }
+        let foreign = Run::of(launcher(sandbox, "env", &own).env("PMI_SIZE", "2"), b"");
+        assert!(foreign.code == Some(1) && foreign.stderr.contains("sees only this one"), "{foreign:?}");
         assert!(!sandbox.path("refused").exists());
     }
 

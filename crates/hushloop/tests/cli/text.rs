@@ -50,7 +50,8 @@ fn decrypt_never_passes_off_an_unclean_vector_as_sound() {
         .load(&context, false, &mut |_| {})
         .unwrap()
         .ckks;
-    // Writes the response that has these entries in each token's vector, and no alarm.
+    // Writes the response that has these entries in each token's vector.
+    let health = std::cell::Cell::new(1.0);
     let mut respond = |tokens: &[&[(usize, f64)]]| {
         job.new_tokens = tokens.len();
         let mut file = Vec::new();
@@ -58,8 +59,8 @@ fn decrypt_never_passes_off_an_unclean_vector_as_sound() {
         for entries in tokens {
             let mut vector = vec![0.0; preset.slots()];
             entries.iter().for_each(|&(id, value)| vector[id] = value);
-            let parts =
-                [&vector[..], &[1.0]].map(|part| evaluator.finish(&secret.encrypt(part, 1).expand(&context)));
+            let parts = [&vector[..], &[health.get()]]
+                .map(|part| evaluator.finish(&secret.encrypt(part, 1).expand(&context)));
             writer.token(&context, &parts).unwrap();
         }
         writer.finish().unwrap();
@@ -88,6 +89,11 @@ fn decrypt_never_passes_off_an_unclean_vector_as_sound() {
     assert_eq!(sandbox.run("decrypt --keys keys response").done().stdout, "b\n");
     let run = sandbox.run("decrypt --keys keys response --ignore-eos");
     assert_eq!((run.code, run.stdout.as_str()), (Some(3), "b<|endoftext|>\n"));
+
+    health.set(3.0);
+    respond(&[clean]);
+    assert_eq!(sandbox.run("decrypt --keys keys response").code, Some(3), "the alarm alone ends an answer");
+    health.set(1.0);
 
     respond(&[&[(escape, 1.0)], clean]);
     assert_eq!(sandbox.run("decrypt --keys keys response").done().stdout, "\\u{1b}a\n");

@@ -9,6 +9,17 @@ use crate::host::{Host, bad_link, client_line, id_of, plain_tokens, until};
 use crate::sandbox::Sandbox;
 
 #[test]
+fn a_batch_is_submitted_and_fetched() {
+    let (host, client) = (Host::new(""), Sandbox::new());
+    client.write("batch", "\"R\"\n\"My\"\n");
+    let id = id_of(client.run(&host.line("submit", "--prompts batch -n 1")));
+    let answers = client.run(&host.line("fetch --wait --json", &id)).done().json();
+    for (index, prompt) in ["R -n 1", "My -n 1"].into_iter().enumerate() {
+        assert_eq!(answers["results"][index]["tokens"], plain_tokens(&client, prompt));
+    }
+}
+
+#[test]
 fn a_client_submits_over_a_bad_link_leaves_and_later_fetches_the_plain_models_tokens() {
     let (host, client, vault) = (Host::new(""), Sandbox::new(), Sandbox::new());
     let (link, sent) = bad_link(&host, 12 << 20, 16 << 10);

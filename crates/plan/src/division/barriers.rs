@@ -13,14 +13,16 @@ use super::tasks::{Task, Tasks};
 use super::{BYTES_PER_SECOND, Division, Prediction};
 use crate::Plan;
 
-/// Workers load the keys for attention scores only if the job's time then falls under this share.
-const WORTH_THE_KEYS: f64 = 0.99;
-
 /// Whole microseconds, so that every machine breaks ties alike.
 type Time = u64;
 
 fn time(seconds: f64) -> Time {
     ((seconds * 1e6) as Time).max(1)
+}
+
+/// Workers load the keys for attention scores only if that saves a hundredth of the time.
+fn is_worth_the_keys(kept: Time, shared: Time) -> bool {
+    shared < kept - kept / 100
 }
 
 pub(super) struct Assignment {
@@ -118,8 +120,8 @@ impl Division {
             })
         };
         let passes: Vec<[Time; 2]> = plans.iter().flat_map(of_plan).collect();
-        let [kept, shared] = [0, 1].map(|way| passes.iter().map(|ends| ends[way]).sum::<Time>() as f64);
-        Self::Barriers { ranks, scores: shared < WORTH_THE_KEYS * kept }
+        let [kept, shared] = [0, 1].map(|way| passes.iter().map(|ends| ends[way]).sum());
+        Self::Barriers { ranks, scores: is_worth_the_keys(kept, shared) }
     }
 }
 
@@ -130,20 +132,36 @@ impl Plan<'_> {
             let tasks = Tasks::new(self, schedule);
             let alone: Time = tasks.all.iter().map(|task| time(task.seconds)).sum();
             let outcome = |&ranks: &usize| {
-                let Assignment { ranks, end, .. } = assign(&tasks, ranks, true);
-                (end, tasks.crossings(&ranks).iter().map(|&(item, _)| tasks.source(item).bytes).sum::<u64>())
+                [false, true].map(|scores| {
+                    let Assignment { ranks, end, .. } = assign(&tasks, ranks, scores);
+                    (
+                        end,
+                        tasks
+                            .crossings(&ranks)
+                            .iter()
+                            .map(|&(item, _)| tasks.source(item).bytes)
+                            .sum::<u64>(),
+                    )
+                })
             };
             (alone, counts.iter().map(outcome).collect::<Vec<_>>())
         });
         let alone: Time = passes.iter().map(|pass| pass.0).sum();
         let prediction = |(at, &ranks): (usize, &usize)| {
+            let [kept, shared] = [0, 1].map(|way| {
+                passes
+                    .iter()
+                    .map(|pass| pass.1[at][way])
+                    .fold((0, 0), |sum, own| (sum.0 + own.0, sum.1 + own.1))
+            });
+            let (end, bytes_moved) = if is_worth_the_keys(kept.0, shared.0) { shared } else { kept };
             let barriers = self.steps().iter().flat_map(|step| &step.barriers);
             Prediction {
-                speed_up: alone as f64 / passes.iter().map(|pass| pass.1[at].0).sum::<Time>() as f64,
+                speed_up: alone as f64 / end as f64,
                 critical_bootstraps: barriers
                     .map(|(width, count)| width.div_ceil(ranks) as u64 * count)
                     .sum(),
-                bytes_moved: passes.iter().map(|pass| pass.1[at].1).sum(),
+                bytes_moved,
             }
         };
         counts.iter().enumerate().map(prediction).collect()

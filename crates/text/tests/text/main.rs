@@ -1,5 +1,6 @@
 //! Prompts, tokenizers and printing.
 
+mod chat;
 mod prompt;
 mod terminal;
 mod tokenizer;

@@ -76,7 +76,11 @@ pub fn calibrate(arguments: Calibrate, console: &mut Console) -> Result<(), Fail
     let model = load(&arguments.model, console)?;
     hushloop::calibrate(&model, &text, arguments.margin, &options, |event| console.show(event))?;
     console.end_stage();
-    console.note("Jobs of this model and public text now use these ranges, until the cache is deleted");
+    console.note(&format!(
+        "Jobs of this model, public text and selection now use these ranges, until the cache is deleted. \
+         Those of over {} positions keep the default ranges: --context covers more",
+        arguments.context.unwrap_or(model.max_context().min(256))
+    ));
     console.json(&json!({ "margin": arguments.margin }));
     Ok(())
 }

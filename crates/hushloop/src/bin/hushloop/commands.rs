@@ -120,15 +120,17 @@ fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failu
         Asked::One(prompt) => {
             let generation = hushloop::generate(&model, &prompt, &options, on_event)?;
             console.end_text();
-            show_checks(&generation, "", console);
+            show_checks(&generation, generation.answer.is_cut_short(), "", console);
             console.json(&report::generation(&generation));
             Ok(outcome_of([&generation.answer]))
         }
         Asked::Batch(prompts) => {
             let generations = hushloop::generate_batch(&model, &prompts, &options, on_event)?;
+            // What follows one prompt's end token can cut the others short.
+            let is_cut_short = generations.iter().any(|generation| generation.answer.is_cut_short());
             for (number, generation) in (1..).zip(&generations) {
                 show_in_batch(number, &generation.answer, console);
-                show_checks(generation, &format!("in prompt {number}, "), console);
+                show_checks(generation, is_cut_short, &format!("in prompt {number}, "), console);
             }
             console.json(&report::batch(&generations));
             Ok(outcome_of(generations.iter().map(|generation| &generation.answer)))
@@ -137,9 +139,9 @@ fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failu
 }
 
 /// `place` opens each note.
-fn show_checks(generation: &Generation, place: &str, console: &Console) {
+fn show_checks(generation: &Generation, is_cut_short: bool, place: &str, console: &Console) {
     // The server also computes what follows an end token, which nobody reads.
-    if generation.answer.is_cut_short() || generation.answer.tokens.len() == generation.steps.len() {
+    if is_cut_short || generation.answer.tokens.len() == generation.steps.len() {
         generation.escapes.iter().for_each(|escape| console.note(&format!("note: {place}{escape}")));
     }
     generation.verification.iter().for_each(|checks| planning::show_verification(checks, console));

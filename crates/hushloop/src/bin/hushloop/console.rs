@@ -116,7 +116,9 @@ impl Console {
             let value = match value {
                 Value::String(text) => terminal_safe(text),
                 Value::Number(number) if number.is_f64() => {
-                    format!("{:.2}", number.as_f64().unwrap_or_default())
+                    // An agreement of 0.996 must not read as 1.
+                    let number = number.as_f64().unwrap_or_default();
+                    format!("{number:.*}", if number.abs() < 1.0 { 4 } else { 2 })
                 }
                 other => other.to_string(),
             };
