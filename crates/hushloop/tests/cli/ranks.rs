@@ -196,9 +196,10 @@ mod mpi {
         sandbox.run(&job("short-alone")).done();
         let run = mpirun(sandbox, &format!("-n 2 hushloop {} --split barriers", job("short-shared"))).done();
         assert!(sandbox.read("short-shared") == sandbox.read("short-alone"));
+        // The keys for tables are a seventieth of all, and those that only rotate a twentieth.
         let keys = counts(&run.json()["ranks"], "key_bytes");
         assert!(
-            10 * keys[1] < 8 * keys[0] && counts(&run.json()["ranks"], "sent_bytes")[1] > 1 << 16,
+            20 * keys[1] < 19 * keys[0] && counts(&run.json()["ranks"], "sent_bytes")[1] > 1 << 16,
             "{run:?}"
         );
     }

@@ -55,9 +55,13 @@ pub(super) fn assign(tasks: &Tasks, ranks: usize, scores: bool) -> Assignment {
     };
     let waits: Vec<Vec<(usize, Time)>> = (0..all.len()).map(waits_of).collect();
 
-    let mut remaining = vec![0; all.len()];
+    // What stays is also placed before all tasks that follow it. Or one bootstrap of a barrier would take rank 0 from
+    // the work that the next one waits for.
+    let (mut remaining, mut longest_after) = (vec![0; all.len()], 0);
     for index in (0..all.len()).rev() {
-        remaining[index] += time(all[index].seconds);
+        let after = if leaves(index) { remaining[index] } else { longest_after };
+        remaining[index] = after + time(all[index].seconds);
+        longest_after = remaining[index].max(longest_after);
         for &(earlier, _) in &waits[index] {
             remaining[earlier] = remaining[earlier].max(remaining[index]);
         }
