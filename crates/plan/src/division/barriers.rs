@@ -33,18 +33,21 @@ pub(super) struct Assignment {
 }
 
 /// Whether a rank without weights and cache can run it.
-fn can_leave(task: &Task, scores: bool) -> bool {
+fn can_leave(tasks: &Tasks, task: &Task, scores: bool) -> bool {
+    let reads_scores = || matches!(tasks.all[tasks.source(task.reads[0]).task].node.op, Op::Scores { .. });
     match task.node.op {
         Op::Site(_) => task.instruction.bootstraps,
         Op::Series(_) | Op::Alarm(_) => true,
         Op::Scores { .. } => scores,
+        // Their shift comes from the ranges. On rank 0 it would cut the time into gaps too short for other scores.
+        Op::AddPattern(_) => scores && reads_scores(),
         _ => false,
     }
 }
 
 pub(super) fn assign(tasks: &Tasks, ranks: usize, scores: bool) -> Assignment {
     let all = &tasks.all;
-    let leaves = |index: usize| ranks > 1 && can_leave(&all[index], scores);
+    let leaves = |index: usize| ranks > 1 && can_leave(tasks, &all[index], scores);
     // What stays on rank 0 keeps its order, and with it its memory and the order of its writes to the cache.
     let mut staying = None;
     let waits_of = |index: usize| {
