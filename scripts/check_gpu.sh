@@ -51,9 +51,11 @@ small=(--params insecure-test)
 hushloop manifest "${small[@]}" --schemes tfhe --context 8 -o "$scratch/manifest"
 hushloop keygen "${small[@]}" "$scratch/manifest" -o "$scratch/keys"
 hushloop encrypt --keys "$scratch/keys" R -n 2 -o "$scratch/request"
-job=(run "${small[@]}" --eval-keys "$scratch/keys/eval.keys" "$scratch/request")
+job=(run "${small[@]}" --schemes tfhe --eval-keys "$scratch/keys/eval.keys" "$scratch/request")
 hushloop "${job[@]}" --device cpu -o "$scratch/expected"
-hushloop "${job[@]}" --device "$device" -o "$scratch/response" --json
+steps=$(hushloop "${job[@]}" --device "$device" -o "$scratch/response" --json)
+echo "$steps"
+[[ $steps =~ \"lookups\":[1-9] ]] || fail "the job had no lookup"
 [ "$(sha256sum <"$scratch/response")" = "$(sha256sum <"$scratch/expected")" ] ||
   fail "the response of $device differs from the CPU's"
 hushloop decrypt --keys "$scratch/keys" "$scratch/response" --json

@@ -1,9 +1,10 @@
 //! One generated step, by stage and by kernel.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hushloop_ckks::device::{Device, DeviceError};
 use hushloop_ckks::{Context, SecretKey};
 use hushloop_plan::{PROMPT_LEVEL, Plan};
 use hushloop_ring::Ring;
@@ -29,7 +30,7 @@ pub struct StepReport {
     pub lookups: u64,
     /// In the order of their first work.
     pub stages: Vec<StageTime>,
-    /// The slowest first.
+    /// The slowest first. Empty on a device.
     pub kernels: Vec<KernelTime>,
 }
 
@@ -60,15 +61,22 @@ pub struct KernelTime {
 }
 
 /// Makes keys, and runs the last step of `plan` on a cache of fresh encryptions. A step's time does not depend on
-/// its data. `progress` gets the share that is done.
-pub fn step(plan: &Plan, progress: &mut dyn FnMut(f64)) -> StepReport {
-    let context = Context::new(plan.preset());
-    let secret = SecretKey::generate(&context);
-    let tables = plan.uses_tables().then(|| TableEvaluator::with_fresh_keys(&secret));
-    let evaluators = Evaluators { ckks: secret.evaluator(), tables };
+/// its data. The secret stays in `host`, and the step runs in `context`. `progress` gets the share that is done.
+pub fn step(
+    plan: &Plan,
+    host: &Arc<Context>,
+    context: &Arc<Context>,
+    progress: &mut dyn FnMut(f64),
+) -> Result<StepReport, DeviceError> {
+    let secret = SecretKey::generate(host);
+    let tables = plan.uses_tables().then(|| TableEvaluator::with_fresh_keys_in(&secret, context));
+    let evaluators = Evaluators { ckks: secret.evaluator_in(context), tables };
     let prompt = vec![vec![secret.encrypt(&[], PROMPT_LEVEL); plan.token_pieces()]; plan.request_vectors()];
     let mut run = EncryptedRun::new(plan, &evaluators, prompt);
-    run.skip_to_last_step(&|level| secret.encrypt(&[], level).expand(&context));
+    run.skip_to_last_step(&|level| secret.encrypt(&[], level).expand(context));
+    // Time counts for a stage only if the device has caught up at its end.
+    let finish = || context.device().map_or(Ok(()), Device::finish);
+    finish()?;
 
     // A run reports its progress after each instruction.
     let mut instructions = Vec::new();
@@ -82,6 +90,7 @@ pub fn step(plan: &Plan, progress: &mut dyn FnMut(f64)) -> StepReport {
     let (mut stages, mut last) = (Vec::<StageTime>::new(), Instant::now());
     let (mut totals, start) = ((0, 0), last);
     let mut on_event = |event| {
+        finish()?;
         match event {
             Event::Progress(share) => {
                 let (name, bootstraps) = instructions.next().expect("the run follows its schedule");
@@ -96,21 +105,22 @@ pub fn step(plan: &Plan, progress: &mut dyn FnMut(f64)) -> StepReport {
             }
             Event::Token { bootstraps, lookups, .. } => totals = (bootstraps, lookups),
         }
-        Ok::<_, Infallible>(())
+        Ok::<_, DeviceError>(())
     };
+    let mut outcome = Ok(());
     let tallies = profile::record(|| {
-        while !run.is_done() {
-            let Ok(()) = run.advance(&mut on_event);
+        while outcome.is_ok() && !run.is_done() {
+            outcome = run.advance(&mut on_event);
         }
     });
-    StepReport {
+    outcome.map(|()| StepReport {
         seconds: start.elapsed().as_secs_f64(),
         context: plan.steps()[plan.steps().len() - 1].context,
         bootstraps: totals.0,
         lookups: totals.1,
         stages,
-        kernels: kernels(context.ring(), &tallies),
-    }
+        kernels: if context.device().is_some() { Vec::new() } else { kernels(context.ring(), &tallies) },
+    })
 }
 
 fn kernels(ring: &Ring, tallies: &[Tally]) -> Vec<KernelTime> {

@@ -96,15 +96,17 @@ pub fn bench_step(
 ) -> Result<StepReport, Error> {
     let prefix = prefix_before(context, model, options)?;
     let workload = two_steps(model, &prefix, context, options);
-    let memory_bytes = workload.admit_encrypted(None)?;
+    let device = options.device.opened()?;
+    let memory_bytes = workload.admit_encrypted(device.as_ref())?;
     on_event(Event::Accepted {
         memory_bytes,
         key_bytes: key_bytes(Params(workload.preset), options.offers_tables()),
     });
     workload.with_plan(options, &mut on_event, |plan, on_event| {
         // Its cost is not reported, since the prompt step will not run.
-        workload.confirm(plan, memory_bytes, &Context::new(workload.preset), None, &mut |_| {})?;
-        Ok(hushloop_bench::step(plan, &mut Stage::Measurement.reporter(on_event)))
+        let host = Context::new(workload.preset);
+        let venue = workload.confirm(plan, memory_bytes, &host, device.as_ref(), &mut |_| {})?;
+        Ok(hushloop_bench::step(plan, &host, &venue.context, &mut Stage::Measurement.reporter(on_event))?)
     })
 }
 

@@ -14,6 +14,7 @@ use hushloop_server::StartError;
 use hushloop_text::{TextError, terminal_safe};
 
 use crate::cluster::ClusterError;
+use crate::footprint::Room;
 use crate::memory::Shortage;
 use crate::remote::RemoteError;
 
@@ -62,9 +63,11 @@ impl Error {
             }
             Cause::Params(_) | Cause::Insecure { .. } | Cause::OtherParams { .. } => ErrorKind::Params,
             Cause::File(_) => ErrorKind::File,
-            Cause::Device(_) | Cause::UnknownDevice | Cause::NothingToCheck | Cause::WrongResidues { .. } => {
-                ErrorKind::Device
-            }
+            Cause::Device(_)
+            | Cause::DeviceRoom(..)
+            | Cause::UnknownDevice
+            | Cause::NothingToCheck
+            | Cause::WrongResidues { .. } => ErrorKind::Device,
             Cause::ForeignRequest(_) | Cause::ForeignModel(_) | Cause::ForeignPrefix => ErrorKind::Mismatch,
             Cause::Cluster(_) | Cause::Undeliverable(_) => ErrorKind::Server,
             Cause::Memory(_) | Cause::System(_) => ErrorKind::Resources,
@@ -132,6 +135,8 @@ pub enum Cause {
     Undeliverable(#[from] Undeliverable),
     #[error(transparent)]
     Device(#[from] DeviceError),
+    #[error("{0}. {1}")]
+    DeviceRoom(DeviceError, Room),
     #[error("a device is cpu, cuda or opencl, or one of the last two with a number, as in cuda:1")]
     UnknownDevice,
     #[error("the CPU is what kernels are checked against. Choose --device cuda or --device opencl")]

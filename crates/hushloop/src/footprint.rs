@@ -8,7 +8,7 @@ use hushloop_model::Config;
 use hushloop_params::Preset;
 use hushloop_plan::{Plan, Sections, Settings};
 use hushloop_protocol::MAX_BATCH;
-use hushloop_ring::device::Device;
+use hushloop_ring::device::{Device, DeviceError};
 
 use crate::error::Cause;
 use crate::memory::Shortage;
@@ -187,7 +187,13 @@ impl Outline<'_> {
     pub fn admit(&self, length: Length, extra: u64, device: Option<&Device>) -> Result<u64, Error> {
         let transformer = self.transformer(self.prefix + length.prompt + length.new)?;
         let footprint = self.footprint_of(&self.plan(&transformer, length)?);
-        device.map_or(Ok(()), |device| device.require(footprint.device))?;
+        match device.map_or(Ok(()), |device| device.require(footprint.device)) {
+            Err(error @ DeviceError::TooLittleMemory { available, .. }) => {
+                let room = self.room_by(|footprint| footprint.device, &transformer, length, available)?;
+                return Err(Cause::DeviceRoom(error, room).into());
+            }
+            outcome => outcome?,
+        }
         memory::require(footprint.data() + extra).or_else(|shortage| {
             let room = self.room(&transformer, length, shortage.available.saturating_sub(extra))?;
             Err(Shortage { room: Some(room), ..shortage }.into())
@@ -210,17 +216,27 @@ impl Outline<'_> {
     /// What fits in `available` bytes, given that `length` does not. A batch is made smaller first, and
     /// then the prompt shorter.
     pub fn room(&self, transformer: &Transformer, length: Length, available: u64) -> Result<Room, Error> {
+        self.room_by(Footprint::peak, transformer, length, available)
+    }
+
+    fn room_by(
+        &self,
+        need: fn(&Footprint) -> u64,
+        transformer: &Transformer,
+        length: Length,
+        available: u64,
+    ) -> Result<Room, Error> {
         if self.prompts > 1 {
             let smaller = Self { prompts: self.prompts.next_power_of_two() / 2, ..*self };
             let transformer = smaller.transformer(transformer.context())?;
-            let fits = self.footprint_of(&smaller.plan(&transformer, length)?).peak() <= available;
+            let fits = need(&self.footprint_of(&smaller.plan(&transformer, length)?)) <= available;
             return if fits {
                 Ok(Room::Batch { prompts: smaller.prompts })
             } else {
-                smaller.room(&transformer, length, available)
+                smaller.room_by(need, &transformer, length, available)
             };
         }
-        let peak = |length| Ok::<_, Error>(self.footprint_of(&self.plan(transformer, length)?).peak());
+        let peak = |length| Ok::<_, Error>(need(&self.footprint_of(&self.plan(transformer, length)?)));
         let of_size = |size: usize| {
             let new = length.new.min(size - 1);
             Length { prompt: size - new, new }
@@ -240,7 +256,7 @@ impl Outline<'_> {
 
 /// What would fit in place of a job that does not.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Room {
+pub enum Room {
     Batch { prompts: usize },
     Longest { prompt: usize, new: usize },
     None { least: u64 },

@@ -35,15 +35,20 @@ pub trait Observer {
 
 impl Observer for () {}
 
-/// A model's weights in memory, arranged for many passes.
-pub struct Forward {
+/// A model's weights, arranged for passes.
+pub struct Forward<'a> {
     config: Config,
     token_embedding: Matrix,
     /// Empty if positions are rotary.
     position_embedding: Vec<Vec<f32>>,
-    blocks: Vec<Block>,
+    blocks: Blocks<'a>,
     final_norm: Norm,
     head: PackedLinear,
+}
+
+enum Blocks<'a> {
+    Held(Vec<Block>),
+    Streamed(&'a Model),
 }
 
 /// A [`Layer`] with packed matrices.
@@ -77,16 +82,26 @@ impl Block {
     }
 }
 
-impl Forward {
+impl<'a> Forward<'a> {
     /// Copies the weights, at four bytes each.
     pub fn new(model: &Model) -> Self {
+        let layers = (0..model.config().layers).into_par_iter();
+        Self::with(model, Blocks::Held(layers.map(|index| Block::new(model.layer(index))).collect()))
+    }
+
+    /// Gives the same results, but reads each layer again in every pass, and holds only that one.
+    pub fn streaming(model: &'a Model) -> Self {
+        Self::with(model, Blocks::Streamed(model))
+    }
+
+    fn with(model: &Model, blocks: Blocks<'a>) -> Self {
         let config = model.config().clone();
         let learned = if config.rotary.is_some() { 0 } else { config.positions };
         Self {
             head: PackedLinear::from_rows(&model.head()),
             token_embedding: model.token_embedding(),
             position_embedding: (0..learned).map(|at| model.position_embedding(at)).collect(),
-            blocks: (0..config.layers).into_par_iter().map(|index| Block::new(model.layer(index))).collect(),
+            blocks,
             final_norm: model.final_norm(),
             config,
         }
@@ -101,13 +116,17 @@ impl Forward {
     pub fn extend(&self, batch: &mut [(&mut Cache, &[u32])], observer: &mut dyn Observer) -> Matrix {
         let mut x = self.embed(batch); // [rows, width]
         let turns = self.turns(batch);
-        for (layer, block) in self.blocks.iter().enumerate() {
+        for layer in 0..self.config.layers {
+            let block = match &self.blocks {
+                Blocks::Held(blocks) => &blocks[layer],
+                Blocks::Streamed(model) => &Block::new(model.layer(layer)),
+            };
             let normed = self.norm(&x, &block.attention_norm, 2 * layer, observer);
-            add(&mut x, &self.attention(layer, &normed, &turns, batch, observer));
+            add(&mut x, &self.attention(layer, block, &normed, &turns, batch, observer));
             let normed = self.norm(&x, &block.mlp_norm, 2 * layer + 1, observer);
-            add(&mut x, &self.mlp(layer, &normed, observer));
+            add(&mut x, &self.mlp(layer, block, &normed, observer));
         }
-        let state = self.norm(&x, &self.final_norm, 2 * self.blocks.len(), observer);
+        let state = self.norm(&x, &self.final_norm, 2 * self.config.layers, observer);
         observer.final_state(&state);
         self.head.apply(&state) // [rows, vocabulary]
     }
@@ -165,12 +184,12 @@ impl Forward {
     fn attention(
         &self,
         layer: usize,
+        block: &Block,
         x: &Matrix,
         turns: &[Vec<(f32, f32)>],
         batch: &mut [(&mut Cache, &[u32])],
         observer: &mut dyn Observer,
     ) -> Matrix {
-        let block = &self.blocks[layer];
         // [rows, heads * head_width], then twice [rows, kv_heads * head_width].
         let (mut query, mut key, value) = (block.query.apply(x), block.key.apply(x), block.value.apply(x));
         if let Some((query_gain, key_gain)) = &block.head_gains {
@@ -190,8 +209,7 @@ impl Forward {
         block.output.apply(&attend(&self.config, layer, &query, batch, observer))
     }
 
-    fn mlp(&self, layer: usize, x: &Matrix, observer: &mut dyn Observer) -> Matrix {
-        let block = &self.blocks[layer];
+    fn mlp(&self, layer: usize, block: &Block, x: &Matrix, observer: &mut dyn Observer) -> Matrix {
         let mut hidden = block.gate.as_ref().unwrap_or(&block.up).apply(x); // [rows, hidden]
         observer.hidden(layer, &hidden);
         hidden.data.par_chunks_mut(hidden.columns).for_each(|row| self.config.activation.apply_all(row));

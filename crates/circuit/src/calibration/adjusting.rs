@@ -23,7 +23,8 @@ impl Calibration {
         self
     }
 
-    /// Makes every range `margin` times as wide. A variance's ends each move by that factor.
+    /// Makes every range `margin` times as wide. A variance's ends each move by that factor. The sums in
+    /// selection's rounds are of normalised vectors, and keep their ranges.
     pub fn with_margin(mut self, margin: f64) -> Self {
         let stretch = |variance: &mut Interval| {
             let middle = (variance.low * variance.high).sqrt();
@@ -37,6 +38,7 @@ impl Calibration {
         };
         self.variances.iter_mut().for_each(stretch);
         self.selection.logits.iter_mut().for_each(widen);
+        self.cutmax.iter_mut().for_each(|cutmax| stretch(&mut cutmax.logits));
         for layer in &mut self.layers {
             layer.head_squares.iter_mut().flatten().flatten().for_each(stretch);
             layer.scores.iter_mut().for_each(widen);
@@ -52,5 +54,20 @@ impl Window {
         self.offsets.iter_mut().for_each(|offset| offset[0] += above);
         self.span += above + below;
         self.lowest -= above + below;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hushloop_model::Config;
+
+    use super::*;
+    use crate::Selection;
+
+    #[test]
+    fn a_margin_widens_the_logits_of_cutmax_too() {
+        let ranges = Calibration::assumed(&Config::shape("nanogpt").unwrap(), 1, 8, Selection::CutMax);
+        let [before, after] = [ranges.clone(), ranges.with_margin(2.0)].map(|own| own.cutmax.unwrap().logits);
+        assert!((after.high / before.high - 2.0).abs() < 1e-9 && (before.low / after.low - 2.0).abs() < 1e-9);
     }
 }

@@ -28,6 +28,10 @@ const OPERATOR_TOKENS: usize = 8192;
 const TEMPERATURES: [f32; 4] = [0.0, 0.7, 1.0, 1.3];
 /// A model smaller than this sees up to four times the text, in no more time.
 const FULL_SIZE_WEIGHTS: usize = 60_000_000;
+/// A model larger than this is read a layer at a time, so that it need not fit on one machine.
+const MOST_HELD_WEIGHTS: usize = 2_000_000_000;
+/// Reading and packing a layer takes up to this many copies of it.
+const COPIES_OF_A_LAYER: usize = 3;
 
 struct Sequence {
     tokens: Vec<u32>,
@@ -44,10 +48,25 @@ impl Sequence {
     }
 }
 
-pub(super) fn weights(config: &Config) -> usize {
+/// The weights of so many layers, and of the head.
+fn weights_of(config: &Config, layers: usize) -> usize {
     let attention = 2 * (config.heads + config.kv_heads) * config.head_width;
     let layer = attention + (2 + usize::from(config.gated)) * config.hidden;
-    config.width * (config.layers * layer + config.vocabulary)
+    config.width * (layers * layer + config.vocabulary)
+}
+
+fn weights(config: &Config) -> usize {
+    weights_of(config, config.layers)
+}
+
+fn is_streamed(config: &Config) -> bool {
+    weights(config) > MOST_HELD_WEIGHTS
+}
+
+/// Those in memory at once, with the embedding.
+pub(super) fn held_weights(config: &Config) -> usize {
+    let layers = if is_streamed(config) { COPIES_OF_A_LAYER } else { config.layers };
+    weights_of(config, layers) + config.vocabulary * config.width
 }
 
 fn repeats(config: &Config) -> usize {
@@ -87,7 +106,7 @@ pub(super) fn run(
     let total =
         samples.iter().chain(&others).map(|sequence| sequence.length).sum::<usize>() + long_count * room;
 
-    let forward = Forward::new(model);
+    let forward = if is_streamed(config) { Forward::streaming(model) } else { Forward::new(model) };
     let mut start = Cache::new(config);
     forward.extend(&mut [(&mut start, prefix)], &mut ());
     // Deriving the ranges takes the last tenth of the time.
@@ -175,7 +194,7 @@ impl Writer {
 
 /// Runs the model.
 struct Reader<'a> {
-    forward: Forward,
+    forward: Forward<'a>,
     heads: usize,
     selection: Selection,
     /// The cache after the prefix.

@@ -202,6 +202,5 @@ pub fn calibration_bytes(config: &Config, context: usize) -> u64 {
     let caches =
         2 * channels / (config.heads / config.kv_heads) * corpus::most_cached_positions(config, context);
     let logits = 2 * corpus::ROWS_AT_ONCE * (config.vocabulary + config.hidden);
-    let weights = corpus::weights(config) + config.vocabulary * config.width;
-    4 * (weights + corpus::most_rows(config, context) * row + caches + logits) as u64
+    4 * (corpus::held_weights(config) + corpus::most_rows(config, context) * row + caches + logits) as u64
 }

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 pub struct PublicCache(pub(super) Vec<[Vec<f32>; 2]>);
 
 impl PublicCache {
-    /// Runs `prefix` through the model. All its weights are in memory meanwhile.
+    /// Runs `prefix` through the model.
     pub fn new(model: &Model, prefix: &[u32]) -> Self {
         let mut cache = Cache::new(model.config());
-        Forward::new(model).extend(&mut [(&mut cache, prefix)], &mut ());
+        Forward::streaming(model).extend(&mut [(&mut cache, prefix)], &mut ());
         let of_layer = |layer| {
             [Cache::key, Cache::value]
                 .map(|read| (0..prefix.len()).flat_map(|at| read(&cache, layer, at)).copied().collect())

@@ -11,7 +11,8 @@ use mpi::traits::{Communicator, Destination, MatchedReceiveVec, Source};
 
 use super::post::{Identity, Order};
 
-const IDLE_PAUSE: Duration = Duration::from_micros(500);
+/// Short beside any task that crosses. At a sixth of this, polling takes 3% of a core.
+const IDLE_PAUSE: Duration = Duration::from_millis(3);
 const SENDING_PAUSE: Duration = Duration::from_micros(50);
 
 /// MPI counts bytes in 31 bits, so a longer message travels in pieces. The tag says whether more follow.

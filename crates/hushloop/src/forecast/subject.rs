@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use hushloop_circuit::calibration_bytes;
+use hushloop_circuit::{Layout, calibration_bytes};
 use hushloop_model::Config;
 
 use crate::error::Cause;
+use crate::model::circuit_weight_bytes;
 use crate::{Error, Event, Model, memory, units};
 
 /// The name of a shape that is also the Hugging Face id of a checkpoint, which is what other commands take it for.
@@ -98,10 +99,14 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// Why this machine cannot calibrate such a model, if so.
+/// Why this machine cannot calibrate such a model and then hold its circuit, if so.
 pub(super) fn obstacle_to_calibration(config: &Config, positions: usize) -> Option<String> {
-    let shortage = memory::require(calibration_bytes(config, positions)).err()?;
-    Some(format!("calibrating it needs {}, more memory than there is here", units::bytes(shortage.needed)))
+    let weights = circuit_weight_bytes(config, Layout::new(config, 1));
+    let shortage = memory::require(calibration_bytes(config, positions).max(weights)).err()?;
+    Some(format!(
+        "calibrating and holding it needs {}, more memory than there is here",
+        units::bytes(shortage.needed)
+    ))
 }
 
 /// Weights in a format that does not load count too, so that they are refused and not passed over.

@@ -102,6 +102,8 @@ fn what_cannot_be_scored_or_calibrated_is_refused() {
     sandbox.refuses("eval --text text", &["too few for 4 windows of 127"]);
     sandbox.refuses("eval --text text --window 256", &["2 to 255"]);
     sandbox.refuses("eval --text text --window 8 --windows 0", &["at least one window"]);
+    sandbox.write("binary", "a\0b");
+    sandbox.refuses("eval --text binary", &["the text holds a zero byte"]);
     sandbox.write("empty", "");
     sandbox.refuses("calibrate --text empty", &["empty is empty"]);
     sandbox.refuses("calibrate --margin 0", &["margin"]);

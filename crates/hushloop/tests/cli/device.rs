@@ -3,7 +3,7 @@
 use crate::sandbox::{INSECURE, PROGRAM, Run, Sandbox};
 
 /// Every command that computes on a device. None gets as far as its other arguments.
-const COMMANDS: [&str; 7] = [
+const COMMANDS: [&str; 8] = [
     "generate ROMEO: -m absent/model",
     "run --eval-keys absent absent -o response",
     "serve --data data --port 0",
@@ -11,6 +11,7 @@ const COMMANDS: [&str; 7] = [
     "bench kernels",
     "bench lookup --function silu --range=-4:4",
     "bench norm",
+    "bench step -m absent/model",
 ];
 
 fn run_under(sandbox: &Sandbox, variable: (&str, &str), line: &str) -> Run {
@@ -132,11 +133,20 @@ mod opencl {
     }
 
     #[test]
+    fn a_step_is_timed_on_the_device_by_stage() {
+        let (sandbox, line) = (Sandbox::new(), format!("bench step --context 3 {INSECURE} --json --device"));
+        let [cpu, device] =
+            ["cpu", "opencl"].map(|device| sandbox.run(&format!("{line} {device}")).done().json());
+        assert_eq!(column(&device["stages"], "bootstraps"), column(&cpu["stages"], "bootstraps"));
+        assert!(device["kernel"] == "opencl" && device["kernels"] == serde_json::json!([]), "{device}");
+    }
+
+    #[test]
     fn a_missing_or_small_device_is_refused() {
         let sandbox = Sandbox::new();
         sandbox.refuses("bench bootstrap --device opencl:4096", &["no OpenCL device 4096"]);
         // No device holds the weights of this one.
         let line = "generate a -m random:qwen2.5-72b --device opencl";
-        sandbox.refuses(line, &["too little device memory", "GiB free"]);
+        sandbox.refuses(line, &["too little device memory", "GiB free", "No job of this model would fit"]);
     }
 }

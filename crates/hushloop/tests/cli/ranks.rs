@@ -31,6 +31,14 @@ fn a_plan_for_ranks_adds_up() {
     }
 }
 
+#[test]
+fn a_large_model_calibrates_in_less_memory_than_its_weights() {
+    let plan = Sandbox::new().run("plan -m llama-3-70b --prompt-tokens 1 -n 1 --json").done().json();
+    let [calibration, weights] =
+        ["calibration_bytes", "weight_bytes"].map(|part| plan["memory"][part].as_u64().unwrap());
+    assert!(2 * calibration < weights, "{}", plan["memory"]);
+}
+
 #[cfg(not(feature = "mpi"))]
 #[test]
 fn a_build_without_mpi_says_how_to_get_it() {
@@ -202,6 +210,20 @@ mod mpi {
             20 * keys[1] < 19 * keys[0] && counts(&run.json()["ranks"], "sent_bytes")[1] > 1 << 16,
             "{run:?}"
         );
+    }
+
+    #[test]
+    fn a_sampled_batch_gets_the_response_of_one_process() {
+        let sandbox = &FIXTURE.sandbox;
+        sandbox.write("prompts", "\"R\"\n\"O me\"\n");
+        sandbox.run("encrypt --keys keys --prompts prompts -n 1 --temperature 1 -o batch").done();
+        let job = |response| job(response).replace("request", "batch");
+        sandbox.run(&job("batch-alone")).done();
+        for split in ["barriers", "layers"] {
+            mpirun(sandbox, &format!("-n 2 hushloop {} --split {split}", job("batch-shared"))).done();
+            assert!(sandbox.read("batch-shared") == sandbox.read("batch-alone"), "{split}");
+            fs::remove_file(sandbox.path("batch-shared")).unwrap();
+        }
     }
 
     #[test]

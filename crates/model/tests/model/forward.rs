@@ -129,3 +129,10 @@ fn activations_keep_their_stated_accuracy() {
 fn a_sequence_is_never_cut_short_silently() {
     logits(&Checkpoint::new().load().unwrap(), &[0; POSITIONS + 1]);
 }
+
+#[test]
+fn streamed_layers_give_the_logits_of_held_ones() {
+    let (model, ids) = (Model::load(None, &|_| {}).unwrap(), [0, 7, 900, 41]);
+    let streamed = Forward::streaming(&model).extend(&mut [(&mut Cache::new(model.config()), &ids)], &mut ());
+    assert_eq!(streamed.data, logits(&model, &ids).data);
+}

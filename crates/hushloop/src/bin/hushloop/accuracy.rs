@@ -78,7 +78,7 @@ pub fn calibrate(arguments: Calibrate, console: &mut Console) -> Result<(), Fail
     console.end_stage();
     console.note(&format!(
         "Jobs of this model, public text and selection now use these ranges, until the cache is deleted. \
-         Those of over {} positions keep the default ranges: --context covers more",
+         That holds for at least {} positions. Longer jobs may keep the default ranges: --context covers more",
         arguments.context.unwrap_or(model.max_context().min(256))
     ));
     console.json(&json!({ "margin": arguments.margin }));

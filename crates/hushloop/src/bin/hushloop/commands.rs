@@ -41,7 +41,7 @@ pub enum Failure {
     PromptLine(PathBuf, usize),
     #[error("{0} is empty. Give a file that holds text")]
     EmptyText(PathBuf),
-    #[error("cannot read the text from {0}: {1}")]
+    #[error("cannot read the text from {0}: {cause}", cause = .1.to_string().replace("the prompt", "the text"))]
     TextFile(PathBuf, TextError),
     #[error("{0} holds the prompt and is not overwritten. Choose another output path")]
     OverwritesPrompt(PathBuf),

@@ -118,6 +118,8 @@ pub struct Step {
     pub optimizations: Optimizations,
     #[command(flatten)]
     pub engine: Engine,
+    #[command(flatten)]
+    pub device: DeviceChoice,
 }
 
 #[derive(Args)]
