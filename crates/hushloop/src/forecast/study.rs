@@ -10,6 +10,8 @@ use crate::{Error, Optimization};
 /// The plots reach this context if the model does, and always the job's.
 const USUAL_CONTEXT: usize = 2048;
 const LEAST_CONTEXT: usize = 8;
+/// Without the optimizations, the work of planning grows with the square of a prompt's length.
+const MOST_ABLATED_TOKENS: usize = 64;
 
 /// A job of two tokens.
 #[derive(Clone, Copy)]
@@ -37,6 +39,8 @@ pub(super) struct Operation {
 
 pub(super) struct Study {
     pub curve: Vec<Trial>,
+    /// The job's own point of the curve.
+    pub context: usize,
     /// With no optimization, and then with one more each time.
     pub ablation: Vec<Trial>,
     /// The layer that `operations` are of, in the job's last step.
@@ -69,7 +73,7 @@ impl Case<'_> {
             for (index, optimization) in Optimization::ALL.iter().enumerate() {
                 *optimization.switch(&mut settings) = index < count;
             }
-            (own, settings)
+            (own.min(prefix + MOST_ABLATED_TOKENS + 1), settings)
         });
         let wanted: Vec<_> = contexts.iter().map(|&context| (context, settings)).chain(ablated).collect();
         let mut curve = Vec::new();
@@ -80,7 +84,7 @@ impl Case<'_> {
         let ablation = curve.split_off(contexts.len());
         // The first layer starts from a fresh embedding, and the last has no next one to serve.
         let layer = (config.layers - 1) / 2;
-        Ok(Study { curve, ablation, layer, operations: self.operations(layer) })
+        Ok(Study { curve, context: last, ablation, layer, operations: self.operations(layer) })
     }
 
     /// Beyond the calibrated positions, ranges are assumed.

@@ -41,6 +41,17 @@ fn a_report_stands_alone_and_keeps_a_name_as_text() {
 }
 
 #[test]
+fn the_ablation_of_a_long_prompt_is_of_its_start() {
+    let sandbox = Sandbox::new();
+    sandbox.write("config.json", bundled("config.json"));
+    let line = format!("plan {INSECURE} -m config.json --prompt-tokens 100 -n 2 --json --report plan.html");
+    let whole = sandbox.run(&line).done().json();
+    let page = String::from_utf8(sandbox.read("plan.html")).unwrap();
+    assert!(page.contains("A prompt of 64 tokens and one more step, at a context of 66."));
+    assert!(page.contains(&format!("<title>Hushloop at 102: {}</title>", whole["steps"][1]["bootstraps"])));
+}
+
+#[test]
 fn a_report_replaces_no_input_and_is_refused_before_the_work() {
     let sandbox = Sandbox::new();
     sandbox.write("config.json", bundled("config.json"));

@@ -27,9 +27,11 @@ pub(super) fn render(forecast: &Forecast, study: &Study) -> String {
          next stages use, since low levels are cheaper. Equal neighbours are drawn as one.",
         study.layer
     );
+    let context = study.ablation[0].context;
     let ablation = format!(
-        "This prompt and one more step, at a context of {}. Each row adds to the one above.",
-        count(study.ablation[0].context)
+        "A prompt of {} and one more step, at a context of {}. Each row adds to the one above.",
+        plural(context - 1 - forecast.prefix, "token"),
+        count(context)
     );
     let law =
         "AR-HE's law counts the bootstraps of that paper's own circuit and parameters, for the same job.";
@@ -129,9 +131,8 @@ fn against_context(forecast: &Forecast, study: &Study) -> String {
         };
         Series { name, class, points: study.curve.iter().map(point).collect() }
     };
-    let job = forecast.steps[forecast.steps.len() - 1].context.max(study.ablation[0].context);
     let chart = |title, quantity, series, limit| {
-        Chart { title, axis: Axis::CONTEXT, quantity, series, job, limit }.draw()
+        Chart { title, axis: Axis::CONTEXT, quantity, series, job: study.context, limit }.draw()
     };
     let bootstraps = vec![
         series("Hushloop", "ours", &|trial| trial.bootstraps[1] as f64),
