@@ -35,7 +35,9 @@ pub enum ModelError {
          writable folder"
     )]
     Cache { file: String, folder: String, cause: io::Error },
-    #[error("another process is downloading model `{0}`; try again when it has finished")]
+    #[error(
+        "another process is downloading model `{0}`, and seems stuck; end it, or try again when it has finished"
+    )]
     Busy(String),
     #[error("model `{model}` has no {file}; use a complete checkpoint, as `save_pretrained` writes it")]
     MissingFile { model: String, file: String },

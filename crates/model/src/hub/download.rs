@@ -10,9 +10,6 @@ use super::Hub;
 use super::http::{Answer, Failure, Identity};
 use super::store::{Segment, Store};
 
-/// Long enough for another process to fetch a small file.
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
-
 impl Hub {
     pub(super) fn download(
         &self,
@@ -38,10 +35,9 @@ impl Hub {
             };
         }
 
-        let _lock = self.lock(&store, &identity.etag)?;
+        let size = identity.size.or(response.header("content-length").and_then(|length| length.parse().ok()));
+        let _lock = self.lock(&store, &identity.etag, size, progress)?;
         if let Some(mut partial) = store.partial(&identity.etag).map_err(Failure::Cache)? {
-            let size =
-                identity.size.or(response.header("content-length").and_then(|length| length.parse().ok()));
             let mut done = partial.metadata().map_err(Failure::Cache)?.len();
             if done > 0 && size.is_some_and(|size| done < size) {
                 drop(response);
@@ -73,14 +69,28 @@ impl Hub {
         Ok((identity.ok_or("the answer names no commit or ETag, so it is not from a hub")?, response))
     }
 
-    fn lock(&self, store: &Store, etag: &Segment) -> Result<File, Failure> {
-        let start = Instant::now();
+    /// Waits for another process that is fetching the blob, for as long as it gets on.
+    fn lock(
+        &self,
+        store: &Store,
+        etag: &Segment,
+        size: Option<u64>,
+        progress: &dyn Fn(f64),
+    ) -> Result<File, Failure> {
+        let (mut seen, mut since) = (0, Instant::now());
         loop {
-            match store.lock(etag).map_err(Failure::Cache)? {
-                Some(lock) => return Ok(lock),
-                None if start.elapsed() > LOCK_PATIENCE.min(self.patience) => return Err(Failure::Busy),
-                None => thread::sleep(Duration::from_millis(50)),
+            if let Some(lock) = store.lock(etag).map_err(Failure::Cache)? {
+                return Ok(lock);
             }
+            match store.arrived(etag) {
+                Some(done) if done != seen => {
+                    (seen, since) = (done, Instant::now());
+                    progress(share(done, size));
+                }
+                _ if since.elapsed() > self.patience => return Err(Failure::Busy),
+                _ => {}
+            }
+            thread::sleep(Duration::from_millis(50));
         }
     }
 
@@ -95,7 +105,7 @@ impl Hub {
     ) -> Result<(), Failure> {
         let (mut buffer, mut reported) = (vec![0; 1 << 18], -1.0);
         loop {
-            let share = size.map_or(0.0, |size| (1000.0 * done as f64 / size.max(1) as f64).floor() / 1000.0);
+            let share = share(done, size);
             if share > reported {
                 reported = share;
                 progress(share);
@@ -114,4 +124,9 @@ impl Hub {
             file.write_all(&buffer[..count]).map_err(Failure::Cache)?;
         }
     }
+}
+
+/// In whole thousandths.
+fn share(done: u64, size: Option<u64>) -> f64 {
+    size.map_or(0.0, |size| (1000.0 * done.min(size) as f64 / size.max(1) as f64).floor() / 1000.0)
 }

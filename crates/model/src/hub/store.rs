@@ -61,6 +61,12 @@ impl Store {
         File::options().append(true).create(true).open(self.blob(etag, ".incomplete")).map(Some)
     }
 
+    /// The length of that part, if there is one.
+    pub fn arrived(&self, etag: &Segment) -> Option<u64> {
+        // On NFS, only opening a file is sure to refresh its length.
+        Some(File::open(self.blob(etag, ".incomplete")).ok()?.metadata().ok()?.len())
+    }
+
     pub fn complete(&self, etag: &Segment, partial: File) -> io::Result<()> {
         partial.sync_all()?;
         drop(partial);

@@ -1,6 +1,7 @@
 use std::cell::RefCell;
-use std::fs;
+use std::io::Write;
 use std::time::Duration;
+use std::{fs, thread};
 
 use hushloop_model::{Hub, Model};
 
@@ -199,4 +200,34 @@ fn a_mirror_that_names_versions_only_for_head_requests_works() {
     let mock = MockHub::start(Checkpoint::new().files());
     mock.state().fault = Some(Fault::TerseMirror);
     assert_eq!(mock.load().unwrap().digest(), digest());
+}
+
+#[test]
+fn another_process_that_fetches_the_weights_is_awaited_while_it_gets_on() {
+    let files = Checkpoint::new().files();
+    let (mut mock, weights) = (MockHub::start(files.clone()), &files["model.safetensors"]);
+    mock.hub.patience = Duration::from_secs(1);
+    let (cache, etag) = (mock.home.path().join("hub"), blake3::hash(weights));
+    let paths = [
+        format!(".locks/models--owner--tiny/{etag}.lock"),
+        format!("models--owner--tiny/blobs/{etag}.incomplete"),
+    ];
+    let [lock, partial] = paths.map(|path| {
+        fs::create_dir_all(cache.join(&path).parent().unwrap()).unwrap();
+        fs::File::create(cache.join(path)).unwrap()
+    });
+    lock.lock().unwrap();
+    assert_refused(mock.load(), &["another process", "stuck"]);
+
+    // Each piece arrives once the last has been seen, and all of them take longer than the patience.
+    let pieces = RefCell::new(weights.chunks(weights.len().div_ceil(4)));
+    let next = |_| match pieces.borrow_mut().next() {
+        Some(piece) => {
+            thread::sleep(mock.hub.patience / 2);
+            (&partial).write_all(piece).unwrap();
+        }
+        None => lock.unlock().unwrap(),
+    };
+    next(0.0);
+    assert_eq!(Model::load_with(Some(ID), &mock.hub, &next).unwrap().digest(), digest());
 }
