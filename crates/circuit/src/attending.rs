@@ -4,12 +4,18 @@
 //! every place, so it needs one pair a block; a chunk needs one for each rotation. A pair's scores take one slot
 //! in each `head_width`, so a *group* of pairs packs into one vector (AR-HE's packing): pair number `c` goes to
 //! the slots `place · period + head - c · heads`.
+//!
+//! Scores and weighted values are sums over *parts*, which are runs of pairs that need nothing of one another. One
+//! process computes the same parts as several ranks do, so that their results are the same to the bit.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use crate::graph::{Pattern, State, fold_steps};
 use crate::{Form, Layout, Padding, Pass};
+
+/// The parts of a full group. More would serve more ranks, but each begins with a few rotations of its own.
+const PARTS: usize = 4;
 
 /// One block, rotated to the left by `offset` places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,7 +118,33 @@ impl Pairing {
 
     /// The pairs of one group.
     pub fn group(&self, group: usize) -> &[Pair] {
-        &self.pairs[group * self.group_width..self.pairs.len().min((group + 1) * self.group_width)]
+        &self.pairs[self.numbers(group)]
+    }
+
+    /// Where the pairs of one group lie among [all](Self::pairs).
+    pub fn numbers(&self, group: usize) -> Range<usize> {
+        group * self.group_width..self.pairs.len().min((group + 1) * self.group_width)
+    }
+
+    /// The group of a pair, by its number, and its column there.
+    pub fn group_and_column(&self, number: usize) -> (usize, usize) {
+        (number / self.group_width, number % self.group_width)
+    }
+
+    /// The groups in which these pairs lie.
+    pub fn groups_of(&self, numbers: &Range<usize>) -> Range<usize> {
+        numbers.start / self.group_width..numbers.end.div_ceil(self.group_width)
+    }
+
+    /// The most pairs in a part.
+    pub fn part_width(&self) -> usize {
+        self.layout.head_width.div_ceil(PARTS)
+    }
+
+    /// Cuts the pairs with these numbers into parts.
+    pub fn parts(&self, numbers: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (width, end) = (self.part_width(), numbers.end);
+        numbers.step_by(width).map(move |start| start..end.min(start + width))
     }
 
     /// The pairs of all groups.

@@ -82,8 +82,10 @@ impl Footprint {
         let (whole, all) = (Self::of(plan), sections.holding(0..2 * plan.transformer().config().layers));
         let keys = if own.is_empty() { plan.preset().evaluator_bytes() } else { whole.keys };
         let unread = if plan.reads_request(&own) { 0 } else { plan.request_bytes() };
+        // A worker for barriers is lent one layer's cache at a time.
+        let lent = if own.is_empty() { sections.holding(0..2).cache } else { 0 };
         let own = sections.holding(own);
-        let ciphertexts = whole.ciphertexts.saturating_sub(all.cache + unread) + own.cache;
+        let ciphertexts = whole.ciphertexts.saturating_sub(all.cache + unread) + own.cache + lent;
         Self { weights: own.weights, keys, ciphertexts, calibration: 0, device: 0 }
     }
 

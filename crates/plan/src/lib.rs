@@ -16,7 +16,7 @@ mod schedule;
 mod settings;
 
 pub use baseline::{Baseline, BaselineStep};
-pub use division::{Act, Division, Holding, Item, Prediction, Sections};
+pub use division::{Act, Division, Holding, Item, Portion, Prediction, Sections, Task};
 pub use job::{Plan, PlanError, Step, StepKind};
 pub use law::{Law, bootstrap_law};
 pub use placement::Unplaceable;

@@ -236,13 +236,8 @@ impl<'a, B: Backend> Executor<'a, B> {
         node: &Node,
         values: &mut [Option<Rc<B::Vector>>],
     ) {
-        let read = |&input: &usize| values[input].clone().expect("a value is defined before it is read");
-        let mut inputs: Vec<_> = node.inputs.iter().map(read).collect();
-        let mut nodes: Vec<&Node> = lanes.iter().map(|graph| &graph.nodes()[instruction.node]).collect();
-        nodes.resize(nodes.len().max(1), node);
-        if !matches!(node.op, Op::Site(_) | Op::Lookup(_)) {
-            self.lower_all(&mut inputs, &node.inputs, instruction.level);
-        }
+        let (nodes, mut inputs) =
+            (versions(lanes, instruction, node), self.inputs(instruction, node, values));
         let borrowed: Vec<&B::Vector> = inputs.iter().map(Rc::as_ref).collect();
         let (Self { backend, memory, .. }, mut outputs) = (&mut *self, Vec::new());
         match &node.op {
@@ -285,6 +280,21 @@ impl<'a, B: Backend> Executor<'a, B> {
         instruction.frees.iter().for_each(|&value| values[value] = None);
     }
 
+    /// What a node reads, at the level at which it works.
+    pub fn inputs(
+        &mut self,
+        instruction: &Instruction,
+        node: &Node,
+        values: &[Option<Rc<B::Vector>>],
+    ) -> Vec<Rc<B::Vector>> {
+        let read = |&input: &usize| values[input].clone().expect("a value is defined before it is read");
+        let mut inputs: Vec<_> = node.inputs.iter().map(read).collect();
+        if !matches!(node.op, Op::Site(_) | Op::Lookup(_)) {
+            self.lower_all(&mut inputs, &node.inputs, instruction.level);
+        }
+        inputs
+    }
+
     /// Lowers each distinct input once, so that a square stays a square.
     fn lower_all(&mut self, inputs: &mut [Rc<B::Vector>], names: &[usize], level: usize) {
         for at in 0..inputs.len() {
@@ -297,8 +307,15 @@ impl<'a, B: Backend> Executor<'a, B> {
     }
 }
 
+/// Each lane's version of a node, or the node alone.
+pub(crate) fn versions<'n>(lanes: &'n [Graph], instruction: &Instruction, node: &'n Node) -> Vec<&'n Node> {
+    let mut nodes: Vec<&Node> = lanes.iter().map(|graph| &graph.nodes()[instruction.node]).collect();
+    nodes.resize(nodes.len().max(1), node);
+    nodes
+}
+
 impl<V> Memory<V> {
-    fn block(&self, pairing: &Pairing, table: &Table, block: usize) -> Block<V> {
+    pub fn block(&self, pairing: &Pairing, table: &Table, block: usize) -> Block<V> {
         if pairing.written_blocks(table).contains(&block) {
             Block::Stored(self.stored[&table.state(block)].clone())
         } else {

@@ -1,5 +1,7 @@
 //! Each kind of node as operations on ciphertexts. A node speaks of one sequence, and a ciphertext may hold several.
 
+use std::ops::Range;
+
 use hushloop_circuit::attending::{Pair, Pairing};
 use hushloop_circuit::graph::{Node, Op};
 use hushloop_circuit::linear::LinearMap;
@@ -131,42 +133,66 @@ impl<'a> Encrypted<'a> {
         }
     }
 
+    /// What the pairs with these `numbers` add to a node of scores or of weighted values. For the second, `inputs`
+    /// are only the groups in which they lie.
+    pub fn part(
+        &self,
+        nodes: &[&Node],
+        numbers: Range<usize>,
+        inputs: &[&Ciphertext],
+        blocks: Blocks<Ciphertext>,
+    ) -> Ciphertext {
+        match &nodes[0].op {
+            Op::Scores { pairing, slope, .. } => {
+                self.scores(nodes, pairing, numbers, *slope, inputs[0], blocks)
+            }
+            Op::Mix { pairing, .. } => self.mix(nodes, pairing, numbers, inputs, blocks),
+            _ => unreachable!("no other node has parts"),
+        }
+    }
+
+    fn sum(&self, terms: impl Iterator<Item = Ciphertext>) -> Ciphertext {
+        terms.reduce(|a, b| self.evaluator.add(&a, &b)).expect("there is a pair")
+    }
+
     /// Packs by Horner's rule, from the last pair.
     fn scores(
         &self,
         nodes: &[&Node],
         pairing: &Pairing,
-        group: usize,
+        numbers: Range<usize>,
         slope: f64,
         query: &Ciphertext,
         blocks: Blocks<Ciphertext>,
     ) -> Ciphertext {
         let (evaluator, mut keys) = (self.evaluator, self.rotations(pairing, blocks));
-        let scores = pairing.group(group).iter().rev().map(|&pair| {
+        let (heads, (_, column)) = (pairing.layout.heads as isize, pairing.group_and_column(numbers.start));
+        let scores = pairing.pairs()[numbers].iter().rev().map(|&pair| {
             let sums = self.sum_of_products(&[(query, &keys.of(pair, query))], &pairing.over_channels());
             evaluator.multiply_values(&sums, &self.mask(nodes, pair, slope))
         });
-        let pack =
-            |later: Ciphertext, own| evaluator.add(&own, &self.rotate(&later, pairing.layout.heads as isize));
-        scores.reduce(pack).expect("a group has a pair")
+        let pack = |later: Ciphertext, own| evaluator.add(&own, &self.rotate(&later, heads));
+        self.rotate(&scores.reduce(pack).expect("a part has a pair"), column as isize * heads)
     }
 
     fn mix(
         &self,
         nodes: &[&Node],
         pairing: &Pairing,
+        numbers: Range<usize>,
         groups: &[&Ciphertext],
         blocks: Blocks<Ciphertext>,
     ) -> Ciphertext {
         let (evaluator, mut values, to_channels) =
             (self.evaluator, self.rotations(pairing, blocks), pairing.to_channels());
-        let unpacked = groups.iter().enumerate().flat_map(|(group, &packed)| {
-            pairing.group(group).iter().enumerate().scan(packed.clone(), |packed, (column, &pair)| {
-                if column > 0 {
-                    *packed = self.rotate(packed, -(pairing.layout.heads as isize));
-                }
-                Some((pair, packed.clone()))
-            })
+        let (heads, first) = (pairing.layout.heads as isize, pairing.groups_of(&numbers).start);
+        let unpacked = numbers.scan(None, |last, number| {
+            let (group, column) = pairing.group_and_column(number);
+            let packed = match last.take().filter(|_| column > 0) {
+                Some(last) => self.rotate(&last, -heads),
+                None => self.rotate(groups[group - first], -(column as isize) * heads),
+            };
+            Some((pairing.pairs()[number], last.insert(packed).clone()))
         });
         let mut factors = unpacked.map(|(pair, weights)| {
             let weights = if pairing.masks_weights() {
@@ -179,13 +205,12 @@ impl<'a> Encrypted<'a> {
         // A block's worth of products share a relinearisation. More would only take memory.
         let batches =
             std::iter::from_fn(|| Some(factors.by_ref().take(pairing.layout.places()).collect::<Vec<_>>()));
-        let sums = batches.take_while(|batch| !batch.is_empty()).map(|batch| {
+        self.sum(batches.take_while(|batch| !batch.is_empty()).map(|batch| {
             self.sum_of_products(
                 &batch.iter().map(|(a, b)| (a, b)).collect::<Vec<_>>(),
                 &pairing.over_places(),
             )
-        });
-        sums.reduce(|a, b| evaluator.add(&a, &b)).expect("there is a pair")
+        }))
     }
 }
 
@@ -217,10 +242,13 @@ impl Backend for Encrypted<'_> {
             Op::Scale(factor) => evaluator.multiply_constant(x, *factor),
             Op::AddPattern(_) => evaluator.add_values(x, &self.pattern(nodes)),
             Op::MultiplyPattern(_, fold) => self.masked(x, &self.pattern(nodes), fold),
-            Op::Scores { pairing, group, slope, .. } => {
-                self.scores(nodes, pairing, *group, *slope, x, blocks)
-            }
-            Op::Mix { pairing, .. } => self.mix(nodes, pairing, inputs, blocks),
+            Op::Scores { pairing, group, .. } => self.sum(
+                pairing.parts(pairing.numbers(*group)).map(|part| self.part(nodes, part, inputs, blocks)),
+            ),
+            Op::Mix { pairing, .. } => self.sum(
+                (pairing.parts(0..pairing.pairs().len()))
+                    .map(|part| self.part(nodes, part.clone(), &inputs[pairing.groups_of(&part)], blocks)),
+            ),
             Op::Products(fold) => {
                 let pairs: Vec<_> = inputs.chunks_exact(2).map(|pair| (pair[0], pair[1])).collect();
                 self.sum_of_products(&pairs, fold)

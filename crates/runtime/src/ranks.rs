@@ -1,16 +1,17 @@
 //! One rank's part of a job on ciphertexts.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::rc::Rc;
 
 use hushloop_circuit::Product;
-use hushloop_circuit::graph::State;
+use hushloop_circuit::graph::{Graph, Op, State};
 use hushloop_ckks::{Ciphertext, ResultCiphertext};
-use hushloop_plan::{Act, Division, Item};
+use hushloop_plan::{Act, Division, Item, Portion, Task};
 
 use crate::EncryptedRun;
 use crate::encrypted::{read_words, write_words};
-use crate::executor::{Event, HEALTH};
+use crate::executor::{Event, HEALTH, versions};
 
 /// Names a message of one pass, from one rank to another.
 #[derive(Clone, Copy, Debug)]
@@ -58,18 +59,25 @@ impl EncryptedRun<'_> {
         let (plan, index, opening) = (self.0.plan, self.passes_done(), self.0.open());
         let (pass, schedule, lanes) =
             (&plan.passes()[index], plan.schedule(index, 0), plan.lane_graphs(index));
-        let acts = role.division.acts(plan, &schedule, role.rank);
-        let share = |act: &Act| {
-            if let Act::Run(instruction, node) = act { plan.share(instruction, node) } else { 0.0 }
-        };
+        let (acts, values) = role.division.acts(plan, &schedule, role.rank);
+        let share = |act: &Act| if let Act::Run(task) = act { task.seconds } else { 0.0 };
         let (start, end) = (plan.share_before(index), plan.share_before(index + 1));
         let own = acts.iter().map(share).sum::<f64>().max(f64::MIN_POSITIVE);
 
-        let (mut values, mut done) = (vec![None; schedule.values()], 0.0);
+        let (mut values, mut done) = (vec![None; values], 0.0);
         for act in &acts {
             match *act {
-                Act::Run(ref instruction, ref node) => {
-                    self.0.execute(pass, &schedule, &lanes, instruction, node, &mut values);
+                Act::Run(ref task @ Task { ref instruction, ref node, .. }) => {
+                    match &task.portion {
+                        Portion::Whole => {
+                            self.0.execute(pass, &schedule, &lanes, instruction, node, &mut values)
+                        }
+                        Portion::Pairs(numbers) => {
+                            values[node.outputs.start] = Some(self.part_of(task, numbers, &lanes, &values));
+                        }
+                        // The lanes' graphs have no such node, and need none.
+                        Portion::Sum => self.0.execute(pass, &schedule, &[], instruction, node, &mut values),
+                    }
                     done += share(act);
                     on_event(Event::Progress(start + (end - start) * (done / own).min(1.0)))?;
                 }
@@ -121,6 +129,25 @@ impl EncryptedRun<'_> {
     /// The memory of the cache that this rank holds.
     pub fn cache_bytes(&self) -> u64 {
         self.0.memory.stored.values().map(|block| self.0.plan.preset().ciphertext_bytes(block.level())).sum()
+    }
+
+    fn part_of(
+        &mut self,
+        Task { instruction, node, .. }: &Task,
+        numbers: &Range<usize>,
+        lanes: &[Graph],
+        values: &[Option<Rc<Ciphertext>>],
+    ) -> Rc<Ciphertext> {
+        let (Op::Scores { pairing, table, .. } | Op::Mix { pairing, table }) = &node.op else {
+            unreachable!("no other node has parts")
+        };
+        let inputs = self.0.inputs(instruction, node, values);
+        Rc::new(self.0.backend.part(
+            &versions(lanes, instruction, node),
+            numbers.clone(),
+            &Vec::from_iter(inputs.iter().map(Rc::as_ref)),
+            &|block| self.0.memory.block(pairing, table, block),
+        ))
     }
 
     fn take_token(&mut self, role: Role) -> Result<(), Undeliverable> {

@@ -18,7 +18,7 @@ use self::post::{Label, Post};
 use crate::{Error, Event, Model, Options, Step};
 
 /// Raise the number whenever a message, or the way in which work is dealt out, changes.
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 1");
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 2");
 
 /// How the ranks share a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

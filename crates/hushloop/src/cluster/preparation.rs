@@ -89,7 +89,7 @@ impl Cluster {
         let evaluators = {
             let progress = &mut Stage::KeyLoading.reporter(on_event);
             match division {
-                Division::Barriers { scores: false, .. } if sections.is_empty() => {
+                Division::Barriers { attention: false, .. } if sections.is_empty() => {
                     keys.load_for_bootstraps(&venue.context, progress)
                 }
                 _ => keys.load(

@@ -76,8 +76,8 @@ impl Ranks {
         counts.sort_unstable();
         counts.dedup();
         let shared = counts.iter().zip(plan.predict_barriers(&counts));
-        let shared =
-            shared.map(|(&ranks, prediction)| point(&Division::Barriers { ranks, scores: true }, prediction));
+        let shared = shared
+            .map(|(&ranks, prediction)| point(&Division::Barriers { ranks, attention: true }, prediction));
         let cut = (1..=layers).map(|ranks| {
             let division = Division::layers(&sections, ranks);
             let parts = Vec::from_iter((0..ranks).map(|rank| division.sections(rank, layers)));

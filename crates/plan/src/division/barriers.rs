@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use hushloop_circuit::graph::Op;
 
-use super::tasks::{Task, Tasks};
+use super::tasks::{Portion, Task, Tasks};
 use super::{BYTES_PER_SECOND, Division, Prediction};
 use crate::Plan;
 
@@ -20,7 +20,7 @@ fn time(seconds: f64) -> Time {
     ((seconds * 1e6) as Time).max(1)
 }
 
-/// Workers load the keys for attention scores only if that saves a hundredth of the time.
+/// Workers load the keys for attention only if that saves a hundredth of the time.
 fn is_worth_the_keys(kept: Time, shared: Time) -> bool {
     shared < kept - kept / 100
 }
@@ -33,21 +33,20 @@ pub(super) struct Assignment {
 }
 
 /// Whether a rank without weights and cache can run it.
-fn can_leave(tasks: &Tasks, task: &Task, scores: bool) -> bool {
-    let reads_scores = || matches!(tasks.all[tasks.source(task.reads[0]).task].node.op, Op::Scores { .. });
+fn can_leave(tasks: &Tasks, task: &Task) -> bool {
+    let is_attention = |task: &Task| !matches!(task.portion, Portion::Whole);
     match task.node.op {
         Op::Site(_) => task.instruction.bootstraps,
         Op::Series(_) | Op::Alarm(_) => true,
-        Op::Scores { .. } => scores,
-        // Their shift comes from the ranges. On rank 0 it would cut the time into gaps too short for other scores.
-        Op::AddPattern(_) => scores && reads_scores(),
-        _ => false,
+        // The scores' shift comes from the ranges. On rank 0 it would cut the time into gaps too short for other scores.
+        Op::AddPattern(_) => is_attention(&tasks.all[tasks.source(task.reads[0]).task]),
+        _ => is_attention(task),
     }
 }
 
-pub(super) fn assign(tasks: &Tasks, ranks: usize, scores: bool) -> Assignment {
+pub(super) fn assign(tasks: &Tasks, ranks: usize) -> Assignment {
     let all = &tasks.all;
-    let leaves = |index: usize| ranks > 1 && can_leave(tasks, &all[index], scores);
+    let leaves = |index: usize| ranks > 1 && can_leave(tasks, &all[index]);
     // What stays on rank 0 keeps its order, and with it its memory and the order of its writes to the cache.
     let mut staying = None;
     let waits_of = |index: usize| {
@@ -122,13 +121,12 @@ impl Division {
     pub fn barriers(plans: &[Plan], ranks: usize) -> Self {
         let of_plan = |plan: &Plan| {
             plan.for_each_kind(|schedule| {
-                let tasks = Tasks::new(plan, schedule);
-                [false, true].map(|scores| assign(&tasks, ranks, scores).end)
+                [false, true].map(|in_parts| assign(&Tasks::new(plan, schedule, in_parts), ranks).end)
             })
         };
         let passes: Vec<[Time; 2]> = plans.iter().flat_map(of_plan).collect();
         let [kept, shared] = [0, 1].map(|way| passes.iter().map(|ends| ends[way]).sum());
-        Self::Barriers { ranks, scores: is_worth_the_keys(kept, shared) }
+        Self::Barriers { ranks, attention: is_worth_the_keys(kept, shared) }
     }
 }
 
@@ -136,11 +134,11 @@ impl Plan<'_> {
     /// What sharing barriers gives, for each of these numbers of ranks.
     pub fn predict_barriers(&self, counts: &[usize]) -> Vec<Prediction> {
         let passes = self.for_each_kind(|schedule| {
-            let tasks = Tasks::new(self, schedule);
-            let alone: Time = tasks.all.iter().map(|task| time(task.seconds)).sum();
+            let ways = [false, true].map(|in_parts| Tasks::new(self, schedule, in_parts));
+            let alone: Time = ways[0].all.iter().map(|task| time(task.seconds)).sum();
             let outcome = |&ranks: &usize| {
-                [false, true].map(|scores| {
-                    let Assignment { ranks, end, .. } = assign(&tasks, ranks, scores);
+                ways.each_ref().map(|tasks| {
+                    let Assignment { ranks, end, .. } = assign(tasks, ranks);
                     (
                         end,
                         tasks

@@ -51,7 +51,7 @@ impl Sections {
     pub fn of(plan: &Plan) -> Self {
         let layers = plan.transformer().config().layers;
         let work = plan.for_each_kind(|schedule| {
-            let (tasks, mut work) = (Tasks::new(plan, schedule), vec![Work::default(); 2 * layers]);
+            let (tasks, mut work) = (Tasks::new(plan, schedule, false), vec![Work::default(); 2 * layers]);
             for task in &tasks.all {
                 work[task.section].seconds += task.seconds;
                 work[task.section].bootstraps += u64::from(task.instruction.bootstraps);

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 pub use self::layers::{Holding, Sections};
 use self::tasks::Tasks;
-pub use self::tasks::{Act, Item};
+pub use self::tasks::{Act, Item, Portion, Task};
 use crate::{Plan, Schedule};
 
 /// Assumed for every link, with the packing at both ends.
@@ -24,8 +24,8 @@ pub enum Division {
     Barriers {
         /// How many there are.
         ranks: usize,
-        /// Whether that includes attention scores, which need the keys for rotations.
-        scores: bool,
+        /// Whether that includes attention, which needs the keys for rotations.
+        attention: bool,
     },
     /// Each rank's [sections](hushloop_circuit::graph::Stage::section). Rank 0 has the last ones.
     Layers(Vec<Range<usize>>),
@@ -67,11 +67,11 @@ impl Division {
         }
     }
 
-    /// What one rank does in a pass of `plan`, in order.
-    pub fn acts(&self, plan: &Plan, schedule: &Schedule, rank: usize) -> Vec<Act> {
-        let tasks = Tasks::new(plan, schedule);
+    /// What one rank does in a pass of `plan`, in order, and the number of values that those acts may name.
+    pub fn acts(&self, plan: &Plan, schedule: &Schedule, rank: usize) -> (Vec<Act>, usize) {
+        let tasks = Tasks::new(plan, schedule, matches!(self, Self::Barriers { attention: true, .. }));
         let order = match self {
-            &Self::Barriers { ranks, scores } => barriers::assign(&tasks, ranks, scores).order,
+            &Self::Barriers { ranks, .. } => barriers::assign(&tasks, ranks).order,
             Self::Layers(sections) => {
                 let owner = |section| sections.iter().position(|own| own.contains(&section));
                 let owners =
@@ -79,6 +79,6 @@ impl Division {
                 owners.enumerate().collect()
             }
         };
-        tasks.acts(&order, rank)
+        (tasks.acts(&order, rank), tasks.values())
     }
 }

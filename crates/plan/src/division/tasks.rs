@@ -1,7 +1,9 @@
 //! A pass as tasks that a rank can take, and as one rank's acts once they are dealt out.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 
+use hushloop_circuit::attending::Pairing;
 use hushloop_circuit::graph::{Node, Op, State, Value};
 use hushloop_params::{Chain, Preset};
 
@@ -20,22 +22,39 @@ pub enum Item {
 pub enum Act {
     /// Waits for an item from a rank.
     Receive(Item, usize),
-    /// Runs an instruction, or one bootstrap of a site. It frees nothing.
-    Run(Instruction, Node),
+    /// Runs a task.
+    Run(Task),
     /// Sends an item to a rank, without waiting.
     Send(Item, usize),
     /// Drops a value, or the copy of another rank's block.
     Free(Item),
 }
 
-pub(super) struct Task {
+/// How much of an instruction a task is.
+#[derive(Clone)]
+pub enum Portion {
+    /// All of it, or one bootstrap of a site.
+    Whole,
+    /// One [part](hushloop_circuit::attending::Pairing::parts) of attention, by the numbers of its pairs.
+    Pairs(Range<usize>),
+    /// The sum of its parts.
+    Sum,
+}
+
+/// The least work that a rank can be given.
+#[derive(Clone)]
+pub struct Task {
+    /// It frees nothing.
     pub instruction: Instruction,
+    /// It names only what this task reads and makes.
     pub node: Node,
-    pub section: usize,
+    /// How much of the instruction it is.
+    pub portion: Portion,
     /// On one thread of the reference machine.
     pub seconds: f64,
+    pub(super) section: usize,
     /// Each item once.
-    pub reads: Vec<Item>,
+    pub(super) reads: Vec<Item>,
 }
 
 /// Where an item comes from.
@@ -48,41 +67,85 @@ pub(super) struct Source {
 pub(super) struct Tasks {
     /// Each after those that it reads from.
     pub all: Vec<Task>,
+    /// The schedule's, and then one for each part.
     values: Vec<Option<Source>>,
     /// By table: the pass's write to it, after which all its blocks are as they will be read.
     tables: HashMap<usize, Source>,
 }
 
 impl Tasks {
-    pub fn new(plan: &Plan, schedule: &Schedule) -> Self {
+    /// Attention is cut into its parts only if `in_parts`.
+    pub fn new(plan: &Plan, schedule: &Schedule, in_parts: bool) -> Self {
         let mut tasks =
             Self { all: Vec::new(), values: vec![None; schedule.values()], tables: HashMap::new() };
         for (instruction, node) in schedule.instructions() {
-            if matches!(node.op, Op::Site(_)) && instruction.bootstraps {
-                let starts = node.outputs.clone().step_by(schedule.sharing());
-                for (inputs, start) in node.inputs.chunks(schedule.sharing()).zip(starts) {
-                    let (inputs, outputs) = (inputs.to_vec(), start..start + inputs.len());
-                    tasks.push(plan, instruction, Node { inputs, outputs, ..node.clone() });
+            match &node.op {
+                Op::Site(_) if instruction.bootstraps => {
+                    let starts = node.outputs.clone().step_by(schedule.sharing());
+                    for (inputs, start) in node.inputs.chunks(schedule.sharing()).zip(starts) {
+                        let (inputs, outputs) = (inputs.to_vec(), start..start + inputs.len());
+                        tasks.push(
+                            plan,
+                            instruction,
+                            Node { inputs, outputs, ..node.clone() },
+                            Portion::Whole,
+                        );
+                    }
                 }
-            } else {
-                tasks.push(plan, instruction, node.clone());
+                Op::Scores { pairing, group, .. } if in_parts => {
+                    tasks.push_parts(plan, instruction, node, pairing, pairing.numbers(*group));
+                }
+                Op::Mix { pairing, .. } if in_parts => {
+                    tasks.push_parts(plan, instruction, node, pairing, 0..pairing.pairs().len());
+                }
+                _ => _ = tasks.push(plan, instruction, node.clone(), Portion::Whole),
             }
         }
         tasks
     }
 
-    fn push(&mut self, plan: &Plan, instruction: &Instruction, node: Node) {
+    pub fn values(&self) -> usize {
+        self.values.len()
+    }
+
+    fn push_parts(
+        &mut self,
+        plan: &Plan,
+        instruction: &Instruction,
+        node: &Node,
+        pairing: &Pairing,
+        numbers: Range<usize>,
+    ) {
+        let first = self.values();
+        for part in pairing.parts(numbers.clone()) {
+            let inputs = if let Op::Mix { .. } = node.op { pairing.groups_of(&part) } else { 0..1 };
+            let outputs =
+                if part == numbers { node.outputs.clone() } else { self.values()..self.values() + 1 };
+            self.values.resize(self.values().max(outputs.end), None);
+            let own = Node { op: node.op.clone(), inputs: node.inputs[inputs].to_vec(), outputs, ..*node };
+            let share = part.len() as f64 / numbers.len() as f64;
+            self.push(plan, instruction, own, Portion::Pairs(part)).seconds *= share;
+        }
+        if self.values() > first {
+            let level = instruction.level - node.op.depth();
+            let sum = Node { op: Op::Add, inputs: (first..self.values()).collect(), ..node.clone() };
+            self.push(plan, &Instruction { level, ..instruction.clone() }, sum, Portion::Sum);
+        }
+    }
+
+    fn push(&mut self, plan: &Plan, instruction: &Instruction, node: Node, portion: Portion) -> &mut Task {
         let bytes = packed_bytes(plan.preset(), instruction.level - node.op.depth());
         let source = Source { task: self.all.len(), bytes };
         self.values[node.outputs.clone()].fill(Some(source));
         let mut reads: BTreeSet<Item> = node.inputs.iter().copied().map(Item::Value).collect();
-        match &node.op {
-            &Op::Store { state, depth } => {
+        match (&node.op, &portion) {
+            (&Op::Store { state, depth }, _) => {
                 self.tables
                     .insert(state.table, Source { bytes: packed_bytes(plan.preset(), depth), ..source });
             }
-            Op::Scores { pairing, table, group, .. } => {
-                let blocks = pairing.group(*group).iter().map(|pair| pair.block);
+            // Whole, they run where the cache is.
+            (Op::Scores { pairing, table, .. } | Op::Mix { pairing, table }, Portion::Pairs(numbers)) => {
+                let blocks = pairing.pairs()[numbers.clone()].iter().map(|pair| pair.block);
                 let written = blocks.filter(|block| pairing.written_blocks(table).contains(block));
                 reads.extend(written.map(|block| Item::Block(table.state(block))));
             }
@@ -93,8 +156,10 @@ impl Tasks {
             seconds: plan.costs().seconds(&node, instruction.level, instruction.bootstraps),
             instruction: Instruction { frees: Vec::new(), ..*instruction },
             node,
+            portion,
             reads: reads.into_iter().collect(),
         });
+        &mut self.all[source.task]
     }
 
     pub fn source(&self, item: Item) -> Source {
@@ -138,7 +203,7 @@ impl Tasks {
             let (task, maker) = (&self.all[index], |item| ranks[self.source(item).task]);
             let arriving = task.reads.iter().filter(|item| awaited.remove(item));
             acts.extend(arriving.map(|&item| Act::Receive(item, maker(item))));
-            acts.push(Act::Run(task.instruction.clone(), task.node.clone()));
+            acts.push(Act::Run(task.clone()));
             acts.extend(sends.remove(&index).into_iter().flatten().map(|(item, to)| Act::Send(item, to)));
             let outlives = |item: Item| matches!(item, Item::Block(_)) && maker(item) == rank;
             acts.extend(
