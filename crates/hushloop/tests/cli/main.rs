@@ -13,5 +13,7 @@ mod ranks;
 mod report;
 mod sandbox;
 mod schemes;
+#[cfg(feature = "mpi")]
+mod split;
 mod text;
 mod verifying;
