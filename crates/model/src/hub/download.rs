@@ -10,6 +10,9 @@ use super::Hub;
 use super::http::{Answer, Failure, Identity};
 use super::store::{Segment, Store};
 
+/// A download is flushed this often, so that no flush is so long that a waiting process takes it for a stall.
+const FLUSH_BYTES: u64 = 1 << 26;
+
 impl Hub {
     pub(super) fn download(
         &self,
@@ -36,12 +39,17 @@ impl Hub {
         }
 
         let size = identity.size.or(response.header("content-length").and_then(|length| length.parse().ok()));
-        let _lock = self.lock(&store, &identity.etag, size, progress)?;
+        let (_lock, waited) = match store.lock(&identity.etag).map_err(Failure::Cache)? {
+            Some(lock) => (lock, false),
+            None => (self.await_lock(&store, &identity.etag, size, progress)?, true),
+        };
         if let Some(mut partial) = store.partial(&identity.etag).map_err(Failure::Cache)? {
             let mut done = partial.metadata().map_err(Failure::Cache)?.len();
-            if done > 0 && size.is_some_and(|size| done < size) {
+            let first = if size.is_some_and(|size| done < size) { done } else { 0 };
+            // The hub may have closed a connection that lay idle during the wait.
+            if first > 0 || waited {
                 drop(response);
-                let (again, rest) = self.get_file(&path, done)?;
+                let (again, rest) = self.get_file(&path, first)?;
                 if again != identity {
                     return Err("the file changed on the hub meanwhile".into());
                 }
@@ -70,7 +78,7 @@ impl Hub {
     }
 
     /// Waits for another process that is fetching the blob, for as long as it gets on.
-    fn lock(
+    fn await_lock(
         &self,
         store: &Store,
         etag: &Segment,
@@ -122,6 +130,9 @@ impl Hub {
                 return Err("the file is longer than the hub said".into());
             }
             file.write_all(&buffer[..count]).map_err(Failure::Cache)?;
+            if done % FLUSH_BYTES < count as u64 {
+                file.sync_data().map_err(Failure::Cache)?;
+            }
         }
     }
 }
