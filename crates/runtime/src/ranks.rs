@@ -67,7 +67,8 @@ impl EncryptedRun<'_> {
         let (mut values, mut done) = (vec![None; values], 0.0);
         for act in &acts {
             match *act {
-                Act::Run(ref task @ Task { ref instruction, ref node, .. }) => {
+                Act::Run(ref task) => {
+                    let Task { instruction, node, .. } = &**task;
                     match &task.portion {
                         Portion::Whole => {
                             self.0.execute(pass, &schedule, &lanes, instruction, node, &mut values)

@@ -23,7 +23,7 @@ pub enum Act {
     /// Waits for an item from a rank.
     Receive(Item, usize),
     /// Runs a task.
-    Run(Task),
+    Run(Box<Task>),
     /// Sends an item to a rank, without waiting.
     Send(Item, usize),
     /// Drops a value, or the copy of another rank's block.
@@ -203,7 +203,7 @@ impl Tasks {
             let (task, maker) = (&self.all[index], |item| ranks[self.source(item).task]);
             let arriving = task.reads.iter().filter(|item| awaited.remove(item));
             acts.extend(arriving.map(|&item| Act::Receive(item, maker(item))));
-            acts.push(Act::Run(task.clone()));
+            acts.push(Act::Run(Box::new(task.clone())));
             acts.extend(sends.remove(&index).into_iter().flatten().map(|(item, to)| Act::Send(item, to)));
             let outlives = |item: Item| matches!(item, Item::Block(_)) && maker(item) == rank;
             acts.extend(
