@@ -233,7 +233,7 @@ fn another_process_that_fetches_the_weights_is_awaited_while_it_gets_on() {
     assert_eq!(Model::load_with(Some(ID), &mock.hub, &next).unwrap().digest(), digest());
     // The other process left without finishing, and the answer from before the wait is not trusted to be alive.
     assert_eq!(
-        mock.state().requests.iter().filter(|request| request.path.ends_with(".safetensors")).count(),
+        mock.state().requests.iter().filter(|request| request.path.starts_with("/storage/")).count(),
         2
     );
 }
