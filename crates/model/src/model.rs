@@ -129,6 +129,12 @@ impl Model {
         Ok(prefix.filter(|prefix| !prefix.is_empty()).unwrap_or(vec![self.config.start_token]))
     }
 
+    /// The tokens that the chat template writes after a prompt. Empty if there is no template that can be used.
+    pub fn chat_tail(&self) -> Vec<u32> {
+        let chat = self.chat().ok().flatten();
+        chat.and_then(|chat| chat.tail(self.tokenizer()).ok()).unwrap_or_default()
+    }
+
     /// The shape and settings.
     pub fn config(&self) -> &Config {
         &self.config

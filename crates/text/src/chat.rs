@@ -65,6 +65,11 @@ impl Chat {
         }
     }
 
+    /// The ids of the text that closes the prompt and opens the answer.
+    pub fn tail(&self, tokenizer: &Tokenizer) -> Result<Vec<u32>, TextError> {
+        tokenizer.encode_pieces(&[Piece::Markup(&self.plain.after)])
+    }
+
     /// The text before the prompt, and apart from it a final space, which belongs to the prompt's first word.
     fn opening<'a>(&'a self, system: &'a str) -> Result<(Vec<Piece<'a>>, &'a str), TextError> {
         let mut pieces = Vec::new();
