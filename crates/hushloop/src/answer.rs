@@ -15,12 +15,37 @@ pub struct Answer {
     pub tokens: Vec<Token>,
     /// Whether it was computed under encryption at 128 bits.
     pub secure: bool,
+    /// Why there are no more tokens.
+    pub finish_reason: FinishReason,
+}
+
+/// Why an [`Answer`] ends where it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FinishReason {
+    /// The model wrote its end token.
+    Stop,
+    /// The tokens that were asked for, or that a running job has finished, are used up.
+    Length,
+    /// A value left the range that the circuit covers.
+    OutOfRange,
+}
+
+impl FinishReason {
+    /// Its name in JSON: `stop`, `length` or `out_of_range`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stop => "stop",
+            Self::Length => "length",
+            Self::OutOfRange => "out_of_range",
+        }
+    }
 }
 
 impl Answer {
     /// Whether the answer stops early because a value left its range.
     pub fn is_cut_short(&self) -> bool {
-        self.tokens.last().is_some_and(|token| token.status == Status::OutOfRange)
+        self.finish_reason == FinishReason::OutOfRange
     }
 }
 
@@ -46,25 +71,27 @@ pub struct Token {
     pub gap: Option<f64>,
 }
 
-/// What a token's one-hot vector looked like.
+/// How far a token can be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Status {
-    /// Clean.
+    /// Given the tokens before it, this is the plain model's best token, or within 0.05 logits of it.
     Ok,
-    /// Split between a few tokens that were almost tied, and led by this one. The blend was fed back,
-    /// so later tokens may differ from the plain model's even if they are clean.
+    /// Split between a few tokens that were almost tied, and led by this one. The blend was fed back.
     NearTie,
+    /// Clean, but computed after a blend was fed back, so the plain model may have chosen another token.
+    AfterTie,
     /// Meaningless: a value left the range that the circuit covers.
     OutOfRange,
 }
 
 impl Status {
-    /// Its name in JSON: `ok`, `near_tie` or `out_of_range`.
+    /// Its name in JSON: `ok`, `near_tie`, `after_tie` or `out_of_range`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Ok => "ok",
             Self::NearTie => "near_tie",
+            Self::AfterTie => "after_tie",
             Self::OutOfRange => "out_of_range",
         }
     }
@@ -74,7 +101,7 @@ impl Status {
 pub(crate) struct Transcript<'a> {
     decoder: StreamDecoder<'a>,
     end_tokens: &'a [u32],
-    ended: bool,
+    has_tied: bool,
     answer: Answer,
 }
 
@@ -83,8 +110,13 @@ impl<'a> Transcript<'a> {
         Self {
             decoder: tokenizer.stream(),
             end_tokens: if ignore_eos { &[] } else { end_tokens },
-            ended: false,
-            answer: Answer { text: String::new(), tokens: Vec::new(), secure },
+            has_tied: false,
+            answer: Answer {
+                text: String::new(),
+                tokens: Vec::new(),
+                secure,
+                finish_reason: FinishReason::Length,
+            },
         }
     }
 
@@ -94,13 +126,18 @@ impl<'a> Transcript<'a> {
         gap: Option<f64>,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<(), Error> {
+        if self.answer.finish_reason != FinishReason::Length {
+            return Ok(());
+        }
         let (id, status) = match reading {
+            Reading::Ok(id) if self.has_tied => (Some(id), Status::AfterTie),
             Reading::Ok(id) => (Some(id), Status::Ok),
             Reading::NearTie(id) => (Some(id), Status::NearTie),
             Reading::OutOfRange => (None, Status::OutOfRange),
         };
-        self.ended |= id.is_some_and(|id| self.end_tokens.contains(&id));
-        if self.ended {
+        self.has_tied |= status == Status::NearTie;
+        if id.is_some_and(|id| self.end_tokens.contains(&id)) {
+            self.answer.finish_reason = FinishReason::Stop;
             return Ok(());
         }
         let token = Token { id, status, gap };
@@ -108,7 +145,7 @@ impl<'a> Transcript<'a> {
         on_event(Event::Token(&token));
         match id {
             Some(id) => append(&mut self.answer, &self.decoder.push(id)?, on_event),
-            None => self.ended = true,
+            None => self.answer.finish_reason = FinishReason::OutOfRange,
         }
         Ok(())
     }

@@ -84,7 +84,7 @@ mod units;
 mod verification;
 mod workload;
 
-pub use answer::{Answer, Answers, Status, Token};
+pub use answer::{Answer, Answers, FinishReason, Status, Token};
 pub use bench::{BootstrapBench, DeviceWork, bench_bootstrap, bench_bootstrap_on};
 #[doc(hidden)]
 pub use bench::{admit_bench, bench_step, step_times};

@@ -281,7 +281,7 @@ pub fn warn_if_insecure(params: Params, console: &Console) {
 
 fn warn_if_unsound(number: &str, status: Status, console: &Console) {
     let meaning = match status {
-        Status::Ok => return,
+        Status::Ok | Status::AfterTie => return,
         Status::NearTie => {
             "a blend of the best few was fed back, so from here the text may differ from the plain model's"
         }
