@@ -236,8 +236,12 @@ impl Remote {
         options: &Options,
         mut on_event: impl FnMut(Event),
     ) -> Result<Answer, Error> {
-        let nothing =
-            Answer { text: String::new(), tokens: Vec::new(), secure: client.0.stamp().terms.secure };
+        let nothing = Answer {
+            text: String::new(),
+            tokens: Vec::new(),
+            secure: client.0.stamp().terms.secure,
+            finish_reason: crate::FinishReason::Length,
+        };
         self.result(client, job, &mut on_event)?.map_or(Ok(nothing), |file| client.read_answer(file, options))
     }
 
