@@ -48,6 +48,9 @@ pub struct Config {
     /// For rotary positions, `head_width / 2` angles with any scaling applied. At position `p`, channels `j`
     /// and `j + head_width / 2` of each query and key turn by `p * angles[j]`, from the first to the second.
     pub rotary: Option<Vec<f64>>,
+    /// What the rotary embedding multiplies both query and key by: 1 except under YaRN. The turn leaves it out,
+    /// and [`score_scale`](Self::score_scale) holds its square.
+    pub attention_factor: f32,
     /// Whether each head's query and key pass an RMS norm before they are turned.
     pub head_norms: bool,
     /// Each layer's [`window`](Self::window).
@@ -87,6 +90,6 @@ impl Config {
     pub fn score_scale(&self, layer: usize) -> f32 {
         let by_width = if self.scale_by_width { (self.head_width as f32).sqrt() } else { 1.0 };
         let by_depth = if self.scale_by_depth { (layer + 1) as f32 } else { 1.0 };
-        1.0 / (by_width * by_depth)
+        self.attention_factor * self.attention_factor / (by_width * by_depth)
     }
 }

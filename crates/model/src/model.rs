@@ -217,6 +217,7 @@ fn digest(config: &Config, tokenizer_json: &str, weights: &blake3::Hash) -> [u8;
         ref rotary,
         head_norms,
         ref windows,
+        attention_factor,
     } = config;
     let activation = match activation {
         Activation::Gelu => 0,
@@ -238,7 +239,8 @@ fn digest(config: &Config, tokenizer_json: &str, weights: &blake3::Hash) -> [u8;
     let extras = [heads - kv_heads, (norm == NormKind::Rms).into(), gated.into(), head_norms.into()];
     let extras = extras.into_iter().chain(windows.iter().map(|window| window.unwrap_or(0)));
     let angles = rotary.iter().flatten().map(|&angle| (angle as f32).to_bits());
-    let extras: Vec<u32> = extras.map(|size| size as u32).chain(angles).collect();
+    let factor = (attention_factor != 1.0).then_some(attention_factor.to_bits());
+    let extras: Vec<u32> = extras.map(|size| size as u32).chain(angles).chain(factor).collect();
     if extras.iter().any(|&word| word != 0) {
         for word in [u32::MAX].iter().chain(&extras) {
             hasher.update(&word.to_le_bytes());

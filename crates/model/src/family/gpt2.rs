@@ -34,6 +34,7 @@ pub(super) fn read(settings: &Settings) -> Result<(Config, Box<dyn Naming>), Mod
         activation: settings.activation("activation_function", "gelu_new")?,
         gated: false,
         rotary: None,
+        attention_factor: 1.0,
         head_norms: false,
         windows: vec![None; layers],
         start_token: settings.start_token(vocabulary, &end_tokens)?,

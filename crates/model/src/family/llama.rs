@@ -50,6 +50,7 @@ pub(super) fn read(settings: &Settings, variant: Variant) -> Result<(Config, Box
         })?;
     let positions = settings.size("max_position_embeddings", positions, MOST_ROWS)?;
     let end_tokens = settings.end_tokens(vocabulary, end_tokens)?;
+    let rotary = rotary::read(settings, head_width, positions)?;
 
     let config = Config {
         vocabulary,
@@ -64,7 +65,8 @@ pub(super) fn read(settings: &Settings, variant: Variant) -> Result<(Config, Box
         norm_epsilon: settings.epsilon("rms_norm_eps", 1e-6)?,
         activation: settings.activation("hidden_act", "silu")?,
         gated: true,
-        rotary: Some(rotary::angles(settings, head_width, positions)?),
+        rotary: Some(rotary.angles),
+        attention_factor: rotary.attention_factor,
         head_norms: variant == Variant::Qwen3,
         windows: windows(settings, variant, layers, positions)?,
         start_token: settings.start_token(vocabulary, &end_tokens)?,

@@ -57,12 +57,13 @@ fn checkpoint(kind: &str, biased: &[&str]) -> Checkpoint {
     Checkpoint { config, tensors, dtype: "BF16", shards: 1 }
 }
 
-/// The logits after each token. `angle` scales a pair's plain angle.
+/// The logits after each token. `angle` scales a pair's plain angle, and `gain` its sine and cosine.
 fn schoolbook(
     model: &Checkpoint,
     tokens: &[u32],
     windows: [usize; LAYERS],
-    angle: fn(f64) -> f64,
+    angle: impl Fn(f64) -> f64,
+    gain: f64,
 ) -> Vec<Vec<f64>> {
     let tensor = |name: String| {
         model.tensors.get(&name).map(|t| t.values.iter().map(|&v| f64::from(v)).collect::<Vec<_>>())
@@ -89,7 +90,7 @@ fn schoolbook(
         let channel = |j: usize| {
             let (sin, cos) =
                 (position as f64 * angle(100f64.powf(-((j % half) as f64) / half as f64))).sin_cos();
-            x[j] * cos + sin * if j < half { -x[j + half] } else { x[j - half] }
+            x[j] * gain * cos + gain * sin * if j < half { -x[j + half] } else { x[j - half] }
         };
         (0..HEAD_WIDTH).map(channel).collect()
     };
@@ -137,6 +138,16 @@ fn schoolbook(
 
 #[track_caller]
 fn assert_matches(checkpoint: &Checkpoint, windows: [usize; LAYERS], angle: fn(f64) -> f64) {
+    assert_matches_with_gain(checkpoint, windows, angle, 1.0);
+}
+
+#[track_caller]
+fn assert_matches_with_gain(
+    checkpoint: &Checkpoint,
+    windows: [usize; LAYERS],
+    angle: impl Fn(f64) -> f64,
+    gain: f64,
+) {
     let tokens: Vec<u32> = (0..80).map(|at| at * at % VOCABULARY as u32).collect();
     let model = checkpoint.load().unwrap();
     let (forward, mut cache) = (Forward::new(&model), Cache::new(model.config()));
@@ -144,7 +155,7 @@ fn assert_matches(checkpoint: &Checkpoint, windows: [usize; LAYERS], angle: fn(f
     let parts = [&tokens[..41], &tokens[41..42], &tokens[42..]];
     let found: Vec<f32> =
         parts.iter().flat_map(|&part| forward.extend(&mut [(&mut cache, part)], &mut ()).data).collect();
-    let expected = schoolbook(checkpoint, &tokens, windows, angle).concat();
+    let expected = schoolbook(checkpoint, &tokens, windows, angle, gain).concat();
     assert_eq!(found.len(), expected.len());
     for (found, expected) in found.into_iter().zip(expected) {
         assert!((f64::from(found) - expected).abs() < 1e-3, "{found} for {expected}");
@@ -193,6 +204,71 @@ fn rotary_scaling_is_read_in_both_spellings() {
     assert!(old == new && old != linear && linear != plain);
 }
 
+/// Each row holds what transformers 5.27 computes for its settings: every pair's angle, and the attention factor.
+#[test]
+fn yarn_is_as_in_transformers() {
+    let rows: [(Value, [f64; 4], f64); 9] = [
+        (json!({"factor": 4}), [1.0, 0.2371708, 0.05, 0.007905695], 1.138629),
+        (
+            json!({"factor": 4, "original_max_position_embeddings": 25}),
+            [1.0, 0.1976424, 0.025, 0.007905695],
+            1.138629,
+        ),
+        (
+            json!({"factor": null, "original_max_position_embeddings": 25, "truncate": false}),
+            [1.0, 0.1185064, 0.025, 0.007905695],
+            1.138629,
+        ),
+        (
+            json!({"factor": 8, "original_max_position_embeddings": 900, "beta_fast": 40, "beta_slow": 6, "truncate": null}),
+            [1.0, 0.3162278, 0.0526346, 0.003952847],
+            1.207944,
+        ),
+        (
+            json!({"factor": 8, "original_max_position_embeddings": 25, "outer": 900, "beta_fast": 0}),
+            [1.0, 0.3162278, 0.078125, 0.01778781],
+            1.207944,
+        ),
+        (json!({"factor": 4, "attention_factor": 0.5}), [1.0, 0.2371708, 0.05, 0.007905695], 0.5),
+        (
+            json!({"factor": 40, "mscale": 2.0, "mscale_all_dim": 0.5}),
+            [1.0, 0.2134537, 0.035, 0.0007905695],
+            1.467166,
+        ),
+        (
+            json!({"factor": 40, "original_max_position_embeddings": 9000, "mscale": 2.0}),
+            [1.0, 0.3162278, 0.1, 0.03162278],
+            1.368888,
+        ),
+        (
+            json!({"factor": 4, "beta_fast": 2, "beta_slow": 2, "truncate": false}),
+            [1.0, 0.3162278, 0.025, 0.007905695],
+            1.138629,
+        ),
+    ];
+    for (at, (mut scaling, angles, gain)) in rows.into_iter().enumerate() {
+        scaling["rope_type"] = "yarn".into();
+        let outer = scaling.as_object_mut().unwrap().remove("outer");
+        // The gain applies after the norms that Qwen3 has on each head.
+        let model = checkpoint(["llama", "qwen3"][at % 2], &[])
+            .set("rope_scaling", scaling)
+            .set("original_max_position_embeddings", outer);
+        let angle = |plain: f64| angles[(-2.0 * plain.log10()).round() as usize];
+        assert_matches_with_gain(&model, [ALL; 2], angle, gain);
+    }
+}
+
+#[test]
+fn the_digest_covers_the_attention_factor() {
+    let llama = checkpoint("llama", &[]);
+    let digest = |gain: f64| {
+        let scaling = json!({"rope_type": "yarn", "factor": 1, "attention_factor": gain});
+        llama.clone().set("rope_scaling", scaling).load().unwrap().digest()
+    };
+    assert_eq!(digest(1.0), llama.load().unwrap().digest());
+    assert!(digest(1.0) != digest(1.5) && digest(1.5) != digest(2.0));
+}
+
 #[test]
 fn storage_does_not_change_the_model() {
     let whole = checkpoint("mistral", &[]);
@@ -217,7 +293,14 @@ fn storage_does_not_change_the_model() {
 #[test]
 fn what_is_not_honoured_is_refused_by_name() {
     for (field, value, named) in [
-        ("rope_scaling", json!({"rope_type": "yarn", "factor": 4}), "yarn"),
+        ("rope_scaling", json!({"rope_type": "yarn"}), "factor"),
+        (
+            "rope_scaling",
+            json!({"rope_type": "yarn", "factor": 4, "attention_factor": 0}),
+            "attention_factor",
+        ),
+        ("rope_scaling", json!({"rope_type": "yarn", "factor": 4, "beta_fast": -1}), "beta_fast"),
+        ("rope_scaling", json!({"rope_type": "yarn", "factor": 4, "rope_theta": 1}), "rope_theta"),
         ("rope_parameters", json!({"type": "longrope"}), "longrope"),
         ("rope_parameters", json!({"full_attention": {"rope_theta": 5}}), "rope_parameters"),
         ("rope_scaling", json!({"rope_type": "llama3", "factor": 8}), "low_freq_factor"),
