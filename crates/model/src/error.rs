@@ -21,6 +21,33 @@ pub enum ModelError {
     )]
     Gated(String),
     #[error(
+        "Hugging Face refused the access token, which may have expired, and offers no model `{0}` without one; \
+         check the spelling, or set HF_TOKEN to a valid token"
+    )]
+    TokenRefused(String),
+    #[error("`{0}` is not a valid revision; give the name of a branch or tag, or a commit hash")]
+    BadRevision(String),
+    #[error(
+        "model `{model}` has no revision `{revision}`; give a branch, tag or commit from its Hugging Face page"
+    )]
+    UnknownRevision { model: String, revision: String },
+    #[error(
+        "revision `{revision}` was asked for, but `{model}` is {kind}; leave the revision out, or name a model \
+         on Hugging Face"
+    )]
+    NoRevisions { model: String, kind: &'static str, revision: String },
+    #[error(
+        "cannot download {file} of model `{model}`, since the hub no longer has the commit that is partly \
+         cached; delete the model's folder in the Hugging Face cache {folder}"
+    )]
+    Withdrawn { model: String, file: String, folder: String },
+    #[error(
+        "model `{model}` may have a {file} that changes its answers, but the Hugging Face cache lacks that file \
+         and {cause}; load the model once with access to the hub, or name the folder {folder} to run it with \
+         only the files that are there"
+    )]
+    Unconfirmed { model: String, file: String, cause: String, folder: String },
+    #[error(
         "`{model}` is not a folder, {file} of that model is not in the Hugging Face cache, and HF_HUB_OFFLINE \
          forbids a download; check the name, or unset HF_HUB_OFFLINE"
     )]

@@ -10,12 +10,11 @@ use crate::chat::Template;
 use crate::checkpoint::Checkpoint;
 use crate::random::{self, Random};
 use crate::settings::Settings;
-use crate::source::{CONFIG, Source, TOKENIZER};
+use crate::source::{CONFIG, Origin, RANDOM, TOKENIZER};
 use crate::weights::Weights;
 use crate::{Activation, Config, Hub, Layer, Matrix, ModelError, Norm, NormKind, family};
 
 const GENERATION_CONFIG: &str = "generation_config.json";
-const RANDOM: &str = "random:";
 
 /// A model whose every tensor is present, well shaped and finite.
 ///
@@ -41,10 +40,10 @@ impl Model {
 
     /// Like [`load`](Self::load), with hub settings that do not come from the environment.
     pub fn load_with(spec: Option<&str>, hub: &Hub, progress: &dyn Fn(f64)) -> Result<Self, ModelError> {
-        if let Some(shape) = spec.and_then(|spec| spec.strip_prefix(RANDOM)) {
-            return Self::random(shape);
-        }
-        let source = Source::find(spec, hub)?;
+        let source = match Origin::find(spec, hub)? {
+            Origin::Random(shape) => return Self::random(shape),
+            Origin::Files(source) => source,
+        };
 
         // The small files come first, so that a model that cannot run costs no long download.
         let settings = Settings(source.open(CONFIG, &|_| {})?.json()?);

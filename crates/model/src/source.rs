@@ -8,7 +8,8 @@ use hushloop_text::terminal_excerpt;
 use memmap2::Mmap;
 use serde_json::{Map, Value};
 
-use crate::{Hub, ModelError, hub};
+use crate::hub::{self, Repository};
+use crate::{Hub, ModelError};
 
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const TOKENIZER: &str = "tokenizer.json";
@@ -16,6 +17,7 @@ const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 const PICKLE_ENDINGS: [&str; 4] = [".pt", ".pth", ".ckpt", ".pkl"];
 
+pub(crate) const RANDOM: &str = "random:";
 const BUNDLED_NAME: &str = "bundled";
 const BUNDLED: [(&str, &[u8]); 3] = [
     (CONFIG, include_bytes!("../bundled/config.json")),
@@ -74,15 +76,40 @@ impl File {
     }
 }
 
+/// What the name of a model stands for.
+pub(crate) enum Origin<'a> {
+    /// Random weights in this shape.
+    Random(&'a str),
+    Files(Source<'a>),
+}
+
+impl<'a> Origin<'a> {
+    pub fn find(spec: Option<&'a str>, hub: &'a Hub) -> Result<Self, ModelError> {
+        let origin = match spec.and_then(|spec| spec.strip_prefix(RANDOM)) {
+            Some(shape) => Self::Random(shape),
+            None => Self::Files(Source::find(spec, hub)?),
+        };
+        let kind = match origin {
+            Self::Random(_) => "made of random weights",
+            Self::Files(Source::Bundled) => "the model inside the program",
+            Self::Files(Source::Folder(_)) => "a folder",
+            Self::Files(Source::Hub(_)) => return Ok(origin),
+        };
+        let Some(revision) = &hub.revision else { return Ok(origin) };
+        let model = terminal_excerpt(spec.unwrap_or(BUNDLED_NAME));
+        Err(ModelError::NoRevisions { model, kind, revision: terminal_excerpt(revision) })
+    }
+}
+
 pub(crate) enum Source<'a> {
     Bundled,
     Folder(PathBuf),
-    Hub { hub: &'a Hub, id: &'a str, cached: bool },
+    Hub(Repository<'a>),
 }
 
 impl<'a> Source<'a> {
     /// A folder that exists wins over any other reading of `spec`.
-    pub fn find(spec: Option<&'a str>, hub: &'a Hub) -> Result<Self, ModelError> {
+    fn find(spec: Option<&'a str>, hub: &'a Hub) -> Result<Self, ModelError> {
         let Some(spec) = spec else { return Ok(Self::Bundled) };
         match fs::metadata(spec) {
             Ok(found) if found.is_dir() => Ok(Self::Folder(spec.into())),
@@ -91,14 +118,7 @@ impl<'a> Source<'a> {
                 Err(foreign_format(&[spec.to_owned()], &label).unwrap_or(ModelError::NotAFolder(label)))
             }
             Err(_) if spec == BUNDLED_NAME => Ok(Self::Bundled),
-            Err(_) if hub::is_model_id(spec) => {
-                let has = |file| hub.cached(spec, file).is_some();
-                Ok(Self::Hub {
-                    hub,
-                    id: spec,
-                    cached: has(CONFIG) && has(TOKENIZER) && (has(WEIGHTS) || has(INDEX)),
-                })
-            }
+            Err(_) if hub::is_model_id(spec) => Ok(Self::Hub(Repository::new(hub, spec)?)),
             Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
                 Err(ModelError::Read { file: terminal_excerpt(spec), cause })
             }
@@ -114,7 +134,7 @@ impl<'a> Source<'a> {
                 let whole = fs::canonicalize(folder).unwrap_or_default();
                 printable(Path::new(folder.file_name().or(whole.file_name()).unwrap_or("model".as_ref())))
             }
-            Self::Hub { id, .. } => (*id).to_owned(),
+            Self::Hub(repository) => repository.id.to_owned(),
         }
     }
 
@@ -123,11 +143,10 @@ impl<'a> Source<'a> {
         self.open_if_present(file, progress)?.ok_or_else(|| self.missing(file))
     }
 
-    /// Opens a small file that the checkpoint may lack. These are fetched before the weights, so the hub is not
-    /// asked about a model that is cached.
+    /// Opens a small file that the checkpoint may lack.
     pub fn optional(&self, file: &str) -> Result<Option<File>, ModelError> {
         match self {
-            Self::Hub { hub, cached, .. } if (*cached || hub.offline) && !self.at_hand(file) => Ok(None),
+            Self::Hub(repository) => repository.optional(file)?.map(|path| File::map(&path)).transpose(),
             _ => self.open_if_present(file, &|_| {}),
         }
     }
@@ -156,7 +175,7 @@ impl<'a> Source<'a> {
                 return Ok(found.map(|&(name, bytes)| File { name: name.to_owned(), bytes: Box::new(bytes) }));
             }
             Self::Folder(folder) => Some(folder.join(file)).filter(|path| path.is_file()),
-            Self::Hub { hub, id, .. } => hub.fetch(id, file, progress)?,
+            Self::Hub(repository) => repository.fetch(file, progress)?,
         };
         path.map(|path| File::map(&path)).transpose()
     }
@@ -166,7 +185,7 @@ impl<'a> Source<'a> {
         match self {
             Self::Bundled => BUNDLED.iter().any(|(name, _)| *name == file),
             Self::Folder(folder) => folder.join(file).is_file(),
-            Self::Hub { hub, id, .. } => hub.cached(id, file).is_some(),
+            Self::Hub(repository) => repository.cached(file).is_some(),
         }
     }
 
@@ -178,7 +197,7 @@ impl<'a> Source<'a> {
                 let entries = fs::read_dir(folder).into_iter().flatten().flatten();
                 entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
             }
-            Self::Hub { hub, id, .. } => hub.listing(id).unwrap_or_default(),
+            Self::Hub(repository) => repository.listing().unwrap_or_default(),
         }
     }
 
@@ -190,13 +209,16 @@ impl<'a> Source<'a> {
     /// Why `file` is not there, as far as the other files tell.
     fn missing(&self, file: &str) -> ModelError {
         let (files, model) = (self.listing(), self.label());
+        if let Self::Hub(repository) = self
+            && file == CONFIG
+            && files.is_empty()
+        {
+            return repository.not_found();
+        }
         let shard = files.iter().any(|name| name.starts_with("model-") && name.ends_with(".safetensors"));
         let foreign =
             foreign_format(&files, &model).filter(|_| !shard && !files.iter().any(|name| name == WEIGHTS));
         foreign.unwrap_or(match file {
-            CONFIG if files.is_empty() && matches!(self, Self::Hub { .. }) => {
-                ModelError::Unknown { model, status: 404 }
-            }
             TOKENIZER => ModelError::MissingTokenizer(model),
             WEIGHTS if shard => ModelError::MissingFile { model, file: INDEX.to_owned() },
             _ => ModelError::MissingFile { model, file: file.to_owned() },

@@ -6,42 +6,28 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Hub;
+use super::Repository;
 use super::http::{Answer, Failure, Identity};
-use super::store::{Segment, Store};
+use super::names::Segment;
+use crate::source::CONFIG;
 
 /// A download is flushed this often, so that no flush is so long that a waiting process takes it for a stall.
 const FLUSH_BYTES: u64 = 1 << 26;
 
-impl Hub {
-    pub(super) fn download(
-        &self,
-        model: &str,
-        file: &str,
-        progress: &dyn Fn(f64),
-    ) -> Result<PathBuf, Failure> {
-        let store = Store::new(&self.cache, model);
-        let mut path = format!("{model}/resolve/main/{file}");
-        let (mut identity, mut response) = self.get_file(&path, 0)?;
-        // The files of one model must come from one commit, even if its main branch has moved on.
-        if let Some(commit) = store.commit().filter(|commit| *commit != identity.commit) {
-            path = format!("{model}/resolve/{}/{file}", commit.as_str());
-            (identity, response) = match self.get_file(&path, 0) {
-                Ok(found) if found.0.commit == commit => found,
-                Err(Failure::Status(404, code)) if code == "EntryNotFound" => {
-                    return Err(Failure::Status(404, code));
-                }
-                Ok(_) | Err(Failure::Status(404, _)) => {
-                    return Err("the hub no longer has the revision that is partly cached, so delete the model's folder in the cache".into());
-                }
-                Err(failure) => return Err(failure),
-            };
+impl Repository<'_> {
+    /// The file's new place in the cache, or `None` if the model lacks it.
+    pub(super) fn download(&self, file: &str, progress: &dyn Fn(f64)) -> Result<Option<PathBuf>, Failure> {
+        let store = &self.store;
+        let Some((identity, mut response)) = self.locate(file)? else { return Ok(None) };
+        let commit = self.commit.get_or_init(|| identity.commit.clone());
+        if *commit != identity.commit {
+            return Err("the hub sent the file of another commit".into());
         }
 
         let size = identity.size.or(response.header("content-length").and_then(|length| length.parse().ok()));
         let (_lock, waited) = match store.lock(&identity.etag).map_err(Failure::Cache)? {
             Some(lock) => (lock, false),
-            None => (self.await_lock(&store, &identity.etag, size, progress)?, true),
+            None => (self.await_lock(&identity.etag, size, progress)?, true),
         };
         if let Some(mut partial) = store.partial(&identity.etag).map_err(Failure::Cache)? {
             let mut done = partial.metadata().map_err(Failure::Cache)?.len();
@@ -49,7 +35,7 @@ impl Hub {
             // The hub may have closed a connection that lay idle during the wait.
             if first > 0 || waited {
                 drop(response);
-                let (again, rest) = self.get_file(&path, first)?;
+                let (again, rest) = self.get_file(file, first)?;
                 if again != identity {
                     return Err("the file changed on the hub meanwhile".into());
                 }
@@ -65,37 +51,62 @@ impl Hub {
             self.copy(response.into_reader(), &mut partial, done, size, progress)?;
             store.complete(&identity.etag, partial).map_err(Failure::Cache)?;
         }
-        store.publish(&identity.commit, file, &identity.etag).map_err(Failure::Cache)
+        let path = store.publish(commit, file, &identity.etag).map_err(Failure::Cache)?;
+        store.remember(&self.revision, commit).map_err(Failure::Cache)?;
+        Ok(Some(path))
     }
 
-    fn get_file(&self, path: &str, first: u64) -> Result<(Identity, ureq::Response), Failure> {
-        let Answer { mut identity, response } = self.request("GET", path, first)?;
+    /// Starts the download, unless the hub says that the model has no such file.
+    fn locate(&self, file: &str) -> Result<Option<(Identity, ureq::Response)>, Failure> {
+        let code = match self.get_file(file, 0) {
+            Err(Failure::Status(404, code)) => code,
+            outcome => return outcome.map(Some),
+        };
+        let partly_cached = self.cached(CONFIG).is_some();
+        match code.as_str() {
+            // A mirror's bare 404 may mean that it lacks the whole commit.
+            "" if partly_cached && !self.serves_commit()? => Err(Failure::Withdrawn),
+            "RevisionNotFound" if partly_cached => Err(Failure::Withdrawn),
+            "" | "EntryNotFound" => Ok(None),
+            _ => Err(Failure::Status(404, code)),
+        }
+    }
+
+    fn serves_commit(&self) -> Result<bool, Failure> {
+        match self.hub.request("HEAD", &self.path(CONFIG), 0) {
+            Err(Failure::Status(404, _)) => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    }
+
+    /// The file's address under the endpoint. It names the commit once that is known, since a branch can move.
+    fn path(&self, file: &str) -> String {
+        format!("{}/resolve/{}/{file}", self.id, self.version())
+    }
+
+    fn get_file(&self, file: &str, first: u64) -> Result<(Identity, ureq::Response), Failure> {
+        let path = self.path(file);
+        let Answer { mut identity, response } = self.hub.request("GET", &path, first)?;
         // Some mirrors name the version only where the Python client looks for it.
         if identity.is_none() {
-            identity = self.request("HEAD", path, 0)?.identity;
+            identity = self.hub.request("HEAD", &path, 0)?.identity;
         }
         Ok((identity.ok_or("the answer names no commit or ETag, so it is not from a hub")?, response))
     }
 
     /// Waits for another process that is fetching the blob, for as long as it gets on.
-    fn await_lock(
-        &self,
-        store: &Store,
-        etag: &Segment,
-        size: Option<u64>,
-        progress: &dyn Fn(f64),
-    ) -> Result<File, Failure> {
+    fn await_lock(&self, etag: &Segment, size: Option<u64>, progress: &dyn Fn(f64)) -> Result<File, Failure> {
         let (mut seen, mut since) = (0, Instant::now());
         loop {
-            if let Some(lock) = store.lock(etag).map_err(Failure::Cache)? {
+            if let Some(lock) = self.store.lock(etag).map_err(Failure::Cache)? {
                 return Ok(lock);
             }
-            match store.arrived(etag) {
+            match self.store.arrived(etag) {
                 Some(done) if done != seen => {
                     (seen, since) = (done, Instant::now());
                     progress(share(done, size));
                 }
-                _ if since.elapsed() > self.patience => return Err(Failure::Busy),
+                _ if since.elapsed() > self.hub.patience => return Err(Failure::Busy),
                 _ => {}
             }
             thread::sleep(Duration::from_millis(50));
@@ -123,7 +134,7 @@ impl Hub {
                 Ok(0) => return Ok(()),
                 Ok(count) => count,
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                Err(error) => return Err(self.broken(&error)),
+                Err(error) => return Err(self.hub.broken(&error)),
             };
             done += count as u64;
             if size.is_some_and(|size| done > size) {

@@ -1,11 +1,12 @@
 //! Requests to the hub. Redirects are followed here, so that each hop gets its own token and proxy.
 
 use std::io;
+use std::time::Duration;
 
 use url::Url;
 
 use super::Hub;
-use super::store::Segment;
+use super::names::Segment;
 
 const MOST_REDIRECTS: usize = 10;
 
@@ -13,6 +14,16 @@ const MOST_REDIRECTS: usize = 10;
 pub(super) enum Failure {
     /// The hub's own refusal, with its `X-Error-Code`.
     Status(u16, String),
+    /// A 429 or 5xx from the hub or its storage, with its `Retry-After`.
+    Overloaded {
+        status: u16,
+        wait: Duration,
+    },
+    /// The token is not valid, and the model needs one.
+    Token,
+    /// The hub does not serve the commit that is partly cached.
+    Withdrawn,
+    Offline,
     Network(String),
     Cache(io::Error),
     Busy,
@@ -40,10 +51,16 @@ pub(super) struct Answer {
 }
 
 impl Hub {
-    /// Asks for `path` under the endpoint, from byte `first` on.
-    pub(super) fn request(&self, method: &str, path: &str, first: u64) -> Result<Answer, Failure> {
+    /// Asks once for `path` under the endpoint, from byte `first` on.
+    pub(super) fn send(
+        &self,
+        method: &str,
+        path: &str,
+        first: u64,
+        token: Option<&str>,
+    ) -> Result<Answer, Failure> {
         // The HTTP client would quote a malformed header, token included, in its error.
-        if self.token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+        if token.is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err("HF_TOKEN holds characters that no token has".into());
         }
         let address = Url::parse(&format!("{}/{path}", self.endpoint.trim_end_matches('/'))).ok();
@@ -55,13 +72,17 @@ impl Hub {
             at_hub &= address.origin() == hub;
             let mut request =
                 self.agent(&address)?.request_url(method, &address).set("Accept-Encoding", "identity");
-            if let Some(token) = self.token.as_ref().filter(|_| at_hub) {
+            if let Some(token) = token.filter(|_| at_hub) {
                 request = request.set("Authorization", &format!("Bearer {token}"));
             }
             if first > 0 {
                 request = request.set("Range", &format!("bytes={first}-"));
             }
             let response = request.call().map_err(|error| match error {
+                ureq::Error::Status(status @ (429 | 500..), answer) => {
+                    let seconds = answer.header("retry-after").and_then(|seconds| seconds.parse().ok());
+                    Failure::Overloaded { status, wait: Duration::from_secs(seconds.unwrap_or(0)) }
+                }
                 ureq::Error::Status(status, answer) if at_hub => {
                     Failure::Status(status, answer.header("x-error-code").unwrap_or_default().to_owned())
                 }

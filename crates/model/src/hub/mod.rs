@@ -1,27 +1,29 @@
 //! Files from Hugging Face, through the cache and the settings that its other clients use.
+//!
+//! The `hf-hub` crate is not used, because its downloads trust the server. Versions 0.4 and 0.5 send the token on
+//! to the storage, make paths of unchecked headers and have no timeout. Version 1.0 makes the same paths, does
+//! not resume, and stores an error page as the file.
 
 mod download;
 mod http;
+mod names;
 mod proxy;
+mod repository;
+mod retry;
 mod store;
 
 use std::ffi::OsString;
-use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs};
 
-use hushloop_text::terminal_excerpt;
-use serde_json::Value;
-
-use crate::ModelError;
-use http::Failure;
+pub(crate) use names::{is_model_id, is_plain_name};
 pub use proxy::Proxies;
-use store::Store;
+pub(crate) use repository::Repository;
 
-const MOST_LISTING_BYTES: u64 = 16 << 20;
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
+const DEFAULT_BACKOFF: Duration = Duration::from_secs(1);
 
 /// Where models are downloaded from and kept. It is not `Debug`, because it holds a token.
 #[derive(Clone)]
@@ -38,6 +40,10 @@ pub struct Hub {
     pub patience: Duration,
     /// The proxies that requests go through.
     pub proxies: Proxies,
+    /// The wait before a request is first repeated to an overloaded hub. It doubles each time.
+    pub backoff: Duration,
+    /// The branch, tag or commit to load, or `None` for the main branch.
+    pub revision: Option<String>,
 }
 
 impl Hub {
@@ -73,68 +79,15 @@ impl Hub {
                 .filter(|&seconds| seconds > 0)
                 .map_or(DEFAULT_PATIENCE, Duration::from_secs),
             proxies: Proxies::from_variables(&text),
+            backoff: DEFAULT_BACKOFF,
+            revision: None,
         }
     }
 
-    pub(crate) fn cached(&self, model: &str, file: &str) -> Option<PathBuf> {
-        Store::new(&self.cache, model).get(file)
+    /// Loads models at a branch, tag or commit, in place of the main branch. Loading then refuses a model that
+    /// is not on the hub.
+    #[must_use]
+    pub fn revision(self, revision: &str) -> Self {
+        Self { revision: Some(revision.to_owned()), ..self }
     }
-
-    /// The file's place in the cache, after downloading it if need be, or `None` if the model lacks it.
-    pub(crate) fn fetch(
-        &self,
-        model: &str,
-        file: &str,
-        progress: &dyn Fn(f64),
-    ) -> Result<Option<PathBuf>, ModelError> {
-        if let Some(path) = self.cached(model, file) {
-            return Ok(Some(path));
-        }
-        if self.offline {
-            return Err(ModelError::Offline { model: model.to_owned(), file: file.to_owned() });
-        }
-        let failure = match self.download(model, file, progress) {
-            Ok(path) => return Ok(Some(path)),
-            Err(failure) => failure,
-        };
-        let (model, file) = (model.to_owned(), file.to_owned());
-        Err(match failure {
-            Failure::Status(_, code) if code == "GatedRepo" => ModelError::Gated(model),
-            Failure::Status(404, _) => return Ok(None),
-            // The hub does not reveal whether a model that it refuses exists.
-            Failure::Status(status @ (401 | 403), _) => ModelError::Unknown { model, status },
-            Failure::Status(status, _) => {
-                ModelError::Network { model, file, cause: format!("the hub answered HTTP {status}") }
-            }
-            Failure::Network(cause) => ModelError::Network { model, file, cause: terminal_excerpt(&cause) },
-            Failure::Busy => ModelError::Busy(model),
-            Failure::Cache(cause) => {
-                ModelError::Cache { file, folder: terminal_excerpt(&self.cache.to_string_lossy()), cause }
-            }
-        })
-    }
-
-    /// The names of the model's files, if the hub tells them.
-    pub(crate) fn listing(&self, model: &str) -> Option<Vec<String>> {
-        let answer = (!self.offline).then(|| self.request("GET", &format!("api/models/{model}"), 0))?.ok()?;
-        let listing: Value =
-            serde_json::from_reader(answer.response.into_reader().take(MOST_LISTING_BYTES)).ok()?;
-        listing["siblings"]
-            .as_array()?
-            .iter()
-            .map(|file| Some(file["rfilename"].as_str()?.to_owned()))
-            .collect()
-    }
-}
-
-/// Whether `spec` has the form `name` or `owner/name`.
-pub(crate) fn is_model_id(spec: &str) -> bool {
-    spec.split('/').count() <= 2 && spec.split('/').all(is_plain_name)
-}
-
-/// Whether `name` is safe as one segment of both a path and an address.
-pub(crate) fn is_plain_name(name: &str) -> bool {
-    (1..=96).contains(&name.len())
-        && !name.starts_with('.')
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }

@@ -1,25 +1,21 @@
 //! One model's folder in Hugging Face's standard cache.
 //!
-//! `refs/main` names a commit, `snapshots/COMMIT/FILE` links to `blobs/ETAG`, and a blob is written as
-//! `blobs/ETAG.incomplete` under a lock in `.locks`.
+//! `refs/REVISION` names a commit, `snapshots/COMMIT/FILE` links to `blobs/ETAG`, and a blob is written as
+//! `blobs/ETAG.incomplete` under a lock in `.locks`. An empty `.no_exist/COMMIT/FILE` says that the commit has no
+//! such file, and Python's `snapshot_download` lists all that it has in `trees/COMMIT.json`.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
-/// A name that is safe as one segment of both a path and an address. Nothing else becomes part of a path.
-#[derive(Clone, PartialEq)]
-pub(super) struct Segment(String);
+use serde_json::Value;
 
-impl Segment {
-    pub fn new(name: &str) -> Option<Self> {
-        super::is_plain_name(name).then(|| Self(name.to_owned()))
-    }
+use super::names::{Revision, Segment};
+use crate::source::{CONFIG, TOKENIZER};
 
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
+/// Ample time to fetch a model's settings and tokenizer in one go.
+const ONE_DOWNLOAD: Duration = Duration::from_secs(60);
 
 pub(super) struct Store {
     folder: PathBuf,
@@ -32,19 +28,71 @@ impl Store {
         Self { folder: cache.join(&name), locks: cache.join(".locks").join(name) }
     }
 
-    /// The commit that the cached files come from.
-    pub fn commit(&self) -> Option<Segment> {
-        Segment::new(fs::read_to_string(self.folder.join("refs/main")).ok()?.trim())
+    /// The commit that the cached files of `revision` come from.
+    pub fn commit(&self, revision: &Revision) -> Option<Segment> {
+        revision.commit().or_else(|| Segment::new(fs::read_to_string(self.reference(revision)).ok()?.trim()))
     }
 
-    pub fn get(&self, file: &str) -> Option<PathBuf> {
-        Some(self.snapshot(&self.commit()?).join(file)).filter(|path| path.is_file())
+    /// Records the commit of a branch or tag, unless another client has recorded one meanwhile.
+    pub fn remember(&self, revision: &Revision, commit: &Segment) -> io::Result<()> {
+        if self.commit(revision).is_some() {
+            return Ok(());
+        }
+        let (path, draft) =
+            (self.reference(revision), self.folder.join(format!("ref.{}", std::process::id())));
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        File::create(&draft)?.write_all(commit.as_str().as_bytes())?;
+        fs::rename(draft, path)
+    }
+
+    pub fn get(&self, commit: &Segment, file: &str) -> Option<PathBuf> {
+        Some(self.snapshot(commit).join(file)).filter(|path| path.is_file())
+    }
+
+    /// Whether `commit` has `file` on the hub, if the cache records that.
+    pub fn exists(&self, commit: &Segment, file: &str) -> Option<bool> {
+        // A link whose blob was deleted still tells that there is such a file.
+        if self.snapshot(commit).join(file).is_symlink() {
+            return Some(true);
+        }
+        if self.absences(commit).join(file).is_file() {
+            return Some(false);
+        }
+        let tree = fs::read(self.folder.join(format!("trees/{}.json", commit.as_str()))).ok()?;
+        let tree: Value = serde_json::from_slice(&tree).ok()?;
+        Some(tree["files"].as_object().filter(|_| tree["format_version"] == 1)?.contains_key(file))
+    }
+
+    /// Records that `commit` has no `file`. A cache that cannot be written only costs the same question again.
+    pub fn mark_absent(&self, commit: &Segment, file: &str) {
+        if self.exists(commit, file) != Some(false) {
+            let folder = self.absences(commit);
+            let _ = fs::create_dir_all(&folder).and_then(|()| File::create(folder.join(file)));
+        }
+    }
+
+    /// Whether Hushloop downloaded this snapshot. It asks for every optional file before the tokenizer, but
+    /// version 0.1.0 kept no record of those that were absent.
+    ///
+    /// The order of its writes tells: `refs/main` comes after `config.json` and before `tokenizer.json`. Python's
+    /// client writes it before any file, and the `hf-hub` crate after each one.
+    pub fn is_own_download(&self, commit: &Segment) -> bool {
+        let written =
+            |path: PathBuf| path.symlink_metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok();
+        let link = |file| written(Some(self.snapshot(commit).join(file)).filter(|path| path.is_symlink())?);
+        let (Some(config), Some(main), Some(tokenizer)) =
+            (link(CONFIG), written(self.folder.join("refs/main")), link(TOKENIZER))
+        else {
+            return false;
+        };
+        // Times that an archive cut to whole seconds no longer show the order.
+        main.subsec_nanos() != 0 && (config..tokenizer).contains(&main) && tokenizer - config < ONE_DOWNLOAD
     }
 
     /// Keeps other clients from writing the blob until the result is dropped. `None` if one of them is.
     pub fn lock(&self, etag: &Segment) -> io::Result<Option<File>> {
         fs::create_dir_all(&self.locks)?;
-        let file = File::create(self.locks.join(format!("{}.lock", etag.0)))?;
+        let file = File::create(self.locks.join(format!("{}.lock", etag.as_str())))?;
         match file.try_lock() {
             Ok(()) => Ok(Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),
@@ -81,25 +129,27 @@ impl Store {
             // There may be a link whose blob was deleted.
             let _ = fs::remove_file(&path);
             #[cfg(unix)]
-            let linked = std::os::unix::fs::symlink(Path::new("../../blobs").join(&etag.0), &path);
+            let linked = std::os::unix::fs::symlink(Path::new("../../blobs").join(etag.as_str()), &path);
             #[cfg(not(unix))]
             let linked = fs::hard_link(self.blob(etag, ""), &path);
             linked.or_else(|_| fs::rename(self.blob(etag, ""), &path))?;
         }
-        if self.commit().as_ref() != Some(commit) {
-            fs::create_dir_all(self.folder.join("refs"))?;
-            let draft = self.folder.join(format!("main.{}", std::process::id()));
-            File::create(&draft)?.write_all(commit.0.as_bytes())?;
-            fs::rename(draft, self.folder.join("refs/main"))?;
-        }
         Ok(path)
     }
 
-    fn snapshot(&self, commit: &Segment) -> PathBuf {
-        self.folder.join("snapshots").join(&commit.0)
+    pub fn snapshot(&self, commit: &Segment) -> PathBuf {
+        self.folder.join("snapshots").join(commit.as_str())
+    }
+
+    fn absences(&self, commit: &Segment) -> PathBuf {
+        self.folder.join(".no_exist").join(commit.as_str())
+    }
+
+    fn reference(&self, revision: &Revision) -> PathBuf {
+        self.folder.join("refs").join(revision.as_str())
     }
 
     fn blob(&self, etag: &Segment, suffix: &str) -> PathBuf {
-        self.folder.join("blobs").join(format!("{}{suffix}", etag.0))
+        self.folder.join("blobs").join(format!("{}{suffix}", etag.as_str()))
     }
 }

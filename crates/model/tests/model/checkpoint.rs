@@ -134,6 +134,8 @@ pub fn no_hub() -> Hub {
         offline: true,
         patience: Duration::ZERO,
         proxies: Default::default(),
+        backoff: Duration::ZERO,
+        revision: None,
     }
 }
 

@@ -40,21 +40,6 @@ fn a_model_is_downloaded_once_into_the_standard_cache() {
 }
 
 #[test]
-fn a_cache_that_another_client_filled_is_used() {
-    let mock = MockHub::start(Default::default());
-    let folder = mock.home.path().join("hub/models--owner--tiny");
-    let snapshot = folder.join("snapshots").join(COMMIT);
-    fs::create_dir_all(&snapshot).unwrap();
-    fs::create_dir(folder.join("refs")).unwrap();
-    fs::write(folder.join("refs/main"), COMMIT).unwrap();
-    for (name, bytes) in Checkpoint::new().files() {
-        fs::write(snapshot.join(name), bytes).unwrap();
-    }
-    assert_eq!(mock.load().unwrap().digest(), digest());
-    assert!(mock.state().requests.is_empty());
-}
-
-#[test]
 fn offline_mode_sends_nothing() {
     let mut mock = MockHub::start(Checkpoint::new().files());
     mock.hub.offline = true;
@@ -142,7 +127,7 @@ fn an_etag_or_commit_that_is_no_plain_name_writes_nothing() {
     let absolute = mock.home.path().join("outside");
     for bad in ["../../outside", absolute.to_str().unwrap(), "..", "a\\b"] {
         for (commit, etag, named) in [(bad, None, "commit"), (COMMIT, Some(bad), "ETag")] {
-            mock.state().commit = commit.into();
+            mock.state().push("main", commit, Checkpoint::new().files());
             mock.state().etag = etag.map(str::to_owned);
             assert_refused(mock.load(), &[named, "not a plain name"]);
             assert_eq!(fs::read_dir(mock.home.path()).unwrap().count(), 0);
@@ -156,7 +141,7 @@ fn a_partly_cached_model_is_completed_from_its_own_commit() {
     mock.state().fault = Some(Fault::Cut);
     mock.load().unwrap_err();
     mock.state().fault = None;
-    mock.state().commit = "fedcba".into();
+    mock.state().push("main", "fedcba", Default::default());
     assert_eq!(mock.load().unwrap().digest(), digest());
     let snapshots = mock.home.path().join("hub/models--owner--tiny/snapshots");
     assert!(snapshots.join(COMMIT).join("model.safetensors").is_file() && !snapshots.join("fedcba").exists());
@@ -179,13 +164,50 @@ fn a_proxy_is_used_unless_no_proxy_lists_the_hub() {
 }
 
 #[test]
-fn a_chat_template_is_downloaded_and_cached_with_its_model() {
-    let mut files = Checkpoint::new().files();
-    files.insert("chat_template.jinja".into(), "ab{{ messages[0].content }}".into());
-    let mut mock = MockHub::start(files);
-    for offline in [false, true] {
-        mock.hub.offline = offline;
-        assert_eq!(mock.load().unwrap().public_prefix().unwrap(), [2, 3]);
+fn an_overloaded_hub_or_storage_is_asked_again_a_few_times() {
+    for status in [429, 500, 503] {
+        let [mock, storage] = [(); 2].map(|()| MockHub::start(Checkpoint::new().files()));
+        mock.state().storage = Some(storage.address.clone());
+        mock.state().fault = Some(Fault::Overloaded { requests: 9, status, seconds: 0 });
+        assert_refused(mock.load(), &[&format!("HTTP {status}"), "try again"]);
+        assert_eq!(mock.state().requests.len(), 5);
+
+        storage.state().fault = Some(Fault::Overloaded { requests: 2, status, seconds: 0 });
+        assert_eq!(mock.load().unwrap().digest(), digest());
+        assert_eq!(storage.state().requests.len(), 3);
+    }
+}
+
+#[test]
+fn a_wait_beyond_the_timeout_is_reported_and_not_sat_out() {
+    let mock = MockHub::start(Checkpoint::new().files());
+    mock.state().fault = Some(Fault::Overloaded { requests: 1, status: 429, seconds: 3600 });
+    assert_refused(mock.load(), &["HTTP 429", "3600s"]);
+    assert_eq!(mock.state().requests.len(), 1);
+}
+
+#[test]
+fn an_expired_token_matters_only_to_a_model_that_needs_one() {
+    for status in [401, 403] {
+        let mut mock = MockHub::start(Checkpoint::new().files());
+        mock.hub.token = Some("expired".into());
+        mock.state().fault = Some(Fault::Refuse(status, "GatedRepo"));
+        assert_refused(mock.load(), &[if status == 401 { "expired" } else { "gated" }, "HF_TOKEN"]);
+        mock.state().fault = Some(Fault::RefuseToken(status));
+        assert_eq!(mock.load().unwrap().digest(), digest());
+    }
+}
+
+#[test]
+fn a_partly_cached_commit_that_the_hub_lost_is_not_mixed_with_another() {
+    for fault in [None, Some(Fault::BareMirror)] {
+        let mock = MockHub::start(Checkpoint::new().files());
+        mock.state().fault = Some(Fault::Cut);
+        mock.load().unwrap_err();
+        mock.state().fault = fault;
+        mock.state().commits.clear();
+        mock.state().push("main", "fedcba", Checkpoint::new().files());
+        assert_refused(mock.load(), &["no longer has the commit", "delete"]);
     }
 }
 

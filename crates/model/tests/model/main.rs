@@ -1,6 +1,8 @@
 //! Loading and running models. Nothing here reads the user's cache or leaves the loopback interface.
 
 mod bundled;
+#[cfg(unix)]
+mod cached;
 mod chat;
 mod checkpoint;
 mod download;
@@ -11,5 +13,6 @@ mod loading;
 mod mock_hub;
 mod random;
 mod refusals;
+mod revisions;
 mod schoolbook;
 mod settings;

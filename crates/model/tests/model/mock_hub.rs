@@ -1,9 +1,12 @@
 //! A hub on the loopback interface that serves one model.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
+use std::time::Duration;
 
 use hushloop_model::{Hub, Model, ModelError};
 use serde_json::json;
@@ -24,6 +27,16 @@ pub enum Fault {
     Cut,
     /// Only the answer to a HEAD request names the commit and the ETag.
     TerseMirror,
+    /// No answer has an error code.
+    BareMirror,
+    /// This many more requests get this status, with a `Retry-After` of so many seconds.
+    Overloaded {
+        requests: usize,
+        status: u16,
+        seconds: u64,
+    },
+    /// A request with a token gets this status.
+    RefuseToken(u16),
 }
 
 #[derive(Debug)]
@@ -36,12 +49,29 @@ pub struct Request {
 pub struct State {
     pub fault: Option<Fault>,
     pub requests: Vec<Request>,
-    /// Where the main branch stands. [`COMMIT`] can always be asked for by name.
-    pub commit: String,
+    /// The commit of each branch and tag.
+    pub refs: BTreeMap<String, String>,
+    /// The files of each commit.
+    pub commits: BTreeMap<String, Files>,
     /// Replaces every file's own.
     pub etag: Option<String>,
     /// The address of another mock, which large files are redirected to.
     pub storage: Option<String>,
+}
+
+impl State {
+    /// Adds a commit, and moves a branch to it.
+    pub fn push(&mut self, branch: &str, commit: &str, files: Files) {
+        self.refs.insert(branch.into(), commit.into());
+        self.commits.insert(commit.into(), files);
+    }
+
+    /// The commit and the files of a revision, as an address spells it.
+    fn resolve(&self, revision: &str) -> Option<(String, Files)> {
+        let (revision, _) = url::form_urlencoded::parse(revision.as_bytes()).next()?;
+        let commit = self.refs.get(&*revision).map_or(&*revision, String::as_str);
+        Some((commit.into(), self.commits.get(commit)?.clone()))
+    }
 }
 
 pub struct MockHub {
@@ -62,10 +92,12 @@ impl MockHub {
             "HF_ENDPOINT" => Some(format!("{address}/").into()),
             _ => None,
         });
+        let hub = Hub { backoff: Duration::from_millis(1), ..hub };
         let state = Arc::new(Mutex::new(State {
             fault: None,
             requests: Vec::new(),
-            commit: COMMIT.into(),
+            refs: [("main".into(), COMMIT.into())].into(),
+            commits: [(COMMIT.into(), files)].into(),
             etag: None,
             storage: None,
         }));
@@ -73,7 +105,7 @@ impl MockHub {
         thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 // A client may leave without reading its answer.
-                let _ = serve(&stream, &files, &shared);
+                let _ = serve(&stream, &shared);
             }
         });
         Self { hub, home, address, state }
@@ -83,12 +115,17 @@ impl MockHub {
         self.state.lock().unwrap()
     }
 
+    /// The model's folder in the client's cache.
+    pub fn folder(&self) -> PathBuf {
+        self.hub.cache.join("models--owner--tiny")
+    }
+
     pub fn load(&self) -> Result<Model, ModelError> {
         Model::load_with(Some(ID), &self.hub, &|_| {})
     }
 }
 
-fn serve(mut stream: &TcpStream, files: &Files, state: &Mutex<State>) -> io::Result<()> {
+fn serve(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let mut reader = BufReader::new(stream);
     let head: Vec<_> =
         (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
@@ -97,10 +134,21 @@ fn serve(mut stream: &TcpStream, files: &Files, state: &Mutex<State>) -> io::Res
     let (first, last) = header("Range: bytes=").and_then(|range| range.split_once('-')).unwrap_or_default();
     let first_byte = first.parse().unwrap_or(0);
     let authorization = header("Authorization: ").map(str::to_owned);
-    let (fault, main, etag, storage) = {
+    // Both the hub's addresses and the storage's end in a revision and, except for a listing, a file.
+    let stored = path.strip_prefix("/storage/");
+    let listed = path.strip_prefix(&format!("/api/models/{ID}"));
+    let listed = listed.map(|rest| rest.strip_prefix("/revision/").unwrap_or("main"));
+    let file = stored.or(path.strip_prefix(&format!("/{ID}/resolve/"))).and_then(|rest| rest.split_once('/'));
+    let revision = listed.or(file.map(|(revision, _)| revision));
+    let (fault, found, etag, storage) = {
         let mut state = state.lock().unwrap();
         state.requests.push(Request { path: path.into(), first_byte, authorization });
-        (state.fault, state.commit.clone(), state.etag.clone(), state.storage.clone().unwrap_or_default())
+        let fault = state.fault;
+        if let Some(Fault::Overloaded { requests, .. }) = &mut state.fault {
+            *requests = requests.saturating_sub(1);
+        }
+        let found = revision.and_then(|revision| state.resolve(revision));
+        (fault, found, state.etag.clone(), state.storage.clone().unwrap_or_default())
     };
     let mut answer = |status: u16, headers: &str, length: usize, body: &[u8]| {
         write!(
@@ -116,25 +164,38 @@ fn serve(mut stream: &TcpStream, files: &Files, state: &Mutex<State>) -> io::Res
         }
         Some(Fault::HangUp) => return Ok(()),
         Some(Fault::Silence) => return io::copy(&mut reader, &mut io::sink()).map(drop),
-        Some(Fault::Cut | Fault::TerseMirror) | None => {}
+        Some(Fault::Overloaded { requests: 1.., status, seconds }) => {
+            return answer(status, &format!("Retry-After: {seconds}\r\n"), 0, &[]);
+        }
+        Some(Fault::RefuseToken(status)) if header("Authorization: ").is_some() => {
+            return answer(status, "", 0, &[]);
+        }
+        _ => {}
     }
-    if path.starts_with(&format!("/api/models/{ID}")) {
+    let code = |code| {
+        if fault == Some(Fault::BareMirror) { String::new() } else { format!("X-Error-Code: {code}\r\n") }
+    };
+    let Some((commit, files)) = found else {
+        return answer(
+            404,
+            &code(if revision.is_some() { "RevisionNotFound" } else { "RepoNotFound" }),
+            0,
+            &[],
+        );
+    };
+    let Some((_, name)) = file else {
         let siblings: Vec<_> = files.keys().map(|name| json!({"rfilename": name})).collect();
-        let listing = json!({"sha": COMMIT, "siblings": siblings}).to_string();
+        let listing = json!({"sha": commit, "siblings": siblings}).to_string();
         return answer(200, "", listing.len(), listing.as_bytes());
-    }
-    let stored = path.strip_prefix("/storage/");
-    let pinned = path.strip_prefix(&format!("/{ID}/resolve/{COMMIT}/"));
-    let commit = if pinned.is_some() { COMMIT } else { &main };
-    let name = stored.or(pinned).or(path.strip_prefix(&format!("/{ID}/resolve/main/"))).unwrap_or_default();
-    let Some(bytes) = files.get(name) else { return answer(404, "", 0, &[]) };
+    };
+    let Some(bytes) = files.get(name) else { return answer(404, &code("EntryNotFound"), 0, &[]) };
     let etag = etag.unwrap_or(blake3::hash(bytes).to_string());
     let identity = format!("X-Repo-Commit: {commit}\r\nETag: \"{etag}\"\r\n");
     let terse = fault == Some(Fault::TerseMirror) && header("GET ").is_some();
     let identity = if terse { String::new() } else { identity };
     // Like the real hub, this one redirects requests for large files.
     if name.ends_with(".safetensors") && stored.is_none() {
-        return answer(302, &format!("{identity}Location: {storage}/storage/{name}\r\n"), 0, &[]);
+        return answer(302, &format!("{identity}Location: {storage}/storage/{commit}/{name}\r\n"), 0, &[]);
     }
     let last = last.parse().unwrap_or(bytes.len() - 1);
     let part = &bytes[first_byte..=last];
