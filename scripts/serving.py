@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import threading
@@ -29,7 +30,7 @@ class Server:
         self.program, self.folder, self.params = program.resolve(), folder, ["--params", params]
         self.environment = os.environ | {"HUSHLOOP_API_KEY": TOKEN, "HUSHLOOP_CACHE": str(folder / "cache")}
         self.url = "any:0"
-        #: Each line of the log, and when it first came.
+        #: Each line of the log, without its time and its client, and when it first came.
         self.log: dict[str, float] = {}
         (folder / "tokens").write_text(TOKEN)
         self.start()
@@ -61,7 +62,7 @@ class Server:
 
     def follow(self, lines: Iterator[str]) -> None:
         for line in lines:
-            self.log.setdefault(line.strip(), time.monotonic())
+            self.log.setdefault(re.sub(r"^\S+Z (client=\S+ )?", "", line.strip()), time.monotonic())
 
     def kill(self) -> None:
         self.process.kill()

@@ -38,6 +38,12 @@ impl Client {
         &self.stamp
     }
 
+    /// Makes the next requests for a server that now offers `context` positions. Keys serve any context.
+    pub fn set_context(&mut self, context: usize) {
+        self.stamp.terms.context = context;
+        self.manifest.header.terms.context = context;
+    }
+
     /// The manifest's tokenizer.
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.tokenizer

@@ -8,15 +8,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hushloop_protocol::{Fault, FileError, Job};
-use hushloop_server::{Halt, Service, Settings, Task};
+use hushloop_server::{Expert, Halt, Service, Settings, Task};
 use indicatif::HumanBytes;
 
 use crate::error::Cause;
 use crate::footprint::share_of_slots;
 use crate::resume::{Files, Overseer};
 use crate::server::{answer, offered_manifest, require_model};
+use crate::workload::Workload;
 use crate::{Error, ErrorKind, Event, Model, Options, memory};
 
+/// A page of English is about 700 tokens. This leaves room for an instruction and an answer.
+const DEFAULT_CONTEXT: usize = 1024;
 /// Once this share of a job has been timed, its own pace replaces the planner's estimate.
 const TIMED_SHARE: f64 = 0.02;
 
@@ -43,7 +46,8 @@ impl ServerOptions {
         self
     }
 
-    /// The clients' bearer tokens, one a line. Each sees only its own keys and jobs.
+    /// The clients' bearer tokens, one a line, as `TOKEN` or `TOKEN client=NAME`. Each client sees only its own
+    /// keys and jobs, and one with a name keeps them when its token is replaced.
     pub fn api_key_file(mut self, file: impl Into<PathBuf>) -> Self {
         self.0.api_key_file = Some(file.into());
         self
@@ -99,6 +103,7 @@ impl Server {
     /// Opens or makes the folder `data`, and starts to answer requests. No job runs before [`Self::run`].
     ///
     /// It reads those `options` that [`write_manifest`](crate::write_manifest) and [`run`](crate::run) read.
+    /// The context is 1,024 positions by default, or the model's limit if that is lower.
     pub fn start(
         model: Model,
         data: impl AsRef<Path>,
@@ -106,22 +111,11 @@ impl Server {
         options: &Options,
     ) -> Result<Self, Error> {
         options.device.opened()?;
-        let (manifest, model) = (offered_manifest(&model, options)?, Arc::new(model));
-        let (vetted, own) = (model.clone(), options.clone());
-        let vet = move |job: &Job| {
-            if job.temperature > 0.0 && own.selection == crate::Selection::CutMax {
-                return Err(
-                    "this server chooses tokens by CutMax, which offers no temperature above 0".into()
-                );
-            }
-            let fits = || {
-                require_model(&vetted, job)?;
-                own.settings_for(&job.stamp.terms)?;
-                share_of_slots(vetted.0.config(), job.stamp.terms.preset, job.batch.len().max(1))
-            };
-            fits().map(drop).map_err(|cause| cause.to_string())
-        };
-        let service = Service::start(manifest, Box::new(vet), data.as_ref(), &server_options.0)?;
+        let context = options.context.unwrap_or(DEFAULT_CONTEXT.min(model.max_context()));
+        let (manifest, model) =
+            (offered_manifest(&model, &options.clone().context(context))?, Arc::new(model));
+        let expert = Planner { model: model.clone(), options: options.clone() };
+        let service = Service::start(manifest, Box::new(expert), data.as_ref(), &server_options.0)?;
         Ok(Self { service, model, options: options.clone() })
     }
 
@@ -130,13 +124,19 @@ impl Server {
         self.service.url()
     }
 
+    /// Whether other machines can reach it without TLS, so that tokens cross the network in the clear.
+    pub fn is_exposed(&self) -> bool {
+        self.service.is_exposed()
+    }
+
     /// A function that makes [`Self::run`] return, from any thread.
     pub fn stopper(&self) -> impl Fn() + Send + Sync + use<> {
         let stopper = self.service.stopper();
         move || stopper.stop()
     }
 
-    /// Runs jobs, one at a time, until it is stopped. Its log comes as [`Event::Notice`].
+    /// Runs jobs, one at a time and for each client in turn, until it is stopped. Its log comes as
+    /// [`Event::Notice`], each line with its time.
     pub fn run(self, mut on_event: impl FnMut(Event)) {
         // What each waiting job needs, so that it is planned again only when that much is free.
         let mut needs = HashMap::new();
@@ -189,6 +189,34 @@ impl Server {
 impl fmt::Debug for Server {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.debug_struct("Server").field("url", &self.url()).finish_non_exhaustive()
+    }
+}
+
+/// Answers the queue's questions about jobs that have not started.
+struct Planner {
+    model: Arc<Model>,
+    options: Options,
+}
+
+impl Expert for Planner {
+    fn vet(&self, job: &Job) -> Result<(), String> {
+        if job.temperature > 0.0 && self.options.selection == crate::Selection::CutMax {
+            return Err("this server chooses tokens by CutMax, which offers no temperature above 0".into());
+        }
+        let fits = || {
+            require_model(&self.model, job)?;
+            self.options.settings_for(&job.stamp.terms)?;
+            share_of_slots(self.model.0.config(), job.stamp.terms.preset, job.batch.len().max(1))
+        };
+        fits().map(drop).map_err(|cause| cause.to_string())
+    }
+
+    fn seconds(&self, job: &Job) -> Option<f64> {
+        let settings = self.options.settings_for(&job.stamp.terms).ok()?;
+        let workload = Workload::of(&self.model, job, settings, self.options.selection);
+        let transformer = workload.outline().transformer(workload.positions()).ok()?;
+        let plan = workload.plan(&transformer).ok()?;
+        Some(plan.steps().iter().map(|step| step.estimated_seconds).sum())
     }
 }
 

@@ -96,8 +96,8 @@ impl Terms {
             / 2
     }
 
-    /// Checks that `other` has the same preset, model and context.
-    pub fn require_same(&self, other: &Self) -> Result<(), Mismatch> {
+    /// Checks that `other` has the same preset and model, which is all that keys depend on.
+    pub fn require_same_model(&self, other: &Self) -> Result<(), Mismatch> {
         if self.preset.name() != other.preset.name() {
             return Err(Mismatch::Preset(self.preset.name(), other.preset.name()));
         }
@@ -106,6 +106,12 @@ impl Terms {
                 [self, other].map(|terms| format!("{} ({:.12})", terms.model_name, terms.model_digest));
             return Err(Mismatch::Model(own, other));
         }
+        Ok(())
+    }
+
+    /// Checks that `other` has the same preset, model and context.
+    pub fn require_same(&self, other: &Self) -> Result<(), Mismatch> {
+        self.require_same_model(other)?;
         if self.context != other.context {
             return Err(Mismatch::Context(self.context, other.context));
         }
@@ -156,9 +162,9 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// Checks that `other` is the stamp of the same key set.
+    /// Checks that `other` is the stamp of the same key set. Keys serve any context.
     pub fn require_same(&self, other: &Self) -> Result<(), Mismatch> {
-        self.terms.require_same(&other.terms)?;
+        self.terms.require_same_model(&other.terms)?;
         if self.key_id != other.key_id {
             return Err(Mismatch::Key(self.key_id, other.key_id));
         }

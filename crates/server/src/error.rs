@@ -18,7 +18,8 @@ pub enum StartError {
     Listen(String, io::Error),
     /// A file of tokens cannot be used.
     #[error(
-        "the token file {0} cannot be used: {1}. It must hold one token a line, of printable ASCII without spaces"
+        "the token file {0} cannot be used: {1}. It must hold one token a line, of printable ASCII without spaces, \
+         and after it at most client=NAME"
     )]
     Tokens(PathBuf, String),
     /// The certificate or its key cannot be used.
@@ -38,7 +39,7 @@ pub enum StartError {
     /// Starting would fail every waiting job.
     #[error(
         "the unfinished jobs in {0} do not suit this server: {1}. \
-         Start it with the earlier model, --params and --context until they end, or name another folder"
+         Start it with the earlier model and --params until they end, or name another folder"
     )]
     OtherTerms(PathBuf, Mismatch),
     /// There are too few threads or descriptors.

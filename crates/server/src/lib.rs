@@ -1,7 +1,7 @@
 //! The service: a durable queue of jobs, the keys that they need, and the HTTP interface to both.
 //!
-//! It must not know secrets or weights. Whoever starts it supplies the manifest and a function that runs
-//! one job. It has no orderly shutdown to depend on: every accepted change is on the disk before it is
+//! It must not know secrets or weights. Whoever starts it supplies the manifest, an [`Expert`] and a function that
+//! runs one job. It has no orderly shutdown to depend on: every accepted change is on the disk before it is
 //! answered, so the process can be killed at any time.
 //! Internal to `hushloop`, with no stable interface, but its routes are stable and described in
 //! `openapi.json`.
@@ -9,16 +9,18 @@
 mod access;
 mod error;
 mod http;
+mod log;
 mod offer;
 mod queue;
 mod service;
 mod settings;
 mod store;
+mod turns;
 pub mod wire;
 
-pub use access::{is_token, read_tokens};
+pub use access::{Credential, is_token, read_tokens};
 pub use error::StartError;
-pub use offer::Vet;
+pub use offer::Expert;
 pub use queue::{Halt, Task};
 pub use service::{Service, Stopper};
 pub use settings::{Limits, Settings};

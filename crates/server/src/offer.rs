@@ -7,12 +7,18 @@ use axum::body::Bytes;
 use hushloop_ckks::Context;
 use hushloop_protocol::{BLOCK_BYTES, Job, Manifest, Terms};
 
-/// Says why the model cannot answer a request with this header, if so.
-pub type Vet = Box<dyn Fn(&Job) -> Result<(), String> + Send + Sync>;
+/// What only the holder of the model can tell from a request's header.
+pub trait Expert: Send + Sync {
+    /// Says why the model cannot answer it, if so.
+    fn vet(&self, job: &Job) -> Result<(), String>;
+
+    /// Its time on a typical machine. The queue scales that by the pace of the jobs that it has seen.
+    fn seconds(&self, job: &Job) -> Option<f64>;
+}
 
 pub(crate) struct Offer {
     pub terms: Terms,
-    pub vet: Vet,
+    pub expert: Box<dyn Expert>,
     /// The manifest as a file.
     pub file: Bytes,
     pub context: Arc<Context>,
@@ -23,7 +29,7 @@ pub(crate) struct Offer {
 }
 
 impl Offer {
-    pub fn new(manifest: Manifest, vet: Vet) -> std::io::Result<Self> {
+    pub fn new(manifest: Manifest, expert: Box<dyn Expert>) -> std::io::Result<Self> {
         let mut file = Vec::new();
         manifest.write(&mut file)?;
         let terms = &manifest.header.terms;
@@ -37,7 +43,7 @@ impl Offer {
             file: file.into(),
             context,
             terms: manifest.header.terms,
-            vet,
+            expert,
         })
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use crate::service::{Shared, lock};
 use crate::store::{JobFiles, JobRow, Stored, discard};
 use crate::wire::State;
+use crate::{log, turns};
 
 /// How often a job that waits for memory or for the disk tries again.
 const RETRY: Duration = Duration::from_secs(2);
@@ -61,23 +62,23 @@ impl Board {
         self.tell(|news| news.notes.extend((news.notes.len() < MAX_NOTES).then_some(line)));
     }
 
-    /// To be called once the cancellation is stored.
-    pub fn cancel(&self, id: &str) {
+    /// To be called once the cancellation is stored. Says whether the worker had the job in hand.
+    pub fn cancel(&self, id: &str) -> bool {
         self.tell(|news| {
-            news.wanted.take_if(|wanted| wanted == id);
             news.paces.remove(id);
-        });
+            news.wanted.take_if(|wanted| wanted == id).is_some()
+        })
     }
 
     pub fn stop(&self) {
         self.tell(|news| news.stopping = true);
     }
 
-    fn tell(&self, change: impl FnOnce(&mut News)) {
+    fn tell<T>(&self, change: impl FnOnce(&mut News) -> T) -> T {
         let mut news = lock(&self.news);
-        change(&mut news);
         news.unseen = true;
         self.changed.notify_all();
+        change(&mut news)
     }
 
     fn rest(&self) {
@@ -94,7 +95,7 @@ impl Board {
 /// One job, as the function that runs it sees it.
 pub struct Task<'a> {
     shared: &'a Shared,
-    id: &'a str,
+    job: &'a JobRow,
     keys: PathBuf,
     files: JobFiles,
     log: &'a mut dyn FnMut(&str),
@@ -125,12 +126,13 @@ impl Task<'_> {
     /// Writes a line about this job to the log.
     pub fn log(&mut self, line: &str) {
         self.shared.board.flush(self.log);
-        (self.log)(&format!("{}: {line}", self.id));
+        (self.log)(&log::line(Some(&self.job.owner), format_args!("{}: {line}", self.job.id)));
     }
 
     /// The job fits, and its work begins.
     pub fn started(&mut self) -> Result<(), Halt> {
-        self.record(|task| task.shared.store.start_job(task.id))?;
+        self.shared.turns.begin(self.job);
+        self.record(|task| task.shared.store.start_job(&task.job.id))?;
         self.log("started");
         self.set_pace(Pace::default())
     }
@@ -142,7 +144,7 @@ impl Task<'_> {
 
     /// A checkpoint is on the disk, and so is a response with `tokens_done` tokens, unless that is none.
     pub fn saved(&mut self, tokens_done: usize) -> Result<(), Halt> {
-        self.record(|task| task.shared.store.advance_job(task.id, tokens_done))
+        self.record(|task| task.shared.store.advance_job(&task.job.id, tokens_done))
     }
 
     /// Something could not be written. Returns when it is time to try again.
@@ -153,7 +155,7 @@ impl Task<'_> {
     }
 
     fn wait_for(&mut self, want: &str, line: &str) -> Result<(), Halt> {
-        let pace = self.shared.board.pace(self.id);
+        let pace = self.shared.board.pace(&self.job.id);
         if pace.waiting_for.is_none() {
             self.log(line);
         }
@@ -166,7 +168,7 @@ impl Task<'_> {
         if news.stopping || news.wanted.is_none() {
             return Err(Halt::Interrupted);
         }
-        news.paces.insert(self.id.into(), pace);
+        news.paces.insert(self.job.id.clone(), pace);
         Ok(())
     }
 
@@ -185,12 +187,20 @@ pub(crate) fn work(
     log: &mut dyn FnMut(&str),
 ) {
     while !lock(&shared.board.news).stopping {
-        let jobs = shared.store.unfinished_jobs().unwrap_or_else(|error| {
-            log(&format!("cannot read the queue: {error}"));
+        let jobs = turns::lineup(shared).unwrap_or_else(|error| {
+            log(&log::line(None, format_args!("cannot read the queue: {error}")));
             Vec::new()
         });
         shared.board.flush(log);
-        if !jobs.iter().any(|job| attempt(shared, job, run, log)) {
+        // A job that is newly found to wait passes its turn to its client's next, which changes the order.
+        let starts_to_wait = |job: &JobRow, before: &Pace| {
+            before.waiting_for.is_none() && shared.board.pace(&job.id).waiting_for.is_some()
+        };
+        let moved =
+            jobs.iter().any(|(job, pace)| attempt(shared, job, run, log) || starts_to_wait(job, pace));
+        shared.turns.end();
+        lock(&shared.board.news).wanted = None;
+        if !moved {
             shared.board.rest();
         }
     }
@@ -210,7 +220,7 @@ fn attempt(
         return false;
     }
     let keys = store.keys_file(&job.owner, &job.keys_digest);
-    let mut task = Task { shared, id, keys, files: store.job_files(id), log };
+    let mut task = Task { shared, job, keys, files: store.job_files(id), log };
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(&mut task))).unwrap_or_else(|_| {
         Err(Halt::Failed(
             "the server met an internal error. Tell its operator, whose log has the cause".into(),

@@ -10,9 +10,10 @@ use tokio::sync::oneshot;
 
 use crate::access::Access;
 use crate::http::{Listener, Traffic, tls_acceptor};
-use crate::offer::{Offer, Vet};
+use crate::offer::{Expert, Offer};
 use crate::queue::{self, Board};
 use crate::store::Store;
+use crate::turns::Turns;
 use crate::{Halt, Limits, Settings, StartError, Task};
 
 pub(crate) struct Shared {
@@ -22,6 +23,7 @@ pub(crate) struct Shared {
     pub offer: Offer,
     pub store: Store,
     pub traffic: Traffic,
+    pub turns: Turns,
 }
 
 /// No lock here guards a change that a panic could leave half done, so poison means nothing.
@@ -33,6 +35,7 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub struct Service {
     shared: Arc<Shared>,
     url: String,
+    is_exposed: bool,
     /// Dropping the sender ends the thread.
     http: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -43,7 +46,12 @@ pub struct Stopper(std::sync::Weak<Shared>);
 
 impl Service {
     /// Opens the folder `data`, and starts to listen.
-    pub fn start(manifest: Manifest, vet: Vet, data: &Path, settings: &Settings) -> Result<Self, StartError> {
+    pub fn start(
+        manifest: Manifest,
+        expert: Box<dyn Expert>,
+        data: &Path,
+        settings: &Settings,
+    ) -> Result<Self, StartError> {
         let access = Access::new(settings)?;
         let tls = settings.tls.as_ref().map(|(chain, key)| tls_acceptor(chain, key)).transpose()?;
         let host = settings.host.trim_start_matches('[').trim_end_matches(']');
@@ -55,11 +63,14 @@ impl Service {
         }
         let socket = TcpListener::bind(&addresses[..]).map_err(unavailable)?;
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let url = format!("{scheme}://{}", socket.local_addr().map_err(unavailable)?);
+        let address = socket.local_addr().map_err(unavailable)?;
+        let (url, is_exposed) =
+            (format!("{scheme}://{address}"), tls.is_none() && !address.ip().is_loopback());
 
         let limits = settings.limits;
         let store = Store::open(data, &manifest.header.terms, limits)?;
-        let offer = Offer::new(manifest, vet).map_err(StartError::System)?;
+        let offer = Offer::new(manifest, expert).map_err(StartError::System)?;
+        let served = store.served().map_err(|error| StartError::Data(data.into(), error.to_string()))?;
         let shared = Arc::new(Shared {
             access,
             board: Board::default(),
@@ -67,16 +78,22 @@ impl Service {
             offer,
             store,
             traffic: Traffic::default(),
+            turns: Turns::new(served),
         });
         let listener = Listener::new(socket, tls, shared.clone()).map_err(StartError::System)?;
         let (alive, dropped) = oneshot::channel();
         let http = thread::Builder::new().name("http".into()).spawn(move || listener.serve_until(dropped));
-        Ok(Self { shared, url, http: Some((alive, http.map_err(StartError::System)?)) })
+        Ok(Self { shared, url, is_exposed, http: Some((alive, http.map_err(StartError::System)?)) })
     }
 
     /// Where it listens.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// Whether other machines can reach it without TLS.
+    pub fn is_exposed(&self) -> bool {
+        self.is_exposed
     }
 
     /// A handle for another thread.
@@ -87,6 +104,7 @@ impl Service {
     /// Gives the jobs to `run`, one at a time and on this thread, until the service is stopped.
     /// `log` gets a line for each thing that an operator should know.
     pub fn work(&self, run: &mut dyn FnMut(&mut Task) -> Result<(), Halt>, log: &mut dyn FnMut(&str)) {
+        self.shared.access.introductions().for_each(|line| log(&line));
         queue::work(&self.shared, run, log);
     }
 }

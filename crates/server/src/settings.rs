@@ -33,7 +33,7 @@ impl Default for Settings {
     }
 }
 
-/// Counts are for each token apart, so that a refusal says nothing about other clients.
+/// Counts are for each client apart, so that a refusal says nothing about other clients.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// Key sets, unfinished uploads included.

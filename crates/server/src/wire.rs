@@ -63,6 +63,8 @@ pub struct Job {
     pub progress: f64,
     pub seconds_left: Option<f64>,
     pub waiting_for: Option<String>,
+    pub queue_position: Option<usize>,
+    pub seconds_to_start: Option<f64>,
     pub errors: Option<List<Problem>>,
     pub created_at: i64,
     pub in_progress_at: Option<i64>,
@@ -120,6 +122,16 @@ pub struct Problem {
 pub struct Refused {
     /// Why.
     pub error: Problem,
+}
+
+/// The id of the job that an upload becomes, if it is the upload of a request.
+pub fn job_of_upload(upload: &str) -> Option<String> {
+    upload.strip_prefix("request_").map(|digits| format!("job_{digits}"))
+}
+
+/// The id of the upload that `job` came from, if it came from one.
+pub fn upload_of_job(job: &str) -> Option<String> {
+    job.strip_prefix("job_").map(|digits| format!("request_{digits}"))
 }
 
 /// The value of `Upload-Checksum` for a part of an upload.

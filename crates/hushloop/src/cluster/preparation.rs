@@ -186,7 +186,7 @@ impl Cluster {
         self.together(workloads.iter().map(|workload| workload.plan(transformer)).collect())
     }
 
-    /// Deals the work out, and checks that the ranks of each host fit in its memory together.
+    /// Deals the work out, and checks that the ranks of each host fit together in its memory and in their control groups.
     fn divide(
         &self,
         transformer: &Transformer,
@@ -205,13 +205,11 @@ impl Cluster {
         let each = plans.iter().zip(&sections).map(|(plan, all)| Footprint::of_rank(plan, all, own.clone()));
         let footprint = each.reduce(|a, b| a.beside(b, residence)).expect("there is a request").at(residence);
 
-        let host = &self.post.identity.host;
-        let needs = self.gather((host.clone(), footprint.peak()))?;
-        let needed: u64 = needs.iter().filter(|need| need.0 == *host).map(|need| need.1).sum();
+        let claims = self.gather(memory::Claim::new(&self.post.identity.host, footprint.peak()))?;
         let fits = || {
             device.map_or(Ok(()), |device| device.require(footprint.device))?;
             memory::require(footprint.data())?;
-            Ok(memory::require_of_machine(needed)?)
+            Ok(claims[self.rank()].require_among(&claims)?)
         };
         self.together(fits()).map(|()| (division, footprint))
     }

@@ -5,6 +5,8 @@ use hushloop_text::terminal_safe;
 
 use super::RemoteError;
 
+pub(super) const ID_PREFIX: &str = "job_";
+
 /// Where a [`Job`] stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -57,6 +59,10 @@ pub struct Job {
     pub progress: f64,
     /// An estimate, while the job is computing.
     pub seconds_left: Option<f64>,
+    /// Its place among the jobs of all clients: 0 while it runs, 1 if it is next, and none once it has ended.
+    pub queue_position: Option<usize>,
+    /// An estimate, while the job waits for its turn.
+    pub seconds_to_start: Option<f64>,
     /// What the server lacks, while the job waits for memory or for disk space.
     pub waiting_for: Option<String>,
     /// Why it failed.
@@ -70,9 +76,14 @@ pub(super) fn checked_id(id: &str) -> Result<&str, RemoteError> {
     if plain { Ok(id) } else { Err(RemoteError::JobId) }
 }
 
+/// `id`, if it is a job's. Any other text may be a label, which must not reach the server.
+pub(super) fn checked_job_id(id: &str) -> Result<&str, RemoteError> {
+    if id.starts_with(ID_PREFIX) { checked_id(id) } else { Err(RemoteError::JobId) }
+}
+
 impl Job {
     pub(super) fn of(job: wire::Job) -> Result<Self, RemoteError> {
-        checked_id(&job.id).map_err(|_| RemoteError::Foreign)?;
+        checked_job_id(&job.id).map_err(|_| RemoteError::Foreign)?;
         let error = job.errors.and_then(|errors| errors.data.into_iter().next());
         Ok(Self {
             id: job.id,
@@ -88,6 +99,8 @@ impl Job {
             tokens_done: job.tokens_done,
             progress: job.progress.clamp(0.0, 1.0),
             seconds_left: job.seconds_left.map(|seconds| seconds.max(0.0)),
+            queue_position: job.queue_position,
+            seconds_to_start: job.seconds_to_start.map(|seconds| seconds.max(0.0)),
             waiting_for: job.waiting_for.as_deref().map(quoted),
             error: error.map(|problem| quoted(&problem.message)),
         })

@@ -2,17 +2,19 @@
 
 use std::error::Error as _;
 use std::io::{self, Read};
-use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use hushloop_server::wire::Refused;
+use hushloop_server::wire::{Refused, TUS_VERSION};
 use serde::de::DeserializeOwned;
-use ureq::{Agent, Request, Response};
+use ureq::{Agent, ErrorKind, Request, Response, Transport, rustls};
 
 use super::RemoteError;
+use super::address::Address;
 use super::job::quoted;
+use crate::error::Cause;
 use crate::{Error, Event};
 
 const FIRST_DELAY: Duration = Duration::from_millis(250);
@@ -38,79 +40,112 @@ impl<E: Into<Error>> From<E> for Setback {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Link {
     agent: Agent,
-    /// With no slash at its end.
-    pub url: String,
+    pub address: Address,
+    /// The address of the proxy that calls go through.
+    proxy: Option<String>,
     pub token: Option<String>,
-    /// Whether others on the network could read a token.
-    pub is_exposed: bool,
-    has_answered: AtomicBool,
+    has_answered: Arc<AtomicBool>,
 }
 
 impl Link {
-    pub fn new(url: &str) -> Result<Self, RemoteError> {
+    pub fn new(address: Address) -> Result<Self, RemoteError> {
         // A redirect could lead a token, or a request, to another host.
-        let agent = ureq::builder()
+        let builder = ureq::builder()
             .redirects(0)
+            .try_proxy_from_env(false)
             .timeout_connect(CONNECT_TIMEOUT)
             .timeout_read(SILENCE_TIMEOUT)
             .timeout_write(SILENCE_TIMEOUT)
-            .user_agent(concat!("hushloop/", env!("CARGO_PKG_VERSION")))
-            .build();
-        let parsed = agent.get(url).request_url().map_err(|_| RemoteError::Url)?;
-        if !matches!(parsed.scheme(), "http" | "https") || url.contains(['?', '#', '@']) {
-            return Err(RemoteError::Url);
-        }
-        let host = parsed.host().trim_matches(['[', ']']);
-        let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-        Ok(Self {
-            agent,
-            url: parsed.as_url().as_str().trim_end_matches('/').into(),
-            token: None,
-            is_exposed: parsed.scheme() == "http" && !is_local,
-            has_answered: AtomicBool::new(false),
-        })
+            .user_agent(concat!("hushloop/", env!("CARGO_PKG_VERSION")));
+        let (way, proxy) = address.proxy()?.unzip();
+        let agent = way.into_iter().fold(builder, ureq::AgentBuilder::proxy).build();
+        Ok(Self { agent, address, proxy, token: None, has_answered: Arc::default() })
     }
 
     pub fn request(&self, method: &str, path: &str) -> Request {
-        let request = self.agent.request(method, &format!("{}{path}", self.url));
+        let request = self.agent.request(method, &format!("{}{path}", self.address.as_str()));
         match &self.token {
             Some(token) => request.set("Authorization", &format!("Bearer {token}")),
             None => request,
         }
     }
 
+    pub fn tus(&self, method: &str, path: &str) -> Request {
+        self.request(method, path).set("Tus-Resumable", TUS_VERSION)
+    }
+
+    /// The server and the way to it, for a message.
+    fn route(&self) -> String {
+        let way = self.proxy.as_ref().map(|proxy| format!(" through the proxy {proxy}"));
+        format!("{}{}", self.address.as_str(), way.unwrap_or_default())
+    }
+
     /// Sorts the outcome of a request.
     pub fn judge(&self, outcome: Result<Response, ureq::Error>) -> Result<Response, Setback> {
         let response = match outcome {
             Ok(response) | Err(ureq::Error::Status(_, response)) => response,
-            Err(ureq::Error::Transport(error)) => {
-                let reason =
-                    error.source().map_or(error.kind().to_string(), |source| quoted(&source.to_string()));
-                // rustls reports a bad certificate, or a peer that speaks no TLS, in this way.
-                let source = error.source().and_then(|source| source.downcast_ref::<io::Error>());
-                let is_tls = error.kind() == ureq::ErrorKind::ConnectionFailed
-                    && source.is_some_and(|source| source.kind() == io::ErrorKind::InvalidData);
-                return Err(if is_tls { RemoteError::Tls(reason).into() } else { Setback::Passing(reason) });
-            }
+            Err(ureq::Error::Transport(error)) => return Err(self.unanswered(&error)),
         };
-        self.has_answered.store(true, Ordering::Relaxed);
-        let status = response.status();
-        if (200..300).contains(&status) {
-            return Ok(response);
+        // These come from a gateway that cannot reach the server either.
+        if !(502..=504).contains(&response.status()) {
+            self.has_answered.store(true, Ordering::Relaxed);
         }
+        if (200..300).contains(&response.status()) { Ok(response) } else { Err(self.refused(response)) }
+    }
+
+    fn unanswered(&self, error: &Transport) -> Setback {
+        let cause = error.source().and_then(|source| source.downcast_ref::<io::Error>()?.get_ref());
+        let tls = cause.and_then(|cause| cause.downcast_ref::<rustls::Error>());
+        let is_first = !self.has_answered.load(Ordering::Relaxed);
+        match (error.kind(), tls) {
+            (ErrorKind::ConnectionFailed, Some(tls)) => RemoteError::Tls(tls.clone()).into(),
+            (ErrorKind::ProxyUnauthorized, _) => self.wants_password(),
+            (ErrorKind::ProxyConnect, _) => {
+                Setback::Passing("the proxy cannot or may not connect to that host and port".into())
+            }
+            (ErrorKind::BadStatus, _) if is_first && self.address.is_plain() => RemoteError::NotPlain.into(),
+            (kind, _) => {
+                Setback::Passing(error.source().map_or(kind.to_string(), |cause| quoted(&cause.to_string())))
+            }
+        }
+    }
+
+    fn wants_password(&self) -> Setback {
+        RemoteError::ProxyPassword(self.proxy.clone().unwrap_or_default()).into()
+    }
+
+    fn refused(&self, response: Response) -> Setback {
+        let (status, target) = (response.status(), response.header("Location").map(quoted));
         let passes =
             matches!(status, 408 | 423 | 460 | 502..=504) || status == 429 && response.has("Retry-After");
-        let problem = json::<Refused>(response).ok().map(|refused| refused.error);
-        let message =
-            problem.as_ref().map_or(format!("HTTP status {status}"), |problem| quoted(&problem.message));
-        Err(match problem {
-            _ if passes => Setback::Passing(message),
-            Some(problem) if problem.code == "offset_mismatch" => Setback::Passing(message),
-            Some(_) => RemoteError::Refused(message).into(),
-            None => RemoteError::Status(status).into(),
-        })
+        let text = match body(response) {
+            Ok(text) => text,
+            Err(error) => return broken(error),
+        };
+        if let Ok(Refused { error }) = serde_json::from_slice(&text) {
+            let (code, message) = (error.code, quoted(&error.message));
+            let passes = passes || code == "offset_mismatch";
+            return if passes {
+                Setback::Passing(message)
+            } else {
+                RemoteError::Refused { code, message }.into()
+            };
+        }
+        // Something that stands before the server has answered.
+        match (status, target) {
+            _ if passes => Setback::Passing(format!("HTTP status {status}")),
+            (300..400, Some(target)) => RemoteError::Redirect(target).into(),
+            // nginx and Go's servers say so on a port with TLS.
+            (400, _) if self.address.is_plain() && String::from_utf8_lossy(&text).contains("HTTPS") => {
+                RemoteError::NotPlain.into()
+            }
+            (407, _) if self.proxy.is_some() => self.wants_password(),
+            (413, _) => RemoteError::BodyLimit.into(),
+            _ => RemoteError::Status(self.route(), status).into(),
+        }
     }
 
     /// Repeats `attempt`, which must be safe to repeat, until it succeeds or fails for good. It gets the
@@ -130,7 +165,7 @@ impl Link {
             failures += 1;
             let has_answered = self.has_answered.load(Ordering::Relaxed);
             if failures >= FAILURES[usize::from(has_answered)] {
-                return Err(RemoteError::Unreachable(self.url.clone(), reason).into());
+                return Err(RemoteError::Unreachable(self.route(), reason).into());
             }
             if has_answered && delay >= Duration::from_secs(1) {
                 on_event(Event::Notice(&format!("Trying again within {} s: {reason}", delay.as_secs())));
@@ -150,12 +185,30 @@ impl Link {
     ) -> Result<T, Error> {
         self.persist(on_event, |_, _| json(self.judge(self.request(method, path).call())?))
     }
+
+    /// What is not there counts as deleted, since an earlier attempt may have lost only its answer.
+    pub fn delete(&self, path: &str, on_event: &mut dyn FnMut(Event)) -> Result<(), Error> {
+        match self.persist(on_event, |_, _| self.judge(self.tus("DELETE", path).call())) {
+            Err(error) if !error.is_refusal("not_found") => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Error {
+    /// Whether the server refused a call with this code.
+    pub(super) fn is_refusal(&self, wanted: &str) -> bool {
+        matches!(self.cause(), Cause::Remote(RemoteError::Refused { code, .. }) if code == wanted)
+    }
 }
 
 pub(super) fn json<T: DeserializeOwned>(response: Response) -> Result<T, Setback> {
+    Ok(serde_json::from_slice(&body(response).map_err(broken)?).map_err(|_| RemoteError::Foreign)?)
+}
+
+fn body(response: Response) -> io::Result<Vec<u8>> {
     let mut text = Vec::new();
-    response.into_reader().take(MAX_JSON_BYTES).read_to_end(&mut text).map_err(broken)?;
-    Ok(serde_json::from_slice(&text).map_err(|_| RemoteError::Foreign)?)
+    response.into_reader().take(MAX_JSON_BYTES).read_to_end(&mut text).map(|_| text)
 }
 
 pub(super) fn number(response: &Response, header: &str) -> Result<u64, RemoteError> {

@@ -2,74 +2,36 @@
 //!
 //! Nothing that it sends depends on what it decrypted: a result is decrypted once, after the last request.
 
+mod address;
+mod error;
 mod job;
+mod labels;
 mod link;
+mod submission;
 mod transfer;
 
 use std::fs::File;
-use std::io::Seek;
 use std::path::Path;
 use std::time::Duration;
 use std::{fmt, thread};
 
-use hushloop_client::{ClientError, Prompts};
-use hushloop_params::Chain;
-use hushloop_protocol::{
-    BLOCK_BYTES, Hex, KeyHeader, Kind, MAX_BATCH, Manifest, Mismatch, PROMPT_LEVEL, Reader, Stamp, Terms,
-};
-use hushloop_server::wire::{self, FILE_CONTENT, List};
-use hushloop_text::Tokenizer;
-use indicatif::HumanBytes;
+use hushloop_protocol::{BLOCK_BYTES, KeyHeader, Kind, MAX_BATCH, MAX_CONTEXT, Manifest, Reader, Stamp};
+use hushloop_server::wire::{self, List};
 
-use self::job::checked_id;
+use self::address::Address;
+pub use self::error::RemoteError;
+use self::job::checked_job_id;
 pub use self::job::{Job, JobStatus};
-use self::link::{Link, json};
-use self::transfer::{scratch_failed, scratch_file};
-use crate::client::{Texts, report_public_text};
-use crate::{Answer, Answers, Client, Error, Event, Options, Stage};
+use self::link::Link;
+use crate::client::Texts;
+use crate::{Answer, Answers, Client, Error, Event, Options, Stage, units};
 
 /// More than any manifest that can be read.
 const MAX_MANIFEST_BYTES: u64 = 70 << 20;
-/// The time between two looks at a job is a tenth of what it has left, within these bounds.
+/// Far more jobs than a server keeps for one token. A list that goes on beyond them would never end.
+const MAX_JOBS: usize = 1 << 18;
+/// The time between two looks at a job is a tenth of that to its start or its end, within these bounds.
 const POLL_SECONDS: (f64, f64) = (0.5, 15.0);
-
-#[derive(Debug, thiserror::Error)]
-pub enum RemoteError {
-    #[error(
-        "the server's address is not a plain http:// or https:// URL. Give one such as http://127.0.0.1:8750"
-    )]
-    Url,
-    #[error("the API key is not one word of printable ASCII. Check HUSHLOOP_API_KEY")]
-    Token,
-    #[error("that is not a job's id. Give the one that submit printed")]
-    JobId,
-    #[error(
-        "this batch is more than the server takes in one request. The largest that would fit has {} of that length",
-        crate::units::plural(*.0, "prompt")
-    )]
-    BatchBytes(usize),
-    #[error(
-        "cannot reach {0}: {1}. Check the address and that the server runs, then give the same command again"
-    )]
-    Unreachable(String, String),
-    #[error(
-        "no secure connection to the server: {0}. \
-         Check that it serves https; for a private certificate authority, set SSL_CERT_FILE"
-    )]
-    Tls(String),
-    #[error("the server refused: {0}")]
-    Refused(String),
-    #[error("the server answered with HTTP status {0}, and not as a Hushloop server does. Check its address")]
-    Status(u16),
-    #[error("the server's answer is not one that a Hushloop server gives. Check its address and its version")]
-    Foreign,
-    #[error(
-        "the keys and the server do not belong together: {0}. Name a new folder, to make keys for this server"
-    )]
-    OtherTerms(Mismatch),
-    #[error("the job was submitted with other keys. Name the folder that it was submitted with")]
-    OtherKeys,
-}
 
 /// A connection to a server. Each call tries again, with growing pauses, while the link fails.
 ///
@@ -84,12 +46,29 @@ pub enum RemoteError {
 /// println!("{}", server.fetch(&Client::open("keys")?, &job, &options, |_| {})?.text);
 /// # Ok::<(), hushloop::Error>(())
 /// ```
-pub struct Remote(Link);
+#[derive(Clone)]
+pub struct Remote {
+    link: Link,
+    label: Option<String>,
+}
 
 impl Remote {
-    /// Checks `url`, and does not connect yet.
+    /// Checks `url`, and does not connect yet. Plain HTTP is refused unless it leads to loopback.
+    ///
+    /// Calls go through the proxy in `HTTPS_PROXY`, `HTTP_PROXY` or `ALL_PROXY`, unless the server is on
+    /// loopback or `NO_PROXY` lists it.
     pub fn new(url: &str) -> Result<Self, Error> {
-        Ok(Self(Link::new(url)?))
+        let address = Address::parse(url)?;
+        if address.is_exposed() {
+            return Err(RemoteError::Exposed(address.as_str().into()).into());
+        }
+        Self::allowing_http(url)
+    }
+
+    /// The same, with plain HTTP to any address. Others on the network can then read the token and change
+    /// the manifest.
+    pub fn allowing_http(url: &str) -> Result<Self, Error> {
+        Ok(Self { link: Link::new(Address::parse(url)?)?, label: None })
     }
 
     /// Sends `token` with every call.
@@ -97,13 +76,13 @@ impl Remote {
         if !hushloop_server::is_token(token) {
             return Err(RemoteError::Token.into());
         }
-        self.0.token = Some(token.into());
+        self.link.token = Some(token.into());
         Ok(self)
     }
 
     /// Whether calls cross a network without TLS, so that others could read the token or change the manifest.
     pub fn is_exposed(&self) -> bool {
-        self.0.is_exposed
+        self.link.address.is_exposed()
     }
 
     /// Encrypts `prompt` and queues it. Keys are made in the folder `keys` if it has none, and uploaded
@@ -131,72 +110,33 @@ impl Remote {
         self.queue(keys.as_ref(), &Texts::batch(prompts), options, &mut on_event)
     }
 
-    fn queue(
-        &self,
-        folder: &Path,
-        texts: &Texts,
-        options: &Options,
-        on_event: &mut dyn FnMut(Event),
-    ) -> Result<Job, Error> {
-        let Client(client) = self.keys_for(folder, texts, options, on_event)?;
-        let prompts = texts.checked(client.tokenizer(), &client.manifest().header, options)?;
-        check_size(&prompts, &client.stamp().terms)?;
-        report_public_text(client.tokenizer(), prompts.first(), on_event)?;
-
-        let stored: List<wire::Keys> = self.0.ask("GET", "/v1/keys", on_event)?;
-        if !stored.data.iter().any(|keys| keys.key_id == client.stamp().key_id.to_string()) {
-            self.0.upload(&folder.join(hushloop_client::EVALUATION_FILE), client.stamp(), on_event)?;
-        }
-
-        let mut request = scratch_file()?;
-        let written = client.write_request(&mut request, &prompts, &mut Stage::Encryption.reporter(on_event));
-        let length = written.and_then(|()| request.stream_position()).map_err(scratch_failed)?;
-        let idempotency_key = Hex::<16>(rand::random()).to_string();
-        let job = self.0.persist(on_event, |_, on_event| {
-            request.rewind().map_err(scratch_failed)?;
-            let call = (self.0.request("POST", "/v1/jobs"))
-                .set("Content-Type", FILE_CONTENT)
-                .set("Content-Length", &length.to_string())
-                .set("Idempotency-Key", &idempotency_key);
-            json(self.0.judge(call.send(transfer::Metered::new(&request, length, on_event)))?)
-        })?;
-        Ok(Job::of(job)?)
+    /// The server's manifest, and a name for it in messages.
+    fn manifest(&self, on_event: &mut dyn FnMut(Event)) -> Result<(Manifest, String), Error> {
+        let name = format!("the manifest of {}", self.link.address.as_str());
+        let file = self.link.download("/v1/manifest", MAX_MANIFEST_BYTES, on_event)?;
+        Ok((Manifest::read(Reader::new(file, &name)?)?, name))
     }
 
-    /// The keys in `folder`, which must suit the server, or else new ones.
-    fn keys_for(
-        &self,
-        folder: &Path,
-        texts: &Texts,
-        options: &Options,
-        on_event: &mut dyn FnMut(Event),
-    ) -> Result<Client, Error> {
-        let has_keys = folder.join(hushloop_client::SECRET_FILE).symlink_metadata().is_ok();
-        let existing = has_keys.then(|| Client::open(folder)).transpose()?;
-        let name = format!("the manifest of {}", self.0.url);
-        let manifest = self.0.download("/v1/manifest", MAX_MANIFEST_BYTES, on_event)?;
-        let manifest = Manifest::read(Reader::new(manifest, &name)?)?;
-        let terms = &manifest.header.terms;
-        options.accept(terms.preset, Path::new(&name))?;
-        if let Some(client) = existing {
-            client.0.stamp().terms.require_same(terms).map_err(RemoteError::OtherTerms)?;
-            return Ok(client);
+    /// All jobs that the server keeps for this token, newest first.
+    pub fn jobs(&self, mut on_event: impl FnMut(Event)) -> Result<Vec<Job>, Error> {
+        let mut jobs = Vec::<Job>::new();
+        loop {
+            let after = jobs.last().map(|job| format!("?after={}", job.id)).unwrap_or_default();
+            let page: List<wire::Job> = self.link.ask("GET", &format!("/v1/jobs{after}"), &mut on_event)?;
+            let is_last = !page.has_more || page.data.is_empty();
+            jobs.extend(page.data.into_iter().map(Job::of).collect::<Result<Vec<_>, _>>()?);
+            if is_last {
+                return Ok(jobs);
+            }
+            if jobs.len() > MAX_JOBS {
+                return Err(RemoteError::Foreign.into());
+            }
         }
-        // A prompt that cannot be sent should cost no keys.
-        let tokenizer = Tokenizer::from_json(&manifest.tokenizer_json).map_err(ClientError::Tokenizer)?;
-        check_size(&texts.checked(&tokenizer, &manifest.header, options)?, terms)?;
-        let client = Client::make(manifest, folder, on_event)?;
-        let size = HumanBytes(client.0.evaluation_key_bytes());
-        on_event(Event::Notice(&format!(
-            "Made keys in {}, with {size} to upload. Keep that folder: only it can decrypt the answer",
-            folder.display()
-        )));
-        Ok(client)
     }
 
     /// Where the job stands.
     pub fn status(&self, id: &str, mut on_event: impl FnMut(Event)) -> Result<Job, Error> {
-        Ok(Job::of(self.0.ask("GET", &format!("/v1/jobs/{}", checked_id(id)?), &mut on_event)?)?)
+        Ok(Job::of(self.link.ask("GET", &format!("/v1/jobs/{}", checked_job_id(id)?), &mut on_event)?)?)
     }
 
     /// Waits until the job has ended, in whichever way.
@@ -207,11 +147,16 @@ impl Remote {
             if job.status.has_ended() {
                 return Ok(job);
             }
-            let queued = || (job.status == JobStatus::Queued).then(|| "The job is queued".to_owned());
+            let place = job.queue_position.filter(|&place| place > 0);
+            let queued = || place.map(|place| format!("The job is number {place} in the queue"));
             let news =
                 job.waiting_for.as_ref().map(|want| format!("The job waits for {want}")).or_else(queued);
             match &news {
-                Some(line) if news != told => on_event(Event::Notice(line)),
+                Some(line) if news != told => {
+                    let start = job.seconds_to_start.filter(|&seconds| seconds >= 1.0).map(units::time);
+                    let start = start.map(|time| format!(", and starts in about {time}")).unwrap_or_default();
+                    on_event(Event::Notice(&format!("{line}{start}")));
+                }
                 // Calibration and loading the keys come first, and would spoil an estimate from the pace.
                 None if job.seconds_left.is_some() => {
                     on_event(Event::Progress { stage: Stage::Generation, share: job.progress });
@@ -219,8 +164,10 @@ impl Remote {
                 _ => {}
             }
             told = news;
-            let pause =
-                job.seconds_left.map_or(1.0, |left| (left / 10.0).clamp(POLL_SECONDS.0, POLL_SECONDS.1));
+            let pause = job
+                .seconds_left
+                .or(job.seconds_to_start)
+                .map_or(1.0, |left| (left / 10.0).clamp(POLL_SECONDS.0, POLL_SECONDS.1));
             thread::sleep(Duration::from_secs_f64(pause));
         }
     }
@@ -270,15 +217,25 @@ impl Remote {
         }
         let terms = &client.0.stamp().terms;
         let parts =
-            job.new_tokens.min(terms.context) as u64 * (terms.ciphertexts_per_token(MAX_BATCH) as u64 + 1);
+            job.new_tokens.min(MAX_CONTEXT) as u64 * (terms.ciphertexts_per_token(MAX_BATCH) as u64 + 1);
         let most = parts * terms.preset.ciphertext_bytes(0) + 2 * BLOCK_BYTES as u64;
-        let file = self.0.download(&format!("/v1/jobs/{}/result", checked_id(&job.id)?), most, on_event)?;
+        let file =
+            self.link.download(&format!("/v1/jobs/{}/result", checked_job_id(&job.id)?), most, on_event)?;
         Ok(Some(Reader::new(file, format!("the result of {}", job.id))?))
     }
 
     /// Stops a job for good. Its finished tokens can still be fetched.
     pub fn cancel(&self, id: &str, mut on_event: impl FnMut(Event)) -> Result<Job, Error> {
-        Ok(Job::of(self.0.ask("POST", &format!("/v1/jobs/{}/cancel", checked_id(id)?), &mut on_event)?)?)
+        Ok(Job::of(self.link.ask(
+            "POST",
+            &format!("/v1/jobs/{}/cancel", checked_job_id(id)?),
+            &mut on_event,
+        )?)?)
+    }
+
+    /// Removes a job that has ended, and its result, from the server. One that is gone already is no error.
+    pub fn delete(&self, id: &str, mut on_event: impl FnMut(Event)) -> Result<(), Error> {
+        self.link.delete(&format!("/v1/jobs/{}", checked_job_id(id)?), &mut on_event)
     }
 }
 
@@ -296,21 +253,6 @@ impl Job {
 
 impl fmt::Debug for Remote {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Remote").field("url", &self.0.url).finish_non_exhaustive()
+        out.debug_struct("Remote").field("url", &self.link.address.as_str()).finish_non_exhaustive()
     }
-}
-
-/// Refuses a batch that the server is sure to refuse, before any key is made or sent for it.
-fn check_size(prompts: &Prompts, terms: &Terms) -> Result<(), RemoteError> {
-    let primes = &terms.preset.chain().primes()[..Chain::BASE + PROMPT_LEVEL];
-    let part =
-        primes.iter().map(|prime| u64::from(prime.ilog2())).sum::<u64>() * terms.preset.degree() as u64 / 8;
-    let noise = if prompts.first().sampling().temperature() > 0.0 { prompts.first().new_tokens() } else { 0 };
-    let fits = |lanes: usize| {
-        let parts = (prompts.longest() + noise) * terms.ciphertexts_per_token(lanes);
-        parts as u64 * part <= terms.most_request_bytes() + BLOCK_BYTES as u64
-    };
-    let lanes = prompts.list().len().next_power_of_two();
-    let largest = (0..=lanes.ilog2()).rev().map(|bits| 1 << bits).find(|&lanes| fits(lanes)).unwrap_or(1);
-    if largest == lanes { Ok(()) } else { Err(RemoteError::BatchBytes(largest)) }
 }

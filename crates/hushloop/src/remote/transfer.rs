@@ -1,11 +1,11 @@
-//! Large bodies: keys go up by tus, and files come down by ranges. Both go on after a cut.
+//! Large bodies: files go up by tus, and come down by ranges. Both go on after a cut.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
-use hushloop_protocol::{EvaluationKeysReader, Fault, FileError, Reader, Stamp};
-use hushloop_server::wire::{TUS_CONTENT, TUS_VERSION, upload_checksum};
+use hushloop_protocol::{EvaluationKeysReader, Fault, FileError, Hex, Reader, Stamp};
+use hushloop_server::wire::{TUS_CONTENT, upload_checksum};
 
 use super::RemoteError;
 use super::job::checked_id;
@@ -13,7 +13,8 @@ use super::link::{Link, Setback, broken, number};
 use crate::error::Cause;
 use crate::{Error, Event, Stage};
 
-/// A part doubles after each success and halves after each failure, within these sizes.
+/// A part doubles after each success and halves after each failure, within these sizes. The first is what nginx takes
+/// by default.
 const LEAST_PART: u64 = 64 << 10;
 const FIRST_PART: u64 = 1 << 20;
 const MOST_PART: u64 = 16 << 20;
@@ -24,64 +25,112 @@ pub(super) fn scratch_file() -> Result<File, FileError> {
 }
 
 pub(super) fn scratch_failed(error: io::Error) -> FileError {
-    Fault::Write(error).of(format!("a temporary file in {}", std::env::temp_dir().display()))
+    Fault::Write(error).of(scratch_name())
+}
+
+pub(super) fn scratch_name() -> String {
+    format!("a temporary file in {}", std::env::temp_dir().display())
+}
+
+/// A file to upload.
+pub(super) struct Parcel {
+    pub file: File,
+    pub name: String,
+    pub length: u64,
+    /// Where its upload is created.
+    pub route: &'static str,
+    /// Finds the upload again after a failure.
+    pub idempotency_key: String,
+    pub stage: Stage,
 }
 
 impl Link {
-    /// Uploads the evaluation keys of `stamp`. No other kind of file leaves this machine.
-    pub fn upload(&self, path: &Path, stamp: &Stamp, on_event: &mut dyn FnMut(Event)) -> Result<(), Error> {
-        let unreadable = |error| Fault::Read(error).of(path.display());
+    /// Uploads the evaluation keys of `stamp`, and no other file that may have their name.
+    pub fn upload_keys(
+        &self,
+        path: &Path,
+        stamp: &Stamp,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<(), Error> {
+        let name = path.display().to_string();
+        let unreadable = |error| Fault::Read(error).of(&name);
         let mut file = File::open(path).map_err(unreadable)?;
-        let keys = EvaluationKeysReader::new(Reader::new(&file, path.display())?)?;
+        let keys = EvaluationKeysReader::new(Reader::new(&file, &name)?)?;
         keys.stamp().require_same(stamp).map_err(Cause::ForeignRequest)?;
         Reader::open(path)?.verify(&mut Stage::Check.reporter(on_event))?;
-        let length = file.metadata().map_err(unreadable)?.len();
 
-        let tus = |method, path: &str| self.request(method, path).set("Tus-Resumable", TUS_VERSION);
-        // The key id finds the upload again, even from another process.
+        // A file ends with a hash of all of it. So another process finds the upload again, and keys that were
+        // made anew are never joined to a part of the old ones.
+        let mut end = [0; 16];
+        let length = file.seek(SeekFrom::End(-16)).map_err(unreadable)? + 16;
+        file.read_exact(&mut end).map_err(unreadable)?;
+        let idempotency_key = format!("{}-{}", stamp.key_id, Hex(end));
+        let parcel =
+            Parcel { file, name, length, route: "/v1/uploads", idempotency_key, stage: Stage::Upload };
+        match self.upload(parcel, on_event) {
+            // Another copy of the key folder was quicker, with keys that it had made from the same secret.
+            Err(error) if !error.is_refusal("key_id_taken") => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns the upload's id.
+    pub fn upload(&self, parcel: Parcel, on_event: &mut dyn FnMut(Event)) -> Result<String, Error> {
+        let Parcel { mut file, name, length, route, idempotency_key, stage } = parcel;
+        let unreadable = |error| Fault::Read(error).of(&name);
         let start = || {
-            let request = tus("POST", "/v1/uploads")
+            let request = (self.tus("POST", route))
                 .set("Upload-Length", &length.to_string())
-                .set("Idempotency-Key", &stamp.key_id.to_string());
+                .set("Idempotency-Key", &idempotency_key);
             let response = self.judge(request.send_bytes(&[]))?;
             let id = response
                 .header("Location")
                 .and_then(|location| checked_id(location.rsplit('/').next()?).ok());
-            let place = format!("/v1/uploads/{}", id.ok_or(RemoteError::Foreign)?);
-            Ok::<_, Setback>((place, number(&response, "Upload-Offset")?))
+            Ok::<_, Setback>((
+                id.ok_or(RemoteError::Foreign)?.to_owned(),
+                number(&response, "Upload-Offset")?,
+            ))
         };
-        let (mut place, mut offset) = self.persist(on_event, |_, _| start())?;
+        let (mut id, mut offset) = self.persist(on_event, |_, _| start())?;
         if (1..length).contains(&offset) {
-            on_event(Event::Notice(&format!(
-                "Resuming the upload of the keys at {}%",
-                100 * offset / length
-            )));
+            on_event(Event::Notice(&format!("Resuming the upload of {name} at {}%", 100 * offset / length)));
         }
 
-        let (mut size, mut part) = (FIRST_PART, Vec::new());
+        let (mut size, mut most, mut part) = (FIRST_PART, MOST_PART, Vec::new());
         while offset < length {
-            on_event(Event::Progress { stage: Stage::Upload, share: offset as f64 / length as f64 });
-            self.persist(on_event, |failures, _| {
+            on_event(Event::Progress { stage, share: offset as f64 / length as f64 });
+            let sent = self.persist(on_event, |failures, _| {
                 if failures > 0 {
                     size = (size / 2).max(LEAST_PART);
-                    (place, offset) = start()?;
+                    (id, offset) = start()?;
                 }
                 part.clear();
                 file.seek(SeekFrom::Start(offset.min(length))).map_err(unreadable)?;
                 if (&file).take(size).read_to_end(&mut part).map_err(unreadable)? == 0 && offset < length {
-                    return Err(Fault::Truncated(offset).of(path.display()).into());
+                    return Err(Fault::Truncated(offset).of(&name).into());
                 }
-                let request = tus("PATCH", &place)
+                let request = (self.tus("PATCH", &format!("/v1/uploads/{id}")))
                     .set("Content-Type", TUS_CONTENT)
                     .set("Upload-Offset", &offset.to_string())
                     .set("Upload-Checksum", &upload_checksum(&part));
                 self.judge(request.send_bytes(&part))?;
                 offset += part.len() as u64;
-                size = if failures == 0 { (2 * size).min(MOST_PART) } else { size };
+                size = if failures == 0 { (2 * size).min(most) } else { size };
                 Ok(())
-            })?;
+            });
+            match sent {
+                // A proxy limits bodies, so no later part is as large.
+                Err(error)
+                    if matches!(error.cause(), Cause::Remote(RemoteError::BodyLimit))
+                        && size > LEAST_PART =>
+                {
+                    most = size / 2;
+                    size = most;
+                }
+                other => other?,
+            }
         }
-        Ok(())
+        Ok(id)
     }
 
     /// Downloads at most `most` bytes into a scratch file, and returns that from its start.
@@ -136,31 +185,5 @@ impl Download {
             self.file.write_all(&buffer[..count]).map_err(scratch_failed)?;
             on_event(Event::Progress { stage: Stage::Fetch, share: self.have as f64 / length as f64 });
         }
-    }
-}
-
-/// A request's body, which reports how much of it has been sent.
-pub(super) struct Metered<'a> {
-    file: &'a File,
-    sent: u64,
-    length: u64,
-    on_event: &'a mut dyn FnMut(Event),
-}
-
-impl<'a> Metered<'a> {
-    pub fn new(file: &'a File, length: u64, on_event: &'a mut dyn FnMut(Event)) -> Self {
-        Self { file, sent: 0, length, on_event }
-    }
-}
-
-impl Read for Metered<'_> {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let count = self.file.read(into)?;
-        self.sent += count as u64;
-        (self.on_event)(Event::Progress {
-            stage: Stage::Submission,
-            share: self.sent as f64 / self.length as f64,
-        });
-        Ok(count)
     }
 }

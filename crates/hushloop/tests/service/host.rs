@@ -17,6 +17,8 @@ pub struct Host {
     /// Holds the folder `data`, the log and no secret.
     pub sandbox: Sandbox,
     pub url: String,
+    /// That of its next start.
+    pub context: Option<usize>,
     options: String,
     process: Option<Child>,
 }
@@ -28,7 +30,8 @@ impl Host {
 
     /// `limits` are shell commands that run before the program.
     pub fn within(sandbox: Sandbox, options: &str, limits: &str) -> Self {
-        let mut host = Self { sandbox, url: "any:0".into(), options: options.into(), process: None };
+        let mut host =
+            Self { sandbox, url: "any:0".into(), context: Some(16), options: options.into(), process: None };
         host.restart_under(limits);
         host
     }
@@ -41,8 +44,9 @@ impl Host {
     pub fn restart_under(&mut self, limits: &str) {
         self.kill();
         let (port, seen) = (self.url.rsplit(':').next().unwrap(), self.log().len());
+        let context = self.context.map(|positions| format!("--context {positions}")).unwrap_or_default();
         let line = format!(
-            "{limits}\nexec \"$0\" serve {INSECURE} --context 16 --data data --port {port} {}",
+            "{limits}\nexec \"$0\" serve {INSECURE} {context} --data data --port {port} {}",
             self.options
         );
         let log = File::options().append(true).create(true).open(self.sandbox.path("log")).unwrap();
@@ -70,7 +74,7 @@ impl Host {
     /// The passes that the job has begun, in order.
     pub fn passes(&self, id: &str) -> Vec<usize> {
         let number =
-            |line: &str| line.strip_prefix(id)?.strip_prefix(": pass ")?.split_once(' ')?.0.parse().ok();
+            |line: &str| line.split_once(id)?.1.strip_prefix(": pass ")?.split_once(' ')?.0.parse().ok();
         self.log().lines().filter_map(number).collect()
     }
 
@@ -109,6 +113,17 @@ impl Drop for Host {
         if thread::panicking() {
             eprintln!("{}", self.log());
         }
+    }
+}
+
+impl Sandbox {
+    /// Runs the program with the words of `line`, and with no proxy but those among `variables`.
+    pub fn run_in(&self, variables: &[(&str, &str)], line: &str) -> Run {
+        let mut command = self.command(PROGRAM);
+        for name in ["http_proxy", "https_proxy", "all_proxy", "no_proxy"] {
+            command.env_remove(name).env_remove(name.to_uppercase());
+        }
+        Run::of(command.envs(variables.iter().copied()).args(line.split_whitespace()), b"")
     }
 }
 

@@ -4,6 +4,9 @@
 mod crashes;
 mod flow;
 mod host;
+mod keys;
+mod managing;
+mod network;
 mod refusals;
 #[path = "../cli/sandbox.rs"]
 #[allow(dead_code, reason = "the other suite uses the rest")]

@@ -34,7 +34,6 @@ fn a_client_is_refused_before_any_long_work_and_never_sends_a_secret() {
     client.refuses(&client_line(&format!("{}/elsewhere", host.url), "submit", "O"), &["no such route"]);
     client.refuses(&format!("status --server {} ../keys", host.url), &["not a job's id"]);
     client.refuses(&format!("cancel --server {} job_0", host.url), &["no such job"]);
-    Sandbox::with_keys_for(17).refuses(&host.line("submit", "O"), &["different contexts", "new folder"]);
 
     let client = Sandbox::with_keys_for(16);
     fs::rename(client.path("keys/eval.keys"), client.path("eval.keys")).unwrap();
@@ -85,6 +84,13 @@ fn https_needs_a_trusted_certificate_and_a_token() {
     client.refused(|| status("a-private-guess", trusted), &["missing or unknown"]);
     client.refused(|| status("a-private-\ntoken", trusted), &["one word"]);
     client.refused(|| status("a-private-token\n", trusted), &["no such job"]);
+    client.refused(|| status("a-private-token", Some("missing.pem")), &["missing.pem", "cannot be read"]);
+    client
+        .refused(|| status("a-private-token", Some("certificate.pem")), &["no certificate in", "has signed"]);
+    client.refuses(
+        &format!("jobs --server {}", host.url.replace("https", "http")),
+        &["serves HTTPS", "https://"],
+    );
     assert!(host.url.starts_with("https://") && !host.log().contains("private-"));
 }
 

@@ -73,7 +73,9 @@ fn stamps_differ_by_all_but_the_models_name() {
     assert!(compare("/stamp/terms/model_name", json!("moved")).is_ok());
     assert!(matches!(compare("/stamp/key_id", json!("02".repeat(16))), Err(Mismatch::Key(..))));
     assert!(matches!(compare("/stamp/terms/model_digest", json!("cd".repeat(32))), Err(Mismatch::Model(..))));
-    assert!(matches!(compare("/stamp/terms/context", json!(9)), Err(Mismatch::Context(8, 9))));
+    let longer = job_with("/stamp/terms/context", json!(9)).unwrap().stamp;
+    assert!(own.require_same(&longer).is_ok());
+    assert!(matches!(own.terms.require_same(&longer.terms), Err(Mismatch::Context(8, 9))));
     let mut secure = own.clone();
     secure.terms.preset = hushloop_params::Preset::secure_default();
     assert!(matches!(own.require_same(&secure), Err(Mismatch::Preset(..))));

@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 
 use super::Refusal;
 use crate::access::Owner;
+use crate::log;
 use crate::service::Shared;
 
 /// How often a handler that waits for its body asks whether it should give way.
@@ -40,6 +41,11 @@ impl Call {
     /// The `ID` of `/v1/things/ID`. It is the client's text: only a stored id may become part of a path.
     pub fn id(&self) -> &str {
         self.head.uri.path().split('/').nth(3).unwrap_or_default()
+    }
+
+    /// Leaves a line about this client for the log.
+    pub fn note(&self, text: impl std::fmt::Display) {
+        self.shared.board.note(log::line(Some(&self.owner), text));
     }
 
     pub fn query(&self, name: &str) -> Option<&str> {

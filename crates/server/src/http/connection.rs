@@ -27,7 +27,7 @@ use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use super::{Admitted, Refusal, router};
 use crate::service::Shared;
-use crate::{Limits, StartError};
+use crate::{Limits, StartError, log, turns};
 
 /// The most that a request's line and headers may take, and the most that a connection buffers.
 const BUFFER_BYTES: usize = 128 << 10;
@@ -37,6 +37,9 @@ const LINGER: Duration = Duration::from_secs(30);
 /// Connections beyond the limit that are told so. Any more are closed without a word.
 const TURNED_AWAY: usize = 64;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
+const ESTIMATE_INTERVAL: Duration = Duration::from_secs(1);
+/// The first byte that a TLS client sends.
+const TLS_HANDSHAKE: u8 = 22;
 
 pub(crate) fn tls_acceptor(chain_file: &Path, key_file: &Path) -> Result<TlsAcceptor, StartError> {
     let unusable =
@@ -89,6 +92,7 @@ impl Listener {
 
     pub fn serve_until(self, dropped: oneshot::Receiver<()>) {
         self.runtime.spawn(expire(self.door.shared.clone()));
+        self.runtime.spawn(estimate(self.door.shared.clone()));
         self.runtime.spawn(accept(self.socket, self.door));
         let _ = self.runtime.block_on(dropped);
     }
@@ -98,9 +102,19 @@ async fn expire(shared: Arc<Shared>) {
     loop {
         let sweeper = shared.clone();
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || sweeper.store.expire()).await {
-            shared.board.note(format!("cannot remove what has expired: {error}"));
+            shared.board.note(log::line(None, format_args!("cannot remove what has expired: {error}")));
         }
         sleep(shared.limits.keep.clamp(Duration::from_secs(1), EXPIRY_INTERVAL)).await;
+    }
+}
+
+/// Planning a long job takes a while, so no request waits for it.
+async fn estimate(shared: Arc<Shared>) {
+    loop {
+        let planner = shared.clone();
+        if !tokio::task::spawn_blocking(move || turns::estimate_next(&planner)).await.unwrap_or(false) {
+            sleep(ESTIMATE_INTERVAL).await;
+        }
     }
 }
 
@@ -141,7 +155,13 @@ impl Door {
         match &self.tls {
             None => self.converse(stream, welcome, known).await,
             Some(tls) => {
-                if let Ok(Ok(stream)) = timeout(idle, tls.accept(stream)).await {
+                let mut first = [TLS_HANDSHAKE];
+                if timeout(idle, stream.peek(&mut first)).await.is_err() {
+                    return;
+                }
+                if first != [TLS_HANDSHAKE] {
+                    part_from(stream, Some(Refusal::plain_http())).await;
+                } else if let Ok(Ok(stream)) = timeout(idle, tls.accept(stream)).await {
                     self.converse(stream, welcome, known).await;
                 }
             }
@@ -177,16 +197,20 @@ impl Door {
             Some(Refusal::busy("connections"))
         };
         known.store(false, Ordering::Relaxed);
-        let farewell = async {
-            if let Some(refusal) = last_word {
-                stream.write_all(refusal.raw().as_bytes()).await?;
-            }
-            // It may have been shut already.
-            let _ = stream.shutdown().await;
-            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-        };
-        let _ = timeout(LINGER, farewell).await;
+        part_from(stream, last_word).await;
     }
+}
+
+async fn part_from(mut stream: impl AsyncRead + AsyncWrite + Unpin, last_word: Option<Refusal>) {
+    let farewell = async {
+        if let Some(refusal) = last_word {
+            stream.write_all(refusal.raw().as_bytes()).await?;
+        }
+        // It may have been shut already.
+        let _ = stream.shutdown().await;
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    };
+    let _ = timeout(LINGER, farewell).await;
 }
 
 /// tus lets a client that cannot send PATCH or DELETE name them in a header.

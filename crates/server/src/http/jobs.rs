@@ -1,5 +1,6 @@
 //! Submitting, watching and ending jobs.
 
+use std::collections::HashMap;
 use std::io::{self, Read, Write};
 
 use axum::body::Bytes;
@@ -10,9 +11,10 @@ use super::call::Incoming;
 use super::{Call, Refusal, Reply, json};
 use crate::offer::Offer;
 use crate::store::{JobRow, NewJob, discard, new_id, seconds};
+use crate::turns::{Standing, standings};
 use crate::wire::{self, FILE_CONTENT, List, Problem, State};
 
-const NAME: &str = "the request";
+pub(super) const NAME: &str = "the request";
 const PAGE: usize = 100;
 
 pub(super) fn submit(call: &mut Call) -> Reply {
@@ -45,39 +47,51 @@ pub(super) fn submit(call: &mut Call) -> Reply {
     let added = store
         .add_job(&NewJob { id, owner, idempotency_key, header: &header }, &spool.hash.finalize().to_hex());
     if added.as_ref().is_ok_and(|added| added == id) {
-        shared.board.note(format!("{id}: queued"));
+        call.note(format_args!("{id}: queued"));
     } else {
         discard(&path);
     }
-    let job = store.job(owner, &added?)?.ok_or_else(|| Refusal::not_found("job"))?;
-    Ok(json(&describe(call, job)))
+    reply(call, store.job(owner, &added?)?.ok_or_else(|| Refusal::not_found("job"))?)
 }
 
-fn require_offered(offer: &Offer, job: &Job) -> Result<(), Refusal> {
-    job.stamp.terms.require_same(&offer.terms)?;
-    (offer.vet)(job).map_err(|reason| Refusal::new(StatusCode::BAD_REQUEST, "mismatch", reason))
+pub(super) fn require_offered(offer: &Offer, job: &Job) -> Result<(), Refusal> {
+    job.stamp.terms.require_same_model(&offer.terms)?;
+    let (positions, context) = (job.positions(), offer.terms.context);
+    if positions > context {
+        let message = format!(
+            "the job takes {positions} positions, and this server's context has {context}. \
+             Shorten the prompt, or ask for fewer tokens"
+        );
+        return Err(Refusal::new(StatusCode::BAD_REQUEST, "mismatch", message));
+    }
+    offer.expert.vet(job).map_err(|reason| Refusal::new(StatusCode::BAD_REQUEST, "mismatch", reason))
 }
 
 pub(super) fn list(call: &mut Call) -> Reply {
     let rows = call.shared.store.jobs(&call.owner, call.query("after"), PAGE + 1)?;
     let has_more = rows.len() > PAGE;
-    let jobs = rows.into_iter().take(PAGE).map(|job| describe(call, job)).collect();
+    let standings = standings(&call.shared)?;
+    let jobs = rows.into_iter().take(PAGE).map(|job| describe(call, job, &standings)).collect();
     Ok(json(&List { has_more, ..List::whole(jobs) }))
 }
 
 pub(super) fn show(call: &mut Call) -> Reply {
-    Ok(json(&describe(call, find(call)?)))
+    reply(call, find(call)?)
 }
 
 pub(super) fn cancel(call: &mut Call) -> Reply {
-    call.shared.store.end_job(&find(call)?.id, State::Cancelled, None)?;
+    let before = find(call)?;
+    call.shared.store.end_job(&before.id, State::Cancelled, None)?;
     let job = find(call)?;
     if job.status != State::Cancelled {
         let message = format!("the job has {} already, so there is nothing to cancel", job.status.name());
         return Err(Refusal::conflict("job_ended", message));
     }
-    call.shared.board.cancel(&job.id);
-    Ok(json(&describe(call, job)))
+    // The worker logs the end of the job that it has in hand, once that has stopped.
+    if !call.shared.board.cancel(&job.id) && !before.status.has_ended() {
+        call.note(format_args!("{}: cancelled", job.id));
+    }
+    reply(call, job)
 }
 
 pub(super) fn delete(call: &mut Call) -> Reply {
@@ -86,6 +100,7 @@ pub(super) fn delete(call: &mut Call) -> Reply {
         return Err(Refusal::conflict("job_unfinished", "the job has not ended. Cancel it first"));
     }
     call.shared.store.delete_job(&job.id)?;
+    call.note(format_args!("{}: deleted", job.id));
     Ok(json(&serde_json::json!({ "id": job.id, "object": "job", "deleted": true })))
 }
 
@@ -93,7 +108,14 @@ pub(super) fn find(call: &Call) -> Result<JobRow, Refusal> {
     call.shared.store.job(&call.owner, call.id())?.ok_or_else(|| Refusal::not_found("job"))
 }
 
-fn describe(call: &Call, job: JobRow) -> wire::Job {
+pub(super) fn reply(call: &Call, job: JobRow) -> Reply {
+    Ok(json(&describe(call, job, &standings(&call.shared)?)))
+}
+
+fn describe(call: &Call, job: JobRow, standings: &HashMap<String, Standing>) -> wire::Job {
+    // The job may have ended since its row was read.
+    let last_seen = Standing { position: usize::from(job.status == State::Queued), seconds_to_start: None };
+    let standing = (!job.status.has_ended()).then(|| *standings.get(&job.id).unwrap_or(&last_seen));
     let pace = if job.status.has_ended() { Default::default() } else { call.shared.board.pace(&job.id) };
     let ended_as = |status| job.ended_at.filter(|_| job.status == status);
     let problem =
@@ -107,6 +129,8 @@ fn describe(call: &Call, job: JobRow) -> wire::Job {
         progress: pace.progress.unwrap_or(job.tokens_done as f64 / job.new_tokens as f64),
         seconds_left: pace.seconds_left,
         waiting_for: pace.waiting_for,
+        queue_position: standing.map(|standing| standing.position),
+        seconds_to_start: standing.and_then(|standing| standing.seconds_to_start),
         created_at: job.created_at,
         in_progress_at: job.started_at,
         completed_at: ended_as(State::Completed),

@@ -19,8 +19,8 @@ pub(super) async fn report(State(shared): State<Arc<Shared>>, headers: HeaderMap
         }
         Caller::Operator => None,
     };
-    let source = shared.clone();
-    Ok(blocking(&shared, move || figures(&source, owner.as_ref())).await)
+    let (source, client) = (shared.clone(), owner.clone());
+    Ok(blocking(&shared, client.as_ref(), move || figures(&source, owner.as_ref())).await)
 }
 
 /// Those of one owner, or of the whole server.

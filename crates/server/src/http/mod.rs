@@ -7,7 +7,9 @@ mod download;
 mod jobs;
 mod keys;
 mod metrics;
+mod part;
 mod refusal;
+mod requests;
 mod traffic;
 mod uploads;
 
@@ -20,7 +22,7 @@ use axum::extract::Request;
 use axum::handler::Handler;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, head, post};
@@ -30,7 +32,8 @@ use self::call::Call;
 pub(crate) use self::connection::{Listener, tls_acceptor};
 use self::refusal::Refusal;
 pub(crate) use self::traffic::Traffic;
-use crate::access::Caller;
+use crate::access::{Caller, Owner};
+use crate::log;
 use crate::service::Shared;
 
 const JSON: &str = "application/json";
@@ -45,6 +48,8 @@ fn router(shared: Arc<Shared>) -> Router {
     let wrong_method = async || Refusal::wrong_method();
     let tus = Router::new()
         .route("/v1/uploads", post(Guarded(uploads::create)).options(uploads::describe))
+        .route("/v1/requests", post(Guarded(requests::create)))
+        .route("/v1/uploads/{id}/submit", post(Guarded(requests::submit)))
         .route(
             "/v1/uploads/{id}",
             head(Guarded(uploads::offset))
@@ -66,7 +71,7 @@ fn router(shared: Arc<Shared>) -> Router {
         .route("/v1/jobs/{id}/result", get(Guarded(download::result)))
         .method_not_allowed_fallback(wrong_method)
         .merge(tus)
-        .fallback(async || Refusal::not_found("route"))
+        .fallback(async |uri: Uri| Refusal::no_route(uri.path()))
         .with_state(shared)
 }
 
@@ -90,8 +95,8 @@ impl Handler<((),), Arc<Shared>> for Guarded {
                 Err(refusal) => return refusal.into_response(),
             };
             shared.traffic.pace(&owner).await;
-            let mut call = Call::new(shared.clone(), owner, request);
-            let mut response = blocking(&shared, move || self.0(&mut call)).await;
+            let mut call = Call::new(shared.clone(), owner.clone(), request);
+            let mut response = blocking(&shared, Some(&owner), move || self.0(&mut call)).await;
             response.extensions_mut().insert(Admitted);
             response
         })
@@ -99,12 +104,16 @@ impl Handler<((),), Arc<Shared>> for Guarded {
 }
 
 /// Runs `handler` where it may block, and logs the cause of a failure that is the server's.
-async fn blocking(shared: &Shared, handler: impl FnOnce() -> Reply + Send + 'static) -> Response {
+async fn blocking(
+    shared: &Shared,
+    client: Option<&Owner>,
+    handler: impl FnOnce() -> Reply + Send + 'static,
+) -> Response {
     let reply =
         tokio::task::spawn_blocking(handler).await.unwrap_or_else(|panic| Err(Refusal::internal(panic)));
     reply.unwrap_or_else(|refusal| {
         if let Some(cause) = refusal.cause() {
-            shared.board.note(format!("a request failed: {cause}"));
+            shared.board.note(log::line(client, format_args!("a request failed: {cause}")));
         }
         refusal.into_response()
     })

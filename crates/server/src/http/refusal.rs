@@ -53,6 +53,21 @@ impl Refusal {
         Self::new(StatusCode::NOT_FOUND, "not_found", message)
     }
 
+    pub fn no_route(path: &str) -> Self {
+        if !path.starts_with("/v1/v1/") {
+            return Self::not_found("route");
+        }
+        let message =
+            "the server's address ends in /v1, which every route adds itself. Give the address without /v1";
+        Self::new(StatusCode::NOT_FOUND, "not_found", message)
+    }
+
+    pub fn plain_http() -> Self {
+        let message =
+            "this port serves HTTPS, and the call came as plain HTTP. Start the address with https://";
+        Self::new(StatusCode::BAD_REQUEST, "https_required", message)
+    }
+
     pub fn wrong_method() -> Self {
         let message = "this route does not take this method. See /openapi.json";
         Self::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
@@ -200,6 +215,7 @@ impl From<StoreError> for Refusal {
                 "queue_full",
                 "this token has as many unfinished jobs as it may. Wait for one to end, or cancel one",
             ),
+            StoreError::ManyRequests => Self::busy("requests on their way for this token"),
             StoreError::NoKeys => Self::new(
                 StatusCode::BAD_REQUEST,
                 "keys_not_found",

@@ -27,6 +27,8 @@ pub(crate) struct JobRow {
     pub created_at: i64,
     pub started_at: Option<i64>,
     pub ended_at: Option<i64>,
+    /// Jobs with a lower count go first. See [`STARTS_BEFORE_YIELDING`].
+    pub yields: u32,
 }
 
 pub(crate) struct NewJob<'a> {
@@ -65,11 +67,12 @@ fn select(database: &Connection, condition: &str, values: impl Params) -> Stored
             created_at: row.get(10)?,
             started_at: row.get(11)?,
             ended_at: row.get(12)?,
+            yields: row.get::<_, u32>(13)? / STARTS_BEFORE_YIELDING,
         })
     };
     let mut query = database.prepare_cached(&format!(
         "SELECT id, owner, request_digest, keys_digest, key_id, prompt_tokens, new_tokens, status, tokens_done,
-                error, created_at, started_at, ended_at FROM jobs WHERE {condition}"
+                error, created_at, started_at, ended_at, starts FROM jobs WHERE {condition}"
     ))?;
     let jobs = query.query_map(values, job_of)?.collect::<Result<_, _>>()?;
     Ok(jobs)
@@ -83,8 +86,16 @@ impl Store {
 
     /// Adds a job whose request is on the disk. Returns its id, or that of the job which it repeats.
     pub fn add_job(&self, job: &NewJob, request_digest: &str) -> Stored<String> {
-        let database = self.database();
-        let keys = match self.entry(&database, job)? {
+        self.insert_job(&self.database(), job, request_digest)
+    }
+
+    pub(super) fn insert_job(
+        &self,
+        database: &Connection,
+        job: &NewJob,
+        request_digest: &str,
+    ) -> Stored<String> {
+        let keys = match self.entry(database, job)? {
             Entry::Repeats(earlier) if earlier.request_digest == request_digest => return Ok(earlier.id),
             Entry::Repeats(_) => return Err(StoreError::IdempotencyKeyReused),
             Entry::WithKeys(digest) => digest,
@@ -107,11 +118,14 @@ impl Store {
         }
         let keys = digest_of(database, job.owner, &job.header.stamp.key_id.to_string())?;
         let keys = keys.ok_or(StoreError::NoKeys)?;
-        let waiting = "SELECT count(*) FROM jobs WHERE owner = ?1 AND ended_at IS NULL";
-        if database.query_row(waiting, [&job.owner.0], |row| row.get::<_, u32>(0))? >= self.limits.queue {
-            return Err(StoreError::QueueFull);
-        }
+        self.require_room_in_queue(database, job.owner)?;
         Ok(Entry::WithKeys(keys))
+    }
+
+    pub(super) fn require_room_in_queue(&self, database: &Connection, owner: &Owner) -> Stored<()> {
+        let query = "SELECT count(*) FROM jobs WHERE owner = ?1 AND ended_at IS NULL";
+        let waiting: u32 = database.query_row(query, [&owner.0], |row| row.get(0))?;
+        if waiting < self.limits.queue { Ok(()) } else { Err(StoreError::QueueFull) }
     }
 
     pub fn job(&self, owner: &Owner, id: &str) -> Stored<Option<JobRow>> {
@@ -126,9 +140,19 @@ impl Store {
         select(&self.database(), page, params![owner.0, after, count])
     }
 
-    /// Everyone's unfinished jobs, in the order in which they should run.
+    /// Everyone's unfinished jobs, oldest first.
     pub fn unfinished_jobs(&self) -> Stored<Vec<JobRow>> {
-        select(&self.database(), "ended_at IS NULL ORDER BY starts / ?1, place", [STARTS_BEFORE_YIELDING])
+        select(&self.database(), "ended_at IS NULL ORDER BY place", [])
+    }
+
+    /// The owners of jobs that have started, the latest last.
+    pub fn served(&self) -> Stored<Vec<Owner>> {
+        let database = self.database();
+        let mut query = database.prepare(
+            "SELECT owner FROM jobs WHERE started_at IS NOT NULL GROUP BY owner ORDER BY max(started_at)",
+        )?;
+        let owners = query.query_map([], |row| row.get(0).map(Owner))?;
+        Ok(owners.collect::<Result<_, _>>()?)
     }
 
     pub fn start_job(&self, id: &str) -> Stored<()> {
@@ -147,6 +171,14 @@ impl Store {
 
     /// Ends a job unless it has ended, and removes what only running it needs.
     pub fn end_job(&self, id: &str, status: State, error: Option<&str>) -> Stored<()> {
+        self.making_room(|| self.record_end(id, status, error))?;
+        let files = self.job_files(id);
+        discard(&files.request);
+        discard(&files.checkpoint);
+        Ok(())
+    }
+
+    fn record_end(&self, id: &str, status: State, error: Option<&str>) -> Stored<()> {
         let mut database = self.database();
         let transaction = database.transaction()?;
         let change = "UPDATE jobs SET status = ?2, error = ?3, ended_at = ?4,
@@ -159,17 +191,12 @@ impl Store {
             let touch = "UPDATE keys SET used_at = ?3 WHERE owner = ?1 AND digest = ?2";
             transaction.execute(touch, params![owner, digest, now()])?;
         }
-        transaction.commit()?;
-        drop(database);
-        let files = self.job_files(id);
-        discard(&files.request);
-        discard(&files.checkpoint);
-        Ok(())
+        Ok(transaction.commit()?)
     }
 
     /// Forgets a job that has ended, and its result.
     pub fn delete_job(&self, id: &str) -> Stored<()> {
-        self.database().execute("DELETE FROM jobs WHERE id = ?1", [id])?;
+        self.making_room(|| Ok(self.database().execute("DELETE FROM jobs WHERE id = ?1", [id])?))?;
         discard(&self.job_files(id).response);
         Ok(())
     }

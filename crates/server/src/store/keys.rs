@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 
+use hushloop_protocol::Kind;
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::{Store, StoreError, Stored, discard, new_id, now, seconds, sync_name};
@@ -12,9 +13,16 @@ pub(crate) struct Upload {
     pub id: String,
     pub metadata: Option<String>,
     pub length: u64,
-    /// Equals `length` only once the keys are checked and stored.
+    /// For keys, it equals `length` only once they are checked and stored.
     pub received: u64,
     pub used_at: i64,
+}
+
+impl Upload {
+    /// The kind of file that it must be.
+    pub fn kind(&self) -> Kind {
+        if wire::job_of_upload(&self.id).is_some() { Kind::Request } else { Kind::EvaluationKeys }
+    }
 }
 
 const UPLOAD: &str = "SELECT id, metadata, length, received, used_at FROM uploads WHERE owner = ?1";
@@ -40,6 +48,7 @@ impl Store {
     pub fn start_upload(
         &self,
         owner: &Owner,
+        kind: Kind,
         length: u64,
         metadata: Option<&str>,
         idempotency_key: Option<&str>,
@@ -47,17 +56,19 @@ impl Store {
         let database = self.database();
         let query = format!("{UPLOAD} AND idempotency_key = ?2");
         match database.query_row(&query, params![owner.0, idempotency_key], upload_of).optional()? {
-            Some(earlier) if earlier.length == length => return Ok(earlier),
+            Some(earlier) if (earlier.kind(), earlier.length) == (kind, length) => return Ok(earlier),
             Some(_) => return Err(StoreError::IdempotencyKeyReused),
             None => {}
         }
         let taken = "SELECT (SELECT count(*) FROM keys WHERE owner = ?1)
-                          + (SELECT count(*) FROM uploads WHERE owner = ?1 AND digest IS NULL)";
-        if database.query_row(taken, [&owner.0], |row| row.get::<_, u32>(0))? >= self.limits.keys {
+                          + (SELECT count(*) FROM uploads WHERE owner = ?1 AND digest IS NULL AND id GLOB 'upload_*')";
+        if kind == Kind::Request {
+            self.admit_request(&database, owner)?;
+        } else if database.query_row(taken, [&owner.0], |row| row.get::<_, u32>(0))? >= self.limits.keys {
             return Err(StoreError::KeyQuota);
         }
         self.require_space(length)?;
-        let (id, used_at) = (new_id("upload"), now());
+        let (id, used_at) = (new_id(if kind == Kind::Request { "request" } else { "upload" }), now());
         File::create_new(self.upload_file(&id))?;
         sync_name(&self.upload_file(&id));
         database.execute(
@@ -75,7 +86,7 @@ impl Store {
             .optional()?)
     }
 
-    /// Records that the first `received` bytes, which are not all, have reached the disk.
+    /// Records that the first `received` bytes have reached the disk.
     pub fn advance_upload(&self, id: &str, received: u64) -> Stored<()> {
         let change = "UPDATE uploads SET received = ?2, used_at = ?3 WHERE id = ?1";
         self.database().execute(change, params![id, received, now()])?;
@@ -109,7 +120,8 @@ impl Store {
 
     /// Forgets an upload. The keys of a finished one stay.
     pub fn delete_upload(&self, owner: &Owner, id: &str) -> Stored<()> {
-        if self.database().execute("DELETE FROM uploads WHERE owner = ?1 AND id = ?2", [&owner.0, id])? > 0 {
+        let change = "DELETE FROM uploads WHERE owner = ?1 AND id = ?2";
+        if self.making_room(|| Ok(self.database().execute(change, [&owner.0, id])?))? > 0 {
             discard(&self.upload_file(id));
         }
         Ok(())
@@ -135,6 +147,10 @@ impl Store {
 
     /// Says whether there were such keys.
     pub fn delete_keys(&self, owner: &Owner, digest: &str) -> Stored<bool> {
+        self.making_room(|| self.remove_keys(owner, digest))
+    }
+
+    fn remove_keys(&self, owner: &Owner, digest: &str) -> Stored<bool> {
         let database = self.database();
         let needed = "SELECT 1 FROM jobs WHERE owner = ?1 AND keys_digest = ?2 AND ended_at IS NULL";
         if database.prepare(needed)?.exists([&owner.0, digest])? {

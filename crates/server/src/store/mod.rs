@@ -6,6 +6,8 @@
 
 mod jobs;
 mod keys;
+mod requests;
+mod reserve;
 mod upkeep;
 
 use std::fs::{self, File, TryLockError};
@@ -27,7 +29,7 @@ use crate::{Limits, StartError};
 const VERSION: i64 = 1;
 const DATABASE: &str = "queue.sqlite";
 const FOLDERS: [&str; 3] = ["keys", "uploads", "jobs"];
-/// What uploads and requests leave free, so that the database can still record a deletion.
+/// What uploads and requests leave free, so that the database can still grow.
 const SPARE_BYTES: u64 = 8 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +42,8 @@ pub(crate) enum StoreError {
     KeyQuota,
     #[error("the queue is full")]
     QueueFull,
+    #[error("too many requests are being uploaded")]
+    ManyRequests,
     #[error("the keys are not stored")]
     NoKeys,
     #[error("unfinished jobs need the keys")]
@@ -76,17 +80,20 @@ impl Store {
             TryLockError::WouldBlock => StartError::InUse(folder.into()),
             TryLockError::Error(error) => unusable(&error),
         })?;
-        let (database, version) = connect(&folder.join(DATABASE)).map_err(|error| unusable(&error))?;
+        let connected = reserve::drawing_on(folder, || Ok(connect(&folder.join(DATABASE))?));
+        let (database, version) = connected.map_err(|error| unusable(&error))?;
         if version != VERSION {
             return Err(StartError::Version(folder.into(), version));
         }
         let store = Self { folder: folder.into(), limits, database: Mutex::new(database), claim };
         if let Some(earlier) = store.terms_of_unfinished_jobs().map_err(|error| unusable(&error))? {
             earlier
-                .require_same(terms)
+                .require_same_model(terms)
                 .map_err(|mismatch| StartError::OtherTerms(folder.into(), mismatch))?;
         }
-        store.recover(terms).map_err(|error| unusable(&error))?;
+        store.making_room(|| store.recover(terms)).map_err(|error| unusable(&error))?;
+        // A disk that is too full for it now is tried again whenever things expire.
+        let _ = store.refill_reserve();
         Ok(store)
     }
 

@@ -1,4 +1,4 @@
--- Times are seconds since 1970. An owner is a hash of a token, or 'local'.
+-- Times are seconds since 1970. An owner is a client's name, a hash of its token, or 'local'.
 
 -- The terms of the manifest that the unfinished jobs were accepted under, as JSON.
 CREATE TABLE offer (terms TEXT NOT NULL) STRICT;
@@ -14,7 +14,8 @@ CREATE TABLE keys (
     UNIQUE (owner, key_id)
 ) STRICT;
 
--- `received` bytes are on the disk. It reaches `length` only together with `digest`, once the keys are stored.
+-- `received` bytes are on the disk. For keys, it reaches `length` only together with `digest`, once they are stored.
+-- An id that starts with 'request_' is that of a request, whose row is deleted when it becomes a job.
 CREATE TABLE uploads (
     id TEXT PRIMARY KEY,
     owner TEXT NOT NULL,

@@ -11,7 +11,7 @@ use super::{FOLDERS, Store, Stored, discard, now, seconds};
 use crate::access::Owner;
 
 /// How the names of this service's files start. It removes no others.
-const OWN_NAMES: [&str; 4] = ["keys_", "upload_", "job_", ".hushloop-partial-"];
+const OWN_NAMES: [&str; 5] = ["keys_", "upload_", "request_", "job_", ".hushloop-partial-"];
 
 fn rows<T>(database: &Connection, query: &str, values: impl Params) -> Stored<Vec<T>>
 where
@@ -82,6 +82,12 @@ impl Store {
 
     /// Removes the uploads, ended jobs and unneeded keys that have been kept long enough.
     pub fn expire(&self) -> Stored<()> {
+        // On a full disk there is nothing to be done about it.
+        let _ = self.refill_reserve();
+        self.making_room(|| self.remove_expired())
+    }
+
+    fn remove_expired(&self) -> Stored<()> {
         let database = self.database();
         let [before, uploads_before] =
             [self.limits.keep, self.limits.keep_upload()].map(|keep| [now() - seconds(keep)]);

@@ -122,7 +122,15 @@ fn without_tokens_it_serves_loopback_only() {
 #[test]
 fn a_bad_token_file_never_opens_the_server_and_is_never_quoted() {
     let site = Site::new();
-    for content in [&b""[..], b"\n# none\n", b"good\nprivate words", b"private\xff", "privaté".as_bytes()] {
+    let words = [&b""[..], b"\n# none\n", b"good\nprivate words", b"private\xff", "privaté".as_bytes()];
+    let names = [
+        "private client=",
+        "private client=../a",
+        "private client=a b",
+        " client=private",
+        "private client=a\nprivate",
+    ];
+    for content in words.into_iter().chain(names.map(str::as_bytes)) {
         fs::write(site.path("tokens"), content).unwrap();
         let refusal = site.start_with(&site.settings(Limits::default()), files::terms()).err().unwrap();
         assert!(

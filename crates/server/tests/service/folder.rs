@@ -81,6 +81,7 @@ fn write_fixture() {
             fs::write(path, &bytes[..bytes.len().min(1024)]).unwrap();
         }
     }
+    fs::remove_file(site.path("data/reserve")).unwrap();
     copy(&site.path("data"), &fixture());
 }
 
@@ -111,14 +112,15 @@ fn a_folder_that_would_come_to_harm_is_refused() {
     let site = Site::new();
     let refusal = |terms| site.start_with(&site.settings(Limits::default()), terms).err();
     let longer = || hushloop_protocol::Terms { context: 9, ..files::terms() };
+    let other = || hushloop_protocol::Terms { vocabulary: 101, ..files::terms() };
     let service = site.start();
     assert!(matches!(refusal(files::terms()), Some(StartError::InUse(_))));
     service.caller(0).store_keys();
     let job = service.caller(0).new_job(1);
     drop(service);
-    assert!(matches!(refusal(longer()), Some(StartError::OtherTerms(..))));
+    assert!(matches!(refusal(other()), Some(StartError::OtherTerms(..))) && refusal(longer()).is_none());
     site.start().caller(0).call("POST", &format!("{job}/cancel")).ok(200);
-    assert!(refusal(longer()).is_none());
+    assert!(refusal(other()).is_none());
 
     let database = site.path("data/queue.sqlite");
     rusqlite::Connection::open(&database).unwrap().pragma_update(None, "user_version", 2).unwrap();

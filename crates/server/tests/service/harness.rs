@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use hushloop_protocol::{Job, Terms};
-use hushloop_server::{Halt, Limits, Service, Settings, StartError, Stopper, Task};
+use hushloop_server::{Expert, Halt, Limits, Service, Settings, StartError, Stopper, Task};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -65,8 +65,7 @@ impl Site {
     }
 
     pub fn start_with(&self, settings: &Settings, terms: Terms) -> Result<Running, StartError> {
-        let vet = |job: &Job| if job.prefix[0] == 0 { Ok(()) } else { Err("a foreign prefix".into()) };
-        let service = Service::start(files::manifest(terms), Box::new(vet), &self.path("data"), settings)?;
+        let service = Service::start(files::manifest(terms), Box::new(Script), &self.path("data"), settings)?;
         let (url, stopper, log) = (service.url().into(), service.stopper(), Arc::<Mutex<String>>::default());
         let ((orders, script), lines) = (mpsc::channel(), log.clone());
         let worker = thread::spawn(move || {
@@ -95,6 +94,18 @@ impl Site {
         let in_folder =
             |folder| self.names(folder).iter().any(|name| holds(&self.path("data").join(folder).join(name)));
         ["", "uploads", "jobs"].into_iter().any(in_folder)
+    }
+}
+
+struct Script;
+
+impl Expert for Script {
+    fn vet(&self, job: &Job) -> Result<(), String> {
+        if job.prefix[0] == 0 { Ok(()) } else { Err("a foreign prefix".into()) }
+    }
+
+    fn seconds(&self, job: &Job) -> Option<f64> {
+        Some(60.0 * job.new_tokens as f64)
     }
 }
 

@@ -136,7 +136,7 @@ fn a_request_that_does_not_match_is_refused_at_submission() {
     };
     changed(|job| job.stamp = files::stamp(2)).refused(400, "keys_not_found");
     changed(|job| job.stamp.terms.model_digest = Hex([8; 32])).refused(400, "mismatch");
-    changed(|job| job.stamp.terms.context = 9).refused(400, "mismatch");
+    changed(|job| (job.stamp.terms.context, job.new_tokens) = (9, 7)).refused(400, "mismatch");
     changed(|job| job.prefix = vec![1]).refused(400, "mismatch");
     changed(|job| job.new_tokens = 7).refused(400, "invalid_file");
 
@@ -149,4 +149,5 @@ fn a_request_that_does_not_match_is_refused_at_submission() {
     client.send("POST", "/v1/jobs", &[], &good).refused(415, "content_type");
     assert!(site.names("jobs").is_empty() && client.get("/v1/jobs")["data"] == json!([]));
     changed(|job| job.prompt_tokens = 6).ok(200);
+    changed(|job| job.stamp.terms.context = 9).ok(200);
 }

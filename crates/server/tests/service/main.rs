@@ -6,4 +6,6 @@ mod folder;
 mod harness;
 mod jobs;
 mod limits;
+mod requests;
+mod turns;
 mod uploads;

@@ -9,8 +9,8 @@ use hushloop::{Device, Optimization, Options};
 
 use crate::accuracy::{Calibrate, Eval};
 use crate::bench::Bench;
-use crate::service;
 use crate::splitting::Splitting;
+use crate::{remote, service};
 
 /// Far more than any machine has cores, and few enough to start.
 const MAX_THREADS: u64 = 1024;
@@ -46,13 +46,17 @@ pub enum Command {
     /// Server: take keys and jobs over HTTP, and keep them through crashes
     Serve(service::Serve),
     /// Client: queue a prompt on a server, and print the job's id
-    Submit(service::Submit),
+    Submit(remote::Submit),
+    /// Client: list your jobs on a server
+    Jobs(remote::Jobs),
     /// Client: show where a job stands
-    Status(service::NamedJob),
+    Status(remote::NamedJob),
     /// Client: decrypt and print a job's finished tokens
-    Fetch(service::Fetch),
+    Fetch(remote::Fetch),
     /// Client: stop a job
-    Cancel(service::NamedJob),
+    Cancel(remote::NamedJob),
+    /// Client: remove an ended job and its result from the server
+    Delete(remote::NamedJob),
     /// Tell what a job will cost, without keys and even without weights
     Plan(Plan),
     /// Compare the simulated circuit with the plain model on a text
@@ -126,7 +130,7 @@ pub struct Keygen {
 #[derive(Args)]
 pub struct Encrypt {
     /// The folder that keygen wrote
-    #[arg(long)]
+    #[arg(long, env = "HUSHLOOP_KEYS", hide_env_values = true)]
     pub keys: PathBuf,
     #[command(flatten)]
     pub request: Request,
@@ -162,7 +166,7 @@ pub struct Run {
 #[derive(Args)]
 pub struct Decrypt {
     /// The folder that keygen wrote
-    #[arg(long)]
+    #[arg(long, env = "HUSHLOOP_KEYS", hide_env_values = true)]
     pub keys: PathBuf,
     /// The server's response
     pub response: PathBuf,

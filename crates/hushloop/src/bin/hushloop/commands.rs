@@ -14,7 +14,7 @@ use crate::arguments::{
 };
 use crate::console::Console;
 use crate::prompts::{self, Asked};
-use crate::{accuracy, bench, planning, report, service, splitting};
+use crate::{accuracy, bench, planning, remote, report, service, splitting};
 
 pub enum Outcome {
     Done,
@@ -32,7 +32,7 @@ pub enum Failure {
     #[error(transparent)]
     Prompt(#[from] TextError),
     #[error(transparent)]
-    Unanswered(#[from] service::Unanswered),
+    Unanswered(#[from] remote::Unanswered),
     #[error("cannot read the prompt from {0}: {1}. Check the path and its permissions")]
     PromptFile(PathBuf, io::Error),
     #[error(
@@ -72,10 +72,12 @@ pub fn execute(command: Command, console: &mut Console) -> Result<Outcome, Failu
         Command::Eval(arguments) => accuracy::eval(arguments, console)?,
         Command::Calibrate(arguments) => accuracy::calibrate(arguments, console)?,
         Command::Serve(arguments) => service::serve(arguments, console)?,
-        Command::Submit(arguments) => service::submit(arguments, console)?,
-        Command::Status(arguments) => service::status(arguments, console)?,
-        Command::Fetch(arguments) => return service::fetch(arguments, console),
-        Command::Cancel(arguments) => service::cancel(arguments, console)?,
+        Command::Submit(arguments) => return remote::submit(arguments, console),
+        Command::Jobs(arguments) => remote::jobs(arguments, console)?,
+        Command::Status(arguments) => remote::status(arguments, console)?,
+        Command::Fetch(arguments) => return remote::fetch(arguments, console),
+        Command::Cancel(arguments) => remote::cancel(arguments, console)?,
+        Command::Delete(arguments) => remote::delete(arguments, console)?,
         Command::Inspect { file } => {
             let info = hushloop::inspect(file, |event| console.show(event))?;
             console.fields(&report::file(&info));

@@ -7,6 +7,7 @@ mod commands;
 mod console;
 mod planning;
 mod prompts;
+mod remote;
 mod report;
 mod service;
 mod splitting;

@@ -1,10 +1,14 @@
 //! Whether a run fits in memory, by Linux's own accounts. Elsewhere nothing is known and nothing is refused.
 
+mod group;
+
 use std::fs;
 use std::path::Path;
 
 use indicatif::HumanBytes;
+use serde::{Deserialize, Serialize};
 
+use self::group::Group;
 use crate::footprint::Room;
 
 /// What no estimate counts: the program, the tokenizer, buffers and the allocator's slack.
@@ -42,16 +46,48 @@ pub(crate) fn require(bytes: u64) -> Result<u64, Shortage> {
     }
 }
 
-/// Checks that several processes can have `needed` bytes together. Their own limits are not shared.
-pub(crate) fn require_of_machine(needed: u64) -> Result<(), Shortage> {
-    match field(&read(Path::new("/proc/meminfo")), "MemAvailable:").map(|kibibytes| kibibytes << 10) {
-        Some(available) if available < needed => Err(Shortage {
-            needed,
-            available,
-            limit: "the free memory that this machine's ranks share",
-            room: None,
-        }),
-        _ => Ok(()),
+/// What one rank needs, and the limits that it may share with the others on its host.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Claim {
+    host: String,
+    bytes: u64,
+    free_on_host: Option<u64>,
+    groups: Vec<Group>,
+}
+
+impl Claim {
+    pub fn new(host: &str, bytes: u64) -> Self {
+        Self::under(Path::new("/"), host, bytes)
+    }
+
+    fn under(root: &Path, host: &str, bytes: u64) -> Self {
+        let free_on_host = bytes_in(&root.join("proc/meminfo"), "MemAvailable:");
+        Self { host: host.into(), bytes, free_on_host, groups: group::limiting(root) }
+    }
+
+    /// Checks that each of its limits holds the claims that fall under it. `all` includes this one.
+    pub fn require_among(&self, all: &[Self]) -> Result<(), Shortage> {
+        let neighbours = || all.iter().filter(|other| other.host == self.host);
+        let of_host = self.free_on_host.map(|free| {
+            (
+                neighbours().map(|other| other.bytes).sum(),
+                free,
+                "the free memory that this machine's ranks share",
+            )
+        });
+        let of_groups = self.groups.iter().map(|group| {
+            let members =
+                neighbours().filter(|other| other.groups.iter().any(|own| own.identity == group.identity));
+            (
+                members.map(|other| other.bytes).sum(),
+                group.headroom,
+                "the control group's limit that the ranks share",
+            )
+        });
+        match of_groups.chain(of_host).find(|(needed, available, _)| available < needed) {
+            Some((needed, available, limit)) => Err(Shortage { needed, available, limit, room: None }),
+            None => Ok(()),
+        }
     }
 }
 
@@ -65,20 +101,27 @@ pub(crate) fn has(needed: u64) -> bool {
     require(needed.saturating_sub(OVERHEAD_BYTES)).is_ok()
 }
 
-/// Whether the machine would have `needed` bytes with nothing else running.
+/// Whether this process would get `needed` bytes more with nothing else running.
 pub(crate) fn could_have(needed: u64) -> bool {
-    field(&read(Path::new("/proc/meminfo")), "MemTotal:").is_none_or(|kibibytes| needed < kibibytes << 10)
+    ceiling(Path::new("/")).is_none_or(|bytes| needed < bytes.saturating_add(hushloop_ckks::idle_bytes()))
+}
+
+/// What the machine and the control groups allow in all, less what this process holds itself.
+fn ceiling(root: &Path) -> Option<u64> {
+    let machine = bytes_in(&root.join("proc/meminfo"), "MemTotal:");
+    let whole = group::limiting(root).iter().map(|group| group.limit).chain(machine).min()?;
+    Some(whole.saturating_sub(bytes_in(&root.join("proc/self/status"), "RssAnon:").unwrap_or(0)))
 }
 
 /// The bytes that the tightest limit leaves, and its name.
 fn headroom(root: &Path, threads: u64) -> Option<(u64, &'static str)> {
-    let [machine, limits, status, groups] = ["meminfo", "self/limits", "self/status", "self/cgroup"]
-        .map(|name| read(&root.join("proc").join(name)));
+    let [machine, limits, status] =
+        ["meminfo", "self/limits", "self/status"].map(|name| read(&root.join("proc").join(name)));
     let under = |limit, usage| Some(field(&limits, limit)?.saturating_sub(field(&status, usage)? << 10));
     let address_space = under("Max address space", "VmSize:");
     let candidates = [
         (field(&machine, "MemAvailable:").map(|kibibytes| kibibytes << 10), "the machine's free memory"),
-        (control_group_headroom(&root.join("sys/fs/cgroup"), &groups), "the control group's limit"),
+        (group::limiting(root).iter().map(|group| group.headroom).min(), "the control group's limit"),
         (
             address_space.map(|bytes| bytes.saturating_sub(threads * RESERVED_BYTES_PER_THREAD)),
             "the limit on address space (ulimit -v)",
@@ -88,30 +131,9 @@ fn headroom(root: &Path, threads: u64) -> Option<(u64, &'static str)> {
     candidates.into_iter().filter_map(|(bytes, name)| Some((bytes?, name))).min()
 }
 
-/// The least headroom of this process's control group and its ancestors, in either version of the
-/// interface. A container may show only some of those folders.
-fn control_group_headroom(mount: &Path, memberships: &str) -> Option<u64> {
-    let of_membership = |line: &str| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (mount, [limit, usage], cache) = match controllers {
-            "" => (mount.to_owned(), ["memory.max", "memory.current"], ["active_file ", "inactive_file "]),
-            _ if controllers.split(',').any(|name| name == "memory") => (
-                mount.join("memory"),
-                ["memory.limit_in_bytes", "memory.usage_in_bytes"],
-                ["total_active_file ", "total_inactive_file "],
-            ),
-            _ => return None,
-        };
-        let of_group = |group: &Path| {
-            let [limit, usage, statistics] =
-                [limit, usage, "memory.stat"].map(|name| read(&mount.join(group).join(name)));
-            // Cached files count as used, but the kernel drops them before it refuses memory.
-            let cached: u64 = cache.iter().filter_map(|name| field(&statistics, name)).sum();
-            Some(field(&limit, "")?.saturating_sub(field(&usage, "").unwrap_or(0).saturating_sub(cached)))
-        };
-        Path::new(group.trim_start_matches('/')).ancestors().filter_map(of_group).min()
-    };
-    memberships.lines().filter_map(of_membership).min()
+/// A figure that a file of `/proc` gives in kibibytes.
+fn bytes_in(path: &Path, name: &str) -> Option<u64> {
+    field(&read(path), name).map(|kibibytes| kibibytes << 10)
 }
 
 fn read(path: &Path) -> String {
@@ -131,13 +153,52 @@ mod tests {
         ("proc/meminfo", "MemTotal: 8000000 kB\nMemFree: 1 kB\nMemAvailable:   4000000 kB\n");
 
     fn headroom_with(files: &[(&str, &str)]) -> Option<(u64, &'static str)> {
+        headroom(root_with(files).path(), 1)
+    }
+
+    fn root_with(files: &[(&str, &str)]) -> tempfile::TempDir {
         let root = tempfile::tempdir().unwrap();
         for (name, content) in files {
             let path = root.path().join(name);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, content).unwrap();
         }
-        headroom(root.path(), 1)
+        root
+    }
+
+    #[test]
+    fn what_can_never_be_had_follows_the_group_and_not_its_present_use() {
+        let root = root_with(&[
+            MEMINFO,
+            ("proc/self/status", "RssAnon:\t 1 kB\n"),
+            ("proc/self/cgroup", "0::/box\n"),
+            ("sys/fs/cgroup/box/memory.max", "5000\n"),
+            ("sys/fs/cgroup/box/memory.current", "4900\n"),
+        ]);
+        assert_eq!(ceiling(root.path()), Some(5000 - 1024));
+        assert_eq!(ceiling(root_with(&[MEMINFO]).path()), Some(8_192_000_000));
+    }
+
+    #[test]
+    fn ranks_add_up_only_under_the_limits_that_they_share() {
+        let root = root_with(&[
+            MEMINFO,
+            ("sys/fs/cgroup/job/memory.max", "1000\n"),
+            ("sys/fs/cgroup/job/a/memory.max", "600\n"),
+            ("sys/fs/cgroup/job/b/memory.max", "600\n"),
+        ]);
+        fs::create_dir(root.path().join("proc/self")).unwrap();
+        let shortage = |ranks: [(&str, &str, u64); 2]| {
+            let claims = ranks.map(|(host, group, bytes)| {
+                fs::write(root.path().join("proc/self/cgroup"), format!("0::/job/{group}\n")).unwrap();
+                Claim::under(root.path(), host, bytes)
+            });
+            claims[0].require_among(&claims).err().map(|shortage| (shortage.needed, shortage.available))
+        };
+        assert_eq!(shortage([("x", "a", 400), ("x", "a", 400)]), Some((800, 600)));
+        assert_eq!(shortage([("x", "a", 400), ("x", "b", 400)]), None);
+        assert_eq!(shortage([("x", "a", 550), ("x", "b", 550)]), Some((1100, 1000)));
+        assert_eq!(shortage([("x", "a", 550), ("y", "a", 550)]), None);
     }
 
     #[test]

@@ -1,0 +1,260 @@
+//! The clients of `serve`: their grammar, and their calls to the library.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use hushloop::{Client, Job, JobStatus, Options, Remote};
+use serde_json::{Value, json};
+
+use crate::arguments::{Ending, Engine, Request, Threads};
+use crate::commands::{Failure, Outcome, show_answers, start, start_threads, warn_if_insecure, with_request};
+use crate::console::{Console, duration};
+use crate::prompts::{self, Asked};
+use crate::report;
+
+#[derive(Args)]
+pub struct Address {
+    /// The server, such as http://127.0.0.1:8750. Its token goes in HUSHLOOP_API_KEY
+    #[arg(long, value_name = "URL", env = "HUSHLOOP_SERVER", hide_env_values = true)]
+    server: String,
+    /// Allow plain HTTP to an address that is not loopback. Others on the network can then read the token
+    #[arg(long)]
+    allow_http: bool,
+}
+
+#[derive(Args)]
+pub struct Submit {
+    #[command(flatten)]
+    address: Address,
+    /// The folder of the keys, which are made if it has none
+    #[arg(long, env = "HUSHLOOP_KEYS", hide_env_values = true)]
+    keys: PathBuf,
+    /// A name that stands for the job's id. It is kept with the keys, and the server never sees it
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
+    /// Wait until the job has ended, and print its answer as fetch does
+    #[arg(long)]
+    wait: bool,
+    /// With --wait, go on past the model's end token
+    #[arg(long, requires = "wait")]
+    ignore_eos: bool,
+    #[command(flatten)]
+    request: Request,
+    #[command(flatten)]
+    engine: Engine,
+}
+
+#[derive(Args)]
+pub struct Jobs {
+    #[command(flatten)]
+    address: Address,
+    /// Show the labels that this folder has for the jobs
+    #[arg(long, env = "HUSHLOOP_KEYS", hide_env_values = true)]
+    keys: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct NamedJob {
+    #[command(flatten)]
+    address: Address,
+    /// Refuse a job that was not submitted with the keys in this folder
+    #[arg(long, env = "HUSHLOOP_KEYS", hide_env_values = true)]
+    keys: Option<PathBuf>,
+    /// The id that submit printed, or with --keys the job's label
+    job: String,
+}
+
+#[derive(Args)]
+pub struct Fetch {
+    #[command(flatten)]
+    address: Address,
+    /// The folder that the job was submitted with
+    #[arg(long, env = "HUSHLOOP_KEYS", hide_env_values = true)]
+    keys: PathBuf,
+    /// The id that submit printed, or the job's label
+    job: String,
+    /// Wait until the job has ended
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    ending: Ending,
+    #[command(flatten)]
+    threads: Threads,
+}
+
+/// Why a job has no whole answer.
+#[derive(Debug, thiserror::Error)]
+pub enum Unanswered {
+    #[error("the job failed on the server: {0}")]
+    Failed(String),
+    #[error("the job was cancelled after {0} of {1} tokens")]
+    Cancelled(usize, usize),
+    #[error("the job is {0} and has no finished token yet. Try later, or add --wait")]
+    NotYet(&'static str),
+}
+
+pub fn submit(arguments: Submit, console: &mut Console) -> Result<Outcome, Failure> {
+    // Insecure keys pass only if their preset is named, so `params` rates them rightly.
+    let (options, params) = start(&arguments.engine)?;
+    let remote = connect(&arguments.address, console)?;
+    let remote = arguments.label.iter().try_fold(remote, |remote, label| remote.labelling(label))?;
+    let (options, keys) = (with_request(options, &arguments.request), &arguments.keys);
+    let job = match prompts::read(&arguments.request, console)? {
+        Asked::One(prompt) => remote.submit(keys, &prompt, &options, |event| console.show(event))?,
+        Asked::Batch(prompts) => {
+            remote.submit_batch(keys, &prompts, &options, |event| console.show(event))?
+        }
+    };
+    console.end_stage();
+    if arguments.wait {
+        console.note(&format!(
+            "Submitted {}. If you stop waiting, it goes on, and fetch gets its answer",
+            job.id
+        ));
+        let client = Client::open(keys)?;
+        let job = remote.wait(&job.id, |event| console.show(event))?;
+        return show_result(&remote, &client, job, &options.ignore_eos(arguments.ignore_eos), console);
+    }
+    warn_if_insecure(params, console);
+    let mut fields = job_fields(&job, arguments.label.as_deref());
+    fields["secure"] = params.is_secure().into();
+    console.result(&job.id, &fields);
+    Ok(Outcome::Done)
+}
+
+pub fn jobs(arguments: Jobs, console: &mut Console) -> Result<(), Failure> {
+    let jobs = connect(&arguments.address, console)?.jobs(|event| console.show(event))?;
+    let (mut lines, mut rows) = (Vec::new(), Vec::new());
+    for job in &jobs {
+        let label = label_of(job, arguments.keys.as_deref())?;
+        rows.push(job_fields(job, label.as_deref()));
+        let label = label.map(|label| format!("{label}  ")).unwrap_or_default();
+        lines.push(format!("{}  {label}{}", job.id, summary(job)));
+    }
+    let fields = json!({ "jobs": rows });
+    if jobs.is_empty() {
+        console.note("This token has no jobs on the server");
+        console.json(&fields);
+    } else {
+        console.result(&lines.join("\n"), &fields);
+    }
+    Ok(())
+}
+
+pub fn status(arguments: NamedJob, console: &mut Console) -> Result<(), Failure> {
+    let job = look_up(&arguments, console)?.1;
+    show_status(&job, &arguments, console)
+}
+
+pub fn cancel(arguments: NamedJob, console: &mut Console) -> Result<(), Failure> {
+    let (remote, job) = look_up(&arguments, console)?;
+    let job = remote.cancel(&job.id, |event| console.show(event))?;
+    show_status(&job, &arguments, console)
+}
+
+pub fn delete(arguments: NamedJob, console: &mut Console) -> Result<(), Failure> {
+    let (remote, job) = look_up(&arguments, console)?;
+    remote.delete(&job.id, |event| console.show(event))?;
+    arguments.keys.iter().try_for_each(|keys| job.remove_label(keys))?;
+    console.result(&format!("deleted {}", job.id), &json!({ "id": job.id, "deleted": true }));
+    Ok(())
+}
+
+pub fn fetch(arguments: Fetch, console: &mut Console) -> Result<Outcome, Failure> {
+    start_threads(&arguments.threads)?;
+    let (remote, client) = (connect(&arguments.address, console)?, Client::open(&arguments.keys)?);
+    let mut job = remote.find(&arguments.keys, &arguments.job, |event| console.show(event))?;
+    if arguments.wait {
+        job = remote.wait(&job.id, |event| console.show(event))?;
+    }
+    show_result(&remote, &client, job, &Options::new().ignore_eos(arguments.ending.ignore_eos), console)
+}
+
+fn show_result(
+    remote: &Remote,
+    client: &Client,
+    job: Job,
+    options: &Options,
+    console: &mut Console,
+) -> Result<Outcome, Failure> {
+    let mut outcome = Err(Unanswered::NotYet(job.status.name()));
+    if job.tokens_done > 0 {
+        let answers = remote.fetch_all(client, &job, options, |event| console.show(event))?;
+        outcome = Ok(show_answers(&answers, client.params(), console));
+        let mut fields = report::answers(&answers);
+        fields["id"] = job.id.into();
+        fields["status"] = job.status.name().into();
+        console.json(&fields);
+    }
+    match job.status {
+        JobStatus::Failed => outcome = Err(Unanswered::Failed(job.error.unwrap_or_default())),
+        JobStatus::Cancelled => outcome = Err(Unanswered::Cancelled(job.tokens_done, job.new_tokens)),
+        JobStatus::InProgress if outcome.is_ok() => {
+            console.note(
+                "note: the job is still running, so more tokens may follow. Fetch again, or add --wait",
+            );
+        }
+        _ => {}
+    }
+    Ok(outcome?)
+}
+
+fn connect(address: &Address, console: &Console) -> Result<Remote, Failure> {
+    let remote = if address.allow_http { Remote::allowing_http } else { Remote::new }(&address.server)?;
+    if remote.is_exposed() {
+        console
+            .note("warning: without https, others on the network can read the token and change the manifest");
+    }
+    let token = env::var_os("HUSHLOOP_API_KEY").unwrap_or_default();
+    Ok(match token.to_string_lossy().trim() {
+        "" => remote,
+        token => remote.api_key(token)?,
+    })
+}
+
+fn look_up(arguments: &NamedJob, console: &mut Console) -> Result<(Remote, Job), Failure> {
+    let remote = connect(&arguments.address, console)?;
+    let job = match &arguments.keys {
+        Some(keys) => remote.find(keys, &arguments.job, |event| console.show(event))?,
+        None => remote.status(&arguments.job, |event| console.show(event))?,
+    };
+    Ok((remote, job))
+}
+
+fn label_of(job: &Job, keys: Option<&Path>) -> Result<Option<String>, hushloop::Error> {
+    keys.map_or(Ok(None), |keys| job.label(keys))
+}
+
+fn show_status(job: &Job, arguments: &NamedJob, console: &mut Console) -> Result<(), Failure> {
+    let label = label_of(job, arguments.keys.as_deref())?;
+    console.result(&summary(job), &job_fields(job, label.as_deref()));
+    Ok(())
+}
+
+fn job_fields(job: &Job, label: Option<&str>) -> Value {
+    json!({
+        "id": job.id,
+        "label": label,
+        "status": job.status.name(),
+        "tokens_done": job.tokens_done,
+        "new_tokens": job.new_tokens,
+        "progress": job.progress,
+        "seconds_left": job.seconds_left,
+        "queue_position": job.queue_position,
+        "seconds_to_start": job.seconds_to_start,
+        "waiting_for": job.waiting_for,
+        "error": job.error,
+    })
+}
+
+fn summary(job: &Job) -> String {
+    let left = job.seconds_left.map(|seconds| format!(", about {} left", duration(seconds)));
+    let waiting = job.waiting_for.as_ref().map(|want| format!(", waiting for {want}"));
+    let place =
+        job.queue_position.filter(|&place| place > 0).map(|place| format!(", number {place} in the queue"));
+    let start = job.seconds_to_start.map(|seconds| format!(", starts in about {}", duration(seconds)));
+    let error = job.error.as_ref().map(|reason| format!("; {reason}"));
+    let more: String = [left, waiting, place, start, error].into_iter().flatten().collect();
+    format!("{}: {} of {} tokens{more}", job.status.name(), job.tokens_done, job.new_tokens)
+}
