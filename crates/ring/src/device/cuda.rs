@@ -1,12 +1,13 @@
 //! The CUDA driver and NVRTC, which are loaded at run time.
 #![expect(unsafe_code, reason = "foreign calls")]
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_char};
 use std::fmt::Display;
 
 use cudarc::driver::result as cu;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUevent_flags, CUresult};
 use cudarc::nvrtc;
+use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
 
 use super::driver::{self, Address, Driver, Entry, Opened, THREADS, TRANSFER_BYTES, TRANSFERS};
 use super::{Api, DeviceError, choice};
@@ -15,35 +16,96 @@ fn failed<E: Display>(action: &'static str) -> impl Fn(E) -> DeviceError {
     move |error| DeviceError::Failed { api: Api::Cuda, action, cause: error.to_string() }
 }
 
-/// The machine code of every kernel for one architecture, such as 90 for `sm_90`. It needs no device.
+/// Every kernel for a card of one architecture, such as 90 for `sm_90`. It needs no device.
 ///
-/// Machine code, unlike PTX, also loads on a driver that is a minor version older than the compiler.
+/// If NVRTC knows the architecture this is machine code, which also loads on a driver that is a minor version
+/// older than the compiler. For a newer card it is PTX, which the driver compiles.
 pub fn compile_for_cuda(architecture: u32) -> Result<Vec<u8>, DeviceError> {
-    // SAFETY: this only tries to load NVIDIA's library.
-    if !unsafe { nvrtc::sys::is_culib_present() } {
-        return Err(DeviceError::NoCompiler);
-    }
-    let source = CString::new(driver::source()).expect("the source is text");
-    let options = [format!("--gpu-architecture=sm_{architecture}"), "--fmad=false".into()];
-    let program = nvrtc::result::create_program(&source, None).map_err(failed("start its compiler"))?;
-    // SAFETY: the program and its source live until it is destroyed, and the image has the size that NVRTC asks.
-    unsafe {
-        let image = match nvrtc::result::compile_program(program, &options) {
-            Ok(()) => {
-                let mut size = 0;
-                let image = nvrtc::sys::nvrtcGetCUBINSize(program, &mut size).result().and_then(|()| {
-                    let mut image = vec![0u8; size];
-                    nvrtc::sys::nvrtcGetCUBIN(program, image.as_mut_ptr().cast()).result().map(|()| image)
-                });
-                image.map_err(|error| error.to_string())
-            }
-            Err(error) => Err(match nvrtc::result::get_program_log(program) {
-                Ok(log) => CStr::from_ptr(log.as_ptr()).to_string_lossy().trim().to_owned(),
-                Err(_) => error.to_string(),
-            }),
+    Compiler::load()?.compile(architecture)
+}
+
+/// The NVRTC that the loader finds.
+struct Compiler {
+    /// Such as `NVRTC 12.9`.
+    name: String,
+    architectures: Vec<u32>,
+}
+
+impl Compiler {
+    /// The first version that lists its architectures.
+    const OLDEST: (i32, i32) = (11, 2);
+
+    fn load() -> Result<Self, DeviceError> {
+        // SAFETY: this only tries to load NVIDIA's library.
+        if !unsafe { nvrtc::sys::is_culib_present() } {
+            return Err(DeviceError::NoCompiler);
+        }
+        let (mut major, mut minor, mut count) = (0, 0, 0);
+        let described = |result: nvrtcResult| result.result().map_err(failed("start its compiler"));
+        // SAFETY: the call writes two integers.
+        described(unsafe { nvrtc::sys::nvrtcVersion(&mut major, &mut minor) })?;
+        let name = format!("NVRTC {major}.{minor}");
+        if (major, minor) < Self::OLDEST {
+            let (major, minor) = Self::OLDEST;
+            return Err(failed("start its compiler")(format!(
+                "{name} is too old; install {major}.{minor} or later"
+            )));
+        }
+        // SAFETY: the first call writes one integer, and the second as many as the first has said.
+        let architectures = unsafe {
+            described(nvrtc::sys::nvrtcGetNumSupportedArchs(&mut count))?;
+            let mut architectures = vec![0u32; count as usize];
+            described(nvrtc::sys::nvrtcGetSupportedArchs(architectures.as_mut_ptr().cast()))?;
+            architectures
         };
-        nvrtc::result::destroy_program(program).map_err(failed("end its compiler"))?;
-        image.map_err(failed("compile the kernels"))
+        Ok(Self { name, architectures })
+    }
+
+    fn compile(&self, card: u32) -> Result<Vec<u8>, DeviceError> {
+        let refuse = |why: &str| {
+            failed("compile the kernels")(format!("{}, for a card of sm_{card}: {why}", self.name))
+        };
+        let target = self.architectures.iter().copied().filter(|&known| known <= card).max();
+        let target = target.ok_or_else(|| refuse("it supports only newer cards; install an older NVRTC"))?;
+        type Size = unsafe fn(nvrtcProgram, *mut usize) -> nvrtcResult;
+        type Get = unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult;
+        let (form, get_size, get): (_, Size, Get) = if target == card {
+            ("sm", nvrtc::sys::nvrtcGetCUBINSize, nvrtc::sys::nvrtcGetCUBIN)
+        } else {
+            ("compute", nvrtc::sys::nvrtcGetPTXSize, nvrtc::sys::nvrtcGetPTX)
+        };
+        let source = CString::new(driver::source()).expect("the source is text");
+        let options = [format!("--gpu-architecture={form}_{target}"), "--fmad=false".into()];
+        let program = nvrtc::result::create_program(&source, None).map_err(failed("start its compiler"))?;
+        // SAFETY: the program and its source live until it is destroyed, and the image has the size that NVRTC asks.
+        unsafe {
+            let image = match nvrtc::result::compile_program(program, &options) {
+                Ok(()) => {
+                    let mut size = 0;
+                    let image = get_size(program, &mut size).result().and_then(|()| {
+                        let mut image = vec![0u8; size];
+                        get(program, image.as_mut_ptr().cast()).result().map(|()| image)
+                    });
+                    image.map_err(|error| error.to_string())
+                }
+                Err(error) => Err(match nvrtc::result::get_program_log(program) {
+                    Ok(log) => CStr::from_ptr(log.as_ptr()).to_string_lossy().trim().to_owned(),
+                    Err(_) => error.to_string(),
+                }),
+            };
+            nvrtc::result::destroy_program(program).map_err(failed("end its compiler"))?;
+            image.map_err(|why| refuse(&why))
+        }
+    }
+}
+
+/// Such as `12.4`.
+fn driver_version() -> String {
+    let mut version = 0;
+    // SAFETY: the driver is loaded, and the call writes one integer.
+    match unsafe { sys::cuDriverGetVersion(&mut version) }.result() {
+        Ok(()) => format!("{}.{}", version / 1000, version % 1000 / 10),
+        Err(_) => "of an unknown version".into(),
     }
 }
 
@@ -68,7 +130,13 @@ pub(super) fn open(wanted: Option<usize>) -> Result<Opened, DeviceError> {
     let architecture = 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
         + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
     let shares_host_memory = attribute(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
-    let image = compile_for_cuda(architecture as u32)?;
+    let compiler = Compiler::load()?;
+    let image = compiler.compile(architecture as u32)?;
+    let versions = format!(
+        "{} made them for a card of sm_{architecture} under a driver for CUDA {}; NVRTC should not be newer than the driver",
+        compiler.name,
+        driver_version()
+    );
 
     let mut driver = Cuda {
         device,
@@ -83,7 +151,7 @@ pub(super) fn open(wanted: Option<usize>) -> Result<Opened, DeviceError> {
         events: Vec::new(),
         turn: 0,
     };
-    driver.prepare(&image)?;
+    driver.prepare(&image, &versions)?;
     Ok(Opened { driver: Box::new(driver), ordinal, name, is_processor: false, shares_host_memory })
 }
 
@@ -111,13 +179,15 @@ impl Cuda {
         unsafe { cu::ctx::set_current(self.context) }.map_err(failed("select the device"))
     }
 
-    fn prepare(&mut self, image: &[u8]) -> Result<(), DeviceError> {
+    /// `versions` explains why the driver might refuse the image.
+    fn prepare(&mut self, image: &[u8], versions: &str) -> Result<(), DeviceError> {
         self.enter()?;
         self.stream =
             cu::stream::create(cu::stream::StreamKind::NonBlocking).map_err(failed("make a stream"))?;
         // SAFETY: the context is current, and the image is NVRTC's.
         unsafe {
-            let module = cu::module::load_data(image.as_ptr().cast()).map_err(failed("load the kernels"))?;
+            let module = cu::module::load_data(image.as_ptr().cast())
+                .map_err(|error| failed("load the kernels")(format!("{error}; {versions}")))?;
             self.module = Some(module);
             for name in Entry::NAMES {
                 let name = CString::new(name).expect("a name is text");
