@@ -28,7 +28,14 @@ def until(holds: Callable[[], object], seconds: float = 3600) -> None:
 class Server:
     def __init__(self, program: Path, folder: Path, params: str) -> None:
         self.program, self.folder, self.params = program.resolve(), folder, ["--params", params]
-        self.environment = os.environ | {"HUSHLOOP_API_KEY": TOKEN, "HUSHLOOP_CACHE": str(folder / "cache")}
+        self.environment = {
+            name: text for name, text in os.environ.items() if not name.lower().endswith("_proxy")
+        }
+        self.environment |= {"HUSHLOOP_API_KEY": TOKEN, "HUSHLOOP_CACHE": str(folder / "cache")}
+        #: Further options of `serve`, from its next start.
+        self.options: list[str] = []
+        #: A command that runs it, such as one that sets a limit.
+        self.launcher: list[str] = []
         self.url = "any:0"
         #: Each line of the log, without its time and its client, and when it first came.
         self.log: dict[str, float] = {}
@@ -47,7 +54,7 @@ class Server:
             "--json",
         ]
         self.process = subprocess.Popen(
-            [self.program, "serve", *self.params, *options],
+            [*self.launcher, self.program, "serve", *self.params, *options, *self.options],
             cwd=self.folder,
             env=self.environment,
             stdout=subprocess.PIPE,
@@ -68,15 +75,31 @@ class Server:
         self.process.kill()
         self.process.wait()
 
-    def get(self, path: str) -> bytes:
+    def restart(self) -> None:
+        self.kill()
+        self.start()
+
+    def get(self, path: str, method: str = "GET") -> bytes:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(urllib.request.Request(self.url + path, headers=AUTHORIZATION)) as response:
+        with direct.open(
+            urllib.request.Request(self.url + path, headers=AUTHORIZATION, method=method)
+        ) as response:
             return bytes(response.read())
 
+    def call(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        command = [str(self.program), *arguments]
+        return subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, text=True)
+
     def hushloop(self, *arguments: str) -> dict[str, Any]:
-        command = [str(self.program), *arguments, "--json"]
-        output = subprocess.check_output(command, cwd=self.folder, env=self.environment)
-        return dict(json.loads(output))
+        ended = self.call(*arguments, "--json")
+        assert ended.returncode == 0, ended
+        return dict(json.loads(ended.stdout))
+
+    def refuses(self, cause: str, *arguments: str) -> str:
+        """Asserts that the command fails with `cause` in its message, and returns that."""
+        ended = self.call(*arguments)
+        assert ended.returncode == 1 and cause in ended.stderr, ended
+        return ended.stderr
 
     def client(self, command: str, *arguments: str) -> dict[str, Any]:
         return self.hushloop(command, "--server", self.url, "--keys", "keys", *arguments)
@@ -85,7 +108,9 @@ class Server:
         return str(self.client("submit", *self.params, *job)["id"])
 
     def assert_answered_as_in_plain(self, job_id: str, *job: str) -> dict[str, Any]:
-        answer = self.client("fetch", "--wait", job_id)
+        return self.assert_as_in_plain(self.client("fetch", "--wait", job_id), *job)
+
+    def assert_as_in_plain(self, answer: dict[str, Any], *job: str) -> dict[str, Any]:
         plain = self.hushloop("generate", "--mode", "plain", *job)
         assert [token["id"] for token in answer["tokens"]] == [token["id"] for token in plain["tokens"]], (
             answer

@@ -149,7 +149,9 @@ impl Server {
             [task.keys(), task.request(), task.checkpoint(), task.response()].map(Path::to_owned);
         let waits = |needed| Halt::Waits(format!("{} of free memory on the server", HumanBytes(needed)));
         needs.retain(|request, _| request.exists());
-        if let Some(&needed) = needs.get(&request).filter(|&&needed| !memory::has(needed)) {
+        // A job whose limit has been lowered meanwhile goes on to fail.
+        let may_wait = |&&needed: &&u64| !memory::has(needed) && memory::could_have(needed);
+        if let Some(&needed) = needs.get(&request).filter(may_wait) {
             return Err(waits(needed));
         }
         // The job that met a device's failure has failed. The others need not.

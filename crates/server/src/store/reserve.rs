@@ -41,14 +41,14 @@ fn shrink(path: &Path) -> io::Result<bool> {
 impl Store {
     /// Makes a change that must work on a full disk, and is safe to repeat.
     pub(super) fn making_room<T>(&self, change: impl Fn() -> Stored<T>) -> Stored<T> {
-        drawing_on(&self.folder, || match change() {
-            // After a checkpoint, SQLite writes over its log from the start and needs no new space.
-            Err(error) if lacks_room(&error) => {
+        match change() {
+            // After a checkpoint, SQLite writes over its log from the start. So later changes need no new space.
+            Err(error) if lacks_room(&error) => drawing_on(&self.folder, || {
                 self.database().query_row("PRAGMA wal_checkpoint(RESTART)", [], |_| Ok(()))?;
                 change()
-            }
+            }),
             outcome => outcome,
-        })
+        }
     }
 
     /// Brings the reserve back to its size, if the disk has room for that.
