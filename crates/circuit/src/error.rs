@@ -41,6 +41,17 @@ pub enum CircuitError {
         /// What was tried.
         detail: String,
     },
+    /// Only position 0 has such an activation.
+    #[error(
+        "at position 0, the values at {site} span too wide a range to approximate ({detail}); pass --start-token, \
+         which keeps that position in the clear"
+    )]
+    OpeningRange {
+        /// The place in the model.
+        site: String,
+        /// What was tried.
+        detail: String,
+    },
     /// CutMax's ranges are measured on logits without noise.
     #[error("CutMax only takes the best token; for a temperature above 0, choose the selection `square`")]
     CutMaxSampling,
@@ -65,5 +76,13 @@ pub enum CircuitError {
 impl CircuitError {
     pub(crate) fn range(site: impl ToString, detail: impl ToString) -> Self {
         Self::Range { site: site.to_string(), detail: detail.to_string() }
+    }
+
+    /// The same error, if it was position 0's range that was too wide.
+    pub(crate) fn at_opening(self) -> Self {
+        match self {
+            Self::Range { site, detail } => Self::OpeningRange { site, detail },
+            other => other,
+        }
     }
 }

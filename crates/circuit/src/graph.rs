@@ -100,7 +100,7 @@ pub enum Op {
     Emit,
     /// Hands the input to the client beside the token, as a check. No output.
     Probe,
-    /// Adds `T_(2^k)` of the input to the step's health vector, by `k` doublings. No output.
+    /// Adds the square of `T_(2^k)` of the input to the step's health vector, by `k` doublings. No output.
     ///
     /// That term stays within [-1, 1] exactly as long as the input does, and beyond it grows at least as fast as
     /// the error of any series of that degree.
@@ -192,12 +192,17 @@ pub struct Stage {
 }
 
 impl Stage {
+    /// Where tokens become vectors.
+    pub const EMBEDDING: Self = Self { layer: None, name: "embedding" };
+    /// Where an end token that would blow up is replaced before it is embedded.
+    pub const END_TOKEN: Self = Self { layer: None, name: "end token's replacement" };
+
     /// Which half of which layer it is in, from 0: attention, then the MLP. The embedding counts to the first
     /// section and the head to the last. A graph's nodes come in the order of their sections.
     pub fn section(&self, layers: usize) -> usize {
         match self.layer {
             Some(layer) => 2 * layer + usize::from(self.name.starts_with("MLP")),
-            None if self.name == "embedding" => 0,
+            None if [Self::EMBEDDING, Self::END_TOKEN].contains(self) => 0,
             None => 2 * layers - 1,
         }
     }
@@ -262,7 +267,7 @@ impl Graph {
         };
         let outputs = self.values..self.values + count;
         self.values += count;
-        let domain = matches!(op, Op::Series(_)).then_some(Interval::new(-1.0, 1.0));
+        let domain = matches!(op, Op::Series(_) | Op::Alarm(_)).then_some(Interval::new(-1.0, 1.0));
         let (inputs, stage) = (inputs.to_vec(), self.stage);
         self.nodes.push(Node { op, inputs, outputs: outputs.clone(), domain, stage });
         outputs.collect()

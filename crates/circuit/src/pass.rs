@@ -45,11 +45,21 @@ pub struct Pass {
     /// In a batch whose prompts differ in length, this sequence's padding. The graphs of a batch's sequences differ
     /// only in their public vectors.
     pub padding: Option<Padding>,
+    /// Whether it keeps or takes the final state of position 0, for a batch in which some prompt ends there.
+    pub carries_opening: bool,
 }
 
-/// The positions after the prefix by which a prompt is shorter than the longest of its batch.
+impl Pass {
+    /// Whether it runs position 0, which always goes alone, on ranges of its own.
+    pub fn is_opening(&self) -> bool {
+        self.positions.start == 0
+    }
+}
+
+/// The positions by which a prompt is shorter than the longest of its batch. They follow the prefix, or position 0 if
+/// there is no prefix.
 ///
-/// Each repeats the prompt's first position, so its values stay in range, and no other position attends to it.
+/// Each repeats the position that comes after them, so its values stay in range. No other position attends to them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Padding {
     /// The first of them.

@@ -140,15 +140,28 @@ impl Evaluator {
 
     /// The smallest form of `a`, to send back.
     pub fn finish(&self, a: &Ciphertext) -> ResultCiphertext {
-        self.finish_scaled(a, 1.0)
+        self.to_result(a, 1.0 / self.chain().scale(a.level()), &[0, ResultCiphertext::PRIME])
     }
 
-    /// [`Self::finish`] of `a` times `factor`, which costs no level.
-    pub fn finish_scaled(&self, a: &Ciphertext, factor: f64) -> ResultCiphertext {
-        let ratio = factor * ResultCiphertext::scale(&self.context) / self.chain().scale(a.level());
-        let factor = self.ring().integer(ratio * self.chain().product([0]));
-        let scaled = self.times(&a.0, &factor, &[0, ResultCiphertext::PRIME]);
-        ResultCiphertext(self.divide(&scaled, &[ResultCiphertext::PRIME]))
+    /// The square of a vector at level 0, in the primes that a bootstrap would have spent. It has the square of that
+    /// level's scale, so it can only be added to others like it, and then [finished](Self::finish_squares).
+    pub fn last_square(&self, a: &Ciphertext) -> Ciphertext {
+        assert_eq!(a.level(), 0, "a higher level has a prime to spend");
+        let square = Quadratic { products: vec![(a.0.clone(), a.0.clone())], ..Quadratic::default() };
+        in_pool(|| Ciphertext(self.settle(&self.quadratic(&square, &self.context.basis(0)))))
+    }
+
+    /// [`Self::finish`] of a sum of [last squares](Self::last_square), times `factor`.
+    pub fn finish_squares(&self, sum: &Ciphertext, factor: f64) -> ResultCiphertext {
+        self.to_result(sum, factor / self.chain().scale(0).powi(2), &self.context.basis(0))
+    }
+
+    /// `a` times `unit` at the scale of a result. The other primes of `basis` pay for that product.
+    fn to_result(&self, a: &Ciphertext, unit: f64, basis: &[usize]) -> ResultCiphertext {
+        let spent =
+            self.chain().product(basis.iter().copied().filter(|&prime| prime != ResultCiphertext::PRIME));
+        let factor = self.ring().integer(unit * ResultCiphertext::scale(&self.context) * spent);
+        ResultCiphertext(self.divide(&self.times(&a.0, &factor, basis), &[ResultCiphertext::PRIME]))
     }
 
     /// `constant·a` at a lower level.

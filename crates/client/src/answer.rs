@@ -42,8 +42,8 @@ impl<R: Read> Decryption<'_, R> {
 
     /// Decrypts the next token of each prompt.
     ///
-    /// An alarm in any lane counts for all. Lanes share their bootstraps, so a value far out of range in one can
-    /// disturb the others.
+    /// Each prompt is judged by its own lane of the health vector. A value so far out of range that it disturbs the other
+    /// lanes overflows that vector, and so shows in all of them.
     pub fn tokens(&mut self) -> Result<Vec<Reading>, ClientError> {
         let Client { context, secret, stamp, .. } = self.client;
         let parts: Vec<_> =
@@ -52,7 +52,8 @@ impl<R: Read> Decryption<'_, R> {
         let job = self.response.job();
         let read = |lane: usize| {
             let own = one_hots.iter().flatten().skip(lane).step_by(job.lanes()).copied().collect();
-            Reading::checked(&[own], health, stamp.terms.vocabulary)
+            let health: Vec<f64> = health.iter().skip(lane).step_by(job.lanes()).copied().collect();
+            Reading::checked(&[own], &health, stamp.terms.vocabulary)
         };
         Ok((0..job.batch.len().max(1)).map(read).collect())
     }

@@ -58,10 +58,16 @@ impl Prompts {
         self.list.get(lane).unwrap_or(self.first())
     }
 
-    /// That prompt's private tokens, after as many copies of the first one as make it the longest's length.
+    /// That prompt's private tokens, with as many copies of the first one before it as make it the longest's length.
+    ///
+    /// Position 0 keeps its place, so without a prefix it is the second token that is copied. A prompt that has none
+    /// borrows a token that differs from its own, since a repeat of position 0 can blow up as that position does.
     pub fn padded(&self, lane: usize) -> Vec<u32> {
-        let own = self.in_lane(lane).private();
-        [&vec![own[0]; self.longest() - own.len()], own].concat()
+        let prompt = self.in_lane(lane);
+        let (opening, rest) = prompt.private().split_at(usize::from(prompt.prefix().is_empty()));
+        let borrowed = || self.list.iter().flat_map(Prompt::private).find(|token| !opening.contains(token));
+        let filler = rest.first().or_else(borrowed).unwrap_or(&prompt.private()[0]);
+        [opening, &vec![*filler; self.longest() - prompt.private().len()], rest].concat()
     }
 
     pub(crate) fn job(&self, stamp: &Stamp) -> Job {

@@ -4,7 +4,7 @@ use hushloop_ckks::Context;
 use hushloop_client::{Client, Prompts, Reading};
 use hushloop_plan::Settings;
 use hushloop_protocol::{Manifest, Reader, RequestReader};
-use hushloop_runtime::{Event as RunEvent, simulate_lane};
+use hushloop_runtime::{Escape, Event as RunEvent, HEALTH_CAPACITY, simulate_lane};
 
 use crate::answer::Transcript;
 use crate::client::{Texts, report_public_text};
@@ -23,7 +23,7 @@ pub struct Generation {
     pub prompt_ids: Vec<u32>,
     /// One step for each token that was asked for, kept or not.
     pub steps: Vec<Step>,
-    /// In [`Mode::Simulate`], where values left their ranges.
+    /// In [`Mode::Simulate`], where values left their ranges. If the answer is cut short, the first is the place that failed.
     pub escapes: Vec<String>,
     /// The comparison with the plain model, if [`Options::verify`] asked for it.
     pub verification: Option<Verification>,
@@ -33,7 +33,9 @@ pub struct Generation {
 struct Record<'a> {
     transcript: Transcript<'a>,
     steps: Vec<Step>,
-    escapes: Vec<String>,
+    escapes: Vec<Escape>,
+    /// The step at which some prompt of a simulated batch overflowed the ciphertexts that all share.
+    overflow: Option<usize>,
     /// The token and the final hidden state of each step, if the plan has probes.
     probed: Vec<(Reading, Vec<f32>)>,
 }
@@ -108,6 +110,7 @@ fn continue_all(
         transcript: Transcript::new(tokenizer, &manifest.header.end_tokens, options.ignore_eos, secure),
         steps: Vec::new(),
         escapes: Vec::new(),
+        overflow: None,
         probed: Vec::new(),
     };
     let mut records: Vec<Record> = prompts.list().iter().map(record).collect();
@@ -116,17 +119,39 @@ fn continue_all(
         Mode::Simulate => simulated(&workload, &prompts, options, &mut records, on_event)?,
         Mode::Encrypted => encrypted(&workload, &manifest, &prompts, options, &mut records, on_event)?,
     };
-    let finish =
-        |(Record { transcript, escapes, probed, .. }, prompt): (Record, &hushloop_client::Prompt)| {
-            let (answer, prompt_ids) = (transcript.finish(on_event)?, prompt.ids());
-            // The answer lacks its end token, on which the two models may differ too.
-            let probed = &probed[..probed.len().min(answer.tokens.len() + 1)];
-            let verification = (!probed.is_empty())
-                .then(|| Verification::of(model, &prompt_ids, prompt.sampling(), probed))
-                .transpose()?;
-            Ok(Generation { answer, prompt_ids, steps: steps.clone(), escapes, verification })
-        };
+    let finish = |(Record { transcript, escapes, overflow, probed, .. }, prompt): (
+        Record,
+        &hushloop_client::Prompt,
+    )| {
+        let (answer, prompt_ids) = (transcript.finish(on_event)?, prompt.ids());
+        // The answer lacks its end token, on which the two models may differ too.
+        let probed = &probed[..probed.len().min(answer.tokens.len() + 1)];
+        let verification = (!probed.is_empty())
+            .then(|| Verification::of(model, &prompt_ids, prompt.sampling(), probed))
+            .transpose()?;
+        let escapes =
+            if options.mode == Mode::Simulate { causes(&answer, &escapes, overflow) } else { Vec::new() };
+        Ok(Generation { answer, prompt_ids, steps: steps.clone(), escapes, verification })
+    };
     records.into_iter().zip(prompts.list()).map(finish).collect()
+}
+
+/// The places that cut `answer` short or, if none did, the first where a value left its range without harm.
+fn causes(answer: &Answer, escapes: &[Escape], overflow: Option<usize>) -> Vec<String> {
+    if !answer.is_cut_short() {
+        let is_read = |escape: &&Escape| escape.step <= answer.tokens.len();
+        return escapes.first().filter(is_read).map(ToString::to_string).into_iter().collect();
+    }
+    let step = answer.tokens.len() - 1;
+    let own: Vec<String> =
+        escapes.iter().filter(|escape| escape.step == step).map(ToString::to_string).collect();
+    match overflow {
+        _ if !own.is_empty() => own,
+        Some(first) if first == step => {
+            vec!["a value of another prompt went so far out of range that it overflowed the batch's ciphertexts".into()]
+        }
+        _ => vec![format!("at token {}, token selection left no token clearly in the lead", step + 1)],
+    }
 }
 
 /// The steps of prompts that ran one after another, as if they had run together.
@@ -161,44 +186,45 @@ fn simulated(
     workload.admit_simulation()?;
     let (vocabulary, count) = (workload.model.0.config().vocabulary, records.len());
     workload.with_plan(options, on_event, |plan, on_event| {
-        // A batch's tokens wait until every lane has run, since an alarm in one counts for all.
+        // A batch's tokens wait until every lane has run, since all lanes share the room in a health vector.
         let mut held: Vec<Vec<(Reading, Option<Vec<f32>>)>> = vec![Vec::new(); count];
-        let mut alarms = vec![false; workload.new_tokens];
+        let mut mean_health = vec![0.0; workload.new_tokens];
         for (lane, record) in records.iter_mut().enumerate() {
             let noise: Vec<_> =
                 prompts.in_lane(lane).sampling().noise(workload.new_tokens, vocabulary).collect();
-            let escapes = simulate_lane::<Error>(plan, lane, &prompts.padded(lane), &noise, &mut |event| {
-                match event {
-                    RunEvent::Progress(share) => on_event(Event::Progress {
-                        stage: Stage::Generation,
-                        share: (lane as f64 + share) / count as f64,
-                    }),
-                    RunEvent::Token { one_hot, health, probe, bootstraps, lookups, seconds } => {
-                        alarms[record.steps.len()] |= !Reading::is_healthy(&health);
-                        record.steps.push(Step::measured(
-                            plan,
-                            record.steps.len(),
-                            bootstraps,
-                            lookups,
-                            seconds,
-                        ));
-                        let reading = Reading::checked(&one_hot, &health, vocabulary);
-                        let state = probe.map(|probe| plan.transformer().hidden_state(&probe));
-                        if count == 1 {
-                            record.push(reading, state, on_event)?
-                        } else {
-                            held[lane].push((reading, state))
+            // Spare lanes repeat the first prompt.
+            let copies = if lane == 0 { plan.lanes() + 1 - count } else { 1 };
+            record.escapes =
+                simulate_lane::<Error>(plan, lane, &prompts.padded(lane), &noise, &mut |event| {
+                    match event {
+                        RunEvent::Progress(share) => on_event(Event::Progress {
+                            stage: Stage::Generation,
+                            share: (lane as f64 + share) / count as f64,
+                        }),
+                        RunEvent::Token { one_hot, health, probe, bootstraps, lookups, seconds } => {
+                            let step = record.steps.len();
+                            mean_health[step] +=
+                                copies as f64 * health.iter().sum::<f64>() / plan.preset().slots() as f64;
+                            record.steps.push(Step::measured(plan, step, bootstraps, lookups, seconds));
+                            let reading = Reading::checked(&one_hot, &health, vocabulary);
+                            let state = probe.map(|probe| plan.transformer().hidden_state(&probe));
+                            if count == 1 {
+                                record.push(reading, state, on_event)?
+                            } else {
+                                held[lane].push((reading, state))
+                            }
                         }
                     }
-                }
-                Ok(())
-            })?;
-            record.escapes = escapes.iter().map(ToString::to_string).collect();
+                    Ok(())
+                })?;
         }
+        let overflow = mean_health.iter().position(|&mean| !(0.0..HEALTH_CAPACITY).contains(&mean));
         for (record, held) in records.iter_mut().zip(held) {
-            for ((reading, state), &alarm) in held.into_iter().zip(&alarms) {
-                record.push(if alarm { Reading::OutOfRange } else { reading }, state, on_event)?;
+            for (step, (reading, state)) in held.into_iter().enumerate() {
+                let is_spoiled = overflow.is_some_and(|first| first <= step);
+                record.push(if is_spoiled { Reading::OutOfRange } else { reading }, state, on_event)?;
             }
+            record.overflow = overflow.filter(|_| count > 1);
         }
         Ok(together(records))
     })

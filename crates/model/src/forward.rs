@@ -114,6 +114,11 @@ impl<'a> Forward<'a> {
     /// # Panics
     /// If a token is beyond the vocabulary, or a sequence would outgrow the model's positions.
     pub fn extend(&self, batch: &mut [(&mut Cache, &[u32])], observer: &mut dyn Observer) -> Matrix {
+        self.logits(&self.final_states(batch, observer)) // [rows, vocabulary]
+    }
+
+    /// The same as [`extend`](Self::extend) without the head: the state `[rows, width]` after the final norm.
+    pub fn final_states(&self, batch: &mut [(&mut Cache, &[u32])], observer: &mut dyn Observer) -> Matrix {
         let mut x = self.embed(batch); // [rows, width]
         let turns = self.turns(batch);
         for layer in 0..self.config.layers {
@@ -128,7 +133,7 @@ impl<'a> Forward<'a> {
         }
         let state = self.norm(&x, &self.final_norm, 2 * self.config.layers, observer);
         observer.final_state(&state);
-        self.head.apply(&state) // [rows, vocabulary]
+        state
     }
 
     /// The sines and cosines of each new position, or nothing if positions are not rotary.

@@ -56,7 +56,10 @@ impl Costs {
                 let products = 2 * series.coefficients().len().isqrt() + series.depth();
                 at(clock.level - series.depth() / 2).times(products, Cost::Multiplication)
             }
-            Op::Alarm(doublings) => at(doublings.div_ceil(2)).times(*doublings, Cost::Multiplication),
+            Op::Alarm(doublings) => {
+                at(doublings.div_ceil(2)).times(*doublings, Cost::Multiplication)
+                    + at(1).times(1, Cost::Multiplication)
+            }
             Op::Linear(map) => clock.linear(map),
             Op::Scores { pairing, group, .. } => {
                 let keys = clock.times(usize::from(pairing.form == Form::Chunk), Cost::Rotation);

@@ -16,7 +16,7 @@ use crate::price::Price;
 use crate::{Choice, Instruction, Schedule, Settings, StageCost, Unplaceable};
 
 /// Change the number whenever a stored vector, or the order of passes, comes to mean something else.
-const DIGEST_CONTEXT: &str = "hushloop plan 1";
+const DIGEST_CONTEXT: &str = "hushloop plan 2";
 
 /// Time falls with this power of the number of threads.
 const THREAD_SCALING: f64 = 0.9;
@@ -122,7 +122,9 @@ impl<'a> Plan<'a> {
     ) -> Result<Self, PlanError> {
         let longest = prompts.iter().copied().max().filter(|_| !prompts.contains(&0)).unwrap_or(0);
         let job = checked_job(transformer, preset, longest, new_tokens, settings)?;
-        let job = Job { is_ragged: prompts.iter().any(|&length| length < longest), ..job };
+        let is_ragged = prompts.iter().any(|&length| length < longest);
+        let carries_opening = is_ragged && transformer.prefix() == 0 && prompts.contains(&1);
+        let job = Job { is_ragged, carries_opening, ..job };
         assert!(prompts.len() <= job.costs().lanes, "the model was laid out for fewer sequences");
         let padding = |lane: usize| longest - prompts.get(lane).unwrap_or(&prompts[0]);
         Ok(Self { paddings: (0..job.costs().lanes).map(padding).collect(), ..Self::of(job, job.passes()?)? })
@@ -357,5 +359,5 @@ pub(crate) fn checked_job<'a>(
     if context > transformer.context() {
         return Err(PlanError::Context { needed: context, context: transformer.context() });
     }
-    Ok(Job { transformer, preset, settings, prompt_end, context, is_ragged: false })
+    Ok(Job { transformer, preset, settings, prompt_end, context, is_ragged: false, carries_opening: false })
 }

@@ -26,8 +26,10 @@ pub fn bootstrap_law(
     settings: Settings,
     max_context: usize,
 ) -> Result<Law, PlanError> {
-    let first = transformer.prefix() + 1;
-    let job = checked_job(transformer, preset, 1, max_context.saturating_sub(first) + 1, settings)?;
+    let (start, prefix) = (transformer.first_ordinary(), transformer.prefix());
+    let first = start + 1;
+    let job =
+        checked_job(transformer, preset, first - prefix, max_context.saturating_sub(first) + 1, settings)?;
     let layout = transformer.layout();
 
     let counts: Vec<(usize, u64)> = if settings.cache {
@@ -36,14 +38,14 @@ pub fn bootstrap_law(
         let prices = job.prices(&contexts.iter().map(|n| job.choosing(n - 1)).collect::<Vec<_>>())?;
         contexts.into_iter().zip(prices.iter().map(|price| price.bootstraps())).collect()
     } else {
-        // A step is every whole block's chunk, then the rest of its own block, then its last position.
-        let whole = |block: usize| {
-            job.chunk(transformer.prefix().max(block * layout.places())..(block + 1) * layout.places())
-        };
-        let blocks = transformer.prefix() / layout.places()..(job.context - 1) / layout.places();
+        // A step is a private position 0, every whole block's chunk, the rest of its own block, and its last position.
+        let opening = job.prices(&Vec::from_iter((prefix == 0).then(|| job.opening())))?;
+        let whole =
+            |block: usize| job.chunk(start.max(block * layout.places())..(block + 1) * layout.places());
+        let blocks = start / layout.places()..(job.context - 1) / layout.places();
         let whole = job.prices(&blocks.clone().map(whole).collect::<Vec<_>>())?;
         let own = |n: usize| {
-            let start = transformer.prefix().max((n - 1) / layout.places() * layout.places());
+            let start = start.max((n - 1) / layout.places() * layout.places());
             (start < n - 1)
                 .then(|| job.chunk(start..n - 1))
                 .into_iter()
@@ -52,7 +54,15 @@ pub fn bootstrap_law(
         };
         let count = |n: usize| {
             let before = &whole[..(n - 1) / layout.places() - blocks.start];
-            Ok((n, before.iter().chain(&job.prices(&own(n))?).map(|price| price.bootstraps()).sum()))
+            Ok((
+                n,
+                opening
+                    .iter()
+                    .chain(before)
+                    .chain(&job.prices(&own(n))?)
+                    .map(|price| price.bootstraps())
+                    .sum(),
+            ))
         };
         (first..=job.context).map(count).collect::<Result<_, PlanError>>()?
     };

@@ -28,6 +28,8 @@ pub(crate) struct Job<'a> {
     pub context: usize,
     /// Whether it is a batch of prompts that differ in length.
     pub is_ragged: bool,
+    /// Whether one of those is a single token at position 0.
+    pub carries_opening: bool,
 }
 
 impl Job<'_> {
@@ -38,12 +40,17 @@ impl Job<'_> {
 
     /// The passes in order. The last position of each step goes alone, since it chooses the token.
     pub fn passes(&self) -> Result<Vec<Pass>, Unplaceable> {
-        let (prefix, mut passes) = (self.transformer.prefix(), Vec::new());
+        let (first, mut passes) = (self.transformer.first_ordinary(), Vec::new());
         let shortest_chunk = self.shortest_chunk()?;
         // The positions that earlier steps have put into the cache, or into the state.
-        let mut known = prefix;
+        let mut known = self.transformer.prefix();
         for last in self.prompt_end - 1..self.context {
-            for positions in self.by_block(if self.settings.cache { known } else { prefix }..last) {
+            let start = if self.settings.cache { known } else { self.transformer.prefix() };
+            let carries_opening = self.carries_opening && last + 1 == self.prompt_end;
+            if start == 0 && last > 0 {
+                passes.push(Pass { carries_opening, ..self.opening() });
+            }
+            for positions in self.by_block(start.max(first)..last) {
                 if positions.len() >= shortest_chunk {
                     let tokens = known.clamp(positions.start, positions.end)..positions.end;
                     passes.push(Pass { tokens, ..self.chunk(positions) });
@@ -51,7 +58,7 @@ impl Job<'_> {
                     passes.extend(positions.map(|position| self.pass(Form::Single, position..position + 1)));
                 }
             }
-            passes.push(self.choosing(last));
+            passes.push(Pass { carries_opening, ..self.choosing(last) });
             known = last + usize::from(self.settings.cache);
         }
         Ok(passes)
@@ -63,6 +70,11 @@ impl Job<'_> {
             product: Product::Token { probe: self.settings.probe },
             ..self.pass(Form::Single, position..position + 1)
         }
+    }
+
+    /// The pass that puts a private position 0 into the cache.
+    pub fn opening(&self) -> Pass {
+        self.pass(Form::Single, 0..1)
     }
 
     /// The pass that embeds and runs some positions of one block.
@@ -81,7 +93,10 @@ impl Job<'_> {
             product: Product::Cache,
             reserved: (!dead_work).then_some(self.context),
             group_width: if packing { group_width.unwrap_or(usize::MAX) } else { 1 },
-            padding: self.is_ragged.then_some(Padding { start: self.transformer.prefix(), length: 0 }),
+            padding: self
+                .is_ragged
+                .then_some(Padding { start: self.transformer.first_ordinary(), length: 0 }),
+            carries_opening: false,
         }
     }
 
@@ -95,7 +110,7 @@ impl Job<'_> {
     /// The fewest positions that are quicker as a chunk than one at a time, judged on the first chunk of the
     /// greatest length. Only a chunk can keep its state.
     fn shortest_chunk(&self) -> Result<usize, Unplaceable> {
-        let blocks = self.by_block(self.transformer.prefix()..self.prompt_end - 1);
+        let blocks = self.by_block(self.transformer.first_ordinary()..self.prompt_end - 1);
         let Some(longest) =
             blocks.reduce(|a, b| if b.len() > a.len() { b } else { a }).filter(|_| self.settings.cache)
         else {
@@ -130,10 +145,10 @@ impl Job<'_> {
     pub fn representative(&self, pass: &Pass) -> Pass {
         let (config, layout, end) =
             (self.transformer.config(), self.transformer.layout(), pass.positions.end);
-        let (places, prefix) = (layout.places(), self.transformer.prefix());
+        let (places, first) = (layout.places(), self.transformer.first_ordinary());
         let is_windowed =
             (0..config.layers).any(|layer| config.window(layer).is_some_and(|window| window < end));
-        if is_windowed || pass.form == Form::Chunk && pass.positions.len() < places {
+        if is_windowed || pass.is_opening() || pass.form == Form::Chunk && pass.positions.len() < places {
             return pass.clone();
         }
         let (blocks, pairs_a_block) =
@@ -142,10 +157,10 @@ impl Job<'_> {
         let group_width = pass.group_width.clamp(1, layout.head_width);
         let earlier_pairs = (blocks * pairs_a_block - 1) / group_width * group_width;
         let fewest_blocks = (blocks >> dropped << dropped).max(earlier_pairs / pairs_a_block + 1);
-        let earliest = ((fewest_blocks - 1) * places).max(end.next_power_of_two() / 2).max(prefix) + 1;
+        let earliest = ((fewest_blocks - 1) * places).max(end.next_power_of_two() / 2).max(first) + 1;
         let earliest = match pass.form {
             Form::Single => earliest,
-            Form::Chunk => earliest.max(prefix + places).next_multiple_of(places),
+            Form::Chunk => earliest.max(first + places).next_multiple_of(places),
         };
         let moved = |range: &Range<usize>| range.start - (end - earliest)..range.end - (end - earliest);
         Pass { positions: moved(&pass.positions), tokens: moved(&pass.tokens), ..pass.clone() }

@@ -10,6 +10,8 @@ use hushloop_circuit::lookup::Lookup;
 use hushloop_circuit::{Layout, Pass, Product};
 use hushloop_plan::{Instruction, Plan, Schedule};
 
+use crate::health::health_factor;
+
 /// What a run reports as it goes.
 pub enum Event<T> {
     /// The share of the whole job that is done.
@@ -18,7 +20,7 @@ pub enum Event<T> {
     Token {
         /// The pieces of the chosen token's one-hot vector.
         one_hot: Vec<T>,
-        /// The mean of the step's alarms. Every slot lies in [-1, 1] unless a value left its range.
+        /// The step's alarms together. Every slot lies in [0, 1] unless a value left its range.
         health: T,
         /// The final hidden state, if the plan asks for it.
         probe: Option<T>,
@@ -31,7 +33,7 @@ pub enum Event<T> {
     },
 }
 
-/// The sum of the alarms of the step under way.
+/// The sum of the squared alarms of the step under way.
 pub(crate) const HEALTH: State = State { table: u32::MAX as usize, index: 0 };
 
 /// Where a block of the cache is.
@@ -86,10 +88,14 @@ pub(crate) trait Backend {
     }
     /// The bootstraps so far, as the arithmetic itself counts them.
     fn bootstraps(&self) -> u64;
-    /// The sum of two vectors at level 0.
+    /// The square of an alarm's term, which is at level 0. It can only be added, and given to [`Self::health`].
+    fn square(&mut self, term: &Self::Vector) -> Self::Vector;
+    /// The sum of two such squares.
     fn add(&mut self, a: &Self::Vector, b: &Self::Vector) -> Self::Vector;
-    /// `factor · x`, for the client.
-    fn output(&mut self, x: &Self::Vector, factor: f64) -> Self::Output;
+    /// `factor` times a sum of squares, for the client.
+    fn health(&mut self, sum: &Self::Vector, factor: f64) -> Self::Output;
+    /// A vector for the client.
+    fn output(&mut self, x: &Self::Vector) -> Self::Output;
     /// Called before each pass, with the number of its step.
     fn begin(&mut self, _step: usize, _pass: &Pass, _layout: Layout) {}
     /// Returns once all work that was asked for is done, so that it can be timed.
@@ -211,9 +217,9 @@ impl<'a, B: Backend> Executor<'a, B> {
         let health = memory.stored.remove(&HEALTH).expect("every pass has alarms");
         let pieces = memory.tokens.range(State { table: pass.positions.end, index: 0 }..);
         on_event(Event::Token {
-            one_hot: pieces.map(|(_, piece)| backend.output(piece, 1.0)).collect(),
-            health: backend.output(&health, 1.0 / std::mem::take(&mut memory.alarms) as f64),
-            probe: probe.take().map(|probe| backend.output(&probe, 1.0)),
+            one_hot: pieces.map(|(_, piece)| backend.output(piece)).collect(),
+            health: backend.health(&health, health_factor(std::mem::take(&mut memory.alarms))),
+            probe: probe.take().map(|probe| backend.output(&probe)),
             bootstraps: std::mem::take(&mut memory.bootstraps),
             lookups: std::mem::take(&mut memory.lookups),
             seconds: std::mem::take(&mut memory.seconds),
@@ -253,7 +259,8 @@ impl<'a, B: Backend> Executor<'a, B> {
             Op::Noise { .. } => unreachable!("it comes from the request"),
             Op::Alarm(_) => {
                 let term = backend.compute(&nodes, &borrowed, &|_| unreachable!("no table")).remove(0);
-                self.add_alarms(Rc::new(term), 1);
+                let square = backend.square(&term);
+                self.add_alarms(Rc::new(square), 1);
             }
             Op::Load { state, .. } => outputs.push(memory.stored[state].clone()),
             Op::Store { state, .. } => drop(memory.stored.insert(*state, inputs[0].clone())),

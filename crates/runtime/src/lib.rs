@@ -5,7 +5,9 @@
 
 mod dense;
 mod encrypted;
+mod escape;
 mod executor;
+mod health;
 mod lanes;
 mod lowering;
 mod noise;
@@ -17,6 +19,8 @@ mod simulator;
 mod tests;
 
 pub use encrypted::{EncryptedRun, run_encrypted};
+pub use escape::Escape;
 pub use executor::Event;
+pub use health::HEALTH_CAPACITY;
 pub use ranks::{Courier, Parcel, Role, Undeliverable};
-pub use simulator::{Escape, simulate, simulate_lane};
+pub use simulator::{simulate, simulate_lane};

@@ -314,7 +314,15 @@ impl Backend for Encrypted<'_> {
         self.evaluator.add(a, b)
     }
 
-    fn output(&mut self, x: &Ciphertext, factor: f64) -> ResultCiphertext {
-        self.evaluator.finish_scaled(x, factor)
+    fn square(&mut self, term: &Ciphertext) -> Ciphertext {
+        self.evaluator.last_square(term)
+    }
+
+    fn health(&mut self, sum: &Ciphertext, factor: f64) -> ResultCiphertext {
+        self.evaluator.finish_squares(sum, factor)
+    }
+
+    fn output(&mut self, x: &Ciphertext) -> ResultCiphertext {
+        self.evaluator.finish(x)
     }
 }

@@ -1,7 +1,6 @@
 //! Each kind of node on clear slots, with the noise that a ciphertext would gain and a check of its domain.
 
 use std::f64::consts::TAU;
-use std::fmt;
 use std::ops::Range;
 
 use hushloop_approx::{Grid, Interval, Series};
@@ -17,35 +16,15 @@ use crate::dense::{
     add_scores, add_values, double, evaluate, first_outside, fold, mean_square, pairwise, rotated, update,
     zip,
 };
+use crate::escape::{Escape, Escapes};
 use crate::executor::{Backend, Block, Blocks, Event, Executor};
+use crate::health::MOST_ALARMS;
 use crate::noise::NoiseSource;
-
-/// A value left the range that its approximation was made for.
-#[derive(Clone, Debug)]
-pub struct Escape {
-    /// The first step whose token it may spoil.
-    pub step: usize,
-    /// Where in the text, counting the public prefix.
-    pub position: usize,
-    stage: Stage,
-    value: f64,
-    domain: Interval,
-}
-
-impl fmt::Display for Escape {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { position, stage, value, domain: Interval { low, high }, .. } = self;
-        write!(
-            f,
-            "at position {position}, {stage} met {value:.3e}, outside its range of {low:.3e} to {high:.3e}"
-        )
-    }
-}
 
 /// Runs `plan` on a clear prompt. The same input always gives the same result.
 ///
-/// `noise` holds each step's sampling noise if the plan samples. Returns the first escape, if there is one. It
-/// changes nothing in the events, which show what a client would see.
+/// `noise` holds each step's sampling noise if the plan samples. Returns each step's first escape and, if that one is too
+/// slight, the first that sounds the alarm. They change nothing in the events, which show what a client would see.
 pub fn simulate<E>(
     plan: &Plan,
     prompt: &[u32],
@@ -78,7 +57,7 @@ pub fn simulate_lane<E>(
     };
     let mut executor = Executor::new(plan, simulator);
     executor.finish(on_event)?;
-    Ok(executor.backend.escape.into_iter().collect())
+    Ok(executor.backend.escapes.named)
 }
 
 /// What a ciphertext would decrypt to.
@@ -105,7 +84,7 @@ pub(crate) struct Simulator<'a> {
     positions: Range<usize>,
     /// The slots of each position, if they are a chunk.
     place: Option<usize>,
-    escape: Option<Escape>,
+    escapes: Escapes,
 }
 
 impl<'a> Simulator<'a> {
@@ -126,18 +105,33 @@ impl<'a> Simulator<'a> {
             step: 0,
             positions: 0..1,
             place: None,
-            escape: None,
+            escapes: Escapes::default(),
         }
     }
 
     fn check(&mut self, stage: Stage, domain: Interval, values: &[f64]) {
-        let Some(slot) = first_outside(domain, values) else { return };
+        if let Some(slot) = first_outside(domain, values) {
+            self.escapes.note(self.escape(stage, domain, values, slot), false);
+        }
+    }
+
+    /// The term of an alarm on `x`.
+    fn alarm(&mut self, node: &Node, x: &[f64], doublings: usize) -> Vec<f64> {
+        let term = double(x, &self.source.windows(doublings), 2.0 * self.noise.rescale);
+        let quiet = (MOST_ALARMS as f64).sqrt();
+        if let Some((slot, domain)) = first_outside(Interval::new(-quiet, quiet), &term).zip(node.domain) {
+            self.escapes.note(self.escape(node.stage, domain, x, slot), true);
+        }
+        term
+    }
+
+    fn escape(&self, stage: Stage, domain: Interval, values: &[f64], slot: usize) -> Escape {
         let Range { start, end } = self.positions;
         let position = self
             .place
             .map_or(start, |place| start - start % (self.slots / place) + slot / place)
             .clamp(start, end - 1);
-        self.escape.get_or_insert(Escape { step: self.step, position, stage, value: values[slot], domain });
+        Escape { step: self.step, position, stage, value: values[slot], domain }
     }
 
     fn scores(
@@ -258,7 +252,7 @@ impl Backend for Simulator<'_> {
             Op::Rotate(step) => (rotated(x, *step), self.noise.rotation),
             Op::Fold(steps) => (fold(x.to_vec(), steps), self.fold_noise(steps.len())),
             Op::Series(series) => (evaluate(series, x), self.series_noise(series)),
-            Op::Alarm(doublings) => (double(x, &self.source.windows(*doublings), 2.0 * rescale), 0.0),
+            Op::Alarm(doublings) => (self.alarm(node, x, *doublings), 0.0),
             Op::Linear(map) => {
                 return self.linear(map, &inputs).into_iter().map(|values| Slots { values, level }).collect();
             }
@@ -333,8 +327,16 @@ impl Backend for Simulator<'_> {
         Slots { values: zip(&a.values, &b.values, |a, b| a + b), level: a.level }
     }
 
-    fn output(&mut self, x: &Slots, factor: f64) -> Vec<f64> {
-        x.values.iter().map(|x| factor * x).collect()
+    fn square(&mut self, term: &Slots) -> Slots {
+        Slots { values: term.values.iter().map(|x| x * x).collect(), level: term.level }
+    }
+
+    fn health(&mut self, sum: &Slots, factor: f64) -> Vec<f64> {
+        sum.values.iter().map(|x| factor * x).collect()
+    }
+
+    fn output(&mut self, x: &Slots) -> Vec<f64> {
+        x.values.clone()
     }
 
     fn begin(&mut self, step: usize, pass: &Pass, layout: Layout) {

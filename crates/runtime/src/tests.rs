@@ -157,6 +157,7 @@ fn each_kind_of_node_matches_its_lowering() {
             reserved: None,
             group_width,
             padding: None,
+            carries_opening: false,
         };
         let pairing = Arc::new(Pairing::new(layout, 3, window, &pass));
         let query = if form == Form::Single { draw(slots / 8).repeat(8) } else { draw(slots) };
@@ -261,7 +262,15 @@ impl<B: Backend> Backend for Traced<B> {
         self.inner.add(a, b)
     }
 
-    fn output(&mut self, x: &B::Vector, _: f64) -> Vec<f64> {
+    fn square(&mut self, term: &B::Vector) -> B::Vector {
+        self.inner.square(term)
+    }
+
+    fn health(&mut self, _: &B::Vector, _: f64) -> Vec<f64> {
+        Vec::new()
+    }
+
+    fn output(&mut self, x: &B::Vector) -> Vec<f64> {
         (self.read)(x, true).1
     }
 }

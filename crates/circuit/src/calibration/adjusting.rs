@@ -36,13 +36,20 @@ impl Calibration {
             window.widen(each_side, each_side);
             window.lowest = lowest;
         };
+        let scale =
+            |hidden: &mut Interval| *hidden = Interval::new(hidden.low * margin, hidden.high * margin);
         self.variances.iter_mut().for_each(stretch);
+        // Those of position 0 hold for the whole vocabulary or nearly so, and are never narrowed.
+        for opening in self.opening.iter_mut().filter(|_| margin > 1.0) {
+            opening.variances.iter_mut().chain(opening.key_squares.iter_mut().flatten()).for_each(stretch);
+            opening.hidden.iter_mut().for_each(scale);
+        }
         self.selection.logits.iter_mut().for_each(widen);
         self.cutmax.iter_mut().for_each(|cutmax| stretch(&mut cutmax.logits));
         for layer in &mut self.layers {
             layer.head_squares.iter_mut().flatten().flatten().for_each(stretch);
             layer.scores.iter_mut().for_each(widen);
-            layer.hidden = Interval::new(layer.hidden.low * margin, layer.hidden.high * margin);
+            scale(&mut layer.hidden);
         }
         self
     }

@@ -7,7 +7,7 @@ use hushloop_model::Config;
 use super::cutmax::ASSUMED_BITS;
 use super::profile::temperature;
 use super::record::{LOGIT_TEMPERATURES, SCORE_TEMPERATURES};
-use super::{Calibration, CutMaxRanges, LayerRanges, SelectionRanges, Window};
+use super::{Calibration, CutMaxRanges, LayerRanges, OpeningRanges, SelectionRanges, Window};
 use crate::Selection;
 
 const VARIANCE: Interval = Interval::new(1.0, 24.0);
@@ -62,10 +62,18 @@ impl Calibration {
             Interval::new(spread, if temperature > 4.0 { (uniform * 100.0).min(1.0) } else { 1.0 })
         };
         let starts = LOGIT_TEMPERATURES - 1;
+        let variances = [vec![VARIANCE; 2 * config.layers], vec![FINAL_VARIANCE]].concat();
+        let opening = OpeningRanges {
+            variances: variances.clone(),
+            hidden: vec![HIDDEN; config.layers],
+            key_squares: vec![vec![VARIANCE; config.kv_heads]; config.layers],
+        };
         Self {
+            opening: (prefix == 0).then_some(opening),
+            replacements: Vec::new(),
             prefix: vec![config.start_token; prefix],
             context,
-            variances: [vec![VARIANCE; 2 * config.layers], vec![FINAL_VARIANCE]].concat(),
+            variances,
             layers: vec![layer; config.layers],
             selection: SelectionRanges {
                 temperature: 0.0,

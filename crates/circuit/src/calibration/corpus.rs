@@ -1,7 +1,7 @@
 //! Makes the calibration text and runs the plain model over it.
 //!
 //! It mixes the model's own samples with what pushes activations furthest: random ids, repeats, cycles and
-//! many very short prompts. A few sequences reach the last position.
+//! many very short prompts. Some end as a chat template ends a prompt, and some go on past an end token. A few sequences reach the last position.
 
 use std::collections::VecDeque;
 
@@ -23,6 +23,11 @@ const ORDINARY: usize = 64;
 const PATTERNS: usize = 48;
 const OPENINGS: usize = 1000;
 const LONG_SEQUENCES: usize = 6;
+/// Prompts that a chat template's tail follows, and answers that an end token follows.
+const TAILS: usize = 48;
+const ENDINGS: usize = 24;
+/// The most that the model writes after either.
+const SEQUEL: usize = 8;
 /// The most of an operator's text that is read: about as much as the rest.
 const OPERATOR_TOKENS: usize = 8192;
 const TEMPERATURES: [f32; 4] = [0.0, 0.7, 1.0, 1.3];
@@ -39,12 +44,14 @@ struct Sequence {
     length: usize,
     temperature: f32,
     is_natural: bool,
+    /// The index of an end token that was put after an answer.
+    ending: Option<usize>,
 }
 
 impl Sequence {
     fn given(tokens: impl IntoIterator<Item = u32>, length: usize) -> Self {
         let tokens: Vec<u32> = tokens.into_iter().take(length).collect();
-        Self { length: tokens.len(), tokens, temperature: 0.0, is_natural: false }
+        Self { length: tokens.len(), tokens, temperature: 0.0, is_natural: false, ending: None }
     }
 }
 
@@ -59,7 +66,12 @@ fn weights(config: &Config) -> usize {
     weights_of(config, config.layers)
 }
 
-fn is_streamed(config: &Config) -> bool {
+/// Those of all layers, without the head.
+pub(super) fn layer_weights(config: &Config) -> usize {
+    weights(config) - weights_of(config, 0)
+}
+
+pub(super) fn is_streamed(config: &Config) -> bool {
     weights(config) > MOST_HELD_WEIGHTS
 }
 
@@ -74,7 +86,7 @@ fn repeats(config: &Config) -> usize {
 }
 
 pub(super) fn most_rows(config: &Config, context: usize) -> usize {
-    let short = (2 * SNIPPETS.len() + PATTERNS) * ORDINARY + 3 * OPENINGS;
+    let short = (2 * SNIPPETS.len() + PATTERNS + TAILS + ENDINGS) * ORDINARY + 4 * OPENINGS;
     repeats(config) * (short + LONG_SEQUENCES * context) + OPERATOR_TOKENS
 }
 
@@ -86,13 +98,13 @@ pub(super) fn most_cached_positions(config: &Config, context: usize) -> usize {
 /// Adds an operator's `text` and records every position after the prefix, each sequence's in order.
 pub(super) fn run(
     model: &Model,
+    forward: Forward,
     prefix: &[u32],
     context: usize,
     selection: Selection,
     text: &[u32],
     progress: &mut dyn FnMut(f64),
 ) -> Result<Vec<Row>, CircuitError> {
-    progress(0.0);
     let config = model.config();
     let snippets =
         SNIPPETS.iter().map(|text| model.tokenizer().encode_lossy(text)).collect::<Result<Vec<_>, _>>()?;
@@ -100,15 +112,20 @@ pub(super) fn run(
         Writer { random: ChaCha8Rng::seed_from_u64(0), vocabulary: config.vocabulary as u32, snippets };
     let room = context - prefix.len();
     let mut samples: Vec<_> = (0..repeats(config)).flat_map(|_| writer.samples(room.min(ORDINARY))).collect();
-    let mut others: Vec<_> = (0..repeats(config)).flat_map(|_| writer.oddities(room.min(ORDINARY))).collect();
+    let mut others: Vec<_> =
+        (0..repeats(config)).flat_map(|_| writer.oddities(room.min(ORDINARY), prefix.is_empty())).collect();
     others.extend(excerpts(text, room));
     let long_count = if room > ORDINARY { repeats(config) * LONG_SEQUENCES } else { 0 };
-    let total =
-        samples.iter().chain(&others).map(|sequence| sequence.length).sum::<usize>() + long_count * room;
+    let (tail, end_tokens) = (model.chat_tail(), &config.end_tokens);
+    let end_tokens: Vec<u32> = end_tokens.iter().copied().filter(|&id| id < writer.vocabulary).collect();
+    let total = samples.iter().chain(&others).map(|sequence| sequence.length).sum::<usize>()
+        + long_count * room
+        + (TAILS + ENDINGS) * room.min(ORDINARY + tail.len());
 
-    let forward = if is_streamed(config) { Forward::streaming(model) } else { Forward::new(model) };
     let mut start = Cache::new(config);
-    forward.extend(&mut [(&mut start, prefix)], &mut ());
+    if !prefix.is_empty() {
+        forward.final_states(&mut [(&mut start, prefix)], &mut ());
+    }
     // Deriving the ranges takes the last tenth of the time.
     let progress = &mut |rows: usize| progress(0.9 * rows as f64 / total as f64);
     let random = ChaCha8Rng::seed_from_u64(1);
@@ -124,6 +141,12 @@ pub(super) fn run(
     };
     reader.read(&mut samples);
     reader.read(&mut others);
+    let tails = (0..TAILS).filter(|_| !tail.is_empty()).map(|_| writer.closed(&samples, &tail, room));
+    let mut tails: Vec<_> = tails.collect();
+    reader.read(&mut tails);
+    let answers = if tails.is_empty() { &samples } else { &tails };
+    let ended = |&token: &u32| writer.ended(answers, token, room);
+    reader.read(&mut end_tokens.iter().cycle().take(ENDINGS).map(ended).collect::<Vec<_>>());
     reader.read(&mut (0..long_count).map(|index| writer.long(index, &samples, room)).collect::<Vec<_>>());
     Ok(reader.rows)
 }
@@ -163,16 +186,17 @@ impl Writer {
         openings.map(sequence).collect()
     }
 
-    /// Patterns, then very short prompts.
-    fn oddities(&mut self, length: usize) -> Vec<Sequence> {
+    /// Patterns, then very short prompts. Where they start at position 0, which has other ranges, those are a token longer.
+    fn oddities(&mut self, length: usize, from_opening: bool) -> Vec<Sequence> {
         let mut sequences: Vec<_> = (0..PATTERNS).map(|index| self.pattern(index, length)).collect();
         for index in 0..OPENINGS {
-            let mut tokens = self.tokens(1 + index % 3);
+            let count = 1 + index % 3 + usize::from(from_opening);
+            let mut tokens = self.tokens(count);
             if index % 4 == 0 {
                 let snippet = self.snippets.choose(&mut self.random).expect("there are snippets");
                 tokens = snippet[self.random.random_range(0..=snippet.len())..].to_vec();
             }
-            sequences.push(Sequence::given(tokens, length.min(1 + index % 3)));
+            sequences.push(Sequence::given(tokens, length.min(count)));
         }
         sequences
     }
@@ -181,6 +205,28 @@ impl Writer {
     fn pattern(&mut self, index: usize, length: usize) -> Sequence {
         let period = [length, 1, 2 + index % 7, 1][index % 4];
         Sequence::given(self.tokens(period).into_iter().cycle(), length)
+    }
+
+    /// The start of a sample as a prompt, then `tail`, for the model to answer.
+    fn closed(&mut self, samples: &[Sequence], tail: &[u32], room: usize) -> Sequence {
+        let sample = samples.choose(&mut self.random).expect("there are samples");
+        // Short prompts leave the tail least to attend to, so they come most often.
+        let length = (sample.tokens.len() as f64).powf(self.random.random()) as usize;
+        let given = Sequence::given([&sample.tokens[..length], tail].concat(), room);
+        Sequence {
+            length: room.min(given.length + SEQUEL),
+            temperature: sample.temperature,
+            is_natural: true,
+            ..given
+        }
+    }
+
+    /// The start of an answer, then `end_token`, and what the model makes of that.
+    fn ended(&mut self, answers: &[Sequence], end_token: u32, room: usize) -> Sequence {
+        let answer = &answers.choose(&mut self.random).expect("there are answers").tokens;
+        let length = self.random.random_range(answer.len().div_ceil(8)..=answer.len());
+        let given = Sequence::given([&answer[..length], &[end_token]].concat(), room);
+        Sequence { length: room.min(given.length + SEQUEL), ending: Some(length), ..given }
     }
 
     fn long(&mut self, index: usize, samples: &[Sequence], length: usize) -> Sequence {
@@ -215,7 +261,7 @@ impl Reader<'_> {
         while !(waiting.is_empty() && active.is_empty()) {
             for sequence in waiting.drain(..waiting.len().min(most - active.len())) {
                 active.push((
-                    Origin { sequence: self.sequences, is_natural: sequence.is_natural },
+                    Origin { sequence: self.sequences, is_natural: sequence.is_natural, ..Origin::default() },
                     self.start.clone(),
                     sequence,
                 ));
@@ -226,7 +272,12 @@ impl Reader<'_> {
             for (origin, cache, sequence) in &mut active {
                 let unread = &sequence.tokens[cache.len() - prefix..];
                 let tokens = &unread[..unread.len().min(share)];
-                origins.extend(tokens.iter().map(|_| *origin));
+                origins.extend((cache.len()..).zip(tokens).map(|(position, &token)| Origin {
+                    position,
+                    token,
+                    ends_answer: sequence.ending == Some(position - prefix),
+                    ..*origin
+                }));
                 last_rows.push(origins.len() - 1);
                 batch.push((cache, tokens));
             }

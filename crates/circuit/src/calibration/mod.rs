@@ -6,6 +6,7 @@ mod adjusting;
 mod assumed;
 mod corpus;
 mod cutmax;
+mod opening;
 mod profile;
 mod ranges;
 mod record;
@@ -16,10 +17,11 @@ mod store;
 use std::path::Path;
 
 use hushloop_approx::Interval;
-use hushloop_model::{Config, Model};
+use hushloop_model::{Config, Forward, Model};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::cutmax::CutMaxRanges;
+pub(crate) use self::opening::OpeningRanges;
 use crate::{CircuitError, Selection, Transformer};
 
 /// Contexts are rounded up to this times a power of four, so that most jobs share one calibration.
@@ -40,6 +42,11 @@ pub struct Calibration {
     pub(crate) selection: SelectionRanges,
     /// Only if CutMax was chosen, which then takes the place of the squares.
     pub(crate) cutmax: Option<CutMaxRanges>,
+    /// Only if there is no prefix, so that position 0 is private. All ranges above but selection's are for later ones.
+    pub(crate) opening: Option<OpeningRanges>,
+    /// Each end token that blows up when it is fed back, with the ordinary token that is fed back in its place.
+    #[serde(default)]
+    pub(crate) replacements: Vec<(u32, u32)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -122,7 +129,8 @@ pub fn calibrate_for(
     let tuned = cache.map(|folder| store::Entry::new(folder, model, prefix, TUNED, selection));
     if let Some(entry) = tuned.filter(|entry| entry.path().exists()) {
         // Unlike the default, an operator's ranges cannot be made again here.
-        let calibration = entry.read().ok_or_else(|| CircuitError::TunedUnreadable(entry.path()))?;
+        let calibration: Calibration =
+            entry.read().ok_or_else(|| CircuitError::TunedUnreadable(entry.path()))?;
         if calibration.context >= context {
             return Ok(calibration);
         }
@@ -131,14 +139,41 @@ pub fn calibrate_for(
     if let Some(calibration) = entry.as_ref().and_then(store::Entry::read) {
         return Ok(calibration);
     }
-    let rows = corpus::run(model, prefix, covered, selection, &[], progress)?;
-    let calibration = ranges::derive(model.config(), prefix, covered, selection, rows)?;
+    let calibration = measure(selection, model, prefix, covered, &[], cache, progress)?;
     progress(1.0);
     if let Some(entry) = entry {
         // A cache that cannot be written costs only time.
         entry.write(&calibration).ok();
     }
     Ok(calibration)
+}
+
+/// Runs the model over the default text and an operator's `text`.
+fn measure(
+    selection: Selection,
+    model: &Model,
+    prefix: &[u32],
+    context: usize,
+    text: &[u32],
+    cache: Option<&Path>,
+    progress: &mut dyn FnMut(f64),
+) -> Result<Calibration, CircuitError> {
+    progress(0.0);
+    let config = model.config();
+    let forward = if corpus::is_streamed(config) { Forward::streaming(model) } else { Forward::new(model) };
+    // Position 0 depends on nothing but the model, so all calibrations share one survey of it.
+    let entry = cache.filter(|_| prefix.is_empty()).map(|folder| store::Entry::opening(folder, model));
+    let (mut opening, mut done) = (entry.as_ref().and_then(store::Entry::read), 0.0);
+    if prefix.is_empty() && opening.is_none() {
+        let tokens = opening::surveyed_tokens(config).len() as f64;
+        done = tokens / (tokens + corpus::most_rows(config, context) as f64);
+        let ranges = OpeningRanges::survey(config, &forward, &mut |share| progress(done * share))?;
+        entry.iter().for_each(|entry| drop(entry.write(&ranges)));
+        opening = Some(ranges);
+    }
+    let progress = &mut |share: f64| progress(done + (1.0 - done) * share);
+    let rows = corpus::run(model, forward, prefix, context, selection, text, progress)?;
+    Ok(Calibration { opening, ..ranges::derive(config, prefix, context, selection, rows)? })
 }
 
 /// What an operator adds to a calibration.
@@ -165,9 +200,8 @@ pub fn calibrate_tuned(
     let covered = covered_context(model.config(), prefix, context)?;
     let entry = store::Entry::new(cache, model, prefix, TUNED, selection);
     entry.draft().map_err(CircuitError::Unkept)?;
-    let rows = corpus::run(model, prefix, covered, selection, tuning.text, progress)?;
-    let calibration =
-        ranges::derive(model.config(), prefix, covered, selection, rows)?.with_margin(tuning.margin);
+    let calibration = measure(selection, model, prefix, covered, tuning.text, Some(cache), progress)?
+        .with_margin(tuning.margin);
     // Ranges that no circuit can be built on would fail every later job.
     Transformer::check_ranges(model.config(), &calibration)?;
     progress(1.0);
@@ -176,7 +210,7 @@ pub fn calibrate_tuned(
 
 /// Checks that the prefix and the context suit the model, and rounds the context up.
 fn covered_context(config: &Config, prefix: &[u32], context: usize) -> Result<usize, CircuitError> {
-    if prefix.is_empty() || context <= prefix.len() || context > config.positions {
+    if context <= prefix.len().max(1) || context > config.positions {
         return Err(CircuitError::Context { context, prefix: prefix.len(), limit: config.positions });
     }
     if let Some(&token) = prefix.iter().find(|&&token| token as usize >= config.vocabulary) {

@@ -3,7 +3,7 @@
 //! The margins are the same for every model. To check one, simulate text that calibration never saw and count
 //! the positions that leave a range.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use hushloop_approx::{Interval, LeastSquares};
 use hushloop_model::Config;
@@ -29,7 +29,7 @@ const ALWAYS_BLOWN_UP: f32 = 300.0;
 
 /// Factors by which a variance and the MLP's input may go beyond what was seen.
 const VARIANCE_MARGIN: f64 = 2.0;
-const HIDDEN_MARGIN: f64 = 2.0;
+pub(super) const HIDDEN_MARGIN: f64 = 2.0;
 
 /// Room on each side of a range of scores: a fixed number of nats plus a share of its width.
 struct Margin(f64, f64);
@@ -69,31 +69,48 @@ pub(super) fn derive(
     prefix: &[u32],
     context: usize,
     selection: Selection,
-    mut rows: Vec<Row>,
+    rows: Vec<Row>,
 ) -> Result<Calibration, CircuitError> {
     if !rows.iter().all(|row| row.logits.is_finite() && row.variances.iter().all(|x| x.is_finite())) {
         return Err(CircuitError::NotFinite);
     }
-    drop_blown_up(&mut rows, config.norm_epsilon);
+    // Position 0 shares only selection with the others.
+    let (openings, mut rows): (Vec<Row>, Vec<Row>) =
+        rows.into_iter().partition(|row| row.origin.position == 0);
+    let blown_up_ends = drop_blown_up(&mut rows, config.norm_epsilon);
+    let (stand_in, choosing) = (commonest_token(&rows), Vec::from_iter(rows.iter().chain(&openings)));
     let variance = |site: usize| variance_range(config, rows.iter().map(|row| row.variances[site]));
-    let cutmax = || CutMaxRanges::derive(rows.iter().flat_map(|row| &row.sketch));
+    let cutmax = || CutMaxRanges::derive(choosing.iter().flat_map(|row| &row.sketch));
     Ok(Calibration {
         prefix: prefix.to_vec(),
         context,
         variances: (0..=2 * config.layers).map(variance).collect(),
         layers: (0..config.layers).map(|layer| layer_ranges(config, layer, context, &rows)).collect(),
-        selection: selection_ranges(config, &rows),
+        selection: selection_ranges(config, &choosing),
         cutmax: (selection == Selection::CutMax).then(cutmax).transpose()?,
+        opening: None,
+        replacements: blown_up_ends.into_iter().map(|token| (token, stand_in)).collect(),
     })
 }
 
-fn variance_range(config: &Config, seen: impl Iterator<Item = f32>) -> Interval {
+/// The token that most sequences of natural text hold. Its ranges are the best known of all.
+fn commonest_token(rows: &[Row]) -> u32 {
+    let natural = rows.iter().map(|row| row.origin).filter(|origin| origin.is_natural);
+    let mut counts = BTreeMap::<u32, usize>::new();
+    for (token, _) in natural.map(|origin| (origin.token, origin.sequence)).collect::<BTreeSet<_>>() {
+        *counts.entry(token).or_default() += 1;
+    }
+    counts.into_iter().max_by_key(|&(_, count)| count).map_or(0, |(token, _)| token)
+}
+
+pub(super) fn variance_range(config: &Config, seen: impl Iterator<Item = f32>) -> Interval {
     let seen = Interval::enclosing(seen.map(|variance| f64::from(variance + config.norm_epsilon)));
     Interval::new(seen.low / VARIANCE_MARGIN, seen.high * VARIANCE_MARGIN)
 }
 
-/// Drops each position that blew up and the rest of its sequence, unless that is most of them.
-fn drop_blown_up(rows: &mut Vec<Row>, epsilon: f32) {
+/// Drops each position that blew up and the rest of its sequence, unless that is most of them. Returns the end
+/// tokens at which an answer blew up.
+fn drop_blown_up(rows: &mut Vec<Row>, epsilon: f32) -> BTreeSet<u32> {
     let limit = |site: usize| {
         let variance = |row: &Row| row.variances[site] + epsilon;
         let median = reached_by(0.5, rows.iter().map(variance));
@@ -101,18 +118,21 @@ fn drop_blown_up(rows: &mut Vec<Row>, epsilon: f32) {
         (common * BEYOND_COMMON).max(median * BLOWN_UP).min(median * ALWAYS_BLOWN_UP)
     };
     let limits: Vec<f32> = (0..rows[0].variances.len()).map(limit).collect();
-    let mut spoiled = HashSet::new();
+    let (mut spoiled, mut ends) = (HashSet::new(), BTreeSet::new());
     let is_sound = |row: &Row| {
-        if row.variances.iter().zip(&limits).any(|(variance, limit)| variance > limit) {
-            spoiled.insert(row.origin.sequence);
+        let is_blown_up = row.variances.iter().zip(&limits).any(|(variance, limit)| variance > limit);
+        if is_blown_up && spoiled.insert(row.origin.sequence) && row.origin.ends_answer {
+            ends.insert(row.origin.token);
         }
         !spoiled.contains(&row.origin.sequence)
     };
     let sound: Vec<bool> = rows.iter().map(is_sound).collect();
-    if 2 * sound.iter().filter(|&&sound| sound).count() > rows.len() {
-        let mut sound = sound.into_iter();
-        rows.retain(|_| sound.next() == Some(true));
+    if 2 * sound.iter().filter(|&&sound| sound).count() <= rows.len() {
+        return BTreeSet::new();
     }
+    let mut sound = sound.into_iter();
+    rows.retain(|_| sound.next() == Some(true));
+    ends
 }
 
 /// The value that this share of `values` reaches, or zero if there are none.
@@ -194,8 +214,20 @@ fn fit_head(config: &Config, layer: usize, head: usize, rows: &[Row]) -> (Vec<f6
     (shift, centred)
 }
 
-/// A linear fit that cares more for its largest errors than least squares does.
-fn fit_extremes(unknowns: usize, observations: Vec<(Vec<f64>, f64)>) -> Vec<f64> {
+/// A linear fit that cares more for its largest errors than least squares does. The first feature is always 1.
+fn fit_extremes(unknowns: usize, mut observations: Vec<(Vec<f64>, f64)>) -> Vec<f64> {
+    // The ridge takes a share of each term, so a large constant in the scores or in a query's channel must not be
+    // part of one.
+    let mean = |of: &dyn Fn(&(Vec<f64>, f64)) -> f64| {
+        observations.iter().map(of).sum::<f64>() / observations.len().max(1) as f64
+    };
+    let centres: Vec<f64> =
+        (0..unknowns).map(|at| if at == 0 { 0.0 } else { mean(&|(x, _)| x[at]) }).collect();
+    let centre = mean(&|(_, target)| *target);
+    for (x, target) in &mut observations {
+        x.iter_mut().zip(&centres).for_each(|(x, centre)| *x -= centre);
+        *target -= centre;
+    }
     let mut weights = vec![1.0; observations.len()];
     let mut solution = Vec::new();
     for _ in 0..REWEIGHTINGS {
@@ -210,6 +242,7 @@ fn fit_extremes(unknowns: usize, observations: Vec<(Vec<f64>, f64)>) -> Vec<f64>
         let mean = squares.iter().sum::<f64>() / squares.len() as f64 + 1e-12;
         weights.iter_mut().zip(squares).for_each(|(weight, square)| *weight += square / mean);
     }
+    solution[0] += centre - dot(&solution, &centres);
     solution
 }
 
@@ -230,7 +263,7 @@ fn window(index: usize, heads: &[&Centred], [margin, lowest_margin]: &[Margin; 2
     }
 }
 
-fn selection_ranges(config: &Config, rows: &[Row]) -> SelectionRanges {
+fn selection_ranges(config: &Config, rows: &[&Row]) -> SelectionRanges {
     let lowest = Interval::enclosing(rows.iter().map(|row| row.logits.lowest.into())).low;
     let logits = |index: usize| {
         let soft_maxima = Interval::enclosing(rows.iter().map(|row| row.logits.soft_maximum(index)));
@@ -263,7 +296,7 @@ mod tests {
     fn largest_kept(sequences: &[(usize, bool, f32)]) -> f32 {
         let each = sequences.iter().flat_map(|&(count, is_natural, peak)| vec![(is_natural, peak); count]);
         let rows = each.enumerate().flat_map(|(sequence, (is_natural, peak))| {
-            let origin = Origin { sequence, is_natural };
+            let origin = Origin { sequence, is_natural, ..Origin::default() };
             (0..50).map(move |at| Row {
                 origin,
                 variances: vec![if at == 5 { peak } else { 1.0 }],

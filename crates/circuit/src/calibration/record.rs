@@ -10,17 +10,22 @@ use crate::Selection;
 
 /// Attention's temperatures end at 1.
 pub(super) const SCORE_TEMPERATURES: usize = 5;
-/// Selection's end at 1/128, where a lead of 0.02 is enough for a clean one-hot vector.
+/// Selection's end at 1/128. Its colder rounds need no measuring.
 pub(super) const LOGIT_TEMPERATURES: usize = 12;
 pub(super) const FLOATS_A_HEAD: usize = size_of::<Profile<SCORE_TEMPERATURES>>() / 4;
 
 /// Fewer take less time than handing them to another thread.
 const SCORES_A_TASK: usize = 1024;
 
-/// The sequence that a position belongs to.
-#[derive(Clone, Copy)]
+/// Where in the text a position is.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Origin {
     pub sequence: usize,
+    /// Counting the prefix.
+    pub position: usize,
+    pub token: u32,
+    /// Whether the token is an end token after an answer, as the server would feed it back.
+    pub ends_answer: bool,
     /// Whether it is the model's own sample or an operator's text, and so like a prompt.
     pub is_natural: bool,
 }

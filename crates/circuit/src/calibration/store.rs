@@ -5,15 +5,17 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use hushloop_model::Model;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::{Calibration, TUNED};
+use super::TUNED;
 use crate::Selection;
 
-/// Change the number whenever a field changes. That also hides every calibration that an operator made.
+/// Change the number whenever a field changes its meaning. That also hides every calibration that an operator made.
 const RECIPE: &str = "hushloop calibration 2";
 
 /// Change this whenever the corpus or a margin changes. Only default calibrations are then made again.
-const DEFAULTS: &[u8] = b"defaults 2";
+const DEFAULTS: &[u8] = b"defaults 3";
 
 /// The place of one calibration. Its file holds a checksum line and then JSON.
 pub(super) struct Entry {
@@ -30,18 +32,25 @@ impl Entry {
         }
         if context != TUNED {
             hasher.update(DEFAULTS);
+            model.chat_tail().iter().for_each(|token| _ = hasher.update(&token.to_le_bytes()));
         }
         Self { folder: folder.to_owned(), key: hasher.finalize() }
     }
 
-    pub fn read(&self) -> Option<Calibration> {
+    /// That of the ranges of position 0.
+    pub fn opening(folder: &Path, model: &Model) -> Self {
+        let key = blake3::Hasher::new_derive_key(RECIPE).update(&model.digest()).update(DEFAULTS).finalize();
+        Self { folder: folder.to_owned(), key }
+    }
+
+    pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
         let text = fs::read_to_string(self.path()).ok()?;
         let (checksum, json) = text.split_once('\n')?;
         (checksum == self.checksum(json)).then(|| serde_json::from_str(json).ok())?
     }
 
-    pub fn write(&self, calibration: &Calibration) -> io::Result<()> {
-        let json = serde_json::to_string(calibration)?;
+    pub fn write(&self, ranges: &impl Serialize) -> io::Result<()> {
+        let json = serde_json::to_string(ranges)?;
         let mut file = self.draft()?;
         write!(file, "{}\n{json}", self.checksum(&json))?;
         file.as_file().sync_all()?;

@@ -46,7 +46,7 @@ pub(super) struct Attention {
 
 impl Attention {
     pub fn new(source: &Source, norm: &Norm, next: &Norm) -> Result<Self, CircuitError> {
-        let &Source { config, layout, layer, weights, ranges, public, prefix, context } = source;
+        let &Source { config, layout, layer, weights, ranges, public, prefix, context, .. } = source;
         let stage = Stage { layer: Some(layer), name: "softmax" };
         let longest = config.window(layer).unwrap_or(context).min(context);
         let softmax =
@@ -91,6 +91,11 @@ impl Attention {
         let [query, key, value] = self.projection.apply(g, frame, x);
         append(g, frame, &self.keys, key);
         append(g, frame, &self.values, value);
+        if frame.is_opening() {
+            // The only weight is 1, and the projection gave the value in the query's place.
+            g.enter(stage("attention output"));
+            return self.output.apply(g, frame, &[query]);
+        }
         let scores: Vec<_> =
             (0..pairing.groups()).map(|group| self.scores(g, pairing, group, query)).collect();
 

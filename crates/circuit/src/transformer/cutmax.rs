@@ -67,9 +67,9 @@ impl CutMax {
         })
     }
 
-    /// Each token's share. The pieces of `logits` have this `period`.
-    pub fn apply(&self, g: &mut Graph, logits: &[Value], vocabulary: usize, period: usize) -> Vec<Value> {
-        let (sums, fold) = (Sums { stride: 1, count: period, ends: None }, fold_steps(1, period));
+    /// Each token's share. Each piece of `logits` has so many `slots`.
+    pub fn apply(&self, g: &mut Graph, logits: &[Value], vocabulary: usize, slots: usize) -> Vec<Value> {
+        let (sums, fold) = (Sums { stride: 1, count: slots, ends: None }, fold_steps(1, slots));
         // A bootstrap goes before a power, where the entries are closest in size, and never after it.
         let standardised = |g: &mut Graph, y: &[Value], division: &Division| {
             let squares = sums.of_squares(g, y);
@@ -80,7 +80,7 @@ impl CutMax {
         let mut w = standardised(g, &logits, &self.by_length[0]);
         for (&shift, division) in self.shifts.iter().zip(&self.by_length[1..]) {
             let y = cubes(g, &w, shift);
-            let y = centred(g, &y, vocabulary, period);
+            let y = centred(g, &y, vocabulary, slots);
             w = standardised(g, &y, division);
         }
         let y = cubes(g, &w, 0.0);
@@ -110,11 +110,11 @@ fn cubes(g: &mut Graph, pieces: &[Value], shift: f64) -> Vec<Value> {
     pieces.iter().map(cube).collect()
 }
 
-fn centred(g: &mut Graph, pieces: &[Value], vocabulary: usize, period: usize) -> Vec<Value> {
+fn centred(g: &mut Graph, pieces: &[Value], vocabulary: usize, slots: usize) -> Vec<Value> {
     let sum = g.sum(pieces);
-    let (sum, share) = (g.apply(Op::Fold(fold_steps(1, period)), &[sum]), -1.0 / vocabulary as f64);
+    let (sum, share) = (g.apply(Op::Fold(fold_steps(1, slots)), &[sum]), -1.0 / vocabulary as f64);
     let centre = |(index, &piece): (usize, &Value)| {
-        let tokens = Pattern::mask(share, move |slot| index * period + slot % period < vocabulary);
+        let tokens = Pattern::mask(share, move |slot| index * slots + slot < vocabulary);
         let minus_mean = g.multiply_pattern(sum, tokens);
         g.sum(&[piece, minus_mean])
     };

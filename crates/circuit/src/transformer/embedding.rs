@@ -7,9 +7,13 @@ use hushloop_model::{Config, Linear, Model};
 use super::frame::Frame;
 use super::norm::Norm;
 use super::weights::Writing;
-use crate::graph::{Graph, Op, Stage, State, Value, fold_steps};
+use crate::graph::{Graph, Op, Pattern, Stage, State, Value, fold_steps};
 use crate::linear::{Direction, Weights};
-use crate::{Form, Layout, Pass};
+use crate::{Calibration, Form, Layout, Pass};
+
+/// The alarm's input when a replaced end token is fed back whole. It is ten times what sets the alarm off, and the
+/// share that a clean vector may have beside its own token stays far under that.
+const REPLACED: i64 = 4096;
 
 pub(super) struct Embedding {
     table: Arc<Weights>,
@@ -17,28 +21,36 @@ pub(super) struct Embedding {
     positions: Arc<[Vec<f32>]>,
     /// The [`State::table`] of the embeddings that are kept.
     state: usize,
+    /// Each end token that is not fed back, and what turns its row of the table into that of the one that is.
+    replacements: Vec<(usize, Arc<[f64]>)>,
 }
 
 impl Embedding {
-    pub fn new(config: &Config, model: Option<&Model>, context: usize, next: &Norm) -> Self {
+    pub fn new(config: &Config, model: Option<&Model>, calibration: &Calibration, next: &Norm) -> Self {
         let source =
             model.map(|model| Linear { weight: model.token_embedding(), bias: vec![0.0; config.width] });
         let positions = model.filter(|_| config.rotary.is_none()).into_iter().flat_map(|model| {
-            (0..context).map(|position| {
+            (0..calibration.context).map(|position| {
                 let mut channels = model.position_embedding(position);
                 next.convert(&mut channels);
                 channels
             })
         });
+        let table = Writing::new(next, config.vocabulary, source).weights;
+        let replacement = |&(token, stand_in): &(u32, u32)| {
+            let change = |row: &[f32]| f64::from(row[stand_in as usize]) - f64::from(row[token as usize]);
+            (token as usize, table.data.chunks(table.columns).map(change).collect())
+        };
         Self {
-            table: Writing::new(next, config.vocabulary, source).weights,
+            replacements: calibration.replacements.iter().map(replacement).collect(),
+            table,
             positions: positions.collect(),
             state: 2 * config.layers,
         }
     }
 
     pub fn apply(&self, g: &mut Graph, frame: Frame, pass: &Pass) -> Value {
-        g.enter(Stage { layer: None, name: "embedding" });
+        g.enter(Stage::EMBEDDING);
         let state = State { table: self.state, index: frame.block() };
         let mut x =
             (pass.tokens.start > pass.positions.start).then(|| g.apply(Op::Load { state, depth: 0 }, &[]));
@@ -67,17 +79,35 @@ impl Embedding {
         let period = layout.period_of(vocabulary);
         let token: Vec<Value> =
             (0..layout.pieces(vocabulary)).map(|piece| g.apply(Op::Token { position, piece }, &[])).collect();
-        let token = if is_prompted { from_request(g, layout, vocabulary, token) } else { token };
+        let token = periodic(g, layout, period, token);
         let x =
             g.apply(frame.linear([Direction::ToRows, Direction::ToEveryPlace], &self.table, period), &token);
-        if frame.form == Form::Chunk { g.multiply_pattern(x, frame.residual(|_, _| 1.0)) } else { x }
+        let x = if frame.form == Form::Chunk { g.multiply_pattern(x, frame.residual(|_, _| 1.0)) } else { x };
+        if is_prompted { x } else { self.replace_end_tokens(g, frame, &token, x) }
+    }
+
+    /// The server cannot know that an answer has ended, and goes on. An end token that blows up would then overflow
+    /// the ciphertexts, and with them the cache and every other prompt of a batch. So an ordinary token is fed back in
+    /// its place, and an alarm tells whoever reads past the end that this is not the model's own text.
+    fn replace_end_tokens(&self, g: &mut Graph, frame: Frame, token: &[Value], mut x: Value) -> Value {
+        let period = frame.layout.period_of(self.table.columns);
+        g.enter(Stage::END_TOKEN);
+        for (id, change) in self.replacements.iter().cloned() {
+            let own_slot = Pattern::mask(1.0, move |slot| slot % period == id % period);
+            let share = g.apply(Op::MultiplyPattern(own_slot, fold_steps(1, period)), &[token[id / period]]);
+            let loud = g.apply(Op::Affine { factor: REPLACED, constant: 0.0 }, &[share]);
+            g.push(Op::Alarm(0), &[loud]);
+            let change = frame.residual(move |_, channel| change.get(channel).copied().unwrap_or(0.0));
+            let change = g.multiply_pattern(share, change);
+            x = g.sum(&[x, change]);
+        }
+        g.enter(Stage::EMBEDDING);
+        x
     }
 }
 
-/// Makes the pieces of a request's vector periodic. A request knows nothing of the layout, so it holds its
-/// vector only once.
-pub(super) fn from_request(g: &mut Graph, layout: Layout, length: usize, pieces: Vec<Value>) -> Vec<Value> {
-    let period = layout.period_of(length);
+/// Fills the ciphertext with copies of a one-hot vector. A request and token selection both give it only once.
+fn periodic(g: &mut Graph, layout: Layout, period: usize, pieces: Vec<Value>) -> Vec<Value> {
     if period == layout.slots {
         pieces
     } else {

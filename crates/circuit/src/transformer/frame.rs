@@ -61,6 +61,11 @@ impl Frame {
         Self { form: Form::Chunk, ..self }
     }
 
+    /// Whether it is that of position 0, which has ranges of its own.
+    pub fn is_opening(self) -> bool {
+        self.first == 0
+    }
+
     pub fn block(self) -> usize {
         self.first / self.layout.places()
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hushloop_approx::Series;
+use hushloop_approx::{Interval, Series};
 use hushloop_model::Linear;
 
 use super::Source;
@@ -10,7 +10,7 @@ use super::frame::Frame;
 use super::norm::{Norm, Normed};
 use super::weights::{Reading, Writing};
 use crate::CircuitError;
-use crate::graph::{Graph, Stage, Value};
+use crate::graph::{Graph, Op, Stage, Value};
 
 /// The series' absolute error, and that of a gate's, which the other factor multiplies.
 const TOLERANCE: f64 = 1.0 / 1024.0;
@@ -21,9 +21,18 @@ pub(super) struct Mlp {
     /// The series' argument.
     input: Reading,
     function: Arc<Series>,
+    /// The same function on the range of position 0, if that is private.
+    opening: Option<Opening>,
     /// What a gate multiplies.
     gated: Option<Reading>,
     down: Writing,
+}
+
+/// A series whose argument is `slope · t + shift`, where `t` is that of the later positions.
+struct Opening {
+    slope: f64,
+    shift: f64,
+    function: Arc<Series>,
 }
 
 impl Mlp {
@@ -31,8 +40,15 @@ impl Mlp {
         let &Source { config, layer, weights, .. } = source;
         let (stage, hidden) = (Stage { layer: Some(layer), name: "MLP" }, source.ranges.hidden);
         let tolerance = if config.gated { GATE_TOLERANCE } else { TOLERANCE };
-        let function = Series::fit(|x| config.activation.apply(x), hidden, tolerance)
-            .map_err(|error| CircuitError::range(stage, error))?;
+        let fit = |range: Interval| {
+            let series = Series::fit(|x| config.activation.apply(x), range, tolerance);
+            series.map(Arc::new).map_err(|error| CircuitError::range(stage, error))
+        };
+        let at_opening = |range: Interval| {
+            let (slope, shift) =
+                (hidden.width() / range.width(), 2.0 * (hidden.middle() - range.middle()) / range.width());
+            fit(range).map(|function| Opening { slope, shift, function }).map_err(CircuitError::at_opening)
+        };
         let read = |linear: Option<&Linear>, factor: f64, constant: f64| {
             Reading::new(
                 norm,
@@ -50,7 +66,8 @@ impl Mlp {
                 1.0 / half,
                 -hidden.middle() / half,
             ),
-            function: Arc::new(function),
+            function: fit(hidden)?,
+            opening: source.opening.map(|ranges| at_opening(ranges.hidden[layer])).transpose()?,
             gated: config.gated.then(|| read(weights.map(|layer| &layer.up), 1.0, 0.0)),
             down: Writing::new(next, config.hidden, weights.map(|layer| layer.down.clone())),
         })
@@ -59,16 +76,25 @@ impl Mlp {
     /// The change to the residual stream.
     pub fn apply(&self, g: &mut Graph, frame: Frame, x: Normed) -> Value {
         g.enter(self.stage);
-        let t = self.input.apply(g, frame, x); // [hidden]
+        let (mut t, mut function) = (self.input.apply(g, frame, x), &self.function); // [hidden]
+        if let Some(opening) = self.opening.as_ref().filter(|_| frame.is_opening()) {
+            // Entries past the last hold zero, which is in every range, so they are not shifted.
+            let (hidden, shift) = (self.input.weights.columns, opening.shift);
+            let period = frame.period(hidden);
+            for (piece, t) in t.iter_mut().enumerate() {
+                let shifts = move |_, entry| if piece * period + entry < hidden { shift } else { 0.0 };
+                let scaled = g.apply(Op::Scale(opening.slope), &[*t]);
+                *t = g.add_pattern(scaled, frame.pattern(period, shifts));
+            }
+            function = &opening.function;
+        }
         let t = g.site(&t, 1);
-        let hidden: Vec<_> = t.iter().map(|&t| g.watched_series(&self.function, t, 1)).collect();
+        let hidden: Vec<_> = t.iter().map(|&t| g.watched_series(function, t, 1)).collect();
         let hidden: Vec<_> = match &self.gated {
             Some(up) => {
                 up.apply(g, frame, x).into_iter().zip(hidden).map(|(up, gate)| g.multiply(gate, up)).collect()
             }
-            None => {
-                hidden.into_iter().map(|piece| frame.clear_empty(g, piece, self.function.at(0.0))).collect()
-            }
+            None => hidden.into_iter().map(|piece| frame.clear_empty(g, piece, function.at(0.0))).collect(),
         };
         self.down.apply(g, frame, &hidden) // [width]
     }

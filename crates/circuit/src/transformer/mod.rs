@@ -1,6 +1,7 @@
 //! The transformer, written once: weights and ranges in, one graph for each pass out.
 
 mod attention;
+mod carry;
 mod cutmax;
 mod embedding;
 mod frame;
@@ -30,7 +31,7 @@ pub use self::prefix::PublicCache;
 pub use self::sampling::{NOISE_RANGE, NOISE_UNIT};
 use self::selection::Selector;
 use crate::attending::Pairing;
-use crate::calibration::LayerRanges;
+use crate::calibration::{LayerRanges, OpeningRanges};
 use crate::graph::{Graph, Op};
 use crate::{Calibration, CircuitError, Form, Layout, Pass, Product, Selection, check_fit};
 
@@ -58,6 +59,8 @@ struct Source<'a> {
     layer: usize,
     weights: Option<&'a Layer>,
     ranges: &'a LayerRanges,
+    /// Those of position 0 in every layer, if it is private.
+    opening: Option<&'a OpeningRanges>,
     /// The layer's plain keys and values of the public prefix.
     public: Option<&'a [Vec<f32>; 2]>,
     prefix: usize,
@@ -133,7 +136,10 @@ impl<'a> Transformer<'a> {
         let (layout, prefix, context) =
             (Layout::new(config, slots), calibration.prefix.len(), calibration.context);
         let holder = |section| held.as_ref().filter(|held| held.2.contains(&section)).map(|held| held.0);
-        let norm = |(site, &variance)| Norm::new(config, site, variance);
+        let opening = calibration.opening.as_ref();
+        let norm = |(site, &variance): (usize, _)| {
+            Norm::new(config, site, variance, opening.map(|ranges| ranges.variances[site]))
+        };
         let norms = calibration.variances.iter().enumerate().map(norm).collect::<Result<Vec<_>, _>>()?;
         let block = |layer: usize| {
             let weights = holder(2 * layer).or(holder(2 * layer + 1)).map(|model| model.layer(layer));
@@ -143,6 +149,7 @@ impl<'a> Transformer<'a> {
                 layer,
                 weights: holder(section).and(weights.as_ref()),
                 ranges: &calibration.layers[layer],
+                opening,
                 public: held.as_ref().map(|held| &held.1.0[layer]),
                 prefix,
                 context,
@@ -159,7 +166,7 @@ impl<'a> Transformer<'a> {
             context,
             ranges_digest: calibration.digest(),
             samples: calibration.selection.temperature > 0.0,
-            embedding: Embedding::new(config, holder(0), context, &norms[0]),
+            embedding: Embedding::new(config, holder(0), calibration, &norms[0]),
             blocks: (0..config.layers).into_par_iter().map(block).collect::<Result<_, CircuitError>>()?,
             selection: Selector::new(
                 config,
@@ -186,6 +193,11 @@ impl<'a> Transformer<'a> {
         self.prefix
     }
 
+    /// The first position that runs on the ordinary ranges. Without a prefix, position 0 has a pass of its own.
+    pub fn first_ordinary(&self) -> usize {
+        self.prefix.max(1)
+    }
+
     /// The positions that it was calibrated for, the prefix's included.
     pub fn context(&self) -> usize {
         self.context
@@ -210,6 +222,12 @@ impl<'a> Transformer<'a> {
         let (mut graph, frame) = (Graph::default(), Frame::new(self.layout, pass));
         let (g, mut pairings) = (&mut graph, HashMap::new());
         let mut x = self.embedding.apply(g, frame, pass); // [positions, width]
+        if pass.is_opening() {
+            assert_eq!(pass.form, Form::Single, "position 0 goes alone");
+            // The embedding has no level left for the change of unit.
+            x = g.site(&[x], 1)[0];
+            x = self.norms[0].received(g, frame, x);
+        }
         for (layer, (attention, mlp)) in self.blocks.iter().enumerate() {
             let [before, between, after] = [0, 1, 2].map(|offset| &self.norms[2 * layer + offset]);
             let pairing = |window: &_| Arc::new(Pairing::new(self.layout, self.config.heads, *window, pass));
@@ -217,14 +235,22 @@ impl<'a> Transformer<'a> {
 
             let normed = before.apply(g, frame, x);
             let attended = attention.apply(g, frame, pairing, normed);
-            x = between.add(g, before, normed.residual, attended);
+            x = between.add(g, frame, before, normed.residual, attended);
             let normed = between.apply(g, frame, x);
             let mixed = mlp.apply(g, frame, normed);
-            x = after.add(g, between, normed.residual, mixed);
+            x = after.add(g, frame, between, normed.residual, mixed);
+        }
+        let carried = 2 * self.blocks.len() + 1;
+        if pass.carries_opening && pass.is_opening() {
+            let normed = self.final_norm().apply(g, frame, x);
+            carry::keep(g, pass, carried, normed);
         }
         if let Product::Token { probe } = pass.product {
             assert_eq!(pass.form, Form::Single, "a chunk chooses no token");
-            let normed = self.final_norm().apply(g, frame, x);
+            let mut normed = self.final_norm().apply(g, frame, x);
+            if pass.carries_opening {
+                normed = carry::take(g, pass, carried, normed);
+            }
             if probe {
                 let hidden = g.multiply(normed.residual, normed.factor);
                 g.push(Op::Probe, &[hidden]);

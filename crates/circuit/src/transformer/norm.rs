@@ -13,13 +13,14 @@ use crate::graph::{Graph, Op, Stage, Value};
 const TOLERANCE: f64 = 1.0 / 4096.0;
 
 /// Most channels are far under 1, but a few outliers come near it.
-const BOOST: u32 = 4;
+pub(super) const BOOST: u32 = 4;
 
 /// The residual stream and the factor that would normalise it.
 #[derive(Clone, Copy)]
 pub(super) struct Normed {
     pub residual: Value,
-    /// In every slot of a position: `sqrt(lowest variance / variance)`, which is at most 1.
+    /// In every slot of a position: `sqrt(lowest variance / variance)`, which is at most 1. At position 0 it also
+    /// makes up for that position's unit.
     pub factor: Value,
 }
 
@@ -43,34 +44,54 @@ impl Unit {
     }
 }
 
-/// `sqrt(low / variance)`.
-pub(super) fn inverse_root(stage: Stage, variance: Interval) -> Result<Inverse, CircuitError> {
-    Inverse::new(Root::Square, variance, 1.0, TOLERANCE).map_err(|error| CircuitError::range(stage, error))
+/// `top · sqrt(low / variance)`.
+pub(super) fn inverse_root(stage: Stage, variance: Interval, top: f64) -> Result<Inverse, CircuitError> {
+    Inverse::new(Root::Square, variance, top, TOLERANCE).map_err(|error| CircuitError::range(stage, error))
 }
 
 pub(super) struct Norm {
     stage: Stage,
     width: usize,
     kind: NormKind,
+    /// The matrices are scaled for this one.
     unit: Unit,
     inverse_root: Inverse,
+    /// The same two for position 0, if that is private.
+    opening: Option<(Unit, Inverse)>,
 }
 
 impl Norm {
-    /// The norm at `site`, in the model's order, for a variance plus epsilon in `variance`.
-    pub fn new(config: &Config, site: usize, variance: Interval) -> Result<Self, CircuitError> {
+    /// The norm at `site`, in the model's order, for a variance plus epsilon in `variance`, or at position 0 in `opening`.
+    pub fn new(
+        config: &Config,
+        site: usize,
+        variance: Interval,
+        opening: Option<Interval>,
+    ) -> Result<Self, CircuitError> {
         let stage = match (site / 2, site % 2) {
             (layer, _) if layer == config.layers => Stage { layer: None, name: "final norm" },
             (layer, half) => Stage { layer: Some(layer), name: ["attention norm", "MLP norm"][half] },
         };
         let unit = Unit::new(config.width, config.norm_epsilon, variance);
+        let at_opening = |variance: Interval| {
+            let own = Unit::new(config.width, config.norm_epsilon, variance);
+            inverse_root(stage, variance, own.gain / unit.gain).map(|inverse| (own, inverse))
+        };
         Ok(Self {
             stage,
             width: config.width,
             kind: config.norm,
             unit,
-            inverse_root: inverse_root(stage, variance)?,
+            inverse_root: inverse_root(stage, variance, 1.0)?,
+            opening: opening.map(at_opening).transpose().map_err(CircuitError::at_opening)?,
         })
+    }
+
+    fn at(&self, frame: Frame) -> (&Unit, &Inverse) {
+        match &self.opening {
+            Some((unit, inverse_root)) if frame.is_opening() => (unit, inverse_root),
+            _ => (&self.unit, &self.inverse_root),
+        }
     }
 
     pub fn width(&self) -> usize {
@@ -91,17 +112,28 @@ impl Norm {
         channels.iter_mut().for_each(|x| *x = (f64::from(*x) * self.unit.scale) as f32);
     }
 
-    /// Adds a change that is in this norm's unit to the stream that passed `previous`.
-    pub fn add(&self, g: &mut Graph, previous: &Norm, residual: Value, change: Value) -> Value {
-        let residual = g.apply(Op::Scale(self.unit.scale / previous.unit.scale), &[residual]);
+    /// Brings what a matrix wrote for this norm to the unit of the frame's positions.
+    pub fn received(&self, g: &mut Graph, frame: Frame, x: Value) -> Value {
+        if frame.is_opening() {
+            g.apply(Op::Scale(self.at(frame).0.scale / self.unit.scale), &[x])
+        } else {
+            x
+        }
+    }
+
+    /// Adds a change that a matrix wrote for this norm to the stream that passed `previous`.
+    pub fn add(&self, g: &mut Graph, frame: Frame, previous: &Norm, residual: Value, change: Value) -> Value {
+        let residual = g.apply(Op::Scale(self.at(frame).0.scale / previous.at(frame).0.scale), &[residual]);
+        let change = self.received(g, frame, change);
         g.sum(&[residual, change])
     }
 
     pub fn apply(&self, g: &mut Graph, frame: Frame, x: Value) -> Normed {
         g.enter(self.stage);
+        let (unit, inverse_root) = self.at(frame);
         let variance = |g: &mut Graph, x: Value| {
             let squares = frame.channels().of_squares(g, &[x]);
-            frame.add_constant(g, squares, self.unit.constant)
+            frame.add_constant(g, squares, unit.constant)
         };
         let by_series = |g: &mut Graph, series: &_| {
             let residual = g.site(&[x], BOOST)[0];
@@ -113,12 +145,12 @@ impl Norm {
         let by_table = |g: &mut Graph| {
             let (x, owners) = (g.site(&[x], BOOST)[0], frame.each_position());
             let t = variance(g, x);
-            let results = g.push(self.inverse_root.lookup(&owners, BOOST), &[t, x]);
+            let results = g.push(inverse_root.lookup(&owners, BOOST), &[t, x]);
             let t = variance(g, results[1]);
-            self.inverse_root.check(g, &owners, t, results[0]);
+            inverse_root.check(g, &owners, t, results[0]);
             results
         };
-        let results = self.inverse_root.either(g, by_series, by_table);
+        let results = inverse_root.either(g, by_series, by_table);
         Normed { factor: results[0], residual: results[1] }
     }
 }

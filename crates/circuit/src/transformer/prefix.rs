@@ -11,7 +11,9 @@ impl PublicCache {
     /// Runs `prefix` through the model.
     pub fn new(model: &Model, prefix: &[u32]) -> Self {
         let mut cache = Cache::new(model.config());
-        Forward::streaming(model).extend(&mut [(&mut cache, prefix)], &mut ());
+        if !prefix.is_empty() {
+            Forward::streaming(model).final_states(&mut [(&mut cache, prefix)], &mut ());
+        }
         let of_layer = |layer| {
             [Cache::key, Cache::value]
                 .map(|read| (0..prefix.len()).flat_map(|at| read(&cache, layer, at)).copied().collect())

@@ -25,13 +25,16 @@ pub(super) struct Projection {
     /// For each entry of a period, the angle by which each position turns it. Empty if none does.
     angles: Arc<[f64]>,
     head_norms: Option<[HeadNorm; 2]>,
+    /// The key's norm at a private position 0, and for each entry of a period its scale over the matrix's.
+    opening_key_norm: Option<(HeadNorm, Arc<[f64]>)>,
     /// One period, subtracted from every key.
     key_shift: Arc<[f64]>,
 }
 
 /// An RMS norm over each head's channels.
 struct HeadNorm {
-    heads: usize,
+    /// Each head's [`Unit::scale`].
+    scales: Vec<f64>,
     inverse_root: Inverse,
     /// For each entry of a period: its [`Unit::constant`], and all that multiplies it after the norm.
     constants: Arc<[f64]>,
@@ -52,14 +55,12 @@ impl Projection {
         let scale = |part: usize| if part == QUERY { config.score_scale(layer).into() } else { 1.0 };
 
         // One series serves all heads: each is scaled so that its range ends where the widest does.
-        let mut units = Vec::new();
-        let mut head_norm = |part: usize, squares: &[Interval]| {
+        let head_norm = |part: usize, squares: &[Interval]| {
             let ratio = squares.iter().map(|range| range.high / range.low).fold(1.0, f64::max);
             let unit = |head: usize| {
                 let high = squares[owner(part, head)].high;
                 Unit::new(width, config.norm_epsilon, Interval::new(high / ratio, high))
             };
-            units.push((0..config.heads).map(unit).collect::<Vec<_>>());
             let learnt = weights.and_then(|layer| [&layer.query_norm, &layer.key_norm][part].as_ref());
             let gain = |head, channel: usize| {
                 unit(head).gain * scale(part) * learnt.map_or(0.0, |gain| gain[channel].into())
@@ -67,18 +68,24 @@ impl Projection {
             let constant = |entry: usize| {
                 if entry % layout.heads < config.heads { unit(entry % layout.heads).constant } else { 0.0 }
             };
+            let stage = Stage { layer: Some(layer), name: "head norm" };
             Ok::<_, CircuitError>(HeadNorm {
-                heads: config.heads,
-                inverse_root: inverse_root(
-                    Stage { layer: Some(layer), name: "head norm" },
-                    Interval::new(1.0, ratio),
-                )?,
+                scales: (0..config.heads).map(|head| unit(head).scale).collect(),
+                inverse_root: inverse_root(stage, Interval::new(1.0, ratio), 1.0)?,
                 constants: (0..order.len()).map(constant).collect(),
                 gains: arranged(&gain),
             })
         };
         let head_norms = match &ranges.head_squares {
             Some([query, key]) => Some([head_norm(QUERY, query)?, head_norm(KEY, key)?]),
+            None => None,
+        };
+        let opening_key_norm = match head_norms.as_ref().zip(source.opening) {
+            Some(([_, later], ranges)) => {
+                let own = head_norm(KEY, &ranges.key_squares[layer]).map_err(CircuitError::at_opening)?;
+                let ratios = arranged(&|head, _| own.scales[head] / later.scales[head]);
+                Some((own, ratios))
+            }
             None => None,
         };
 
@@ -88,7 +95,8 @@ impl Projection {
                 let entries = (0..3).flat_map(|part| order.iter().map(move |at| (part, *at)));
                 let entry = |(part, at): (usize, Option<(usize, usize)>)| {
                     at.map_or(0.0, |(head, channel)| {
-                        let factor = units.get(part).map_or(scale(part), |units| units[head].scale);
+                        let norm = head_norms.as_ref().and_then(|norms| norms.get(part));
+                        let factor = norm.map_or(scale(part), |norm| norm.scales[head]);
                         of(parts[part])[owner(part, head) * width + channel] * factor as f32
                     })
                 };
@@ -107,38 +115,67 @@ impl Projection {
                 arranged(&|_, channel| angles[channel % angles.len()])
             }),
             head_norms,
+            opening_key_norm,
             key_shift: arranged(&|head, channel| ranges.key_shift[head * width + channel]),
         })
     }
 
     /// The query, and the key and the value in their places with zeros around them.
+    ///
+    /// Position 0 attends only to itself, so it has no use for a query. It gets its value in that form instead.
     pub fn apply(&self, g: &mut Graph, frame: Frame, x: Normed) -> [Value; 3] {
         let period = frame.layout.period();
         let mut parts = frame.read(g, x.residual, &self.reading.weights, period);
         let mut factors = [x.factor; 3];
-        if let Some(norms) = &self.head_norms {
-            let roots = [QUERY, KEY].map(|part| {
-                let normed = g.multiply(parts[part], x.factor);
-                parts[part] = g.add_pattern(normed, frame.piece(period, part, &self.reading.bias));
-                let squares = frame.within_places(frame.layout.heads).of_squares(g, &[parts[part]]);
-                let t = g.add_pattern(squares, frame.piece(period, 0, &norms[part].constants));
-                norms[part].inverse_root.apply(g, &frame.each_head(norms[part].heads), t, 1)
-            });
-            factors[..VALUE].copy_from_slice(&g.fallback_site(&roots));
+        if self.head_norms.is_some() {
+            let normed = if frame.is_opening() { KEY..VALUE } else { QUERY..VALUE };
+            let roots =
+                normed.clone().map(|part| self.head_factor(g, frame, part, &mut parts[part], x.factor));
+            let roots: Vec<Value> = roots.collect();
+            factors[normed].copy_from_slice(&g.fallback_site(&roots));
         }
-        [QUERY, KEY, VALUE].map(|part| {
-            let target = if part == QUERY { frame } else { frame.in_places() };
+        let first = if frame.is_opening() { VALUE } else { QUERY };
+        [(first, frame), (KEY, frame.in_places()), (VALUE, frame.in_places())].map(|(part, target)| {
             // Masks go on before the factor, which is still being computed, so they add no depth.
             let turned = self.turn(g, frame, target, part, parts[part]);
             let normed = g.multiply(turned, factors[part]);
-            g.add_pattern(normed, target.pattern(period, self.bias(part, period)))
+            g.add_pattern(normed, target.pattern(period, self.bias(frame, part, period)))
         })
     }
 
+    fn head_norm(&self, frame: Frame, part: usize) -> Option<&HeadNorm> {
+        match &self.opening_key_norm {
+            Some((norm, _)) if frame.is_opening() && part == KEY => Some(norm),
+            _ => self.head_norms.as_ref()?.get(part),
+        }
+    }
+
+    /// Finishes the query or the key `x` with the stream's `factor` and its bias, and gives its head norm's factor.
+    fn head_factor(&self, g: &mut Graph, frame: Frame, part: usize, x: &mut Value, factor: Value) -> Value {
+        let (period, norm) =
+            (frame.layout.period(), self.head_norm(frame, part).expect("the part has a norm"));
+        let mut bias: Arc<[f64]> =
+            self.reading.bias.iter().skip(part * period).take(period).copied().collect();
+        if let Some((_, ratios)) = self.opening_key_norm.as_ref().filter(|_| frame.is_opening()) {
+            *x = g.multiply_pattern(*x, frame.piece(period, 0, ratios));
+            bias = bias.iter().zip(ratios.iter()).map(|(bias, ratio)| bias * ratio).collect();
+        }
+        let normed = g.multiply(*x, factor);
+        *x = g.add_pattern(normed, frame.piece(period, 0, &bias));
+        let squares = frame.within_places(frame.layout.heads).of_squares(g, &[*x]);
+        let t = g.add_pattern(squares, frame.piece(period, 0, &norm.constants));
+        norm.inverse_root.apply(g, &frame.each_head(norm.scales.len()), t, 1)
+    }
+
     /// At a position and an entry: the factors of the entry itself and of the one half a period away.
-    fn turning(&self, part: usize, period: usize) -> impl Fn(usize, usize) -> [f64; 2] + Clone + use<> {
+    fn turning(
+        &self,
+        frame: Frame,
+        part: usize,
+        period: usize,
+    ) -> impl Fn(usize, usize) -> [f64; 2] + Clone + use<> {
         let angles = if part == VALUE { Default::default() } else { self.angles.clone() };
-        let gains = self.head_norms.as_ref().and_then(|norms| norms.get(part)).map(|norm| norm.gains.clone());
+        let gains = self.head_norm(frame, part).map(|norm| norm.gains.clone());
         move |position, entry| {
             let gain = |entry: usize| gains.as_ref().map_or(1.0, |gains| gains[entry]);
             let (sin, cos) =
@@ -153,7 +190,7 @@ impl Projection {
         if part == QUERY && !is_rotary && self.head_norms.is_none() {
             return x;
         }
-        let (turning, half) = (self.turning(part, period), period / 2);
+        let (turning, half) = (self.turning(frame, part, period), period / 2);
         let mut term = |step: isize, side: usize, entries: std::ops::Range<usize>| {
             let (x, turning) = (if step == 0 { x } else { g.apply(Op::Rotate(step), &[x]) }, turning.clone());
             let at = move |position, entry| {
@@ -173,10 +210,11 @@ impl Projection {
     }
 
     /// What is still to be added to a part at a position and an entry.
-    fn bias(&self, part: usize, period: usize) -> impl Fn(usize, usize) -> f64 + use<> {
+    fn bias(&self, frame: Frame, part: usize, period: usize) -> impl Fn(usize, usize) -> f64 + use<> {
         let is_added = part != VALUE && self.head_norms.is_some();
         let bias = if is_added { Default::default() } else { self.reading.bias.clone() };
-        let (turning, shift) = (self.turning(part, period), (part == KEY).then(|| self.key_shift.clone()));
+        let (turning, shift) =
+            (self.turning(frame, part, period), (part == KEY).then(|| self.key_shift.clone()));
         move |position, entry| {
             let bias = |entry: usize| bias.get(part * period + entry).copied().unwrap_or(0.0);
             let [own, other] = turning(position, entry);

@@ -4,7 +4,6 @@
 
 use hushloop_approx::Interval;
 
-use super::embedding::from_request;
 use super::frame::Frame;
 use crate::graph::{Graph, Op, Value};
 
@@ -15,19 +14,12 @@ pub const NOISE_RANGE: Interval = Interval::new(-4.0, 24.0);
 pub const NOISE_UNIT: f64 = 32.0;
 
 /// Adds `factor` times the noise of the token after the frame's position to the pieces of its logits.
-pub(super) fn perturb(
-    g: &mut Graph,
-    frame: Frame,
-    vocabulary: usize,
-    logits: Vec<Value>,
-    factor: f64,
-) -> Vec<Value> {
+pub(super) fn perturb(g: &mut Graph, frame: Frame, logits: Vec<Value>, factor: f64) -> Vec<Value> {
     if factor == 0.0 {
         return logits;
     }
     let noise: Vec<_> =
         (0..logits.len()).map(|piece| g.apply(Op::Noise { position: frame.end, piece }, &[])).collect();
-    let noise = from_request(g, frame.layout, vocabulary, noise);
     let noise = g.site(&noise, 1);
     let add = |(logits, noise)| {
         let noise = g.apply(Op::Scale(factor * NOISE_UNIT), &[noise]);

@@ -1,4 +1,8 @@
 //! Chooses the next token: the logits, then a softmax so cold that it is a one-hot vector, or CutMax.
+//!
+//! A vocabulary that is shorter than a ciphertext lies in it only once. The rounds magnify every difference on purpose,
+//! so copies would drift apart by their noise: a table, which reads the mean of their sums, would then normalise none of
+//! them, and at a near tie they could choose different tokens.
 
 use std::sync::Arc;
 
@@ -26,6 +30,10 @@ const PRECISION: Precision = Precision {
     total: Interval::new(0.98, 1.0),
     boosts: [16, 16],
 };
+
+/// Rounds after the coldest temperature that calibration measures, 1/128. A clean vector needs a lead of 2.3 times the
+/// last temperature, and about one step in a hundred of ordinary text has a lead under 0.02. Each round halves that share.
+const COLDER_ROUNDS: usize = 4;
 
 /// Each pass of `3x² - 2x³` squares the distance from 0 or 1.
 const SMOOTH_STEPS: usize = 2;
@@ -59,13 +67,15 @@ impl Selector {
             return Ok(Self { head, noise_factor: 0.0, method: Method::CutMax(cutmax) });
         }
         let ranges = &calibration.selection;
-        let softmax =
-            Softmax::new(STAGE, &ranges.logits, &PRECISION, |start| ranges.squares[start..].to_vec())?;
+        // Cooling never lowers the sum of the squared probabilities.
+        let coldest = Interval::new(ranges.squares[ranges.squares.len() - 1].low, 1.0);
+        let squares = [&ranges.squares[..], &[coldest; COLDER_ROUNDS]].concat();
+        let softmax = Softmax::new(STAGE, &ranges.logits, &PRECISION, |start| squares[start..].to_vec())?;
         let hotter = ranges.logits.iter().take_while(|window| **window != *softmax.window).count();
         let shift = 1.0 - softmax.slope() * softmax.window.offset(0, config.vocabulary);
         Ok(Self {
             head: centred_head(config, model, norm, softmax.slope(), shift),
-            method: Method::Square(softmax.recipe(&ranges.squares[hotter..])),
+            method: Method::Square(softmax.recipe(&squares[hotter..])),
             noise_factor: ranges.temperature * softmax.slope(),
         })
     }
@@ -73,28 +83,26 @@ impl Selector {
     /// The pieces of the chosen token's one-hot vector.
     pub fn apply(&self, g: &mut Graph, frame: Frame, x: Normed) -> Vec<Value> {
         g.enter(Stage { layer: None, name: "logits" });
-        let t = self.head.apply(g, frame, x);
+        let t = self.head.apply_once(g, frame, x);
 
         g.enter(STAGE);
         let vocabulary = self.head.weights.columns;
-        let t = perturb(g, frame, vocabulary, t, self.noise_factor);
-        let period = frame.period(vocabulary);
+        let t = perturb(g, frame, t, self.noise_factor);
+        let slots = frame.layout.slots;
         let shares = match &self.method {
-            Method::Square(recipe) => cold_softmax(g, recipe, &t, vocabulary, period),
-            Method::CutMax(cutmax) => cutmax.apply(g, &t, vocabulary, period),
+            Method::Square(recipe) => cold_softmax(g, recipe, &t, vocabulary, slots),
+            Method::CutMax(cutmax) => cutmax.apply(g, &t, vocabulary, slots),
         };
         shares.into_iter().map(|p| (0..SMOOTH_STEPS).fold(p, |p, _| smooth_step(g, p))).collect()
     }
 }
 
-fn cold_softmax(g: &mut Graph, recipe: &Recipe, t: &[Value], vocabulary: usize, period: usize) -> Vec<Value> {
+fn cold_softmax(g: &mut Graph, recipe: &Recipe, t: &[Value], vocabulary: usize, slots: usize) -> Vec<Value> {
     let entries = Entries {
-        sums: Sums { stride: 1, count: period, ends: None },
+        sums: Sums { stride: 1, count: slots, ends: None },
         owners: Owners::ONE,
         slot: &|piece| {
-            Arc::new(
-                move |at| if piece * period + at % period < vocabulary { Slot::Live } else { Slot::Dead },
-            )
+            Arc::new(move |at| if piece * slots + at < vocabulary { Slot::Live } else { Slot::Dead })
         },
     };
     recipe.apply(g, t, &entries)

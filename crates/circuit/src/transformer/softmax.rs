@@ -20,6 +20,9 @@ const HARMLESS_SHORTFALL: f64 = 0.95;
 /// The share of an alarm's interval that the final sum's range takes. The rest is room for noise.
 const TOTAL_SHARE: f64 = 0.9;
 
+/// The alarm on the final sum sounds once that is off by 1.5 times what its range allows.
+const TOTAL_DOUBLINGS: usize = 3;
+
 /// A table's error has a long tail, so its root mean square is this many times under what a round can bear.
 const TABLE_MARGIN: f64 = 8.0;
 
@@ -231,5 +234,5 @@ fn normalise_and_square(
 fn watch_total(g: &mut Graph, sum: Value, total: Interval) {
     let factor = (2.0 * TOTAL_SHARE / total.width()).floor();
     let t = g.apply(Op::Affine { factor: factor as i64, constant: -factor * total.middle() }, &[sum]);
-    g.push(Op::Alarm(1), &[t]);
+    g.push(Op::Alarm(TOTAL_DOUBLINGS), &[t]);
 }

@@ -8,7 +8,7 @@ use hushloop_model::{Linear, Matrix};
 
 use super::frame::Frame;
 use super::norm::{Norm, Normed};
-use crate::graph::{Graph, Value};
+use crate::graph::{Graph, Pattern, Value};
 use crate::linear::Weights;
 
 /// A matrix that reads the normed residual stream.
@@ -48,12 +48,33 @@ impl Reading {
     /// The pieces of the result. The norm's factor comes last, so the two are computed side by side.
     pub fn apply(&self, g: &mut Graph, frame: Frame, x: Normed) -> Vec<Value> {
         let period = frame.period(self.weights.columns);
-        let pieces = frame.read(g, x.residual, &self.weights, period).into_iter().enumerate();
+        let pieces = frame.read(g, x.residual, &self.weights, period);
+        self.finish(g, frame, x, pieces, period)
+    }
+
+    /// The same for a single position, with zeros in place of the copies that would fill a ciphertext.
+    pub fn apply_once(&self, g: &mut Graph, frame: Frame, x: Normed) -> Vec<Value> {
+        let (period, slots) = (frame.period(self.weights.columns), frame.layout.slots);
+        let mut pieces = frame.read(g, x.residual, &self.weights, period);
+        if period < slots {
+            pieces[0] = g.multiply_pattern(pieces[0], Pattern::mask(1.0, move |slot| slot < period));
+        }
+        self.finish(g, frame, x, pieces, slots)
+    }
+
+    fn finish(
+        &self,
+        g: &mut Graph,
+        frame: Frame,
+        x: Normed,
+        pieces: Vec<Value>,
+        period: usize,
+    ) -> Vec<Value> {
         let finish = |(index, piece)| {
             let normed = g.multiply(piece, x.factor);
             g.add_pattern(normed, frame.piece(period, index, &self.bias))
         };
-        pieces.map(finish).collect()
+        pieces.into_iter().enumerate().map(finish).collect()
     }
 }
 

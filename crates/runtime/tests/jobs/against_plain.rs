@@ -77,6 +77,13 @@ fn the_bundled_model() {
 }
 
 #[test]
+fn a_private_position_0_in_every_kind_of_layer() {
+    assert_same_tokens(&gpt2(36, 3, 50, 1100, None).1, &[]);
+    assert_same_tokens(&llama(json!({"model_type": "qwen2", "head_dim": 12})).1, &[]);
+    assert_same_tokens(&llama(json!({"model_type": "qwen3", "head_dim": 16})).1, &[]);
+}
+
+#[test]
 fn padded_heads_channels_and_vocabulary() {
     assert_same_tokens(&gpt2(36, 3, 50, 1100, None).1, &[0, 5, 6]);
 }

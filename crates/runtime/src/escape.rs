@@ -1,0 +1,55 @@
+//! Where a simulated value left its range.
+
+use std::fmt;
+
+use hushloop_approx::Interval;
+use hushloop_circuit::graph::Stage;
+
+/// A value left the range that its approximation was made for.
+#[derive(Clone, Debug)]
+pub struct Escape {
+    /// The first step whose token it may spoil.
+    pub step: usize,
+    /// Where in the text, counting the public prefix.
+    pub position: usize,
+    pub(crate) stage: Stage,
+    pub(crate) value: f64,
+    pub(crate) domain: Interval,
+}
+
+impl fmt::Display for Escape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { position, stage, value, domain: Interval { low, high }, .. } = self;
+        if *stage == Stage::END_TOKEN {
+            return write!(
+                f,
+                "at position {position}, the model's end token was replaced, because its activations blow up"
+            );
+        }
+        write!(
+            f,
+            "at position {position}, {stage} met {value:.3e}, outside its range of {low:.3e} to {high:.3e}"
+        )
+    }
+}
+
+/// The escapes worth naming: of each step the first, and the first that is enough to sound the alarm. All later ones may
+/// be mere consequences.
+#[derive(Default)]
+pub(crate) struct Escapes {
+    pub named: Vec<Escape>,
+    /// The latest step in which an alarm has sounded.
+    sounded: Option<usize>,
+}
+
+impl Escapes {
+    pub fn note(&mut self, escape: Escape, sounds: bool) {
+        let earlier = self.named.last().filter(|earlier| earlier.step == escape.step);
+        let is_first_to_sound = sounds && self.sounded.replace(escape.step) != Some(escape.step);
+        let is_elsewhere =
+            |earlier: &Escape| (earlier.position, earlier.stage) != (escape.position, escape.stage);
+        if earlier.is_none_or(|earlier| is_first_to_sound && is_elsewhere(earlier)) {
+            self.named.push(escape);
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! How a step's alarms add up to its health vector.
+//!
+//! An alarm gives a term that lies in [-1, 1] while its value is in range. The health vector is the sum of the squared
+//! terms over a fixed divisor. A mean would let the many alarms of a long prompt drown one that sounds, and without the
+//! squares two could cancel.
+
+/// The divisor, and so the most alarms that a step can have at full sensitivity. GPT-2 has about 5,000 in a prompt that
+/// fills its context. One term of 362, the root of twice this, is enough for a client to see `out_of_range`.
+pub(crate) const MOST_ALARMS: u64 = 1 << 16;
+
+/// A health vector whose mean is this large wraps around its modulus, which shifts every slot of every lane.
+pub const HEALTH_CAPACITY: f64 = 8192.0;
+
+/// What the sum of so many squared terms is multiplied by. A sound step's result is at most 1.
+pub(crate) fn health_factor(alarms: u64) -> f64 {
+    1.0 / alarms.max(MOST_ALARMS) as f64
+}
