@@ -23,7 +23,7 @@ impl fmt::Display for Escape {
         if *stage == Stage::END_TOKEN {
             return write!(
                 f,
-                "at position {position}, the model's end token was replaced, because its activations blow up"
+                "at position {position}, the model's end token was replaced, because activations blow up after it"
             );
         }
         write!(

@@ -25,9 +25,9 @@ const OPENINGS: usize = 1000;
 const LONG_SEQUENCES: usize = 6;
 /// Prompts that a chat template's tail follows, and answers that an end token follows.
 const TAILS: usize = 48;
-const ENDINGS: usize = 24;
+const ENDINGS: usize = 32;
 /// The most that the model writes after either.
-const SEQUEL: usize = 8;
+const SEQUEL: usize = 12;
 /// The most of an operator's text that is read: about as much as the rest.
 const OPERATOR_TOKENS: usize = 8192;
 const TEMPERATURES: [f32; 4] = [0.0, 0.7, 1.0, 1.3];
@@ -275,7 +275,8 @@ impl Reader<'_> {
                 origins.extend((cache.len()..).zip(tokens).map(|(position, &token)| Origin {
                     position,
                     token,
-                    ends_answer: sequence.ending == Some(position - prefix),
+                    after_end:
+                        sequence.ending.filter(|&at| prefix + at <= position).map(|at| sequence.tokens[at]),
                     ..*origin
                 }));
                 last_rows.push(origins.len() - 1);

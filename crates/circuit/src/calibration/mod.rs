@@ -44,7 +44,7 @@ pub struct Calibration {
     pub(crate) cutmax: Option<CutMaxRanges>,
     /// Only if there is no prefix, so that position 0 is private. All ranges above but selection's are for later ones.
     pub(crate) opening: Option<OpeningRanges>,
-    /// Each end token that blows up when it is fed back, with the ordinary token that is fed back in its place.
+    /// Each end token that blows up when it is fed back, or leads to text that does, with the ordinary token that is fed back in its place.
     #[serde(default)]
     pub(crate) replacements: Vec<(u32, u32)>,
 }

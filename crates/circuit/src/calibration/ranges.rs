@@ -109,7 +109,7 @@ pub(super) fn variance_range(config: &Config, seen: impl Iterator<Item = f32>) -
 }
 
 /// Drops each position that blew up and the rest of its sequence, unless that is most of them. Returns the end
-/// tokens at which an answer blew up.
+/// tokens at or after which a sequence blew up.
 fn drop_blown_up(rows: &mut Vec<Row>, epsilon: f32) -> BTreeSet<u32> {
     let limit = |site: usize| {
         let variance = |row: &Row| row.variances[site] + epsilon;
@@ -121,8 +121,8 @@ fn drop_blown_up(rows: &mut Vec<Row>, epsilon: f32) -> BTreeSet<u32> {
     let (mut spoiled, mut ends) = (HashSet::new(), BTreeSet::new());
     let is_sound = |row: &Row| {
         let is_blown_up = row.variances.iter().zip(&limits).any(|(variance, limit)| variance > limit);
-        if is_blown_up && spoiled.insert(row.origin.sequence) && row.origin.ends_answer {
-            ends.insert(row.origin.token);
+        if is_blown_up && spoiled.insert(row.origin.sequence) {
+            ends.extend(row.origin.after_end);
         }
         !spoiled.contains(&row.origin.sequence)
     };

@@ -24,8 +24,8 @@ pub(super) struct Origin {
     /// Counting the prefix.
     pub position: usize,
     pub token: u32,
-    /// Whether the token is an end token after an answer, as the server would feed it back.
-    pub ends_answer: bool,
+    /// The end token that closed an answer, at this position or before it.
+    pub after_end: Option<u32>,
     /// Whether it is the model's own sample or an operator's text, and so like a prompt.
     pub is_natural: bool,
 }

@@ -17,10 +17,13 @@ use crate::graph::{Graph, Op, Pattern, Stage, Value};
 use crate::lookup::Owners;
 use crate::{CircuitError, Form, Layout};
 
+/// An error in the weights' total scales a whole head, and a sensitive step turns 0.1% of it into 0.1 logits.
+const TOTAL_ERROR: f64 = 1.0 / 16384.0;
+
 const PRECISION: Precision = Precision {
     exponential: 1.0 / (1 << 22) as f64,
     first_sum_bits: 20.0,
-    total: Interval::new(0.999, 1.001),
+    total: Interval::new(1.0 - TOTAL_ERROR, 1.0 + TOTAL_ERROR),
     boosts: [8, 2],
 };
 

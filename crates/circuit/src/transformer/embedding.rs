@@ -86,9 +86,9 @@ impl Embedding {
         if is_prompted { x } else { self.replace_end_tokens(g, frame, &token, x) }
     }
 
-    /// The server cannot know that an answer has ended, and goes on. An end token that blows up would then overflow
-    /// the ciphertexts, and with them the cache and every other prompt of a batch. So an ordinary token is fed back in
-    /// its place, and an alarm tells whoever reads past the end that this is not the model's own text.
+    /// The server cannot know that an answer has ended, and goes on. Text that blows up after the end would then overflow
+    /// the ciphertexts, and with them the cache and every other prompt of a batch. Where calibration saw that, an ordinary
+    /// token is fed back in the end token's place, and an alarm tells whoever reads past the end that this is not the model's own text.
     fn replace_end_tokens(&self, g: &mut Graph, frame: Frame, token: &[Value], mut x: Value) -> Value {
         let period = frame.layout.period_of(self.table.columns);
         g.enter(Stage::END_TOKEN);

@@ -31,12 +31,15 @@ const PRECISION: Precision = Precision {
     boosts: [16, 16],
 };
 
-/// Rounds after the coldest temperature that calibration measures, 1/128. A clean vector needs a lead of 2.3 times the
+/// Rounds after the coldest temperature that calibration measures, 1/128. A clean vector needs a lead of 1.5 times the
 /// last temperature, and about one step in a hundred of ordinary text has a lead under 0.02. Each round halves that share.
-const COLDER_ROUNDS: usize = 4;
+const COLDER_ROUNDS: usize = 3;
+
+/// Those rounds, and the smooth steps, leave a readable blend of up to so many tokens that are exactly tied.
+const MOST_TIED: f64 = 4.0;
 
 /// Each pass of `3x² - 2x³` squares the distance from 0 or 1.
-const SMOOTH_STEPS: usize = 2;
+const SMOOTH_STEPS: usize = 3;
 
 pub(super) struct Selector {
     head: Reading,
@@ -67,8 +70,7 @@ impl Selector {
             return Ok(Self { head, noise_factor: 0.0, method: Method::CutMax(cutmax) });
         }
         let ranges = &calibration.selection;
-        // Cooling never lowers the sum of the squared probabilities.
-        let coldest = Interval::new(ranges.squares[ranges.squares.len() - 1].low, 1.0);
+        let coldest = Interval::new(1.0 / MOST_TIED, 1.0);
         let squares = [&ranges.squares[..], &[coldest; COLDER_ROUNDS]].concat();
         let softmax = Softmax::new(STAGE, &ranges.logits, &PRECISION, |start| squares[start..].to_vec())?;
         let hotter = ranges.logits.iter().take_while(|window| **window != *softmax.window).count();

@@ -20,8 +20,9 @@ const HARMLESS_SHORTFALL: f64 = 0.95;
 /// The share of an alarm's interval that the final sum's range takes. The rest is room for noise.
 const TOTAL_SHARE: f64 = 0.9;
 
-/// The alarm on the final sum sounds once that is off by 1.5 times what its range allows.
-const TOTAL_DOUBLINGS: usize = 3;
+/// The alarm on the final sum sounds once that is off by three times what its range allows. A table's error has so
+/// long a tail that a steeper one would sound by itself.
+const TOTAL_DOUBLINGS: usize = 2;
 
 /// A table's error has a long tail, so its root mean square is this many times under what a round can bear.
 const TABLE_MARGIN: f64 = 8.0;
