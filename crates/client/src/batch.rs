@@ -1,6 +1,6 @@
 //! The prompts of one request.
 
-use hushloop_protocol::{Job, MAX_BATCH, Stamp};
+use hushloop_protocol::{Hex, Job, MAX_BATCH, Stamp};
 
 use crate::{ClientError, Prompt};
 
@@ -73,6 +73,7 @@ impl Prompts {
     pub(crate) fn job(&self, stamp: &Stamp) -> Job {
         Job {
             stamp: stamp.clone(),
+            request_id: Some(Hex(rand::random())),
             prefix: self.first().prefix().to_vec(),
             prompt_tokens: self.longest(),
             new_tokens: self.first().new_tokens(),

@@ -25,6 +25,15 @@ pub enum ClientError {
     /// There is nothing to encrypt.
     #[error("the prompt is empty. Give some text as an argument, in a file or on standard input")]
     EmptyPrompt,
+    /// Variables were given, and no template reads them.
+    #[error("no chat template applies to this prompt, so --template-var has no effect. Leave it out")]
+    NoTemplate,
+    /// Variables were given with a manifest that holds only a template's fixed text.
+    #[error(
+        "the manifest is from an earlier release and takes no --template-var. Put a new manifest of the same model in \
+         the key folder; the keys stay valid"
+    )]
+    FixedChat,
     /// There is nothing to generate.
     #[error("no tokens are asked for. Ask for at least one")]
     NoTokens,

@@ -12,6 +12,7 @@ mod folder;
 mod prompt;
 mod reading;
 mod sampling;
+mod wording;
 
 pub use answer::Decryption;
 pub use batch::Prompts;
@@ -21,3 +22,4 @@ pub use folder::{EVALUATION_FILE, SECRET_FILE};
 pub use prompt::Prompt;
 pub use reading::Reading;
 pub use sampling::Sampling;
+pub use wording::Wording;

@@ -3,7 +3,7 @@
 use hushloop_protocol::ManifestHeader;
 use hushloop_text::Tokenizer;
 
-use crate::{ClientError, Sampling};
+use crate::{ClientError, Sampling, Wording};
 
 /// The tokens of a job that fits what a manifest offers.
 pub struct Prompt {
@@ -14,27 +14,18 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    /// Tokenises the public `system` text and the `private` text, each by itself, and checks that they and
-    /// `new_tokens` fit.
-    ///
-    /// If `templated` and the manifest has a chat template, its text up to the prompt is the public prefix, and
-    /// its text after the prompt is private too.
+    /// Tokenises the private `text` and what `wording` puts around it, and checks that they and `new_tokens` fit.
     pub fn new(
         tokenizer: &Tokenizer,
         manifest: &ManifestHeader,
-        templated: bool,
-        system: &str,
-        private: &str,
+        wording: &Wording,
+        text: &str,
         new_tokens: usize,
     ) -> Result<Self, ClientError> {
         if new_tokens == 0 {
             return Err(ClientError::NoTokens);
         }
-        let prefix = Self::public_prefix(tokenizer, manifest, templated, system)?;
-        let private = match manifest.chat.as_ref().filter(|_| templated && !private.is_empty()) {
-            Some(chat) => chat.prompt(tokenizer, system, private)?,
-            None => tokenizer.encode(private)?,
-        };
+        let (prefix, private) = wording.ids(tokenizer, manifest, text)?;
         if private.is_empty() {
             return Err(ClientError::EmptyPrompt);
         }
@@ -61,21 +52,6 @@ impl Prompt {
     /// How its tokens are drawn.
     pub fn sampling(&self) -> &Sampling {
         &self.sampling
-    }
-
-    /// The [`prefix`](Self::prefix) of any prompt after this `system` text.
-    pub fn public_prefix(
-        tokenizer: &Tokenizer,
-        manifest: &ManifestHeader,
-        templated: bool,
-        system: &str,
-    ) -> Result<Vec<u32>, ClientError> {
-        let prefix = match manifest.chat.as_ref().filter(|_| templated) {
-            Some(chat) => chat.prefix(tokenizer, system)?,
-            None => [manifest.prefix.clone(), tokenizer.encode(system)?].concat(),
-        };
-        // Position 0 is always computed in the clear, even if a template opens with the prompt.
-        Ok(if prefix.is_empty() { manifest.prefix.clone() } else { prefix })
     }
 
     /// The tokens that the server reads in the clear.

@@ -35,7 +35,7 @@ fn stamp() -> Value {
 }
 
 fn job() -> Value {
-    json!({ "stamp": stamp(), "prefix": [0, 7], "prompt_tokens": 2, "new_tokens": 2 })
+    json!({ "stamp": stamp(), "request_id": "02".repeat(16), "prefix": [0, 7], "prompt_tokens": 2, "new_tokens": 2 })
 }
 
 fn written(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Vec<u8> {
@@ -96,7 +96,10 @@ pub fn manifest_seeds() -> Vec<Vec<u8>> {
     let slot = json!({ "before": "user: ", "trim_start": true, "trim_end": false });
     let chat = json!({ "plain": { "prompt": slot, "after": "\n" }, "with_system": null });
     let header = json!({ "terms": terms(), "prefix": [0], "end_tokens": [0, 99], "chat": chat });
-    vec![Recipe { header, sections: vec![(*b"tokenize", "{\"é\":1}".into())] }.encode()]
+    let template = json!({ "source": "{{ messages[0].content }}", "tokens": { "bos_token": "<s>" } });
+    let later = json!({ "terms": terms(), "prefix": [0], "start_token": true, "end_tokens": [], "template": template });
+    let sections = || vec![(*b"tokenize", "{\"é\":1}".into())];
+    [header, later].map(|header| Recipe { header, sections: sections() }.encode()).into()
 }
 
 pub fn manifest(input: &[u8]) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hushloop_text::{Chat, Tokenizer, read_prompt};
+use hushloop_text::{Message, Template, Tokenizer, Variables, read_prompt};
 
 use crate::accepted;
 
@@ -38,12 +38,16 @@ pub fn template_seeds() -> Vec<Vec<u8>> {
     vec![TEMPLATE.into()]
 }
 
-/// What a template is reduced to must fit a manifest's header.
+/// The public prefix must not depend on the private messages.
 pub fn template(input: &[u8]) -> bool {
-    let tokens = BTreeMap::from([("bos_token".into(), "<s>".into())]);
-    let chat = str::from_utf8(input).ok().and_then(|source| accepted(Chat::from_template(source, &tokens)));
-    chat.inspect(|chat| assert!(serde_json::to_vec(chat).unwrap().len() < hushloop_protocol::BLOCK_BYTES / 2))
-        .is_some()
+    let Ok(source) = String::from_utf8(input.into()) else { return false };
+    let template = Template { source, tokens: BTreeMap::from([("bos_token".into(), "<s>".into())]) };
+    let (tokenizer, variables) = (Tokenizer::from_json(TOKENIZER).unwrap(), Variables::default());
+    let prefix = |content| {
+        let messages = [Message { role: "system", content, is_private: true }, Message::user(content)];
+        accepted(template.apply(&messages, &variables)).map(|text| accepted(text.public_ids(&tokenizer)))
+    };
+    prefix("a").zip(prefix(" b ab")).inspect(|(one, other)| assert_eq!(one, other)).is_some()
 }
 
 pub fn prompt_seeds() -> Vec<Vec<u8>> {

@@ -2,7 +2,6 @@
 
 use hushloop_bench::StepReport;
 use hushloop_ckks::Context;
-use hushloop_client::Prompt;
 use hushloop_plan::Plan;
 
 use crate::device::Pool;
@@ -140,9 +139,7 @@ fn key_bytes(params: Params, has_tables: bool) -> u64 {
 
 /// The public prefix, if it leaves room for a generated step at `context`.
 fn prefix_before(context: usize, model: &Model, options: &Options) -> Result<Vec<u32>, Error> {
-    let manifest = model.manifest(options, model.max_context())?.header;
-    let prefix =
-        Prompt::public_prefix(model.0.tokenizer(), &manifest, options.chat_template, &options.system)?;
+    let prefix = model.opening(options)?;
     let (least, most) = (prefix.len() + 2, model.max_context() - 1);
     if (least..=most).contains(&context) {
         Ok(prefix)

@@ -1,7 +1,6 @@
 //! Ranges of an operator's own choosing.
 
 use hushloop_circuit::{CircuitError, Tuning, calibrate_tuned, calibration_bytes};
-use hushloop_client::Prompt;
 
 use crate::server::offered_manifest;
 use crate::{Error, Event, Model, Options, Stage, memory};
@@ -19,7 +18,7 @@ pub fn calibrate(
     mut on_event: impl FnMut(Event),
 ) -> Result<(), Error> {
     let (manifest, tokenizer) = (offered_manifest(model, options)?.header, model.0.tokenizer());
-    let prefix = Prompt::public_prefix(tokenizer, &manifest, options.chat_template, &options.system)?;
+    let prefix = model.public_prefix(options)?;
     let cache = options.cache.as_deref().ok_or(CircuitError::Unkept(std::io::ErrorKind::NotFound.into()))?;
     let (context, tuning) = (manifest.terms.context, Tuning { text: &tokenizer.encode(text)?, margin });
     memory::require(calibration_bytes(model.0.config(), context))?;

@@ -69,7 +69,7 @@ impl Client {
     }
 
     /// Encrypts several prompts into one request, in which they share every ciphertext and every bootstrap. The
-    /// server learns the number of tokens of each. If a value leaves its range in one, all answers end there.
+    /// server learns the number of tokens of each.
     pub fn encrypt_batch(
         &self,
         prompts: &[impl AsRef<str>],
@@ -130,13 +130,13 @@ impl Client {
     }
 }
 
-/// Tells the caller what the server can read, unless that is one token, which opens every text.
+/// Tells the caller what the server can read, unless that is only a token that opens every text.
 pub(crate) fn report_public_text(
     tokenizer: &Tokenizer,
     prompt: &Prompt,
     on_event: &mut dyn FnMut(Event),
 ) -> Result<(), Error> {
-    if prompt.prefix().len() > 1 {
+    if prompt.prefix().len() > 1 || prompt.prefix().iter().any(|&id| !tokenizer.is_special(id)) {
         on_event(Event::PublicText(&tokenizer.decode(prompt.prefix())?));
     }
     Ok(())
@@ -160,17 +160,9 @@ impl<'a> Texts<'a> {
         manifest: &ManifestHeader,
         options: &Options,
     ) -> Result<Prompts, Error> {
-        let sampling = options.sampling()?;
+        let (sampling, wording) = (options.sampling()?, options.wording()?);
         let checked = |text: &&str| {
-            let prompt = Prompt::new(
-                tokenizer,
-                manifest,
-                options.chat_template,
-                &options.system,
-                text,
-                options.tokens,
-            )?;
-            Ok(prompt.sampled(sampling.clone()))
+            Ok(Prompt::new(tokenizer, manifest, &wording, text, options.tokens)?.sampled(sampling.clone()))
         };
         Ok(match self {
             Self::One(text) => checked(text)?.into(),

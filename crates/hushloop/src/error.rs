@@ -68,7 +68,7 @@ impl Error {
             | Cause::UnknownDevice
             | Cause::NothingToCheck
             | Cause::WrongResidues { .. } => ErrorKind::Device,
-            Cause::ForeignRequest(_) | Cause::ForeignModel(_) | Cause::ForeignPrefix => ErrorKind::Mismatch,
+            Cause::ForeignRequest(_) | Cause::ForeignModel(_) => ErrorKind::Mismatch,
             Cause::Cluster(_) | Cause::Undeliverable(_) => ErrorKind::Server,
             Cause::Memory(_) | Cause::System(_) => ErrorKind::Resources,
             Cause::Remote(RemoteError::OtherTerms(_) | RemoteError::OtherKeys) => ErrorKind::Mismatch,
@@ -92,8 +92,14 @@ impl Error {
 fn kind_of_client(error: &ClientError) -> ErrorKind {
     match error {
         ClientError::EmptyPrompt | ClientError::NoTokens | ClientError::Temperature(_) => ErrorKind::Prompt,
-        ClientError::Text(TextError::NoToken { .. } | TextError::NoSystemMessage) => ErrorKind::Prompt,
-        ClientError::BatchSize(_) => ErrorKind::Prompt,
+        ClientError::Text(
+            TextError::NoToken { .. }
+            | TextError::NoSystemMessage
+            | TextError::BeyondVocabulary
+            | TextError::ReadsMessage
+            | TextError::Variable { .. },
+        ) => ErrorKind::Prompt,
+        ClientError::BatchSize(_) | ClientError::NoTemplate | ClientError::FixedChat => ErrorKind::Prompt,
         ClientError::InBatch(_, error) => kind_of_client(error),
         ClientError::TooLong { .. } => ErrorKind::Context,
         ClientError::File(_) | ClientError::Batched => ErrorKind::File,
@@ -199,11 +205,6 @@ pub enum Cause {
         "the keys and the model do not belong together: {0}. Name the model that the manifest was made from"
     )]
     ForeignModel(Mismatch),
-    #[error(
-        "the request and the model do not belong together: its public prefix does not start as the model's does. \
-         Encrypt it again with this model's manifest"
-    )]
-    ForeignPrefix,
     #[error("the model's logits are infinite or undefined on this prompt. Check its weights")]
     Overflow,
     #[error("the system refused a thread or a pipe: {0}. Raise this process's limits or use fewer threads")]

@@ -5,7 +5,7 @@ use std::panic::resume_unwind;
 use std::sync::mpsc;
 use std::{io, thread};
 
-use hushloop_client::{Prompt, Reading};
+use hushloop_client::Reading;
 use hushloop_model::{Cache, Forward, Matrix};
 use hushloop_plan::{Plan, Settings};
 use hushloop_runtime::{Event as RunEvent, simulate};
@@ -57,8 +57,7 @@ pub fn evaluate(
     mut on_event: impl FnMut(Event),
 ) -> Result<Evaluation, Error> {
     let manifest = model.manifest(options, options.context.unwrap_or(model.max_context()))?.header;
-    let prefix =
-        Prompt::public_prefix(model.0.tokenizer(), &manifest, options.chat_template, &options.system)?;
+    let prefix = model.opening(options)?;
     let most = manifest.terms.context.saturating_sub(prefix.len());
     if !(2..=most).contains(&window) || windows == 0 {
         return Err(Cause::Window { most }.into());

@@ -29,7 +29,7 @@ pub enum Event<'a> {
         memory_bytes: u64,
     },
     /// The request has this text before the prompt, in the clear, so the server can read it: a chat template's
-    /// opening and any system text. Not reported for a start token alone.
+    /// opening and any public system text. Not reported for a start token alone.
     PublicText(&'a str),
     /// A stage has advanced.
     #[non_exhaustive]

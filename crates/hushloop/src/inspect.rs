@@ -70,6 +70,8 @@ pub struct FileInfo {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct JobInfo {
+    /// The random id that a request and its response share, in hexadecimal. Versions 1 and 2 have none.
+    pub request_id: Option<String>,
     /// The tokens before the prompt, which are in the clear.
     pub prefix_ids: Vec<u32>,
     /// The number of encrypted tokens in the prompt.
@@ -92,14 +94,22 @@ pub fn inspect(file: impl AsRef<Path>, mut on_event: impl FnMut(Event)) -> Resul
             (stamp.terms, Some(stamp.key_id), None)
         }
         kind @ (Kind::Request | Kind::Response | Kind::Checkpoint) => {
-            let Job { stamp, prefix, prompt_tokens, new_tokens, temperature, batch } = match kind {
+            let Job { stamp, request_id, prefix, prompt_tokens, new_tokens, temperature, batch } = match kind
+            {
                 Kind::Checkpoint => reader.header::<CheckpointHeader>(kind)?.job,
                 _ => reader.header(kind)?,
             };
             (
                 stamp.terms,
                 Some(stamp.key_id),
-                Some(JobInfo { prefix_ids: prefix, prompt_tokens, new_tokens, temperature, batch }),
+                Some(JobInfo {
+                    request_id: request_id.map(|id| id.to_string()),
+                    prefix_ids: prefix,
+                    prompt_tokens,
+                    new_tokens,
+                    temperature,
+                    batch,
+                }),
             )
         }
     };

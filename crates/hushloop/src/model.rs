@@ -3,10 +3,10 @@
 use std::cell::RefCell;
 
 use hushloop_circuit::Layout;
-use hushloop_model::Config;
+use hushloop_client::{ClientError, Wording};
+use hushloop_model::{Config, Hub};
 use hushloop_params::Preset;
 use hushloop_protocol::{Hex, MAX_CONTEXT, Manifest, ManifestHeader, Terms, presentable_name};
-use hushloop_text::Chat;
 
 use crate::error::Cause;
 use crate::{Error, Event, Options, Stage};
@@ -23,8 +23,17 @@ impl Model {
 
     /// Loads a folder, `random:SHAPE`, or a Hugging Face id through the standard cache and `HF_*` settings.
     pub fn load(folder_or_id: &str, mut on_event: impl FnMut(Event)) -> Result<Self, Error> {
-        let progress = RefCell::new(Stage::Download.reporter(&mut on_event));
-        Ok(Self(hushloop_model::Model::load(Some(folder_or_id), &|share| progress.borrow_mut()(share))?))
+        Self::from_hub(folder_or_id, &Hub::from_env(), &mut on_event)
+    }
+
+    /// Loads a Hugging Face id at a branch, a tag or a commit.
+    pub fn load_revision(id: &str, revision: &str, mut on_event: impl FnMut(Event)) -> Result<Self, Error> {
+        Self::from_hub(id, &Hub::from_env().revision(revision), &mut on_event)
+    }
+
+    fn from_hub(name: &str, hub: &Hub, on_event: &mut dyn FnMut(Event)) -> Result<Self, Error> {
+        let progress = RefCell::new(Stage::Download.reporter(on_event));
+        Ok(Self(hushloop_model::Model::load_with(Some(name), hub, &|share| progress.borrow_mut()(share))?))
     }
 
     /// The Hugging Face id, the folder's own name, or `bundled`.
@@ -39,37 +48,54 @@ impl Model {
 
     /// The manifest that offers `context` positions, with the preset and the choice of template in `options`.
     pub(crate) fn manifest(&self, options: &Options, context: usize) -> Result<Manifest, Cause> {
-        let config = self.0.config();
-        let header = ManifestHeader {
-            terms: Terms { tables: options.offers_tables(), ..self.terms(options.preset(), context)? },
-            prefix: vec![config.start_token],
-            end_tokens: config.end_tokens.clone(),
-            chat: if options.chat_template { self.0.chat()? } else { None },
-        };
+        let header = self.manifest_header(options, context)?;
         // Keys for a manifest that no templated prompt fits would be made in vain.
-        let (least, most) = (self.public_prefix(options)?.len() + 2, self.max_context());
+        let prefix = options.wording()?.public_prefix(self.0.tokenizer(), &header)?;
+        let (least, most) = (prefix.len() + 2, self.max_context());
+        if least > most {
+            return Err(
+                ClientError::TooLong { prefix: prefix.len(), prompt: 1, new: 1, context: most }.into()
+            );
+        }
         if context < least {
             return Err(Cause::Context { context, least, most });
         }
         Ok(Manifest { header, tokenizer_json: self.0.tokenizer_json().to_owned() })
     }
 
-    /// The tokens before a prompt that comes with no system text.
-    pub(crate) fn public_prefix(&self, options: &Options) -> Result<Vec<u32>, Cause> {
-        Ok(if options.chat_template { self.0.public_prefix()? } else { vec![self.0.config().start_token] })
+    fn manifest_header(&self, options: &Options, context: usize) -> Result<ManifestHeader, Cause> {
+        let config = self.0.config();
+        Ok(ManifestHeader {
+            terms: Terms { tables: options.offers_tables(), ..self.terms(options.preset(), context)? },
+            prefix: vec![config.start_token],
+            start_token: options.start_token,
+            end_tokens: config.end_tokens.clone(),
+            template: if options.chat_template { self.0.template()?.cloned() } else { None },
+            chat: None,
+        })
     }
 
-    /// Whether a client of this model could have sent `prefix`: it opens with the start token, or as the chat
-    /// template does.
-    pub(crate) fn opens_with(&self, prefix: &[u32]) -> bool {
-        let templated = |chat: Chat| {
-            let opening = |system| chat.prefix(self.0.tokenizer(), system).ok()?.first().copied();
-            // A template that opens with the system text may start with any token.
-            chat.with_system.as_ref().is_some_and(|(slot, _)| slot.before.is_empty())
-                || [opening(""), opening("system")].contains(&prefix.first().copied())
+    /// The tokens that the server reads in a request with these options.
+    pub(crate) fn public_prefix(&self, options: &Options) -> Result<Vec<u32>, Cause> {
+        let header = self.manifest_header(options, self.max_context())?;
+        Ok(options.wording()?.public_prefix(self.0.tokenizer(), &header)?)
+    }
+
+    /// All the tokens before a text that is scored or timed. There is at least the start token.
+    pub(crate) fn opening(&self, options: &Options) -> Result<Vec<u32>, Cause> {
+        let header = self.manifest_header(options, self.max_context())?;
+        Ok(Wording { start_token: true, ..options.wording()? }.opening(self.0.tokenizer(), &header)?)
+    }
+
+    /// The encrypted tokens that a private system text adds to a request.
+    pub(crate) fn system_tokens(&self, options: &Options) -> Result<usize, Cause> {
+        let (tokenizer, header) = (self.0.tokenizer(), self.manifest_header(options, self.max_context())?);
+        let encrypted = |wording: &Wording| -> Result<usize, Cause> {
+            let public = wording.public_prefix(tokenizer, &header)?.len();
+            Ok(wording.opening(tokenizer, &header)?.len().saturating_sub(public))
         };
-        prefix.first() == Some(&self.0.config().start_token)
-            || self.0.chat().ok().flatten().is_some_and(templated)
+        let wording = options.wording()?;
+        Ok(encrypted(&wording)?.saturating_sub(encrypted(&Wording { system: "", ..wording }).unwrap_or(0)))
     }
 
     /// What every file of a key set for `context` positions under `preset` repeats.

@@ -4,10 +4,11 @@ use std::env;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use hushloop_client::Sampling;
+use hushloop_client::{ClientError, Sampling, Wording};
 use hushloop_params::Preset;
 use hushloop_plan::Settings;
 use hushloop_protocol::Terms;
+use hushloop_text::Variables;
 
 use crate::error::Cause;
 use crate::{Device, Error, Optimization};
@@ -106,7 +107,11 @@ pub struct Options {
     pub(crate) context: Option<usize>,
     pub(crate) tokens: usize,
     pub(crate) system: String,
+    public_system: bool,
     pub(crate) chat_template: bool,
+    pub(crate) start_token: bool,
+    /// Names, and their values as JSON.
+    template_vars: Vec<(String, String)>,
     pub(crate) ignore_eos: bool,
     pub(crate) mode: Mode,
     pub(crate) selection: Selection,
@@ -132,7 +137,10 @@ impl Default for Options {
             context: None,
             tokens: 4,
             system: String::new(),
+            public_system: false,
             chat_template: true,
+            start_token: false,
+            template_vars: Vec::new(),
             ignore_eos: false,
             mode: Mode::default(),
             temperature: 0.0,
@@ -175,15 +183,36 @@ impl Options {
         Self { tokens: count, ..self }
     }
 
-    /// Text that [`Client::encrypt`](crate::Client::encrypt) puts before the prompt, **in the clear**. Under
-    /// a chat template it is the system message.
-    pub fn system(self, public_text: impl Into<String>) -> Self {
-        Self { system: public_text.into(), ..self }
+    /// Text that [`Client::encrypt`](crate::Client::encrypt) puts before the prompt, and encrypts like it. Under
+    /// a chat template it is the system message. It replaces a [`public_system`](Self::public_system).
+    pub fn system(self, text: impl Into<String>) -> Self {
+        Self { system: text.into(), public_system: false, ..self }
+    }
+
+    /// A [`system`](Self::system) text that **the server reads**, and computes in the clear at almost no cost. Each
+    /// new one needs its own calibration.
+    pub fn public_system(self, text: impl Into<String>) -> Self {
+        Self { system: text.into(), public_system: true, ..self }
+    }
+
+    /// Whether [`Client::encrypt`](crate::Client::encrypt) opens a prompt that has no chat template with the model's
+    /// start token even if its tokenizer adds none, and whether [`write_manifest`](crate::write_manifest) has every
+    /// client do so. The default is false, as in transformers. [`evaluate`](crate::evaluate) always does.
+    pub fn start_token(self, always: bool) -> Self {
+        Self { start_token: always, ..self }
+    }
+
+    /// Sets a variable of the chat template for [`Client::encrypt`](crate::Client::encrypt), as in
+    /// `template_var("enable_thinking", "false")`. What the template makes of it before the first private message
+    /// is **not encrypted**.
+    pub fn template_var(mut self, name: impl Into<String>, json: impl Into<String>) -> Self {
+        self.template_vars.push((name.into(), json.into()));
+        self
     }
 
     /// Whether [`Client::encrypt`](crate::Client::encrypt) applies the model's chat template, and whether
     /// [`write_manifest`](crate::write_manifest) offers it. The default is true. The template's text before the
-    /// prompt is **not encrypted**.
+    /// first private message is **not encrypted**.
     pub fn chat_template(self, apply: bool) -> Self {
         Self { chat_template: apply, ..self }
     }
@@ -290,6 +319,19 @@ impl Options {
     /// Has [`plan`](crate::plan) also write an HTML page with plots.
     pub fn report(self, file: impl Into<PathBuf>) -> Self {
         Self { report: Some(file.into()), ..self }
+    }
+
+    /// It reads the clock, so the prompts of one request must share it.
+    pub(crate) fn wording(&self) -> Result<Wording<'_>, ClientError> {
+        let mut variables = Variables::default();
+        self.template_vars.iter().try_for_each(|(name, json)| variables.set(name, json))?;
+        Ok(Wording {
+            untemplated: !self.chat_template,
+            start_token: self.start_token,
+            system: &self.system,
+            public_system: self.public_system,
+            variables,
+        })
     }
 
     pub(crate) fn sampling(&self) -> Result<Sampling, Cause> {

@@ -116,8 +116,7 @@ pub(crate) fn require_model(model: &Model, job: &Job) -> Result<(), Cause> {
     let terms = &job.stamp.terms;
     // Keys for a longer context than this model has are for another model, which the comparison says.
     let offered = model.terms(terms.preset, terms.context.min(model.max_context()))?;
-    terms.require_same(&offered).map_err(Cause::ForeignModel)?;
-    if model.opens_with(&job.prefix) { Ok(()) } else { Err(Cause::ForeignPrefix) }
+    terms.require_same(&offered).map_err(Cause::ForeignModel)
 }
 
 /// Called once a token has been written. It gets the step's probe, if the plan has any, which no file does.

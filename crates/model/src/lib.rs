@@ -23,6 +23,7 @@ mod settings;
 mod shapes;
 mod source;
 mod tensors;
+mod tokenizer;
 mod vectors;
 mod weights;
 

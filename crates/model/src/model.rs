@@ -3,14 +3,15 @@
 use std::fmt;
 use std::sync::OnceLock;
 
-use hushloop_text::{Chat, Tokenizer};
+use hushloop_text::{Message, Rendered, Template, Tokenizer, Variables};
 use serde_json::{Map, Value};
 
-use crate::chat::Template;
+use crate::chat::Chat;
 use crate::checkpoint::Checkpoint;
 use crate::random::{self, Random};
 use crate::settings::Settings;
 use crate::source::{CONFIG, Origin, RANDOM, TOKENIZER};
+use crate::tokenizer::TokenizerConfig;
 use crate::weights::Weights;
 use crate::{Activation, Config, Hub, Layer, Matrix, ModelError, Norm, NormKind, family};
 
@@ -26,7 +27,7 @@ pub struct Model {
     digest: [u8; 32],
     /// The tokenizer and its JSON. A random model makes them on first use.
     text: OnceLock<(Tokenizer, String)>,
-    template: Option<Template>,
+    chat: Chat,
     weights: Box<dyn Weights>,
 }
 
@@ -51,27 +52,27 @@ impl Model {
         // A chat model often lists the token that ends its turn only here.
         if let Some(file) = source.optional(GENERATION_CONFIG)? {
             let listed = Settings(file.json()?).end_tokens(config.vocabulary, &[]);
-            for token in listed
-                .map_err(|_| ModelError::damaged(file.name(), "eos_token_id is not in the vocabulary"))?
+            for token in
+                listed.map_err(|_| ModelError::damaged(file.name(), "eos_token_id is not a token id"))?
             {
                 if !config.end_tokens.contains(&token) {
                     config.end_tokens.push(token);
                 }
             }
         }
-        let template = Template::find(&source)?;
-        let tokenizer_file = source.open(TOKENIZER, &|_| {})?;
-        let tokenizer_json = canonical(tokenizer_file.json()?);
-        let tokenizer = Tokenizer::from_json(&tokenizer_json)?;
-        if tokenizer.id_limit() > config.vocabulary {
-            let highest = tokenizer.id_limit() - 1;
-            return Err(ModelError::TokenizerTooLarge { highest, vocabulary: config.vocabulary });
-        }
+        let tokenizer_config = TokenizerConfig::read(&source)?;
+        let chat = Chat::find(&source, &tokenizer_config)?;
+        let mut tokenizer_file = source.open(TOKENIZER, &|_| {})?.json()?;
+        let stored_json = canonical(tokenizer_file.clone());
+        tokenizer_config.apply(&mut tokenizer_file, &settings);
+        let tokenizer_json = canonical(tokenizer_file);
+        let tokenizer = (Tokenizer::from_json(&tokenizer_json)?.within(config.vocabulary))
+            .map_err(|highest| ModelError::TokenizerTooLarge { highest, vocabulary: config.vocabulary })?;
 
         let (checkpoint, hash) = Checkpoint::new(&config, naming, source.weights(progress)?)?;
-        let digest = digest(&config, &tokenizer_json, &hash);
+        let digest = digest(&config, &stored_json, &hash);
         let text = OnceLock::from((tokenizer, tokenizer_json));
-        Ok(Self { name: source.name(), config, digest, text, template, weights: Box::new(checkpoint) })
+        Ok(Self { name: source.name(), config, digest, text, chat, weights: Box::new(checkpoint) })
     }
 
     fn random(shape: &str) -> Result<Self, ModelError> {
@@ -82,7 +83,7 @@ impl Model {
             config,
             digest,
             text: OnceLock::new(),
-            template: None,
+            chat: Chat::None,
             weights: Box::new(Random),
         })
     }
@@ -112,26 +113,32 @@ impl Model {
         &self.text().0
     }
 
-    /// The content of `tokenizer.json`, without spacing and with sorted keys.
+    /// The content of `tokenizer.json` as transformers completes it, without spacing and with sorted keys.
     pub fn tokenizer_json(&self) -> &str {
         &self.text().1
     }
 
-    /// What the model's chat template writes around a prompt, if it has one. This runs the template.
-    pub fn chat(&self) -> Result<Option<Chat>, ModelError> {
-        Ok(self.template.as_ref().map(Template::reduce).transpose()?)
+    /// The model's chat template, if it has one. It has not been run.
+    pub fn template(&self) -> Result<Option<&Template>, ModelError> {
+        Ok(self.chat.template()?)
     }
 
-    /// The tokens before a prompt when no option changes them: the chat template's, or else the start token.
+    /// What the template writes for one prompt, with no system text and no variables.
+    fn turn(&self) -> Result<Option<Rendered>, ModelError> {
+        let apply = |template: &Template| template.apply(&[Message::user("Hello")], &Variables::default());
+        Ok(self.template()?.map(apply).transpose()?)
+    }
+
+    /// The tokens after which a text is scored: all of the chat template's before a prompt, or else the start token.
     pub fn public_prefix(&self) -> Result<Vec<u32>, ModelError> {
-        let prefix = self.chat()?.map(|chat| chat.prefix(self.tokenizer(), "")).transpose()?;
-        Ok(prefix.filter(|prefix| !prefix.is_empty()).unwrap_or(vec![self.config.start_token]))
+        let opening = self.turn()?.map(|turn| turn.opening_ids(self.tokenizer())).transpose()?;
+        let choices = [opening.unwrap_or_default(), self.tokenizer().added_before().to_vec()];
+        Ok(choices.into_iter().find(|ids| !ids.is_empty()).unwrap_or(vec![self.config.start_token]))
     }
 
     /// The tokens that the chat template writes after a prompt. Empty if there is no template that can be used.
     pub fn chat_tail(&self) -> Vec<u32> {
-        let chat = self.chat().ok().flatten();
-        chat.and_then(|chat| chat.tail(self.tokenizer()).ok()).unwrap_or_default()
+        self.turn().ok().flatten().and_then(|turn| turn.tail_ids(self.tokenizer()).ok()).unwrap_or_default()
     }
 
     /// The shape and settings.

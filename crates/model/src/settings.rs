@@ -55,26 +55,22 @@ impl Settings {
         })
     }
 
-    /// `eos_token_id`, which may be one id or a list.
+    /// `eos_token_id`, which may be one id or a list. An id outside the vocabulary is never generated.
     pub fn end_tokens(&self, vocabulary: usize, default: &[u32]) -> Result<Vec<u32>, ModelError> {
-        self.read("eos_token_id", default, &a_token(vocabulary), |value| {
+        self.read("eos_token_id", default, "a token id or a list of them", |value| {
             let ids = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-            ids.iter().map(|id| token(id, vocabulary)).collect()
+            let ids: Vec<i64> = ids.iter().map(Value::as_i64).collect::<Option<_>>()?;
+            Some(ids.into_iter().filter_map(|id| token(id, vocabulary)).collect())
         })
     }
 
-    /// With no start token of its own, a text opens where the previous one ended.
+    /// With no start token in its vocabulary, a text opens where the previous one ended, or else with id 0.
     pub fn start_token(&self, vocabulary: usize, end_tokens: &[u32]) -> Result<u32, ModelError> {
-        self.read("bos_token_id", end_tokens.first().copied(), &a_token(vocabulary), |id| {
-            token(id, vocabulary)
-        })
+        let stated = self.read("bos_token_id", -1, "a token id", Value::as_i64)?;
+        Ok(token(stated, vocabulary).or(end_tokens.first().copied()).unwrap_or(0))
     }
 }
 
-fn token(id: &Value, vocabulary: usize) -> Option<u32> {
-    id.as_u64().filter(|&id| id < vocabulary as u64).map(|id| id as u32)
-}
-
-fn a_token(vocabulary: usize) -> String {
-    format!("a token id below vocab_size, which is {vocabulary}")
+fn token(id: i64, vocabulary: usize) -> Option<u32> {
+    u32::try_from(id).ok().filter(|&id| (id as usize) < vocabulary)
 }

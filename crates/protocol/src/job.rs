@@ -6,7 +6,7 @@ use std::iter::repeat_n;
 use hushloop_ckks::{Context, ResultCiphertext, SeededCiphertext};
 use serde::{Deserialize, Serialize};
 
-use crate::{FileError, Header, Kind, Reader, SectionName, Stamp, Writer};
+use crate::{FileError, Header, Hex, Kind, Reader, SectionName, Stamp, Writer};
 
 /// The level of a request's ciphertexts. It is part of the format.
 pub const PROMPT_LEVEL: usize = 2;
@@ -32,7 +32,10 @@ const NEW_TOKEN: SectionName = *b"token   ";
 pub struct Job {
     /// The key set.
     pub stamp: Stamp,
-    /// The public tokens before the prompt.
+    /// Drawn at random for each request, so that its response can be told from others. Versions 1 and 2 have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<Hex<16>>,
+    /// The public tokens before the prompt. There may be none.
     pub prefix: Vec<u32>,
     /// The number of encrypted tokens in the request: for a batch, those of its longest prompt.
     pub prompt_tokens: usize,

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use hushloop_text::Chat;
+use hushloop_text::{Chat, Template};
 use serde::{Deserialize, Serialize};
 
 use crate::{FileError, Header, Kind, Reader, SectionName, Terms, Writer};
@@ -18,11 +18,17 @@ const MAX_END_TOKENS: usize = 256;
 pub struct ManifestHeader {
     /// The preset, the model and the context.
     pub terms: Terms,
-    /// The tokens that go before a prompt, in the clear, when no chat template is applied.
+    /// The model's start token, for a client that asks for one when the tokenizer adds none.
     pub prefix: Vec<u32>,
+    /// Whether every client asks for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub start_token: bool,
     /// The tokens that end an answer.
     pub end_tokens: Vec<u32>,
-    /// The text that the model's chat template puts around a prompt. It is data: a client runs no template.
+    /// The model's chat template, which the client runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub template: Option<Template>,
+    /// What versions 1 and 2 hold in its place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chat: Option<Chat>,
 }
@@ -32,6 +38,9 @@ impl Header for ManifestHeader {
         self.terms.check()?;
         // The smallest job has one token of prompt and one of answer.
         self.terms.check_prefix(&self.prefix, 2)?;
+        if self.prefix.is_empty() {
+            return Err("it names no start token".into());
+        }
         if self.end_tokens.len() > MAX_END_TOKENS || !self.terms.has_ids(&self.end_tokens) {
             return Err("the end tokens are too many or outside the vocabulary".into());
         }

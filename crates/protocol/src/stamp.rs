@@ -136,8 +136,8 @@ impl Terms {
 
     /// Checks a public prefix, and that the context holds it and the `following` tokens.
     pub(crate) fn check_prefix(&self, prefix: &[u32], following: usize) -> Result<(), String> {
-        if prefix.is_empty() || !self.has_ids(prefix) {
-            return Err("the public prefix is empty or outside the vocabulary".into());
+        if !self.has_ids(prefix) {
+            return Err("the public prefix is outside the vocabulary".into());
         }
         if prefix.len().saturating_add(following) > self.context {
             return Err(format!("the context of {} is too small for its tokens", self.context));

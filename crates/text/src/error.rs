@@ -43,12 +43,37 @@ pub enum TextError {
          as it is"
     )]
     Template(String),
-    /// A system text was given to a template that has no place for it before the prompt.
+    /// The template writes other text for these private messages than for others.
     #[error(
-        "the model's chat template takes no system message before the prompt; leave out --system and put that text \
-         in the prompt"
+        "the model's chat template acts on what this private text says, so the request would give some of it away; \
+         give a system text with --public-system, set the template's switch with --template-var, or pass \
+         --no-chat-template"
+    )]
+    ReadsMessage,
+    /// A token of the whole text spans the end of a word in the template's opening.
+    #[error(
+        "this model's tokenizer joins the prompt with the public text before it; pass --no-chat-template and put \
+         the template's text in the prompt"
+    )]
+    UnstablePrefix,
+    /// A variable for the template cannot be used.
+    #[error("the template variable `{name}` {problem}")]
+    Variable {
+        /// As it was given.
+        name: String,
+        /// What is wrong, and the remedy.
+        problem: &'static str,
+    },
+    /// A system text was given to a template that has no place for it.
+    #[error(
+        "the model's chat template takes no system message; leave it out and put that text in the prompt"
     )]
     NoSystemMessage,
+    /// The text has a token that was added to the tokenizer and not to the weights.
+    #[error(
+        "the text has a token that the tokenizer knows and the model does not; remove it or use another model"
+    )]
+    BeyondVocabulary,
     /// The tokenizer cannot be built, or failed on its input.
     #[error("the tokenizer is unusable ({0}); get an intact tokenizer.json from the model's publisher")]
     Tokenizer(String),

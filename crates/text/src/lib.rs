@@ -6,15 +6,21 @@
 mod chat;
 mod contain;
 mod error;
+mod jinja;
+mod post_processor;
 mod prompt;
+mod rendered;
 mod stream;
 mod template;
 mod terminal;
 mod tokenizer;
 
-pub use chat::{Chat, Slot, Turn};
+pub use chat::Chat;
 pub use error::TextError;
+pub use jinja::Variables;
 pub use prompt::read_prompt;
+pub use rendered::{Message, Rendered};
 pub use stream::StreamDecoder;
+pub use template::Template;
 pub use terminal::{terminal_excerpt, terminal_safe};
 pub use tokenizer::Tokenizer;

@@ -5,7 +5,7 @@ use crate::{TextError, Tokenizer};
 /// Yields text as tokens arrive, and only whole characters.
 ///
 /// Everything from [`push`](Self::push) and then [`finish`](Self::finish) adds up to [`Tokenizer::decode`]
-/// of the same ids.
+/// of the same ids in the middle of a text: a first token that opens a word keeps its space.
 #[derive(Debug)]
 pub struct StreamDecoder<'a> {
     tokenizer: &'a Tokenizer,
@@ -22,13 +22,13 @@ impl<'a> StreamDecoder<'a> {
     pub fn push(&mut self, id: u32) -> Result<String, TextError> {
         self.ids.push(id);
         // A token's text can depend on its neighbours, so the whole answer is decoded again.
-        let text = self.tokenizer.decode(&self.ids)?;
+        let text = self.tokenizer.decode_continuation(&self.ids)?;
         Ok(self.fresh_part(text.trim_end_matches(char::REPLACEMENT_CHARACTER)))
     }
 
     /// Returns what was held back: U+FFFD for a character that was never completed.
     pub fn finish(mut self) -> Result<String, TextError> {
-        let text = self.tokenizer.decode(&self.ids)?;
+        let text = self.tokenizer.decode_continuation(&self.ids)?;
         Ok(self.fresh_part(&text))
     }
 

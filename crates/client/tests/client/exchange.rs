@@ -1,6 +1,6 @@
 use std::fs;
 
-use hushloop_client::{Client, ClientError, Prompt, Reading};
+use hushloop_client::{Client, ClientError, Reading};
 use hushloop_protocol::Reader;
 
 use crate::{CONTEXT, echo, manifest, names, opened_request, request};
@@ -51,9 +51,7 @@ fn a_folder_with_a_secret_key_is_left_as_it_is() {
 #[test]
 fn a_job_may_fill_the_context_and_no_more() {
     let client = Client::generate(manifest()).unwrap();
-    let prompt = |system, text, new_tokens| {
-        Prompt::new(client.tokenizer(), &client.manifest().header, true, system, text, new_tokens)
-    };
+    let prompt = |system, text, new_tokens| crate::prompt(&client, system, text, new_tokens);
     assert_eq!(prompt("seven", "last", CONTEXT - 3).unwrap().ids(), [0, 7, 2999]);
     assert!(matches!(
         prompt("seven", "last", CONTEXT - 2),

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hushloop_client::{Client, ClientError, Prompt, Prompts, Reading};
+use hushloop_client::{Client, ClientError, Prompt, Prompts, Reading, Wording};
 use hushloop_protocol::{EvaluationKeysReader, Fault, Reader, RequestReader, VERSION};
+use hushloop_text::Template;
 
 use crate::{echo, manifest, opened_request};
 
@@ -47,9 +48,21 @@ fn version_2_is_read_as_it_was_written() {
 }
 
 #[test]
+fn version_3_is_read_as_it_was_written() {
+    let folder = folder(3);
+    let client = Client::open(&folder).unwrap();
+    let (job, prompt) = opened_request(&fs::read(folder.join("request")).unwrap(), &folder);
+    assert!(job.prefix.is_empty() && job.request_id.is_some());
+    assert_eq!(prompt, [Reading::Ok(2999)]);
+    assert_eq!(client.manifest().header.template.as_ref().unwrap().tokens["eos_token"], "start");
+    assert_eq!(client.read_response(Reader::open(&folder.join("response")).unwrap()).unwrap(), prompt);
+}
+
+#[test]
 fn evaluation_keys_of_each_version_keep_their_header_and_their_length() {
     keys_keep_their_length(1, 0);
     keys_keep_their_length(2, TABLE_KEY_BYTES);
+    keys_keep_their_length(3, TABLE_KEY_BYTES);
 }
 
 fn keys_keep_their_length(version: u32, table_bytes: u64) {
@@ -68,13 +81,14 @@ fn keys_keep_their_length(version: u32, table_bytes: u64) {
 #[ignore = "writes the fixtures of a new format version"]
 fn write_fixtures() {
     let folder = folder(VERSION);
-    let client = Client::generate(manifest()).unwrap();
+    let mut manifest = manifest();
+    let tokens = [("eos_token".into(), "start".into())].into();
+    manifest.header.template = Some(Template { source: "{{ messages[0].content }}".into(), tokens });
+    let client = Client::generate(manifest).unwrap();
     client.save(&folder, &mut |_| {}).unwrap();
-    let prompt = |text: &&str| Prompt::new(client.tokenizer(), &client.manifest().header, true, "", text, 1);
+    let prompt = Prompt::new(client.tokenizer(), &client.manifest().header, &Wording::default(), "last", 1);
     let mut request = Vec::new();
-    client
-        .write_request(&mut request, &Prompts::batch(&["last", "seven"], prompt).unwrap(), &mut |_| {})
-        .unwrap();
+    client.write_request(&mut request, &Prompts::from(prompt.unwrap()), &mut |_| {}).unwrap();
     fs::write(folder.join("response"), echo(&request, &folder)).unwrap();
     fs::write(folder.join("request"), request).unwrap();
     let keys = folder.join("eval.keys");

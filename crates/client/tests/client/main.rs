@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 
 use hushloop_ckks::{Context, SecretKey};
-use hushloop_client::{Client, Reading};
+use hushloop_client::{Client, ClientError, Prompt, Reading, Wording};
 use hushloop_params::Preset;
 use hushloop_protocol::{Hex, Job, Manifest, ManifestHeader, Reader, RequestReader, ResponseWriter, Terms};
 use serde_json::json;
@@ -37,7 +37,14 @@ fn manifest() -> Manifest {
         tables: true,
     };
     Manifest {
-        header: ManifestHeader { terms, prefix: vec![0], end_tokens: vec![0], chat: None },
+        header: ManifestHeader {
+            terms,
+            prefix: vec![0],
+            start_token: false,
+            end_tokens: vec![0],
+            template: None,
+            chat: None,
+        },
         tokenizer_json: tokenizer.to_string(),
     }
 }
@@ -76,15 +83,14 @@ fn echo(request: &[u8], folder: &Path) -> Vec<u8> {
     response
 }
 
+/// A prompt after the start token and a public `system` text.
+fn prompt(client: &Client, system: &str, text: &str, new_tokens: usize) -> Result<Prompt, ClientError> {
+    let wording = Wording { start_token: true, system, public_system: true, ..Wording::default() };
+    Prompt::new(client.tokenizer(), &client.manifest().header, &wording, text, new_tokens)
+}
+
 fn request(client: &Client, system: &str, text: &str, new_tokens: usize) -> Vec<u8> {
-    let prompt = hushloop_client::Prompt::new(
-        client.tokenizer(),
-        &client.manifest().header,
-        true,
-        system,
-        text,
-        new_tokens,
-    );
+    let prompt = prompt(client, system, text, new_tokens);
     let mut file = Vec::new();
     client.write_request(&mut file, &prompt.unwrap().into(), &mut |_| {}).unwrap();
     file

@@ -15,7 +15,7 @@ mod text;
 use std::io::Write;
 
 use hushloop_circuit::Transformer;
-use hushloop_client::{ClientError, Prompt};
+use hushloop_client::ClientError;
 use hushloop_model::Config;
 use hushloop_params::{KeySecurity, Preset};
 use hushloop_plan::{Baseline, BaselineStep, Choice, Settings, bootstrap_law};
@@ -90,9 +90,10 @@ pub fn plan<'a>(
     }
     let report = options.report.as_deref().map(Output::create_other).transpose()?;
     let mut loaded = None;
-    let positions = length.prompt.saturating_add(length.new).saturating_add(1);
+    let positions = length.prompt.saturating_add(length.new).saturating_add(options.start_token.into());
     let found = subject.into().find(positions, &mut loaded, &mut on_event)?;
     let job = job_of(&found, length, options)?;
+    let length = Length { prompt: job.prompt_tokens, ..length };
 
     let (name, config, projection) = match &found {
         Found::Weights(model) => (
@@ -175,12 +176,10 @@ fn law_of(transformer: &Transformer, outline: Outline) -> Result<(String, usize)
 /// The header that the job's files would have, but for the values of its identifiers.
 fn job_of(found: &Found, length: Length, options: &Options) -> Result<Job, Error> {
     let preset = options.preset();
-    let (mut terms, prefix, own_limit) = match found {
+    let (mut terms, prefix, system, own_limit) = match found {
         Found::Weights(model) => {
             let header = model.manifest(options, options.context.unwrap_or(model.max_context()))?.header;
-            let prefix =
-                Prompt::public_prefix(model.0.tokenizer(), &header, options.chat_template, &options.system)?;
-            (header.terms, prefix, model.max_context())
+            (header.terms, model.public_prefix(options)?, model.system_tokens(options)?, model.max_context())
         }
         Found::Shape { .. } if !options.system.is_empty() => return Err(Cause::SystemWithoutTokenizer.into()),
         Found::Shape { name, config, .. } => {
@@ -193,10 +192,10 @@ fn job_of(found: &Found, length: Length, options: &Options) -> Result<Job, Error
                 context: options.context.unwrap_or(MAX_CONTEXT).min(MAX_CONTEXT),
                 tables: options.offers_tables(),
             };
-            (terms, vec![config.start_token], config.positions)
+            (terms, Vec::from_iter(options.start_token.then_some(config.start_token)), 0, config.positions)
         }
     };
-    let (Length { prompt, new }, context) = (length, terms.context);
+    let (prompt, new, context) = (length.prompt.saturating_add(system), length.new, terms.context);
     let positions = prefix.len().saturating_add(prompt).saturating_add(new);
     if positions > context {
         return Err(ClientError::TooLong { prefix: prefix.len(), prompt, new, context }.into());
@@ -210,6 +209,7 @@ fn job_of(found: &Found, length: Length, options: &Options) -> Result<Job, Error
     let temperature = options.sampling()?.temperature();
     Ok(Job {
         stamp: Stamp { key_id: Hex([0; _]), terms },
+        request_id: Some(Hex([0; _])),
         prefix,
         prompt_tokens: prompt,
         new_tokens: new,

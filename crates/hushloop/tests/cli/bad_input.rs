@@ -22,12 +22,12 @@ fn an_empty_or_unreadable_prompt() {
 fn a_job_beyond_the_context() {
     let sandbox = Sandbox::new();
     for mode in ["encrypted", "simulate", "plain"] {
-        sandbox.refuses(&format!("generate ROMEO: -n 254 --mode {mode}"), &["context of 256"]);
+        sandbox.refuses(&format!("generate ROMEO: -n 255 --mode {mode}"), &["context of 256"]);
     }
-    sandbox.run("generate ROMEO: -n 253 --mode plain").done();
+    sandbox.run("generate ROMEO: -n 254 --mode plain").done();
     sandbox.refuses(&format!("generate ROMEO: -n {}", usize::MAX), &["context of 256"]);
-    sandbox.refuses("generate ROMEO: --context 6", &["context of 6"]);
-    sandbox.refuses("generate ROMEO: --context 7 --system JULIET", &["context of 7"]);
+    sandbox.refuses("generate ROMEO: --context 5", &["context of 5"]);
+    sandbox.refuses("generate ROMEO: --context 6 --system JULIET", &["context of 6"]);
     sandbox.refuses("manifest --context 257 -o manifest", &["context of 257", "3 to 256"]);
     sandbox.refuses("manifest --context 0 -o manifest", &["context of 0"]);
 }
@@ -37,7 +37,7 @@ fn what_encrypt_cannot_serve() {
     let sandbox = Sandbox::with_request();
     sandbox.write("prompt.txt", "ROMEO:");
     sandbox.refuses("encrypt --keys keys '' -o out", &["prompt is empty"]);
-    sandbox.refuses("encrypt --keys keys ROMEO: -n 14 -o out", &["context of 16"]);
+    sandbox.refuses("encrypt --keys keys ROMEO: -n 15 -o out", &["context of 16"]);
     sandbox.refuses("encrypt --keys nowhere ROMEO: -o out", &["secret.key", "cannot be read"]);
     sandbox.refuses("encrypt --keys keys ROMEO: -o nowhere/out", &["cannot be written"]);
     sandbox.refuses("encrypt --keys keys -f prompt.txt -o ./prompt.txt", &["holds the prompt"]);
@@ -53,6 +53,7 @@ fn a_model_that_cannot_run() {
     for command in ["generate ROMEO:", "manifest -o manifest"] {
         sandbox.refuses(&format!("{command} -m ./nowhere"), &["unknown model"]);
         sandbox.refuses(&format!("{command} -m no/such-model"), &["no/such-model", "HF_HUB_OFFLINE"]);
+        sandbox.refuses(&format!("{command} -m deeper --revision v2"), &["v2", "a folder"]);
         sandbox.refuses(&format!("{command} -m bert"), &["unsupported architecture"]);
         sandbox.refuses(&format!("{command} -m deeper"), &["missing tensor"]);
     }
@@ -87,6 +88,7 @@ fn wrong_usage_has_its_own_exit_code() {
         "generate x -n 0",
         "generate x --threads 0",
         "generate x --mode fast",
+        "generate x --revision main",
         "run request",
     ] {
         let run = sandbox.run(line);

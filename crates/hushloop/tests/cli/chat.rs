@@ -22,13 +22,18 @@ fn prompt_ids(sandbox: &Sandbox, flags: &str, text: &str) -> Vec<Value> {
 fn the_template_applies_unless_it_is_switched_off() {
     let sandbox = Sandbox::new();
     with_template(&sandbox, TEMPLATE);
-    let bare = |text| prompt_ids(&sandbox, "", text)[1..].to_vec();
+    let bare = |text| prompt_ids(&sandbox, "", text);
     let question = "Who<|endoftext|>?";
     let tail = [bare("Who<|endoftext|>?\n"), vec![json!(0)]].concat();
     assert_eq!(prompt_ids(&sandbox, "-m chat", question), [bare("USER:\n"), tail.clone()].concat());
+    for system in ["--system", "--public-system"] {
+        let ids = |flags| prompt_ids(&sandbox, &format!("{flags} {system} Rhyme"), question);
+        assert_eq!(ids("-m chat"), [bare("SYSTEM:\nRhyme\nUSER:\n"), tail.clone()].concat());
+        assert_eq!(ids(""), [bare("Rhyme"), bare(question)].concat());
+    }
     assert_eq!(
-        prompt_ids(&sandbox, "-m chat --system Rhyme", question),
-        [bare("SYSTEM:\nRhyme\nUSER:\n"), tail].concat()
+        prompt_ids(&sandbox, "-m chat --start-token", "\n a"),
+        [bare("USER:\n\n a\n"), vec![json!(0)]].concat()
     );
     assert_eq!(
         prompt_ids(&sandbox, "-m chat --no-chat-template", question),
@@ -46,6 +51,56 @@ fn the_template_applies_unless_it_is_switched_off() {
 }
 
 #[test]
+fn a_client_runs_the_template_with_its_own_variables() {
+    let sandbox = Sandbox::new();
+    let opening = "{% set day = strftime_now('%Y') %}{{ 'Tools' if tools is iterable and tools | length }}";
+    let ending = "{{ 'ROMEO:' if quick is true or '/quick' in messages[0].content }}";
+    with_template(&sandbox, &[opening, TEMPLATE, ending].concat());
+    let usual = prompt_ids(&sandbox, "-m chat", "Ay");
+    let quick = [usual.clone(), prompt_ids(&sandbox, "", "ROMEO:")].concat();
+    assert_eq!(prompt_ids(&sandbox, "-m chat --template-var quick=true", "Ay"), quick);
+    assert!(prompt_ids(&sandbox, "-m chat --public-system /quick", "Ay").ends_with(&quick[usual.len()..]));
+
+    sandbox.run(&format!("manifest -m chat {INSECURE} -o manifest")).done();
+    sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
+    sandbox.run("encrypt --keys keys Ay --template-var quick=true -o request").done();
+    let header = sandbox.run("inspect request --json").done().json();
+    let public = header["prefix_ids"].as_array().unwrap();
+    assert!(quick.starts_with(public) && header["prompt_tokens"] == quick.len() - public.len(), "{header}");
+    for text in ["/quick", "Ay --system /quick"] {
+        sandbox.refuses(&format!("encrypt --keys keys {text} -o out"), &["chat template", "private text"]);
+    }
+    sandbox.refuses("generate Ay --template-var quick=true", &["no chat template", "--template-var"]);
+    for wrong in ["--template-var quick", "--template-var quick=True", "--system a --public-system b"] {
+        assert_eq!(sandbox.run(&format!("generate -m chat Ay {wrong}")).code, Some(2));
+    }
+}
+
+#[test]
+fn private_texts_of_one_length_give_one_header_and_the_plan_counts_them() {
+    let sandbox = Sandbox::new();
+    with_template(&sandbox, TEMPLATE);
+    sandbox.run(&format!("manifest -m chat {INSECURE} -o manifest")).done();
+    sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
+    for flags in ["", "--no-chat-template"] {
+        let header = |texts: &str| {
+            let note = sandbox.run(&format!("encrypt --keys keys {flags} {texts} -o request")).done().stderr;
+            assert!(!note.contains("ROMEO"), "{note}");
+            let mut header = sandbox.run("inspect request --json").done().json();
+            (header["request_id"].take(), header)
+        };
+        let (one, other) = (header("--system ROMEO I"), header("--system KING O"));
+        assert!(one.0 != other.0 && one.1 == other.1, "{one:?} and {other:?}");
+
+        let alone = header("I").1["prompt_tokens"].take();
+        let line = format!(
+            "plan -m chat {INSECURE} {flags} --system ROMEO --prompt-tokens {alone} --context 256 --json"
+        );
+        assert_eq!(sandbox.run(&line).done().json()["request_bytes"], one.1["bytes"]);
+    }
+}
+
+#[test]
 fn the_opening_is_public_and_the_rest_is_encrypted() {
     let sandbox = Sandbox::new();
     with_template(
@@ -59,18 +114,18 @@ fn the_opening_is_public_and_the_rest_is_encrypted() {
         (note, sandbox.run("inspect request --json").done().json())
     };
     let (note, bare) = request("--no-chat-template");
-    assert!(!note.contains("can read") && bare["prefix_ids"] == json!([0]), "{note}");
-    let (note, _) = request("--system Go");
+    assert!(!note.contains("can read") && bare["prefix_ids"] == json!([]), "{note}");
+    let (note, _) = request("--public-system Go");
     assert!(
-        note.contains("the server can read") && note.contains("Go\\nROMEO:") && !note.contains("Ay"),
+        note.contains("the server can read") && note.contains("Go\\nROMEO") && !note.contains("Ay"),
         "{note}"
     );
 
     let (_, templated) = request("");
     let plain = sandbox.run("generate -m chat --mode plain Ay -n 1 --json").done().json();
     let (ids, private) =
-        (plain["prompt_ids"].as_array().unwrap(), bare["prompt_tokens"].as_u64().unwrap() + 1);
-    assert_eq!(templated["prompt_tokens"], private, "the final newline is encrypted");
+        (plain["prompt_ids"].as_array().unwrap(), bare["prompt_tokens"].as_u64().unwrap() + 3);
+    assert_eq!(templated["prompt_tokens"], private, "the colon and both newlines are encrypted");
     assert_eq!(templated["prefix_ids"], json!(ids[..ids.len() - private as usize]));
     sandbox.run(&format!("run -m chat {INSECURE} --eval-keys keys/eval.keys request -o response")).done();
     let answer = sandbox.run("decrypt --keys keys response --json").done().json();

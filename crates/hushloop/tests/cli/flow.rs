@@ -38,7 +38,7 @@ fn five_processes_give_the_plain_models_tokens_with_the_secret_out_of_reach() {
     pass(&client, &server, "keys/eval.keys");
 
     // One key set serves both requests.
-    for job in ["ROMEO: -n 3", "--system JULIET: O -n 1"] {
+    for job in ["ROMEO: -n 3", "--public-system JULIET: O -n 1"] {
         client.run(&format!("encrypt --keys keys {job} -o request")).done();
         pass(&client, &server, "request");
         pass(&client, &vault, "keys/secret.key");
@@ -112,7 +112,7 @@ fn plain_mode_writes_what_the_training_framework_wrote() {
     let expected: Value = serde_json::from_slice(&bundled("expected.json")).unwrap();
     for case in expected["cases"].as_array().unwrap() {
         let count = case["greedy_ids"].as_array().unwrap().len();
-        let line = format!("generate --mode plain --ignore-eos --json --threads 1 -n {count}");
+        let line = format!("generate --mode plain --start-token --ignore-eos --json --threads 1 -n {count}");
         let result = sandbox.run_with(&line, &[case["prompt"].as_str().unwrap()], b"").done().json();
         assert_eq!(column(&result["tokens"], "id"), case["greedy_ids"]);
         assert_eq!((&result["prompt_ids"], &result["text"]), (&case["prompt_ids"], &case["text"]));
@@ -134,7 +134,7 @@ fn inspect_describes_every_kind_of_file() {
     let inspect = |file| sandbox.run(&format!("inspect {file} --json")).done().json();
     let request = inspect("request");
     assert_eq!([&request["prompt_tokens"], &request["new_tokens"], &request["context"]], [2, 2, 16]);
-    assert_eq!(request["prefix_ids"], json!([0]));
+    assert_eq!(request["prefix_ids"], json!([]));
     for (file, kind) in
         [("manifest", "manifest"), ("keys/secret.key", "secret_key"), ("keys/eval.keys", "eval_keys")]
     {

@@ -9,6 +9,7 @@ mod chat;
 mod device;
 mod flow;
 mod planning;
+mod quirks;
 mod ranks;
 mod report;
 mod sandbox;

@@ -47,26 +47,29 @@ fn each_optimization_saves_what_the_plan_says_and_keeps_the_tokens() {
     let prompt =
         "First Citizen:\nBefore we proceed any further, hear me speak.\n\nAll:\nSpeak, speak.\n\nFirst";
     let generate = |more: &str| {
-        let line = format!("generate {INSECURE} --json --ignore-eos -n 3 --system KING {more}");
+        let line = format!("generate {INSECURE} --json --ignore-eos -n 3 --public-system KING {more}");
         sandbox.run_with(&line, &[prompt], b"").done().json()
     };
     let plain = generate("--mode plain");
     let prefix =
-        sandbox.run(&format!("plan {INSECURE} --json --system KING --prompt-tokens 1")).done().json();
+        sandbox.run(&format!("plan {INSECURE} --json --public-system KING --prompt-tokens 1")).done().json();
     let prompt_tokens = number(&plain["steps"][0]["context"]) - number(&prefix["prefix_tokens"]);
 
-    let totals =
-        ["--without dead-work,packing,cache", "--without packing --without cache", "--without cache", ""]
-            .map(|without| {
-                let line = format!(
-                    "plan {INSECURE} --json -n 3 --system KING --prompt-tokens {prompt_tokens} {without}"
-                );
-                let (plan, run) =
-                    (sandbox.run(&line).done().json(), generate(&format!("--mode simulate {without}")));
-                assert_same_steps(&plan, &run);
-                assert_eq!(column(&run["tokens"], "id"), column(&plain["tokens"], "id"), "{without}");
-                number(&plan["bootstraps"])
-            });
+    let totals = [
+        "--without dead-work,packing,cache",
+        "--without packing --without cache",
+        "--without cache",
+        "",
+    ]
+    .map(|without| {
+        let line = format!(
+            "plan {INSECURE} --json -n 3 --public-system KING --prompt-tokens {prompt_tokens} {without}"
+        );
+        let (plan, run) = (sandbox.run(&line).done().json(), generate(&format!("--mode simulate {without}")));
+        assert_same_steps(&plan, &run);
+        assert_eq!(column(&run["tokens"], "id"), column(&plain["tokens"], "id"), "{without}");
+        number(&plan["bootstraps"])
+    });
     assert!(totals.is_sorted_by(|more, fewer| more > fewer), "{totals:?}");
 }
 
@@ -135,7 +138,7 @@ fn what_cannot_be_planned_is_refused_with_the_valid_choices() {
         ("-m nanogpt --system Hello", &["tokenizer"]),
         ("-n 300", &["256"]),
         ("-m nanogpt -n 18446744073709551615", &["context"]),
-        ("-m nanogpt --context 6", &["6"]),
+        ("-m nanogpt --context 7", &["7"]),
         ("--without packing --group-width 2", &["--group-width", "no effect"]),
     ] {
         sandbox.refuses(&format!("plan --prompt-tokens 4 {line}"), causes);

@@ -62,7 +62,7 @@ fn keys_without_tables_serve_every_run_but_one_that_insists_on_them() {
     assert_eq!(sandbox.run(&run).done().json()["steps"][0]["lookups"], 0);
     let plain = sandbox.run("generate ROMEO: -n 1 --mode plain").done();
     for file in ["manifest", "keys/eval.keys", "request", "response"] {
-        assert_eq!(sandbox.run(&format!("inspect {file} --json")).done().json()["version"], 1, "{file}");
+        assert_eq!(sandbox.run(&format!("inspect {file} --json")).done().json()["tables"], false, "{file}");
     }
     assert_eq!(sandbox.run("decrypt --keys keys response").done().stdout, plain.stdout);
 }

@@ -20,7 +20,7 @@ fn a_prompt_gives_the_same_tokens_however_it_was_saved() {
         assert_eq!(ids(&[], saved), expected);
     }
     assert_ne!(ids(&["Café:\nwe are\n"], b""), expected, "an argument is verbatim");
-    assert_eq!(ids(&[" "], b"").as_array().unwrap().len(), 2);
+    assert_eq!(ids(&[" "], b"").as_array().unwrap().len(), 1);
 }
 
 #[test]
@@ -30,9 +30,12 @@ fn generate_stops_at_the_end_token_but_computes_every_step() {
     sandbox.model("brief", |config| config["eos_token_id"] = all["tokens"][0]["id"].clone());
     let ended = sandbox.run("generate -m brief --mode plain ROMEO: --json").done().json();
     assert_eq!((&ended["text"], &ended["tokens"]), (&json!(""), &json!([])));
+    assert_eq!([&all["finish_reason"], &ended["finish_reason"]], ["length", "stop"]);
     assert_eq!(ended["steps"].as_array().unwrap().len(), 4);
     let kept = sandbox.run("generate -m brief --mode plain ROMEO: --ignore-eos").done();
     assert_eq!(kept.stdout, format!("{}\n", all["text"].as_str().unwrap()));
+    assert!(kept.stderr.contains("length limit, -n 4"), "{kept:?}");
+    assert_eq!(sandbox.run("generate -m brief --mode plain ROMEO:").done().stderr, "");
 }
 
 #[test]
@@ -80,10 +83,16 @@ fn decrypt_never_passes_off_an_unclean_vector_as_sound() {
         run.stderr.contains("token 2 is near_tie") && run.stderr.contains("token 3 is out_of_range"),
         "{run:?}"
     );
+    assert!(run.stderr.contains("keep this from the server") && !run.stderr.contains("another"), "{run:?}");
     let run = sandbox.run("decrypt --keys keys response --json");
-    assert_eq!(run.code, Some(3));
+    assert_eq!((run.code, &run.json()["finish_reason"]), (Some(3), &json!("out_of_range")));
     assert_eq!(column(&run.json()["tokens"], "id"), json!([a, b, null]));
     assert_eq!(column(&run.json()["tokens"], "status"), json!(["ok", "near_tie", "out_of_range"]));
+
+    respond(&[blend, clean, clean]);
+    let run = sandbox.run("decrypt --keys keys response --json").done();
+    assert_eq!(column(&run.json()["tokens"], "status"), json!(["near_tie", "after_tie", "after_tie"]));
+    assert!(run.stderr.matches("after_tie").count() == 1 && run.stderr.contains("-n 3"), "{run:?}");
 
     respond(&[blend, end, garbage]);
     assert_eq!(sandbox.run("decrypt --keys keys response").done().stdout, "b\n");

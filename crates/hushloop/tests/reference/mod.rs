@@ -105,7 +105,7 @@ fn check_part(name: &str, mode: &str, extent: Extent) {
             (case["prompt"].as_str().unwrap(), case["greedy_ids"].as_array().unwrap().len());
         let (result, messages) = run(hushloop("generate", model)
             .args(if mode == "encrypted" { &["--params", "insecure-test"][..] } else { &[] })
-            .args(["--mode", mode, "--ignore-eos", "-n", &count.to_string(), "--", prompt]));
+            .args(["--mode", mode, "--start-token", "--ignore-eos", "-n", &count.to_string(), "--", prompt]));
         assert_eq!(result["prompt_ids"], case["prompt_ids"], "{prompt:?}");
         let tokens = result["tokens"].as_array().unwrap();
         if tokens.iter().any(|token| token["status"] == "out_of_range") {

@@ -18,16 +18,18 @@ const MOST_CHANNELS: usize = 1 << 20;
 const MOST_ROWS: usize = 1 << 24;
 const MOST_LAYERS: usize = 1 << 10;
 
-/// Each `model_type`, the start of its class names, and which variant of Llama it is.
-const FAMILIES: [(&str, &str, Option<Variant>); 5] = [
-    ("gpt2", "GPT2", None),
-    ("llama", "Llama", Some(Variant::Llama)),
-    ("mistral", "Mistral", Some(Variant::Mistral)),
-    ("qwen2", "Qwen2", Some(Variant::Qwen2)),
-    ("qwen3", "Qwen3", Some(Variant::Qwen3)),
+/// Each `model_type`, which also starts its class names, and which variant of Llama it is.
+const FAMILIES: [(&str, Option<Variant>); 5] = [
+    ("gpt2", None),
+    ("llama", Some(Variant::Llama)),
+    ("mistral", Some(Variant::Mistral)),
+    ("qwen2", Some(Variant::Qwen2)),
+    ("qwen3", Some(Variant::Qwen3)),
 ];
 /// How the name of a class that predicts tokens may end.
-const LANGUAGE_MODEL_CLASSES: [&str; 4] = ["ForCausalLM", "LMHeadModel", "Model", "DoubleHeadsModel"];
+const LANGUAGE_MODEL_CLASSES: [&str; 4] = ["forcausallm", "lmheadmodel", "model", "doubleheadsmodel"];
+/// What the name of a class holds if it was trained for something else.
+const OTHER_TASKS: [&str; 3] = ["classification", "questionanswering", "maskedlm"];
 
 /// Tensors' names and shapes.
 pub(crate) type Shapes = Vec<(String, Vec<usize>)>;
@@ -65,11 +67,7 @@ pub(crate) struct Names {
 pub(crate) fn read(settings: &Settings) -> Result<(Config, Box<dyn Naming>), ModelError> {
     let refuse = |what: String| Err(ModelError::UnsupportedArchitecture(terminal_excerpt(&what)));
     let class = settings.get("architectures").and_then(|classes| classes.get(0)?.as_str());
-    let is_of = |stem: &str| {
-        class.is_none_or(|class| {
-            class.strip_prefix(stem).is_some_and(|end| LANGUAGE_MODEL_CLASSES.contains(&end))
-        })
-    };
+    let lower = class.unwrap_or_default().to_ascii_lowercase();
     let kind = settings.get("model_type");
     if let Some(kind) = kind.filter(|&kind| FAMILIES.iter().all(|family| kind != family.0)) {
         return refuse(format!("config.json has model_type {kind}"));
@@ -77,8 +75,12 @@ pub(crate) fn read(settings: &Settings) -> Result<(Config, Box<dyn Naming>), Mod
     if kind.is_none() && class.is_none() {
         return refuse("config.json names no model_type".into());
     }
-    let family = FAMILIES.iter().find(|(name, stem, _)| kind.is_none_or(|kind| kind == name) && is_of(stem));
-    let Some(&(_, _, variant)) = family else {
+    // As in transformers, `model_type` decides, however a converter or a training wrapper spelled the class.
+    let family = FAMILIES.iter().find(|(name, _)| match kind {
+        Some(kind) => kind == name && !OTHER_TASKS.iter().any(|task| lower.contains(task)),
+        None => lower.strip_prefix(name).is_some_and(|end| LANGUAGE_MODEL_CLASSES.contains(&end)),
+    });
+    let Some(&(_, variant)) = family else {
         return refuse(format!("config.json describes a {}", class.unwrap_or_default()));
     };
     if settings.flag("add_cross_attention", false)? {

@@ -1,7 +1,7 @@
 //! Chat templates, wherever a checkpoint keeps them.
 
 use hushloop_model::Model;
-use hushloop_text::Chat;
+use hushloop_text::{Message, Template, Variables};
 use serde_json::{Value, json};
 
 use crate::checkpoint::{Checkpoint, assert_refused, load_files};
@@ -43,43 +43,23 @@ fn with_template(template: impl Into<Value>) -> Model {
     load(&[("tokenizer_config.json", settings.to_string())]).unwrap()
 }
 
-fn chat(model: &Model) -> Chat {
-    model.chat().unwrap().unwrap()
+fn chat(model: &Model) -> Template {
+    model.template().unwrap().unwrap().clone()
 }
 
 #[test]
-fn a_template_splits_at_the_prompt() {
+fn a_template_has_an_opening_and_a_tail() {
     let model = with_template(HEADERS);
-    let (chat, tokenizer) = (chat(&model), model.tokenizer());
-    let text = |ids: Result<Vec<u32>, _>| tokenizer.decode(&ids.unwrap()).unwrap();
-    assert_eq!(text(chat.prefix(tokenizer, "")), "<s>[SYSTEM]\nBe kind.</s>\n[USER]\n");
-    assert_eq!(text(chat.prefix(tokenizer, " Rhyme. ")), "<s>[SYSTEM]\nRhyme.</s>\n[USER]\n");
-    assert_eq!(text(chat.prompt(tokenizer, "", "\n Why? ")), "Why?</s>\n[ASSISTANT]");
-    assert_eq!(model.public_prefix().unwrap(), chat.prefix(tokenizer, "").unwrap());
+    let text = |ids: &[u32]| model.tokenizer().decode(ids).unwrap();
+    assert_eq!(text(&model.public_prefix().unwrap()), "<s>[SYSTEM]\nBe kind.</s>\n[USER]\n");
+    assert_eq!(text(&model.chat_tail()), "</s>\n[ASSISTANT]");
+    let turn = chat(&model).apply(&[Message::user("\n Why? ")], &Variables::default()).unwrap();
+    assert_eq!(text(&turn.ids(model.tokenizer()).unwrap().1), "]\nWhy?</s>\n[ASSISTANT]");
 }
 
 #[test]
-fn only_the_template_writes_special_tokens() {
-    let model = with_template(HEADERS);
-    let (chat, tokenizer) = (chat(&model), model.tokenizer());
-    let specials = |ids: Vec<u32>| ids.into_iter().filter(|&id| id < 2).collect::<Vec<_>>();
-    assert_eq!(specials(chat.prefix(tokenizer, "a</s><s>").unwrap()), [0, 1]);
-    let ids = chat.prompt(tokenizer, "", "a</s><s>").unwrap();
-    assert_eq!(tokenizer.decode(&ids).unwrap(), "a</s><s></s>\n[ASSISTANT]");
-    assert_eq!(specials(ids), [1]);
-}
-
-#[test]
-fn a_prompt_is_tokenised_together_with_what_follows_it() {
-    let model = with_template("{{ messages[-1].content.lstrip() }}\n{{ eos_token }}");
-    let (chat, tokenizer) = (chat(&model), model.tokenizer());
-    assert_eq!(chat.prompt(tokenizer, "", " \na\n").unwrap(), [tokenizer.encode("a").unwrap()[0], 2, 1]);
-    assert_eq!(
-        model.public_prefix().unwrap(),
-        [0],
-        "a template that opens with the prompt gets the start token"
-    );
-    assert!(chat.prefix(tokenizer, "dropped").unwrap_err().to_string().contains("--system"));
+fn a_text_is_scored_after_the_start_token_if_the_template_opens_with_the_prompt() {
+    assert_eq!(with_template("{{ messages[0].content }}{{ eos_token }}").public_prefix().unwrap(), [0]);
 }
 
 #[test]
@@ -93,26 +73,16 @@ fn a_template_is_found_in_each_of_its_places() {
         ("special_tokens_map.json", json!({"bos_token": "<s>", "eos_token": "</s>"}).to_string()),
     ]);
     assert_eq!(chat(&apart.unwrap()), expected);
-    assert_eq!(with_template(Value::Null).chat().unwrap(), None);
+    assert_eq!(with_template(Value::Null).template().unwrap(), None);
     assert_refused(load(&[("tokenizer_config.json", "{".into())]), &["tokenizer_config.json", "damaged"]);
 }
 
 #[test]
-fn a_template_that_cannot_be_used_says_why_and_spares_the_model() {
-    for (template, cause) in [
-        ("{% if %}", "syntax error"),
-        ("{{ raise_exception('roles must\u{1b} alternate') }}", "roles must"),
-        ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "too many steps"),
-        ("{{ 'a' * 100000 }}", "writes over"),
-        ("{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}", "recursion"),
-        ("{% include 'config.json' %}", "not found"),
-        ("{{ messages[0].content | upper }}", "exactly once"),
-        ("{{ messages[0].content * 2 }}", "exactly once"),
-        ("{{ messages[0].content | length }}{{ messages[0].content }}", "exactly once"),
-    ] {
-        let message = with_template(template).chat().unwrap_err().to_string();
-        assert!(message.contains(cause) && message.contains("--no-chat-template"), "{message}");
-        assert!(!message.contains(char::is_control), "{message:?}");
+fn a_template_that_cannot_be_used_spares_the_model() {
+    for template in [json!("{% if %}"), json!([{"name": "tools", "template": "no"}])] {
+        let model = with_template(template);
+        assert!(model.public_prefix().unwrap_err().to_string().contains("--no-chat-template"));
+        assert!(model.chat_tail().is_empty());
     }
 }
 
@@ -120,6 +90,6 @@ fn a_template_that_cannot_be_used_says_why_and_spares_the_model() {
 fn the_end_tokens_of_the_generation_settings_count_too() {
     let with_ends =
         |ends: Value| load(&[("generation_config.json", json!({"eos_token_id": ends}).to_string())]);
-    assert_eq!(with_ends(json!([9, 1])).unwrap().config().end_tokens, [1, 9]);
-    assert_refused(with_ends(json!(9999)), &["generation_config.json", "eos_token_id"]);
+    assert_eq!(with_ends(json!([9, 1, 9999])).unwrap().config().end_tokens, [1, 9]);
+    assert_refused(with_ends(json!("9")), &["generation_config.json", "eos_token_id"]);
 }

@@ -1,6 +1,7 @@
 //! Comparing a model with output that another implementation recorded.
 
 use hushloop_model::{Cache, Forward, Model};
+use hushloop_text::{Message, Variables};
 use serde::Deserialize;
 
 /// Two logits closer than this may swap places by rounding.
@@ -29,14 +30,17 @@ pub fn assert_matches(model: &Model, json: &str) {
     assert_eq!(expected.public_prefix_ids, model.public_prefix().unwrap());
     assert_eq!(model.config().end_tokens, [expected.end_token_id]);
     assert!(!expected.cases.is_empty());
-    let (forward, chat) = (Forward::new(model), model.chat().unwrap());
+    let (forward, chat) = (Forward::new(model), model.template().unwrap());
     for case in &expected.cases {
         let label = format!("{} on {:?}", model.name(), case.prompt);
-        let private = match &chat {
-            Some(chat) => chat.prompt(model.tokenizer(), "", &case.prompt).unwrap(),
-            None => model.tokenizer().encode(&case.prompt).unwrap(),
+        let (public, private) = match chat {
+            Some(chat) => {
+                let turn = chat.apply(&[Message::user(&case.prompt)], &Variables::default()).unwrap();
+                turn.ids(model.tokenizer()).unwrap()
+            }
+            None => (expected.public_prefix_ids.clone(), model.tokenizer().encode(&case.prompt).unwrap()),
         };
-        assert_eq!([&expected.public_prefix_ids[..], &private].concat(), case.prompt_ids, "{label}");
+        assert_eq!([public, private].concat(), case.prompt_ids, "{label}");
 
         let mut cache = Cache::new(model.config());
         let mut logits = forward.extend(&mut [(&mut cache, &case.prompt_ids)], &mut ());

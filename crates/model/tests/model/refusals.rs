@@ -54,8 +54,8 @@ fn a_bad_setting() {
         ("vocab_size", json!(1u64 << 40)),
         ("layer_norm_epsilon", json!(0)),
         ("activation_function", json!("relu")),
-        ("bos_token_id", json!(203)),
-        ("eos_token_id", json!([1, 203])),
+        ("bos_token_id", json!("0")),
+        ("eos_token_id", json!([1, 2.5])),
         ("scale_attn_weights", json!("false")),
         ("tie_word_embeddings", json!(0)),
     ] {

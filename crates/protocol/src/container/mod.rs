@@ -15,8 +15,8 @@ pub(crate) use writer::measure;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-/// The latest format version. This release reads every one up to it.
-pub const VERSION: u32 = 2;
+/// The format version that this release writes. It reads every one up to it.
+pub const VERSION: u32 = 3;
 /// The length of every block of a section but its last, and the most that a header may take.
 pub const BLOCK_BYTES: usize = 1 << 20;
 
@@ -27,15 +27,6 @@ const END: SectionName = *b"end     ";
 
 /// Eight ASCII characters, padded with spaces.
 pub type SectionName = [u8; 8];
-
-/// The oldest version that can hold a header, so that an earlier release reads every file that it could have made.
-fn version_for(header: &serde_json::Value) -> u32 {
-    let of_field = |(name, value): (&String, _)| match name.as_str() {
-        "tables" | "batch" | "lookups" => 2,
-        _ => version_for(value),
-    };
-    header.as_object().into_iter().flatten().map(of_field).fold(1, u32::max)
-}
 
 type Checksum = [u8; blake3::OUT_LEN];
 

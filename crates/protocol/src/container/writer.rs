@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use zeroize::Zeroizing;
 
-use super::{BLOCK_BYTES, Checksum, END, Kind, MAGIC, SectionName, checksum, version_for};
+use super::{BLOCK_BYTES, Checksum, END, Kind, MAGIC, SectionName, VERSION, checksum};
 
 /// Writes a header, then sections, then the end mark. It holds one block in memory.
 pub struct Writer<W> {
@@ -17,13 +17,13 @@ pub struct Writer<W> {
 impl<W: Write> Writer<W> {
     /// Writes the preamble and the header.
     pub fn new(sink: W, kind: Kind, header: &impl serde::Serialize) -> io::Result<Self> {
-        let (version, header) = (version_for(&serde_json::to_value(header)?), serde_json::to_vec(header)?);
+        let header = serde_json::to_vec(header)?;
         if header.len() > BLOCK_BYTES {
             return Err(io::Error::other("the header is too large"));
         }
         let piece = Zeroizing::new(Vec::with_capacity(BLOCK_BYTES));
         let mut writer = Self { sink, previous: Checksum::default(), piece };
-        writer.seal(&[MAGIC, kind.tag(), &version.to_le_bytes(), &(header.len() as u64).to_le_bytes()])?;
+        writer.seal(&[MAGIC, kind.tag(), &VERSION.to_le_bytes(), &(header.len() as u64).to_le_bytes()])?;
         writer.seal(&[&header])?;
         Ok(writer)
     }

@@ -36,17 +36,11 @@ fn read(version: u32) -> (u64, Vec<FinishedToken>) {
 }
 
 #[test]
-fn each_version_is_read_and_written_as_it_was() {
-    for (version, expected) in [(1, [0, 0]), (2, [4, 6])] {
+fn each_version_is_read_as_it_was_written() {
+    for (version, expected) in [(1, [0, 0]), (2, [4, 6]), (3, [4, 6])] {
         let (under_way, tokens) = read(version);
         let [FinishedToken { bootstraps: 9, seconds: 1.5, lookups, .. }] = tokens[..] else { panic!() };
         assert_eq!([lookups, under_way], expected);
-
-        let (context, folder) = (Context::new(job().stamp.terms.preset), tempfile::tempdir().unwrap());
-        let path = folder.path().join("checkpoint");
-        save_checkpoint(&path, &context, &job(), ORIGIN, &tokens, under_way, |sink| sink.write_all(STATE))
-            .unwrap();
-        assert!(fs::read(path).unwrap() == fs::read(fixture(version)).unwrap());
     }
 }
 

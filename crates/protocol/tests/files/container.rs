@@ -44,7 +44,7 @@ fn fault(file: &[u8]) -> Fault {
 fn the_bytes_are_those_of_the_description_at_every_block_boundary() {
     for length in [0, 1, BLOCK_BYTES - 1, BLOCK_BYTES, BLOCK_BYTES + 1, 2 * BLOCK_BYTES] {
         let body: Vec<u8> = (0..length).map(|index| (index % 251) as u8).collect();
-        let (start, section, end) = (preamble(1, 2), head(b"body    ", length as u64), head(b"end     ", 0));
+        let (start, section, end) = (preamble(3, 2), head(b"body    ", length as u64), head(b"end     ", 0));
         let mut pieces = vec![&start[..], b"{}", &section];
         pieces.extend(body.chunks(BLOCK_BYTES));
         pieces.push(&end);
@@ -97,7 +97,7 @@ fn a_length_beyond_32_bits_is_neither_wrapped_nor_allocated() {
 
 #[test]
 fn what_a_later_release_may_write_is_refused_and_never_skipped() {
-    assert!(matches!(fault(&chain(&[&preamble(3, 2), b"{}"])), Fault::Version(3)));
+    assert!(matches!(fault(&chain(&[&preamble(4, 2), b"{}"])), Fault::Version(4)));
     assert!(matches!(fault(&chain(&[&preamble(0, 2), b"{}"])), Fault::Version(0)));
     let (body, more, end) = (head(b"body    ", 0), head(b"health  ", 0), head(b"end     ", 0));
     let message = fault(&chain(&[&preamble(1, 2), b"{}", &body, &more, &end])).to_string();

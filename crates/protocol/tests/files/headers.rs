@@ -26,6 +26,7 @@ fn a_header_reads_and_writes_the_same_fields() {
     let read: Job = request(&job()).header(Kind::Request).unwrap();
     assert_eq!(read.ciphertexts_per_token(), 2);
     assert_eq!(serde_json::to_value(read).unwrap(), job());
+    assert!(job_with("/prefix", json!([])).unwrap().prefix.is_empty());
 }
 
 #[test]
@@ -38,7 +39,6 @@ fn impossible_values_are_refused_by_name() {
         ("/stamp/terms/vocabulary", json!(1u64 << 40), "vocabulary"),
         ("/stamp/terms/context", json!(1u64 << 40), "context"),
         ("/stamp/key_id", json!("xyz"), "hexadecimal"),
-        ("/prefix", json!([]), "prefix"),
         ("/prefix", json!([3000]), "prefix"),
         ("/prompt_tokens", json!(0), "empty prompt"),
         ("/temperature", json!(-0.1), "temperature"),

@@ -7,7 +7,7 @@ const AB: u32 = 256;
 const END: u32 = 257;
 
 /// A byte-level tokenizer whose ids are the bytes themselves, then one merge and one special token.
-fn settings() -> Value {
+pub fn settings() -> Value {
     let mut stand_ins = '\u{100}'..;
     let spelling = |byte: u8| match byte {
         33..=126 | 161..=172 | 174..=255 => char::from(byte),
@@ -23,7 +23,7 @@ fn settings() -> Value {
         "model": {"type": "BPE", "vocab": vocabulary, "merges": ["a b"]}})
 }
 
-fn build(settings: &Value) -> Tokenizer {
+pub fn build(settings: &Value) -> Tokenizer {
     Tokenizer::from_json(&settings.to_string()).unwrap()
 }
 
@@ -68,6 +68,22 @@ fn a_stream_holds_back_part_of_a_character() {
     let mut stream = tokenizer.stream();
     assert_eq!([AB, 0xe6, 0x9d, 0xb1, 0xe6].map(|id| stream.push(id).unwrap()), ["ab", "", "", "東", ""]);
     assert_eq!(stream.finish().unwrap(), "\u{fffd}");
+}
+
+#[test]
+fn a_stream_continues_a_text_and_so_keeps_its_first_space() {
+    let model = json!({"type": "BPE", "vocab": {"<0x41>": 0, "▁a": 1, "b": 2, "<0xE6>": 3}, "merges": []});
+    let replace = json!({"type": "Replace", "pattern": {"String": "▁"}, "content": " "});
+    let strip = json!({"type": "Strip", "content": " ", "start": 1, "stop": 0});
+    let steps =
+        json!({"type": "Sequence", "decoders": [replace, {"type": "ByteFallback"}, {"type": "Fuse"}, strip]});
+    let metaspace = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"});
+    for decoder in [steps, metaspace] {
+        let tokenizer = build(&json!({"model": model, "decoder": decoder}));
+        assert_eq!(tokenizer.decode(&[1, 2]).unwrap(), "ab");
+        let mut stream = tokenizer.stream();
+        assert_eq!([1, 2, 99, 1].map(|id| stream.push(id).unwrap()).concat(), " ab\u{fffd} a");
+    }
 }
 
 #[test]

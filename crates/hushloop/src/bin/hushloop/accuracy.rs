@@ -12,6 +12,7 @@ use crate::arguments::{Engine, ModelChoice, Optimizations, Selecting, Template, 
 use crate::commands::{Failure, load, start, start_threads};
 use crate::console::Console;
 use crate::planning::with_optimizations;
+use crate::wording::System;
 
 /// Millions of tokens, which take seconds to tokenise.
 const MAX_TEXT_BYTES: usize = 16 << 20;
@@ -29,9 +30,8 @@ pub struct Eval {
     /// Windows to score, from the start of the text
     #[arg(long, value_name = "K", default_value_t = 4)]
     windows: usize,
-    /// Public text before each window
-    #[arg(long, value_name = "TEXT", default_value = "")]
-    system: String,
+    #[command(flatten)]
+    system: System,
     /// Refuse a window of more positions than this [default: the model's limit]
     #[arg(long, value_name = "N")]
     context: Option<usize>,
@@ -56,9 +56,8 @@ pub struct Calibrate {
     /// The most positions of a job that it serves [default: 256, or the model's limit if lower]
     #[arg(long, value_name = "N")]
     context: Option<usize>,
-    /// The public text of the jobs that it serves
-    #[arg(long, value_name = "TEXT", default_value = "")]
-    system: String,
+    #[command(flatten)]
+    system: System,
     #[command(flatten)]
     template: Template,
     #[command(flatten)]
@@ -69,7 +68,7 @@ pub struct Calibrate {
 
 pub fn calibrate(arguments: Calibrate, console: &mut Console) -> Result<(), Failure> {
     start_threads(&arguments.threads)?;
-    let options = Options::new().chat_template(!arguments.template.no_chat_template).system(arguments.system);
+    let options = arguments.system.applied_to(arguments.template.applied_to(Options::new()));
     let options =
         arguments.context.into_iter().fold(options.selection(arguments.selecting.chosen()), Options::context);
     let text = arguments.text.as_deref().map(read_text).transpose()?.unwrap_or_default();
@@ -86,8 +85,8 @@ pub fn calibrate(arguments: Calibrate, console: &mut Console) -> Result<(), Fail
 }
 
 pub fn eval(arguments: Eval, console: &mut Console) -> Result<(), Failure> {
-    let options = start(&arguments.engine)?.0.chat_template(!arguments.template.no_chat_template);
-    let options = arguments.context.into_iter().fold(options.system(arguments.system), Options::context);
+    let options = arguments.template.applied_to(start(&arguments.engine)?.0);
+    let options = arguments.context.into_iter().fold(arguments.system.applied_to(options), Options::context);
     let (options, text) =
         (with_optimizations(options, &arguments.optimizations)?, read_text(&arguments.text)?);
     let model = load(&arguments.model, console)?;

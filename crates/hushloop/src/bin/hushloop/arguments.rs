@@ -5,11 +5,13 @@ use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use hushloop::{Device, Optimization, Options};
+use hushloop::{Device, Event, Model, Optimization, Options};
 
 use crate::accuracy::{Calibrate, Eval};
 use crate::bench::Bench;
 use crate::splitting::Splitting;
+pub use crate::wording::Template;
+use crate::wording::{System, Variables};
 use crate::{remote, service};
 
 /// Far more than any machine has cores, and few enough to start.
@@ -181,20 +183,23 @@ pub struct Plan {
     /// A Hugging Face id, a folder, random:SHAPE, or for a projection a config.json or a SHAPE [default: the bundled model]
     #[arg(short, long)]
     pub model: Option<String>,
-    /// The encrypted tokens of the prompt, a chat template's tail included
+    #[command(flatten)]
+    pub revision: Revision,
+    /// The encrypted tokens of the prompt, a chat template's included. --system adds its own
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub prompt_tokens: usize,
     /// Tokens to generate
     #[arg(short = 'n', long, value_name = "N", default_value_t = 4, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub tokens: usize,
-    /// Public text before the prompt
-    #[arg(long, value_name = "TEXT")]
-    pub system: Option<String>,
+    #[command(flatten)]
+    pub system: System,
     /// The context of the manifest that the job is for [default: enough for the job]
     #[arg(long, value_name = "N")]
     pub context: Option<usize>,
     #[command(flatten)]
     pub template: Template,
+    #[command(flatten)]
+    pub variables: Variables,
     /// Plan a batch of this many prompts of that length
     #[arg(long, value_name = "N")]
     pub batch: Option<NonZeroUsize>,
@@ -317,6 +322,25 @@ pub struct ModelChoice {
     /// A Hugging Face id, a folder or random:SHAPE [default: the bundled model]
     #[arg(short, long)]
     pub model: Option<String>,
+    #[command(flatten)]
+    pub revision: Revision,
+}
+
+impl ModelChoice {
+    pub fn load(&self, on_event: impl FnMut(Event)) -> Result<Model, hushloop::Error> {
+        match (&self.model, &self.revision.name) {
+            (Some(id), Some(revision)) => Model::load_revision(id, revision, on_event),
+            (Some(name), None) => Model::load(name, on_event),
+            (None, _) => Model::bundled(),
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Revision {
+    /// The branch, tag or commit of a Hugging Face id [default: main]
+    #[arg(id = "revision", long = "revision", value_name = "REV", requires = "model")]
+    pub name: Option<String>,
 }
 
 #[derive(Args)]
@@ -332,11 +356,12 @@ pub struct Request {
     /// Tokens to generate
     #[arg(short = 'n', long, value_name = "N", default_value_t = 4, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub tokens: usize,
-    /// Public text before the prompt, which the server reads in the clear
-    #[arg(long, value_name = "TEXT")]
-    pub system: Option<String>,
+    #[command(flatten)]
+    pub system: System,
     #[command(flatten)]
     pub template: Template,
+    #[command(flatten)]
+    pub variables: Variables,
     #[command(flatten)]
     pub sampling: Sampling,
 }
@@ -355,13 +380,6 @@ impl Sampling {
     pub fn applied_to(&self, options: Options) -> Options {
         self.seed.into_iter().fold(options.temperature(self.temperature.unwrap_or(0.0)), Options::seed)
     }
-}
-
-#[derive(Args)]
-pub struct Template {
-    /// Use prompts as they are, without the model's chat template
-    #[arg(long)]
-    pub no_chat_template: bool,
 }
 
 #[derive(Args)]

@@ -4,11 +4,12 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use hushloop::{Answer, Answers, Client, Event, Generation, Model, Options, Params, Status};
+use hushloop::{Client, Event, Model, Options, Params};
 use hushloop_text::TextError;
 use indicatif::HumanBytes;
 use serde_json::json;
 
+use crate::answers::{note_length, outcome_of, show_answers, show_checks, show_in_batch, warn_if_unsound};
 use crate::arguments::{
     Command, Decrypt, Encrypt, Engine, Generate, Keygen, Manifest, Mode, ModelChoice, Request, Run, Threads,
 };
@@ -118,42 +119,36 @@ fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failu
         }
         console.show(event);
     };
-    match asked {
+    let generations = match asked {
         Asked::One(prompt) => {
             let generation = hushloop::generate(&model, &prompt, &options, on_event)?;
             console.end_text();
-            show_checks(&generation, generation.answer.is_cut_short(), "", console);
+            show_checks(&generation, "", console);
             console.json(&report::generation(&generation));
-            Ok(outcome_of([&generation.answer]))
+            vec![generation]
         }
         Asked::Batch(prompts) => {
             let generations = hushloop::generate_batch(&model, &prompts, &options, on_event)?;
-            // What follows one prompt's end token can cut the others short.
-            let is_cut_short = generations.iter().any(|generation| generation.answer.is_cut_short());
             for (number, generation) in (1..).zip(&generations) {
                 show_in_batch(number, &generation.answer, console);
-                show_checks(generation, is_cut_short, &format!("in prompt {number}, "), console);
+                show_checks(generation, &format!("in prompt {number}, "), console);
             }
             console.json(&report::batch(&generations));
-            Ok(outcome_of(generations.iter().map(|generation| &generation.answer)))
+            generations
         }
+    };
+    let answers = || generations.iter().map(|generation| &generation.answer);
+    note_length(answers(), console);
+    if arguments.mode == Mode::Encrypted && answers().any(hushloop::Answer::is_cut_short) {
+        console.note("note: --mode simulate names the value that left its range");
     }
-}
-
-/// `place` opens each note.
-fn show_checks(generation: &Generation, is_cut_short: bool, place: &str, console: &Console) {
-    // The server also computes what follows an end token, which nobody reads.
-    if is_cut_short || generation.answer.tokens.len() == generation.steps.len() {
-        generation.escapes.iter().for_each(|escape| console.note(&format!("note: {place}{escape}")));
-    }
-    generation.verification.iter().for_each(|checks| planning::show_verification(checks, console));
+    Ok(outcome_of(answers()))
 }
 
 fn manifest(arguments: Manifest, console: &mut Console) -> Result<(), Failure> {
     let (options, params) = start(&arguments.engine)?;
     let model = load(&arguments.model, console)?;
-    let options =
-        options.chat_template(!arguments.template.no_chat_template).schemes(arguments.schemes.chosen());
+    let options = arguments.template.applied_to(options).schemes(arguments.schemes.chosen());
     hushloop::write_manifest(&model, &arguments.output, &with_context(options, arguments.context))?;
     announce(&arguments.output, "a client makes its keys from it", params, console);
     Ok(())
@@ -206,32 +201,9 @@ fn decrypt(arguments: Decrypt, console: &mut Console) -> Result<Outcome, Failure
     let client = Client::open(&arguments.keys)?;
     let answers =
         client.decrypt_all(&arguments.response, &Options::new().ignore_eos(arguments.ending.ignore_eos))?;
-    let outcome = show_answers(&answers, client.params(), console);
+    let outcome = show_answers(&answers, true, client.params(), console);
     console.json(&report::answers(&answers));
     Ok(outcome)
-}
-
-/// Prints the text of decrypted answers, and their warnings.
-pub fn show_answers(answers: &Answers, params: Params, console: &mut Console) -> Outcome {
-    console.end_stage();
-    warn_if_insecure(params, console);
-    if let ([answer], false) = (&answers.each[..], answers.is_batch) {
-        console.show(Event::Text(&answer.text));
-        console.end_text();
-        (1..)
-            .zip(&answer.tokens)
-            .for_each(|(number, token)| warn_if_unsound(&format!("{number}"), token.status, console));
-    } else {
-        (1..).zip(&answers.each).for_each(|(number, answer)| show_in_batch(number, answer, console));
-    }
-    outcome_of(&answers.each)
-}
-
-fn show_in_batch(prompt: usize, answer: &Answer, console: &mut Console) {
-    console.quoted(&answer.text);
-    for (number, token) in (1..).zip(&answer.tokens) {
-        warn_if_unsound(&format!("{number} of prompt {prompt}"), token.status, console);
-    }
 }
 
 /// Starts the threads. Returns options that name the preset only if the user did, and the preset in force.
@@ -249,8 +221,8 @@ pub fn start_threads(threads: &Threads) -> Result<(), Failure> {
 }
 
 pub fn with_request(options: Options, request: &Request) -> Options {
-    let options = request.sampling.applied_to(options).chat_template(!request.template.no_chat_template);
-    options.tokens(request.tokens).system(request.system.as_deref().unwrap_or_default())
+    let options = request.template.applied_to(request.sampling.applied_to(options));
+    request.variables.applied_to(request.system.applied_to(options)).tokens(request.tokens)
 }
 
 pub fn with_context(options: Options, context: Option<usize>) -> Options {
@@ -258,7 +230,7 @@ pub fn with_context(options: Options, context: Option<usize>) -> Options {
 }
 
 pub fn load(choice: &ModelChoice, console: &mut Console) -> Result<Model, hushloop::Error> {
-    choice.model.as_deref().map_or_else(Model::bundled, |name| Model::load(name, |event| console.show(event)))
+    choice.load(|event| console.show(event))
 }
 
 fn announce(path: &Path, advice: &str, params: Params, console: &mut Console) {
@@ -279,21 +251,4 @@ pub fn warn_if_insecure(params: Params, console: &Console) {
     if !params.is_secure() {
         console.note(&format!("warning: the parameters {} are insecure and protect nothing", params.name()));
     }
-}
-
-fn warn_if_unsound(number: &str, status: Status, console: &Console) {
-    let meaning = match status {
-        Status::Ok | Status::AfterTie => return,
-        Status::NearTie => {
-            "a blend of the best few was fed back, so from here the text may differ from the plain model's"
-        }
-        _ => {
-            "a value left the range that the circuit covers, so the answer stops before it. Try another prompt; --mode simulate names the place"
-        }
-    };
-    console.note(&format!("warning: token {number} is {}: {meaning}", status.name()));
-}
-
-fn outcome_of<'a>(answers: impl IntoIterator<Item = &'a Answer>) -> Outcome {
-    if answers.into_iter().any(Answer::is_cut_short) { Outcome::CutShort } else { Outcome::Done }
 }

@@ -1,6 +1,7 @@
 //! The `hushloop` command line: a thin layer over the library of the same name.
 
 mod accuracy;
+mod answers;
 mod arguments;
 mod bench;
 mod commands;
@@ -11,6 +12,7 @@ mod remote;
 mod report;
 mod service;
 mod splitting;
+mod wording;
 
 use std::process::ExitCode;
 

@@ -5,30 +5,27 @@ use std::io::Read;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use hushloop::{Event, Model, Optimization, Options, Subject, Verification};
+use hushloop::{Event, Optimization, Options, Subject, Verification};
 
-use crate::arguments::{Optimizations, Placement, Plan};
-use crate::commands::{Failure, start, with_context};
+use crate::arguments::{ModelChoice, Optimizations, Placement, Plan};
+use crate::commands::{Failure, load, start, with_context};
 use crate::console::Console;
 
 pub fn plan(arguments: Plan, console: &mut Console) -> Result<(), Failure> {
     let options = with_optimizations(start(&arguments.engine)?.0, &arguments.optimizations)?;
-    let options =
-        with_context(options, arguments.context).chat_template(!arguments.template.no_chat_template);
-    let mut options = options.tokens(arguments.tokens).system(arguments.system.unwrap_or_default());
+    let options = arguments.template.applied_to(with_context(options, arguments.context));
+    let mut options =
+        arguments.variables.applied_to(arguments.system.applied_to(options)).tokens(arguments.tokens);
     if let Some(path) = &arguments.report {
         if holds_something_else(path) {
             return Err(Failure::NotAPage(path.clone()));
         }
         options = options.report(path);
     }
-    let bundled;
-    let subject = match arguments.model.as_deref() {
-        Some(name) => Subject::from(name),
-        None => {
-            bundled = Model::bundled()?;
-            Subject::from(&bundled)
-        }
+    let (choice, loaded) = (ModelChoice { model: arguments.model, revision: arguments.revision }, &mut None);
+    let subject = match (&choice.model, &choice.revision.name) {
+        (Some(name), None) => Subject::from(name.as_str()),
+        _ => Subject::from(&*loaded.insert(load(&choice, console)?)),
     };
     let options = arguments.batch.into_iter().fold(arguments.sampling.applied_to(options), Options::batch);
     let options = arguments.ranks.and_then(NonZeroUsize::new).into_iter().fold(options, Options::ranks);

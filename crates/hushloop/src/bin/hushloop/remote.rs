@@ -7,8 +7,9 @@ use clap::Args;
 use hushloop::{Client, Job, JobStatus, Options, Remote};
 use serde_json::{Value, json};
 
+use crate::answers::show_answers;
 use crate::arguments::{Ending, Engine, Request, Threads};
-use crate::commands::{Failure, Outcome, show_answers, start, start_threads, warn_if_insecure, with_request};
+use crate::commands::{Failure, Outcome, start, start_threads, warn_if_insecure, with_request};
 use crate::console::{Console, duration};
 use crate::prompts::{self, Asked};
 use crate::report;
@@ -181,7 +182,7 @@ fn show_result(
     let mut outcome = Err(Unanswered::NotYet(job.status.name()));
     if job.tokens_done > 0 {
         let answers = remote.fetch_all(client, &job, options, |event| console.show(event))?;
-        outcome = Ok(show_answers(&answers, client.params(), console));
+        outcome = Ok(show_answers(&answers, job.status == JobStatus::Completed, client.params(), console));
         let mut fields = report::answers(&answers);
         fields["id"] = job.id.into();
         fields["status"] = job.status.name().into();

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 pub fn answer(answer: &Answer) -> Value {
     let tokens: Vec<_> = answer.tokens.iter().map(token).collect();
-    json!({ "text": answer.text, "secure": answer.secure, "tokens": tokens })
+    json!({ "text": answer.text, "secure": answer.secure, "tokens": tokens, "finish_reason": answer.finish_reason.name() })
 }
 
 /// A lone answer's own fields, or those of each answer of a batch.
@@ -82,6 +82,7 @@ pub fn file(info: &FileInfo) -> Value {
         fields["key_id"] = json!(key_id);
     }
     if let Some(job) = &info.job {
+        fields["request_id"] = json!(job.request_id);
         fields["prefix_ids"] = json!(job.prefix_ids);
         fields["temperature"] = json!(job.temperature);
         fields["prompt_tokens"] = json!(job.prompt_tokens);

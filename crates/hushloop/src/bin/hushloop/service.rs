@@ -81,8 +81,7 @@ impl Serve {
 
 pub fn serve(arguments: Serve, console: &mut Console) -> Result<(), Failure> {
     let (options, params) = start(&arguments.engine)?;
-    let options =
-        with_context(options, arguments.context).chat_template(!arguments.template.no_chat_template);
+    let options = arguments.template.applied_to(with_context(options, arguments.context));
     let options = with_optimizations(options, &arguments.optimizations)?;
     let options = arguments.device.opened_for(options)?;
     let model = load(&arguments.model, console)?;

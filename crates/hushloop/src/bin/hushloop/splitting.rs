@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use hushloop::{Assignment, Cluster, ClusterReport, Event, Model};
+use hushloop::{Assignment, Cluster, ClusterReport, Event};
 use serde_json::{Value, json};
 
 use crate::arguments::Run;
@@ -40,8 +40,7 @@ pub fn run(arguments: &Run, split: Split, console: &mut Console) -> Result<Outco
     };
     let load = |on_event: &mut dyn FnMut(Event)| {
         let options = arguments.device.opened_for(options)?;
-        let name = arguments.model.model.as_deref();
-        Ok((name.map_or_else(Model::bundled, |name| Model::load(name, on_event))?, options))
+        Ok((arguments.model.load(on_event)?, options))
     };
 
     let cluster = Cluster::join()?;

@@ -1,0 +1,73 @@
+//! Printing answers, with what must be said about them.
+
+use hushloop::{Answer, Answers, Event, FinishReason, Generation, Params, Status};
+
+use crate::commands::{Outcome, warn_if_insecure};
+use crate::console::Console;
+use crate::planning::show_verification;
+
+/// Prints the text of decrypted answers, and their warnings. They are not `whole` while their job has tokens to come.
+pub fn show_answers(answers: &Answers, whole: bool, params: Params, console: &mut Console) -> Outcome {
+    console.end_stage();
+    warn_if_insecure(params, console);
+    if let ([answer], false) = (&answers.each[..], answers.is_batch) {
+        console.show(Event::Text(&answer.text));
+        console.end_text();
+        for (number, token) in (1..).zip(&answer.tokens) {
+            warn_if_unsound(&format!("{number}"), token.status, console);
+        }
+    } else {
+        (1..).zip(&answers.each).for_each(|(number, answer)| show_in_batch(number, answer, console));
+    }
+    if whole {
+        note_length(&answers.each, console);
+    }
+    if answers.each.iter().any(Answer::is_cut_short) {
+        console.note("note: keep this from the server. A dishonest one learns about your key from any reaction to an answer");
+    }
+    outcome_of(&answers.each)
+}
+
+pub fn show_in_batch(prompt: usize, answer: &Answer, console: &mut Console) {
+    console.quoted(&answer.text);
+    for (number, token) in (1..).zip(&answer.tokens) {
+        warn_if_unsound(&format!("{number} of prompt {prompt}"), token.status, console);
+    }
+}
+
+/// `place` opens each note.
+pub fn show_checks(generation: &Generation, place: &str, console: &Console) {
+    // The server also computes what follows an end token, which nobody reads.
+    if generation.answer.finish_reason != FinishReason::Stop {
+        generation.escapes.iter().for_each(|escape| console.note(&format!("note: {place}{escape}")));
+    }
+    generation.verification.iter().for_each(|checks| show_verification(checks, console));
+}
+
+/// Says so if `-n` ended an answer before the model did.
+pub fn note_length<'a>(answers: impl IntoIterator<Item = &'a Answer>, console: &Console) {
+    let answers = Vec::from_iter(answers);
+    let mut cut = answers.iter().filter(|answer| answer.finish_reason == FinishReason::Length);
+    let Some(limit) = cut.next().map(|first| first.tokens.len()) else { return };
+    let which = match answers.len() {
+        1 => "the answer".into(),
+        all => format!("{} of the {all} answers", 1 + cut.count()),
+    };
+    console.note(&format!("note: {which} stopped at the length limit, -n {limit}"));
+}
+
+/// The warning of a near tie also stands for the tokens after it.
+pub fn warn_if_unsound(number: &str, status: Status, console: &Console) {
+    let meaning = match status {
+        Status::Ok | Status::AfterTie => return,
+        Status::NearTie => {
+            "a blend of the best few was fed back, so later tokens are after_tie and may differ from the plain model's"
+        }
+        _ => "a value left the range that the circuit covers, so the answer stops before it",
+    };
+    console.note(&format!("warning: token {number} is {}: {meaning}", status.name()));
+}
+
+pub fn outcome_of<'a>(answers: impl IntoIterator<Item = &'a Answer>) -> Outcome {
+    if answers.into_iter().any(Answer::is_cut_short) { Outcome::CutShort } else { Outcome::Done }
+}

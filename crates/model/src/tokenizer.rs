@@ -1,0 +1,141 @@
+//! What transformers 5 changes in a `tokenizer.json` as it loads it.
+//!
+//! It adds the tokens that only `tokenizer_config.json` lists, and three tokenizer classes replace the file's
+//! pipeline by their own. It ignores `add_bos_token`: only the post-processor adds a start token.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use crate::ModelError;
+use crate::settings::Settings;
+use crate::source::Source;
+
+const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+const SPECIAL_TOKENS: &str = "special_tokens_map.json";
+
+/// In the order in which transformers gives new ids to them.
+const NAMED_TOKENS: [&str; 7] =
+    ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
+const TOKEN_LISTS: [&str; 2] = ["extra_special_tokens", "additional_special_tokens"];
+
+const QWEN2_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+
+/// The tokenizer's settings, with those of `special_tokens_map.json`.
+pub(crate) struct TokenizerConfig(Map<String, Value>);
+
+impl TokenizerConfig {
+    pub fn read(files: &Source) -> Result<Self, ModelError> {
+        let json = |name| files.optional(name)?.map_or(Ok(Map::new()), |file| file.json());
+        let (settings, special) = (json(TOKENIZER_CONFIG)?, json(SPECIAL_TOKENS)?);
+        // The older file wins, unless the settings were saved with all their tokens.
+        let [under, over] = if settings.contains_key("added_tokens_decoder") {
+            [special, settings]
+        } else {
+            [settings, special]
+        };
+        Ok(Self(under.into_iter().chain(over).collect()))
+    }
+
+    pub fn get(&self, field: &str) -> &Value {
+        self.0.get(field).unwrap_or(&Value::Null)
+    }
+
+    /// The spellings of `bos_token` and its like.
+    pub fn named_tokens(&self) -> BTreeMap<String, String> {
+        let extra = self.get("extra_special_tokens").as_object().into_iter().flatten();
+        let named = self.0.iter().chain(extra).filter(|(name, _)| name.ends_with("_token"));
+        named.filter_map(|(name, token)| Some((name.clone(), spelling(token)?.to_owned()))).collect()
+    }
+
+    /// Changes the content of a `tokenizer.json`. `model` is the checkpoint's `config.json`.
+    pub fn apply(&self, tokenizer: &mut Map<String, Value>, model: &Settings) {
+        self.add_tokens(tokenizer);
+        tokenizer.extend(
+            self.pipeline(tokenizer, model).and_then(|parts| parts.as_object().cloned()).unwrap_or_default(),
+        );
+    }
+
+    fn add_tokens(&self, tokenizer: &mut Map<String, Value>) {
+        let mut added = tokenizer.get("added_tokens").and_then(Value::as_array).cloned().unwrap_or_default();
+        let mut places: BTreeMap<String, usize> =
+            added.iter().zip(0..).filter_map(|(token, at)| Some((spelling(token)?.to_owned(), at))).collect();
+        let by_id = self.get("added_tokens_decoder").as_object().into_iter().flatten();
+        let by_id: BTreeMap<u32, _> =
+            by_id.filter_map(|(id, token)| Some((id.parse().ok()?, token))).collect();
+        let listed = TOKEN_LISTS.iter().flat_map(|list| match self.get(list) {
+            Value::Object(named) => named.values().collect(),
+            other => other.as_array().into_iter().flatten().collect::<Vec<_>>(),
+        });
+        let special = NAMED_TOKENS.iter().map(|name| self.get(name)).chain(listed).map(|token| (None, token));
+
+        for (id, token) in by_id.into_iter().map(|(id, token)| (Some(id), token)).chain(special) {
+            let Some(content) = spelling(token) else { continue };
+            let flag = |name: &str, default: bool| token[name].as_bool().unwrap_or(default);
+            let is_special = id.is_none() || flag("special", false);
+            // The stated id is only a comment: a token gets that of its spelling, or else the next free one.
+            let entry = json!({
+                "id": id.unwrap_or(0), "content": content, "special": is_special,
+                "normalized": flag("normalized", !is_special), "single_word": flag("single_word", false),
+                "lstrip": flag("lstrip", false), "rstrip": flag("rstrip", false),
+            });
+            match places.get(content) {
+                Some(&at) if id.is_some() => added[at] = entry,
+                Some(_) => {}
+                None => {
+                    places.insert(content.to_owned(), added.len());
+                    added.push(entry);
+                }
+            }
+        }
+        if !added.is_empty() {
+            tokenizer.insert("added_tokens".into(), added.into());
+        }
+    }
+
+    /// The parts that the tokenizer's class brings. A vocabulary of another kind than the class expects keeps its
+    /// own, since the class would garble every text.
+    fn pipeline(&self, tokenizer: &Map<String, Value>, model: &Settings) -> Option<Value> {
+        let named = self.get("tokenizer_class").as_str().or_else(|| model.get("tokenizer_class")?.as_str());
+        let class = match (model.get("model_type")?.as_str()?, named) {
+            ("mistral", _) => return None,
+            ("qwen2", _) | ("qwen3", None) => "Qwen2Tokenizer",
+            ("gpt2", None) => "GPT2Tokenizer",
+            (_, named) => named?.trim_end_matches("Fast"),
+        };
+        let is_byte_level = tokenizer.get("decoder").is_some_and(|decoder| decoder["type"] == "ByteLevel");
+        let is_sentencepiece = !is_byte_level && tokenizer.get("model")?["vocab"].get("▁").is_some();
+        let prefix_space = self.get("add_prefix_space").as_bool();
+        let bytes = |use_regex: bool| {
+            json!({
+                "type": "ByteLevel", "add_prefix_space": prefix_space.unwrap_or(false), "trim_offsets": true,
+                "use_regex": use_regex,
+            })
+        };
+        match class {
+            "GPT2Tokenizer" if is_byte_level => {
+                Some(json!({ "normalizer": null, "pre_tokenizer": bytes(true) }))
+            }
+            "Qwen2Tokenizer" if is_byte_level => {
+                let words = json!({ "type": "Split", "pattern": { "Regex": QWEN2_WORDS }, "behavior": "Isolated", "invert": false });
+                let steps = json!({ "type": "Sequence", "pretokenizers": [words, bytes(false)] });
+                Some(json!({ "normalizer": { "type": "NFC" }, "pre_tokenizer": steps }))
+            }
+            "LlamaTokenizer" if is_sentencepiece => {
+                let scheme = match (prefix_space, self.get("legacy").as_bool()) {
+                    (Some(false), _) => "never",
+                    (_, Some(true)) => "always",
+                    _ => "first",
+                };
+                let spaces = json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": false });
+                Some(json!({ "normalizer": null, "pre_tokenizer": spaces }))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// A token is written as a text, or as an object with its `content`.
+fn spelling(token: &Value) -> Option<&str> {
+    token.as_str().or(token["content"].as_str())
+}
