@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use hushloop_ckks::ResultCiphertext;
-use hushloop_protocol::{Reader, ResponseReader};
+use hushloop_protocol::{Hex, Reader, ResponseReader};
 
 use crate::{Client, ClientError, Reading};
 
@@ -35,6 +35,11 @@ impl Client {
 }
 
 impl<R: Read> Decryption<'_, R> {
+    /// The id of the request that it answers. Format versions 1 and 2 have none.
+    pub fn request_id(&self) -> Option<Hex<16>> {
+        self.response.job().request_id
+    }
+
     /// Whether it answers a batch, even one of a single prompt.
     pub fn is_batch(&self) -> bool {
         !self.response.job().batch.is_empty()

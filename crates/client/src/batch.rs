@@ -8,11 +8,12 @@ use crate::{ClientError, Prompt};
 pub struct Prompts {
     list: Vec<Prompt>,
     is_batch: bool,
+    request_id: Hex<16>,
 }
 
 impl From<Prompt> for Prompts {
     fn from(prompt: Prompt) -> Self {
-        Self { list: vec![prompt], is_batch: false }
+        Self { list: vec![prompt], is_batch: false, request_id: Hex(rand::random()) }
     }
 }
 
@@ -30,7 +31,16 @@ impl Prompts {
             let sampling = prompt.sampling().for_prompt(index);
             Ok::<_, ClientError>(prompt.sampled(sampling))
         };
-        Ok(Self { list: texts.iter().enumerate().map(numbered).collect::<Result<_, _>>()?, is_batch: true })
+        Ok(Self {
+            list: texts.iter().enumerate().map(numbered).collect::<Result<_, _>>()?,
+            is_batch: true,
+            request_id: Hex(rand::random()),
+        })
+    }
+
+    /// The random id of their request, which its response repeats.
+    pub fn request_id(&self) -> Hex<16> {
+        self.request_id
     }
 
     /// In the order in which they were given.
@@ -73,7 +83,7 @@ impl Prompts {
     pub(crate) fn job(&self, stamp: &Stamp) -> Job {
         Job {
             stamp: stamp.clone(),
-            request_id: Some(Hex(rand::random())),
+            request_id: Some(self.request_id),
             prefix: self.first().prefix().to_vec(),
             prompt_tokens: self.longest(),
             new_tokens: self.first().new_tokens(),

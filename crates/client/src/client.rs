@@ -4,9 +4,11 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use hushloop_ckks::{Context, SecretKey};
-use hushloop_protocol::{Hex, Manifest, PROMPT_LEVEL, RequestWriter, Scheme, Stamp, write_evaluation_keys};
-use hushloop_text::Tokenizer;
+use hushloop_protocol::{Manifest, PROMPT_LEVEL, RequestWriter, Stamp};
+use hushloop_text::{TextError, Tokenizer};
 
+use crate::core_dumps::NoCoreDumps;
+use crate::secret::{Secret, write_keys};
 use crate::{ClientError, Prompts};
 
 /// A secret key and the manifest that it was made for.
@@ -16,16 +18,33 @@ pub struct Client {
     pub(crate) stamp: Stamp,
     pub(crate) context: Arc<Context>,
     pub(crate) secret: SecretKey,
+    /// It comes last, so that it outlasts the secret.
+    _guard: NoCoreDumps,
 }
 
 impl Client {
     /// Draws a new secret key, in memory only.
     pub fn generate(manifest: Manifest) -> Result<Self, ClientError> {
-        let tokenizer = Tokenizer::from_json(&manifest.tokenizer_json).map_err(ClientError::Tokenizer)?;
-        let stamp = Stamp { key_id: Hex(rand::random()), terms: manifest.header.terms.clone() };
-        let context = Context::new(stamp.terms.preset);
-        let secret = SecretKey::generate(&context);
-        Ok(Self { manifest, tokenizer, stamp, context, secret })
+        Self::new(Secret::generate(manifest.header.terms.clone()), manifest)
+    }
+
+    pub(crate) fn new(secret: Secret, manifest: Manifest) -> Result<Self, ClientError> {
+        let tokenizer = Self::tokenizer_of(&manifest)?;
+        let Secret { stamp, context, key, guard } = secret;
+        Ok(Self { manifest, tokenizer, stamp, context, secret: key, _guard: guard })
+    }
+
+    /// A manifest's tokenizer, within the limits for one that a server wrote.
+    pub fn tokenizer_of(manifest: &Manifest) -> Result<Tokenizer, ClientError> {
+        Tokenizer::from_manifest(&manifest.tokenizer_json).map_err(|error| match error {
+            TextError::Refused(_) => error.into(),
+            _ => ClientError::Tokenizer(error),
+        })
+    }
+
+    /// Fails if no prompt could be encrypted, because the manifest's tokenizer is refused.
+    pub fn require_encoder(&self) -> Result<(), ClientError> {
+        Ok(self.tokenizer.require_encoder()?)
     }
 
     /// The manifest that the key was made for.
@@ -56,10 +75,7 @@ impl Client {
 
     /// Generates the evaluation keys and streams their file.
     pub fn write_evaluation_keys(&self, sink: impl Write, progress: &mut dyn FnMut(f64)) -> io::Result<()> {
-        write_evaluation_keys(sink, &self.stamp, &self.context, |scheme, section| match scheme {
-            Scheme::Ckks => self.secret.write_evaluation_keys(section, progress),
-            Scheme::Tfhe => hushloop_tfhe::write_keys(&self.secret, section),
-        })
+        write_keys(sink, &self.stamp, &self.secret, progress)
     }
 
     /// Encrypts each private token as a one-hot vector and streams the request. `prompts` must have

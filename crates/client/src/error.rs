@@ -69,6 +69,23 @@ pub enum ClientError {
         "the secret key and the manifest in {0} do not belong together: {1}. Restore the manifest that the keys were made for"
     )]
     ForeignManifest(PathBuf, Mismatch),
+    /// The folder has the rest of a key set, and no secret.
+    #[error(
+        "the secret key is lost: {0} has no secret.key, and nothing else can decrypt the answers to its requests. \
+         Restore that file from a backup, or name a new folder to make new keys"
+    )]
+    LostSecret(PathBuf),
+    /// The folder has a secret, and not its manifest.
+    #[error(
+        "{0} has a secret key and no manifest. Run keygen with the server's manifest and this folder to complete it"
+    )]
+    NoManifest(PathBuf),
+    /// The secret is protected.
+    #[error("{0} has a passphrase. Give it in HUSHLOOP_PASSPHRASE")]
+    NoPassphrase(PathBuf),
+    /// The secret is protected by another passphrase.
+    #[error("the passphrase does not open {0}. Check it, and HUSHLOOP_PASSPHRASE if that is set")]
+    WrongPassphrase(PathBuf),
     /// The response answers someone else's request.
     #[error("the response and the keys do not belong together: {0}. Use the keys that encrypted the request")]
     ForeignResponse(Mismatch),

@@ -1,41 +1,164 @@
 //! The key folder: `secret.key`, `eval.keys` and `manifest`.
+//!
+//! They get their names in that order. So a folder with no manifest can be completed from its secret, and one that has
+//! the others and no secret has lost it.
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::Path;
 
-use hushloop_ckks::{Context, SecretKey};
-use hushloop_protocol::{Fault, FileError, KeyHeader, Kind, Manifest, Output, Reader, SectionName, Writer};
-use hushloop_text::Tokenizer;
+use hushloop_ckks::SecretKey;
+use hushloop_protocol::{EvaluationKeysReader, Fault, FileError, Hex, Kind, Manifest, Output, Reader, Stamp};
 
-use crate::{Client, ClientError};
+use crate::secret::{Secret, is_protected, write_keys, write_secret};
+use crate::{Client, ClientError, Passphrase};
 
 /// The name of the secret key in a key folder.
 pub const SECRET_FILE: &str = "secret.key";
 /// The name of the evaluation keys in a key folder.
 pub const EVALUATION_FILE: &str = "eval.keys";
-const MANIFEST_FILE: &str = "manifest";
-const CKKS_SECRET: SectionName = *b"ckkssecr";
+/// The name of the manifest in a key folder.
+pub const MANIFEST_FILE: &str = "manifest";
+/// It holds the id of the last request that was written to a file, and may be deleted.
+const LAST_REQUEST_FILE: &str = "last-request";
+
+/// The folder of one key set, which need not exist.
+#[derive(Clone, Copy)]
+pub struct KeyFolder<'a>(pub &'a Path);
+
+impl KeyFolder<'_> {
+    /// Whether a file of this name is there, in whatever state.
+    pub fn has(self, name: &str) -> bool {
+        self.0.join(name).symlink_metadata().is_ok()
+    }
+
+    /// Fails if the folder has one of these `files` and no secret.
+    pub fn require_secret_beside(self, files: &[&str]) -> Result<(), ClientError> {
+        // The secret is looked for last, since a process that is making the keys names it first.
+        let is_lost = files.iter().any(|name| self.has(name)) && !self.has(SECRET_FILE);
+        if is_lost { Err(ClientError::LostSecret(self.0.into())) } else { Ok(()) }
+    }
+
+    /// Whether its secret can be read only with a passphrase.
+    pub fn needs_passphrase(self) -> bool {
+        is_protected(&self.0.join(SECRET_FILE))
+    }
+
+    /// Whether the secret's permissions let other users read it.
+    pub fn is_exposed(self) -> bool {
+        #[cfg(unix)]
+        let is_open = |about: fs::Metadata| std::os::unix::fs::MetadataExt::mode(&about) & 0o044 != 0;
+        #[cfg(not(unix))]
+        let is_open = |_| false;
+        fs::metadata(self.0.join(SECRET_FILE)).is_ok_and(is_open)
+    }
+
+    /// Makes the evaluation keys again from the secret alone, unless they are there and intact. Returns their stamp.
+    pub fn restore_evaluation_keys(
+        self,
+        passphrase: Option<&Passphrase>,
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<Stamp, ClientError> {
+        let secret = self.secret(passphrase)?;
+        self.restore(&secret.stamp, &secret.key, progress).map(|()| secret.stamp)
+    }
+
+    /// Notes the id of a request. A folder that cannot be written goes without.
+    pub fn note_request(self, id: Hex<16>) {
+        if let Ok(mut file) = Output::create_other(&self.0.join(LAST_REQUEST_FILE))
+            && writeln!(file, "{id}").is_ok()
+        {
+            let _ = file.commit();
+        }
+    }
+
+    /// The id that was noted last.
+    pub fn last_request(self) -> Option<Hex<16>> {
+        fs::read_to_string(self.0.join(LAST_REQUEST_FILE)).ok()?.trim().parse().ok()
+    }
+
+    fn secret(self, passphrase: Option<&Passphrase>) -> Result<Secret, ClientError> {
+        self.require_secret_beside(&[EVALUATION_FILE, MANIFEST_FILE])?;
+        Secret::read(&self.0.join(SECRET_FILE), passphrase)
+    }
+
+    fn restore(
+        self,
+        stamp: &Stamp,
+        key: &SecretKey,
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<(), ClientError> {
+        let path = self.0.join(EVALUATION_FILE);
+        let own = || {
+            let keys = EvaluationKeysReader::new(Reader::open(&path).ok()?).ok()?;
+            keys.stamp().require_same(stamp).is_ok().then_some(keys)
+        };
+        match own().map(|keys| keys.check(key.context())) {
+            Some(Ok(())) => return Ok(()),
+            Some(Err(_)) => fs::remove_file(&path).map_err(|error| Fault::Write(error).of(path.display()))?,
+            None => {}
+        }
+        let mut file = Output::create(&path, Kind::EvaluationKeys)?;
+        file.require_space(stamp.terms.key_bytes(key.context()))?;
+        progress(0.0);
+        write_keys(&mut file, stamp, key, progress).map_err(|error| file.failed(error))?;
+        // Another process may have made them meanwhile.
+        Ok(file.commit().or_else(|error| own().map(drop).ok_or(error))?)
+    }
+}
 
 impl Client {
     /// Loads the secret key and its manifest. The evaluation keys need not be there.
-    pub fn open(folder: &Path) -> Result<Self, ClientError> {
-        let mut reader = Reader::open(&folder.join(SECRET_FILE))?;
-        let KeyHeader { stamp } = reader.header(Kind::SecretKey)?;
-        let context = Context::new(stamp.terms.preset);
-        let secret = reader.section(CKKS_SECRET, |section| SecretKey::read_from(&context, section))?;
-        reader.finish()?;
+    pub fn open(folder: &Path, passphrase: Option<&Passphrase>) -> Result<Self, ClientError> {
+        let secret = KeyFolder(folder).secret(passphrase)?;
+        if !KeyFolder(folder).has(MANIFEST_FILE) {
+            return Err(ClientError::NoManifest(folder.into()));
+        }
+        Self::of(secret, Manifest::read(Reader::open(&folder.join(MANIFEST_FILE))?)?, folder)
+    }
 
-        let manifest = Manifest::read(Reader::open(&folder.join(MANIFEST_FILE))?)?;
-        let same = stamp.terms.require_same(&manifest.header.terms);
+    /// Loads the secret key, and takes `manifest` for its own.
+    pub fn open_for(
+        folder: &Path,
+        manifest: Manifest,
+        passphrase: Option<&Passphrase>,
+    ) -> Result<Self, ClientError> {
+        Self::of(KeyFolder(folder).secret(passphrase)?, manifest, folder)
+    }
+
+    fn of(mut secret: Secret, manifest: Manifest, folder: &Path) -> Result<Self, ClientError> {
+        let same = secret.stamp.terms.require_same_model(&manifest.header.terms);
         same.map_err(|mismatch| ClientError::ForeignManifest(folder.into(), mismatch))?;
-        let tokenizer = Tokenizer::from_json(&manifest.tokenizer_json).map_err(ClientError::Tokenizer)?;
-        Ok(Self { manifest, tokenizer, stamp, context, secret })
+        // Keys serve any context.
+        secret.stamp.terms.context = manifest.header.terms.context;
+        Self::new(secret, manifest)
+    }
+
+    /// Makes the evaluation keys again, unless the folder has them and they are intact.
+    pub fn restore_evaluation_keys(
+        &self,
+        folder: &Path,
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<(), ClientError> {
+        KeyFolder(folder).restore(&self.stamp, &self.secret, progress)
+    }
+
+    /// Writes the manifest into the folder.
+    pub fn save_manifest(&self, folder: &Path) -> Result<(), ClientError> {
+        let mut file = Output::create(&folder.join(MANIFEST_FILE), Kind::Manifest)?;
+        self.manifest.write(&mut file).map_err(|error| file.failed(error))?;
+        Ok(file.commit()?)
     }
 
     /// Generates the evaluation keys and writes all three files, or none. The folder is made last,
     /// if it is missing. `progress` is first called once the checks have passed.
-    pub fn save(&self, folder: &Path, progress: &mut dyn FnMut(f64)) -> Result<(), ClientError> {
+    pub fn save(
+        &self,
+        folder: &Path,
+        passphrase: Option<&Passphrase>,
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<(), ClientError> {
+        KeyFolder(folder).require_secret_beside(&[EVALUATION_FILE])?;
         let staging = folder.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok());
         let start =
             |name, kind| Output::create_in(staging.unwrap_or(Path::new(".")), &folder.join(name), kind);
@@ -45,19 +168,14 @@ impl Client {
         evaluation.require_space(self.evaluation_key_bytes())?;
 
         progress(0.0);
-        self.write_secret(&mut secret).map_err(|error| secret.failed(error))?;
+        write_secret(&mut secret, &self.stamp, &self.secret, passphrase)
+            .map_err(|error| secret.failed(error))?;
         self.manifest.write(&mut manifest).map_err(|error| manifest.failed(error))?;
         self.write_evaluation_keys(&mut evaluation, progress).map_err(|error| evaluation.failed(error))?;
         Ok(publish(
             folder,
             [(SECRET_FILE, secret), (EVALUATION_FILE, evaluation), (MANIFEST_FILE, manifest)],
         )?)
-    }
-
-    fn write_secret(&self, sink: impl Write) -> io::Result<()> {
-        let mut writer = Writer::new(sink, Kind::SecretKey, &KeyHeader { stamp: self.stamp.clone() })?;
-        writer.section(CKKS_SECRET, |section| self.secret.write_to(section))?;
-        writer.finish()
     }
 }
 

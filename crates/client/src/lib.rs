@@ -7,19 +7,22 @@
 mod answer;
 mod batch;
 mod client;
+mod core_dumps;
 mod error;
 mod folder;
 mod prompt;
 mod reading;
 mod sampling;
+mod secret;
 mod wording;
 
 pub use answer::Decryption;
 pub use batch::Prompts;
 pub use client::Client;
 pub use error::ClientError;
-pub use folder::{EVALUATION_FILE, SECRET_FILE};
+pub use folder::{EVALUATION_FILE, KeyFolder, MANIFEST_FILE, SECRET_FILE};
 pub use prompt::Prompt;
 pub use reading::Reading;
 pub use sampling::Sampling;
+pub use secret::Passphrase;
 pub use wording::Wording;

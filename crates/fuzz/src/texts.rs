@@ -21,7 +21,8 @@ pub fn tokenizer_seeds() -> Vec<Vec<u8>> {
 }
 
 pub fn tokenizer(input: &[u8]) -> bool {
-    let Some(tokenizer) = str::from_utf8(input).ok().and_then(|json| accepted(Tokenizer::from_json(json)))
+    let Some(tokenizer) =
+        str::from_utf8(input).ok().and_then(|json| accepted(Tokenizer::from_manifest(json)))
     else {
         return false;
     };

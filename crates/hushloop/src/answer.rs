@@ -57,6 +57,8 @@ pub struct Answers {
     pub each: Vec<Answer>,
     /// Whether the request was a batch, even one of a single prompt.
     pub is_batch: bool,
+    /// The id of that request, in hexadecimal. Format versions 1 and 2 have none.
+    pub request_id: Option<String>,
 }
 
 /// One generated token.

@@ -93,6 +93,15 @@ pub fn bench_step(
     options: &Options,
     mut on_event: impl FnMut(Event),
 ) -> Result<StepReport, Error> {
+    crate::tables::if_needed(options, |options| time_step(model, context, options, &mut on_event))
+}
+
+fn time_step(
+    model: &Model,
+    context: usize,
+    options: &Options,
+    on_event: &mut dyn FnMut(Event),
+) -> Result<StepReport, Error> {
     let prefix = prefix_before(context, model, options)?;
     let workload = two_steps(model, &prefix, context, options);
     let device = options.device.opened()?;
@@ -101,7 +110,7 @@ pub fn bench_step(
         memory_bytes,
         key_bytes: key_bytes(Params(workload.preset), options.offers_tables()),
     });
-    workload.with_plan(options, &mut on_event, |plan, on_event| {
+    workload.with_plan(options, on_event, |plan, on_event| {
         // Its cost is not reported, since the prompt step will not run.
         let host = Context::new(workload.preset);
         let venue = workload.confirm(plan, memory_bytes, &host, device.as_ref(), &mut |_| {})?;

@@ -4,54 +4,18 @@ use std::fmt;
 use std::fs::File;
 use std::path::Path;
 
-use hushloop_client::{Prompt, Prompts, Reading};
-use hushloop_protocol::{Kind, Manifest, ManifestHeader, Output, Reader};
+use hushloop_client::{ClientError, Decryption, Prompt, Prompts, Reading};
+use hushloop_protocol::{Kind, ManifestHeader, Output, Reader};
 use hushloop_text::Tokenizer;
 
 use crate::answer::Transcript;
-use crate::{Answer, Answers, Error, Event, Options, Params, Stage, memory};
-
-/// The memory that a client works in, counted in ciphertexts at the top level: the ring's tables, and
-/// one evaluation key while it is made. Measure the peak of `hushloop keygen` to derive it again.
-const WORKING_CIPHERTEXTS: u64 = 24;
+use crate::error::Cause;
+use crate::{Answer, Answers, Error, Event, Options, Params, Stage};
 
 /// The holder of a secret key. It never sees weights.
 pub struct Client(pub(crate) hushloop_client::Client);
 
 impl Client {
-    /// Makes a key set for the model that `manifest` describes. `folder` gets `secret.key`, which only its
-    /// owner can read, `eval.keys`, which the server needs, and a copy of the manifest.
-    ///
-    /// An existing key is never overwritten.
-    pub fn create(
-        manifest: impl AsRef<Path>,
-        folder: impl AsRef<Path>,
-        options: &Options,
-        mut on_event: impl FnMut(Event),
-    ) -> Result<Self, Error> {
-        let path = manifest.as_ref();
-        let manifest = Manifest::read(Reader::open(path)?)?;
-        options.accept(manifest.header.terms.preset, path)?;
-        Self::make(manifest, folder.as_ref(), &mut on_event)
-    }
-
-    pub(crate) fn make(
-        manifest: Manifest,
-        folder: &Path,
-        on_event: &mut dyn FnMut(Event),
-    ) -> Result<Self, Error> {
-        let preset = manifest.header.terms.preset;
-        memory::require(WORKING_CIPHERTEXTS * preset.ciphertext_bytes(preset.levels()))?;
-        let client = hushloop_client::Client::generate(manifest)?;
-        client.save(folder, &mut Stage::KeyGeneration.reporter(on_event))?;
-        Ok(Self(client))
-    }
-
-    /// Opens a folder that [`Client::create`] wrote. The evaluation keys need not be there.
-    pub fn open(folder: impl AsRef<Path>) -> Result<Self, Error> {
-        Ok(Self(hushloop_client::Client::open(folder.as_ref())?))
-    }
-
     /// The preset of the keys.
     pub fn params(&self) -> Params {
         Params(self.0.stamp().terms.preset)
@@ -92,10 +56,12 @@ impl Client {
         report_public_text(self.0.tokenizer(), prompts.first(), on_event)?;
         let written = self.0.write_request(&mut output, &prompts, &mut Stage::Encryption.reporter(on_event));
         written.map_err(|error| output.failed(error))?;
-        Ok(output.commit()?)
+        output.commit()?;
+        on_event(Event::RequestId(&prompts.request_id().to_string()));
+        Ok(())
     }
 
-    /// Decrypts the file `response`.
+    /// Decrypts the file `response`. With [`Options::answering`], a stale or swapped one is refused.
     ///
     /// Let nothing that the server can observe depend on the result, such as a retry after a bad
     /// [`Status`](crate::Status): a server that forges responses could learn about the key from it.
@@ -109,14 +75,36 @@ impl Client {
     }
 
     pub(crate) fn read_answer(&self, response: Reader<File>, options: &Options) -> Result<Answer, Error> {
-        self.answer_of(self.0.read_response(response)?, options)
+        let decryption = self.open_response(response, options)?;
+        if decryption.is_batch() {
+            return Err(ClientError::Batched.into());
+        }
+        self.answer_of(decryption.read_all()?.remove(0), options)
     }
 
     pub(crate) fn read_answers(&self, response: Reader<File>, options: &Options) -> Result<Answers, Error> {
-        let decryption = self.0.open_response(response)?;
-        let is_batch = decryption.is_batch();
+        let decryption = self.open_response(response, options)?;
+        let (is_batch, request_id) =
+            (decryption.is_batch(), decryption.request_id().map(|id| id.to_string()));
         let each = decryption.read_all()?.into_iter().map(|readings| self.answer_of(readings, options));
-        Ok(Answers { each: each.collect::<Result<_, _>>()?, is_batch })
+        Ok(Answers { each: each.collect::<Result<_, _>>()?, is_batch, request_id })
+    }
+
+    /// Checks the header, before anything is decrypted.
+    fn open_response(
+        &self,
+        response: Reader<File>,
+        options: &Options,
+    ) -> Result<Decryption<'_, File>, Error> {
+        let decryption = self.0.open_response(response)?;
+        match (&options.request_id, decryption.request_id()) {
+            (Some(expected), found) if found.is_none() || expected.parse().ok() != found => {
+                let found =
+                    found.map_or("a request of an earlier release".into(), |id| format!("request {id}"));
+                Err(Cause::OtherRequest { found, expected: expected.clone() }.into())
+            }
+            _ => Ok(decryption),
+        }
     }
 
     fn answer_of(&self, readings: Vec<Reading>, options: &Options) -> Result<Answer, Error> {

@@ -46,6 +46,26 @@ pub enum ErrorKind {
     Server,
     /// A device is unknown, missing or too small, or it has failed.
     Device,
+    /// The secret key has a passphrase, and none or another was given.
+    Passphrase,
+}
+
+impl ErrorKind {
+    /// Its name in JSON, such as `prompt` or `mismatch`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Prompt => "prompt",
+            Self::Context => "context",
+            Self::Model => "model",
+            Self::Params => "params",
+            Self::File => "file",
+            Self::Mismatch => "mismatch",
+            Self::Resources => "resources",
+            Self::Server => "server",
+            Self::Device => "device",
+            Self::Passphrase => "passphrase",
+        }
+    }
 }
 
 impl Error {
@@ -69,6 +89,7 @@ impl Error {
             | Cause::NothingToCheck
             | Cause::WrongResidues { .. } => ErrorKind::Device,
             Cause::ForeignRequest(_) | Cause::ForeignModel(_) => ErrorKind::Mismatch,
+            Cause::NotOwnCopy { .. } | Cause::OtherRequest { .. } => ErrorKind::Mismatch,
             Cause::Cluster(_) | Cause::Undeliverable(_) => ErrorKind::Server,
             Cause::Memory(_) | Cause::System(_) => ErrorKind::Resources,
             Cause::Remote(RemoteError::OtherTerms(_) | RemoteError::OtherKeys) => ErrorKind::Mismatch,
@@ -103,6 +124,8 @@ fn kind_of_client(error: &ClientError) -> ErrorKind {
         ClientError::InBatch(_, error) => kind_of_client(error),
         ClientError::TooLong { .. } => ErrorKind::Context,
         ClientError::File(_) | ClientError::Batched => ErrorKind::File,
+        ClientError::LostSecret(_) | ClientError::NoManifest(_) => ErrorKind::File,
+        ClientError::NoPassphrase(_) | ClientError::WrongPassphrase(_) => ErrorKind::Passphrase,
         ClientError::ForeignManifest(..) | ClientError::ForeignResponse(_) => ErrorKind::Mismatch,
         ClientError::Tokenizer(_) | ClientError::Text(_) | ClientError::UnknownToken => ErrorKind::Model,
     }
@@ -180,7 +203,7 @@ pub enum Cause {
     BatchWidth { prompts: usize, most: usize },
     #[error(
         "--schemes tfhe needs keys for table lookups, and these evaluation keys have none. \
-         Use --schemes auto, or make new keys from a manifest that was written without --schemes ckks"
+         Leave it out, or make new keys from a manifest that was written with --schemes auto"
     )]
     NoTableKeys,
     #[error("the job was cancelled, or its server is stopping")]
@@ -205,6 +228,16 @@ pub enum Cause {
         "the keys and the model do not belong together: {0}. Name the model that the manifest was made from"
     )]
     ForeignModel(Mismatch),
+    #[error(
+        "the manifest's {part} differs from that of {model}. Name the model and the revision that the server runs, \
+         and do not use a manifest that still differs"
+    )]
+    NotOwnCopy { part: &'static str, model: String },
+    #[error(
+        "the response and the request do not belong together: it answers {found}, not request {expected}. \
+         It is stale or was swapped, and has not been decrypted"
+    )]
+    OtherRequest { found: String, expected: String },
     #[error("the model's logits are infinite or undefined on this prompt. Check its weights")]
     Overflow,
     #[error("the system refused a thread or a pipe: {0}. Raise this process's limits or use fewer threads")]

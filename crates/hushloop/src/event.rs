@@ -31,6 +31,8 @@ pub enum Event<'a> {
     /// The request has this text before the prompt, in the clear, so the server can read it: a chat template's
     /// opening and any public system text. Not reported for a start token alone.
     PublicText(&'a str),
+    /// A request has been encrypted, and has this random id. [`Options::answering`](crate::Options::answering) takes it.
+    RequestId(&'a str),
     /// A stage has advanced.
     #[non_exhaustive]
     Progress {

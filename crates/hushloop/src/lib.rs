@@ -52,6 +52,7 @@
 //! # Conventions
 //!
 //! - Calls that can take long report [`Event`]s to their last argument, on the calling thread.
+//! - On Linux, a process writes no core dump and admits no debugger while it holds a secret key.
 //! - Input and memory are checked before the long work, and a file appears whole or not at all.
 //! - Work runs on [rayon](https://docs.rs/rayon)'s current pool: all cores, unless `RAYON_NUM_THREADS` is set.
 //! - An answer can be unsound without an [`Error`]: look at each token's [`Status`].
@@ -70,16 +71,19 @@ mod forecast;
 mod generate;
 mod handover;
 mod inspect;
+mod keys;
 mod memory;
 mod model;
 mod optimization;
 mod options;
+mod own_copy;
 mod pace;
 mod plain;
 mod remote;
 mod resume;
 mod serve;
 mod server;
+mod tables;
 mod units;
 mod verification;
 mod workload;
@@ -104,6 +108,6 @@ pub use optimization::Optimization;
 pub use options::{Mode, Options, Params, Placement, Schemes, Selection};
 pub use remote::{Job, JobStatus, Remote};
 pub use serve::{Server, ServerOptions};
-pub use server::{run, write_manifest};
+pub use server::{run, write_manifest, write_manifest_with};
 pub use verification::{Comparison, Verification};
 pub use workload::{Step, StepKind};

@@ -4,13 +4,14 @@ use std::env;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use hushloop_client::{ClientError, Sampling, Wording};
+use hushloop_client::{ClientError, Passphrase, Sampling, Wording};
 use hushloop_params::Preset;
 use hushloop_plan::Settings;
-use hushloop_protocol::Terms;
+use hushloop_protocol::{Manifest, Terms};
 use hushloop_text::Variables;
 
 use crate::error::Cause;
+use crate::own_copy::OwnCopy;
 use crate::{Device, Error, Optimization};
 
 /// How [`generate`](crate::generate) computes.
@@ -57,7 +58,8 @@ pub enum Placement {
     Search,
 }
 
-/// Who evaluates `1/x` and `1/sqrt(x)`.
+/// Who evaluates `1/x` and `1/sqrt(x)`. Until [`Options::schemes`] names one, tables serve only a model that
+/// cannot run without them, and keys that have them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Schemes {
@@ -120,6 +122,11 @@ pub struct Options {
     pub(crate) cache: Option<PathBuf>,
     /// It never asks for probes.
     pub(crate) settings: Settings,
+    /// Whether the caller chose the schemes.
+    pub(crate) has_schemes: bool,
+    pub(crate) passphrase: Option<Passphrase>,
+    own_copy: Option<OwnCopy>,
+    pub(crate) request_id: Option<String>,
     pub(crate) batch: Option<usize>,
     pub(crate) ranks: Option<usize>,
     pub(crate) rank_memory: Option<u64>,
@@ -145,7 +152,12 @@ impl Default for Options {
             mode: Mode::default(),
             temperature: 0.0,
             seed: None,
-            settings: Settings::default(),
+            settings: Settings { schemes: hushloop_plan::Schemes::Ckks, ..Settings::default() },
+            has_schemes: false,
+            passphrase: env::var_os("HUSHLOOP_PASSPHRASE")
+                .and_then(|text| Passphrase::new(text.to_string_lossy().into())),
+            own_copy: None,
+            request_id: None,
             batch: None,
             ranks: None,
             rank_memory: None,
@@ -229,6 +241,27 @@ impl Options {
         Self { seed: Some(seed), ..self }
     }
 
+    /// The passphrase with which [`Client::create`](crate::Client::create) protects the secret key, and
+    /// [`Client::open_with`](crate::Client::open_with) opens it. The default is `HUSHLOOP_PASSPHRASE`. An empty one is none.
+    pub fn passphrase(self, passphrase: impl Into<String>) -> Self {
+        Self { passphrase: Passphrase::new(passphrase.into()), ..self }
+    }
+
+    /// Has [`Client::create`](crate::Client::create) refuse a manifest whose tokenizer or chat template is not that of
+    /// this folder or Hugging Face id, at `revision` if one is given. The weights are neither read nor downloaded.
+    pub fn expect_model(self, folder_or_id: impl Into<String>, revision: Option<&str>) -> Self {
+        Self {
+            own_copy: Some(OwnCopy { model: folder_or_id.into(), revision: revision.map(String::from) }),
+            ..self
+        }
+    }
+
+    /// Has [`Client::decrypt`](crate::Client::decrypt) refuse the response to any request but the one with this id, which
+    /// [`Event::RequestId`](crate::Event::RequestId) and [`inspect`](crate::inspect) give.
+    pub fn answering(self, request_id: impl Into<String>) -> Self {
+        Self { request_id: Some(request_id.into()), ..self }
+    }
+
     /// Whether [`Client::decrypt`](crate::Client::decrypt) keeps the end token and what follows it.
     pub fn ignore_eos(self, ignore: bool) -> Self {
         Self { ignore_eos: ignore, ..self }
@@ -278,9 +311,10 @@ impl Options {
         self
     }
 
-    /// The schemes that [`run`](crate::run) and [`plan`](crate::plan) use. With [`Schemes::Ckks`],
-    /// [`write_manifest`](crate::write_manifest) asks for no keys for tables.
+    /// The schemes that [`run`](crate::run) and [`plan`](crate::plan) use. With any but [`Schemes::Ckks`],
+    /// [`write_manifest`](crate::write_manifest) asks for the keys for tables.
     pub fn schemes(mut self, schemes: Schemes) -> Self {
+        self.has_schemes = true;
         self.settings.schemes = match schemes {
             Schemes::Auto => hushloop_plan::Schemes::Auto,
             Schemes::Ckks => hushloop_plan::Schemes::Ckks,
@@ -346,6 +380,9 @@ impl Options {
     /// The settings for a run with keys of these terms.
     pub(crate) fn settings_for(&self, keys: &Terms) -> Result<Settings, Cause> {
         match self.settings.schemes {
+            _ if keys.tables && !self.has_schemes => {
+                Ok(Settings { schemes: hushloop_plan::Schemes::Auto, ..self.settings })
+            }
             _ if keys.tables => Ok(self.settings),
             hushloop_plan::Schemes::Tfhe => Err(Cause::NoTableKeys),
             _ => Ok(Settings { schemes: hushloop_plan::Schemes::Ckks, ..self.settings }),
@@ -354,6 +391,12 @@ impl Options {
 
     pub(crate) fn preset(&self) -> &'static Preset {
         self.params.unwrap_or_default().0
+    }
+
+    /// Checks the preset of the manifest in `file`, and compares it with any model that is expected.
+    pub(crate) fn accept_manifest(&self, manifest: &Manifest, file: &Path) -> Result<(), Cause> {
+        self.accept(manifest.header.terms.preset, file)?;
+        self.own_copy.iter().try_for_each(|own| own.check(manifest, self.chat_template))
     }
 
     /// Checks the preset that `file` came with.

@@ -15,6 +15,7 @@ use hushloop_tfhe::Evaluators;
 
 use crate::error::Cause;
 use crate::resume::{Alone, Files, Overseer, Resumable, checkpoint_of, forget};
+use crate::tables::needs_tables;
 use crate::workload::Workload;
 use crate::{Error, Event, Model, Options, Stage, Step, device};
 
@@ -31,17 +32,39 @@ const _: () = assert!(
     "requests must carry the noise that circuits expect"
 );
 
-/// Writes what a client must know of `model`: the preset, the context and the tokenizer, but no weights.
+/// Writes what a client must know of `model`: the preset, the context, the tokenizer and the chat template, but no
+/// weights.
+///
+/// Unless [`Options::schemes`] decides, the manifest asks for the keys for tables only if the model cannot run without
+/// them. To learn that, the model is calibrated as for a short job, into the [cache](Options::cache).
 pub fn write_manifest(model: &Model, manifest: impl AsRef<Path>, options: &Options) -> Result<(), Error> {
-    let content = offered_manifest(model, options)?;
+    write_manifest_with(model, manifest, options, |_| {})
+}
+
+/// The same, with the calibration's progress.
+pub fn write_manifest_with(
+    model: &Model,
+    manifest: impl AsRef<Path>,
+    options: &Options,
+    on_event: impl FnMut(Event),
+) -> Result<(), Error> {
+    let mut content = checked_manifest(model, options)?;
     let mut output = Output::create(manifest.as_ref(), Kind::Manifest)?;
+    content.header.terms.tables = needs_tables(model, options, on_event)?;
     content.write(&mut output).map_err(|error| output.failed(error))?;
     Ok(output.commit()?)
 }
 
+/// The manifest that [`write_manifest`] writes.
 pub(crate) fn offered_manifest(model: &Model, options: &Options) -> Result<Manifest, Error> {
-    let preset = options.preset();
-    check_fit(model.0.config(), preset.slots())?;
+    let mut manifest = checked_manifest(model, options)?;
+    manifest.header.terms.tables = needs_tables(model, options, |_| {})?;
+    Ok(manifest)
+}
+
+/// The same, with tables only if they were asked for.
+pub(crate) fn checked_manifest(model: &Model, options: &Options) -> Result<Manifest, Error> {
+    check_fit(model.0.config(), options.preset().slots())?;
     Ok(model.manifest(options, options.context.unwrap_or(DEFAULT_CONTEXT.min(model.max_context())))?)
 }
 

@@ -4,14 +4,13 @@ use std::fmt;
 use std::sync::OnceLock;
 
 use hushloop_text::{Message, Rendered, Template, Tokenizer, Variables};
-use serde_json::{Map, Value};
 
 use crate::chat::Chat;
 use crate::checkpoint::Checkpoint;
 use crate::random::{self, Random};
 use crate::settings::Settings;
-use crate::source::{CONFIG, Origin, RANDOM, TOKENIZER};
-use crate::tokenizer::TokenizerConfig;
+use crate::source::{CONFIG, Origin, RANDOM};
+use crate::text::TextFiles;
 use crate::weights::Weights;
 use crate::{Activation, Config, Hub, Layer, Matrix, ModelError, Norm, NormKind, family};
 
@@ -60,17 +59,13 @@ impl Model {
                 }
             }
         }
-        let tokenizer_config = TokenizerConfig::read(&source)?;
-        let chat = Chat::find(&source, &tokenizer_config)?;
-        let mut tokenizer_file = source.open(TOKENIZER, &|_| {})?.json()?;
-        let stored_json = canonical(tokenizer_file.clone());
-        tokenizer_config.apply(&mut tokenizer_file, &settings);
-        let tokenizer_json = canonical(tokenizer_file);
+        let TextFiles { stored_tokenizer, tokenizer: tokenizer_json, chat } =
+            TextFiles::read(&source, &settings)?;
         let tokenizer = (Tokenizer::from_json(&tokenizer_json)?.within(config.vocabulary))
             .map_err(|highest| ModelError::TokenizerTooLarge { highest, vocabulary: config.vocabulary })?;
 
         let (checkpoint, hash) = Checkpoint::new(&config, naming, source.weights(progress)?)?;
-        let digest = digest(&config, &stored_json, &hash);
+        let digest = digest(&config, &stored_tokenizer, &hash);
         let text = OnceLock::from((tokenizer, tokenizer_json));
         Ok(Self { name: source.name(), config, digest, text, chat, weights: Box::new(checkpoint) })
     }
@@ -191,13 +186,6 @@ impl fmt::Debug for Model {
             .field("config", &self.config)
             .finish_non_exhaustive()
     }
-}
-
-/// The one spelling of a JSON object, whichever editor or checkout last wrote its file.
-fn canonical(object: Map<String, Value>) -> String {
-    let mut value = Value::Object(object);
-    value.sort_all_objects();
-    value.to_string()
 }
 
 /// Stored keys and requests carry this value, so its recipe must not change for a model that already loads.

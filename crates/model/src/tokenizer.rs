@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use hushloop_text::QWEN_WORDS;
 use serde_json::{Map, Value, json};
 
 use crate::ModelError;
@@ -18,8 +19,6 @@ const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 const NAMED_TOKENS: [&str; 7] =
     ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
 const TOKEN_LISTS: [&str; 2] = ["extra_special_tokens", "additional_special_tokens"];
-
-const QWEN2_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 /// The tokenizer's settings, with those of `special_tokens_map.json`.
 pub(crate) struct TokenizerConfig(Map<String, Value>);
@@ -117,7 +116,7 @@ impl TokenizerConfig {
                 Some(json!({ "normalizer": null, "pre_tokenizer": bytes(true) }))
             }
             "Qwen2Tokenizer" if is_byte_level => {
-                let words = json!({ "type": "Split", "pattern": { "Regex": QWEN2_WORDS }, "behavior": "Isolated", "invert": false });
+                let words = json!({ "type": "Split", "pattern": { "Regex": QWEN_WORDS }, "behavior": "Isolated", "invert": false });
                 let steps = json!({ "type": "Sequence", "pretokenizers": [words, bytes(false)] });
                 Some(json!({ "normalizer": { "type": "NFC" }, "pre_tokenizer": steps }))
             }

@@ -1,6 +1,7 @@
 //! What ties a file to its preset, its model and its key.
 
 use std::fmt;
+use std::str::FromStr;
 
 use hushloop_params::Preset;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -27,16 +28,22 @@ impl<const N: usize> Serialize for Hex<N> {
     }
 }
 
-impl<'de, const N: usize> Deserialize<'de> for Hex<N> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let digits: Option<Vec<u32>> =
-            String::deserialize(deserializer)?.chars().map(|c| c.to_digit(16)).collect();
-        match digits {
+impl<const N: usize> FromStr for Hex<N> {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.chars().map(|c| c.to_digit(16)).collect::<Option<Vec<u32>>>() {
             Some(digits) if digits.len() == 2 * N => {
                 Ok(Self(std::array::from_fn(|i| (digits[2 * i] << 4 | digits[2 * i + 1]) as u8)))
             }
-            _ => Err(de::Error::custom(format_args!("an identifier is not {} hexadecimal digits", 2 * N))),
+            _ => Err(format!("an identifier is not {} hexadecimal digits", 2 * N)),
         }
+    }
+}
+
+impl<'de, const N: usize> Deserialize<'de> for Hex<N> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
 

@@ -74,6 +74,12 @@ pub enum TextError {
         "the text has a token that the tokenizer knows and the model does not; remove it or use another model"
     )]
     BeyondVocabulary,
+    /// A tokenizer from a manifest does what no published one does.
+    #[error(
+        "the manifest's tokenizer is refused: {0}. It could give away the prompt or exhaust this machine, so ask the \
+         server's operator for a model with a usual tokenizer"
+    )]
+    Refused(String),
     /// The tokenizer cannot be built, or failed on its input.
     #[error("the tokenizer is unusable ({0}); get an intact tokenizer.json from the model's publisher")]
     Tokenizer(String),

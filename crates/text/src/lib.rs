@@ -3,6 +3,7 @@
 //! This crate knows nothing of weights or cryptography. It is internal to `hushloop` and has no stable
 //! interface.
 
+mod allow_list;
 mod chat;
 mod contain;
 mod error;
@@ -15,6 +16,7 @@ mod template;
 mod terminal;
 mod tokenizer;
 
+pub use allow_list::QWEN_WORDS;
 pub use chat::Chat;
 pub use error::TextError;
 pub use jinja::Variables;

@@ -41,6 +41,7 @@ pub(crate) struct Slot {
 }
 
 /// What a chat template writes for some messages, up to where the model's answer starts.
+#[derive(PartialEq)]
 pub struct Rendered {
     pub(crate) text: String,
     /// Where each message stands, in the order of the text.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::contain::contain;
 use crate::post_processor::Around;
-use crate::{StreamDecoder, TextError};
+use crate::{StreamDecoder, TextError, allow_list};
 
 /// A name that no vocabulary has, so that needing it is an error that can be told from others.
 const NO_TOKEN: &str = "<no token for this character>";
@@ -32,13 +32,36 @@ pub struct Tokenizer {
     around: Around,
     /// A plain word, after which any tokens are decoded as in the middle of a text.
     anchor: Option<u32>,
+    /// Why it may only decode, if so.
+    refusal: Option<String>,
 }
 
 impl Tokenizer {
-    /// Builds a tokenizer from the text of a `tokenizer.json`, which need not be trusted.
+    /// Builds a tokenizer from the text of a model's own `tokenizer.json`.
     pub fn from_json(json: &str) -> Result<Self, TextError> {
+        Self::new(contain(|| Ok(serde_json::from_str(json)?))?)
+    }
+
+    /// The same for one that a server wrote. If only its way of encoding is refused, it still decodes, so that
+    /// stored answers stay readable.
+    pub fn from_manifest(json: &str) -> Result<Self, TextError> {
+        allow_list::check_size(json).map_err(TextError::Refused)?;
+        let mut settings: Map<String, Value> = contain(|| Ok(serde_json::from_str(json)?))?;
+        allow_list::check_decoder(&settings).map_err(TextError::Refused)?;
+        let refusal = allow_list::check_encoder(&settings).err();
+        if refusal.is_some() {
+            settings.retain(|name, _| name != "normalizer" && name != "pre_tokenizer");
+        }
+        Ok(Self { refusal, ..Self::new(settings)? })
+    }
+
+    /// Fails if it may only decode.
+    pub fn require_encoder(&self) -> Result<(), TextError> {
+        self.refusal.clone().map_or(Ok(()), |reason| Err(TextError::Refused(reason)))
+    }
+
+    fn new(mut settings: Map<String, Value>) -> Result<Self, TextError> {
         contain(|| {
-            let mut settings: Map<String, Value> = serde_json::from_str(json)?;
             let mut around = Around::default();
             around.add(&settings.remove("post_processor").unwrap_or_default())?;
             // Settings left over from training would cut, pad or randomise a prompt.
@@ -69,6 +92,7 @@ impl Tokenizer {
                 id_limit: vocabulary.values().max().map(limit).ok_or("it has no tokens")?,
                 own_id_limit: own().map(|(_, id)| limit(id)).fold(0, usize::max),
                 around,
+                refusal: None,
                 anchor: own().filter(|(token, _)| is_word(token)).map(|(_, &id)| id).min(),
             })
         })
@@ -150,6 +174,7 @@ impl Tokenizer {
     }
 
     fn encode_markup(&self, text: &str) -> Result<Vec<u32>, TextError> {
+        self.require_encoder()?;
         let markup = self.markup.get_or_init(|| {
             let mut copy = self.inner.clone();
             copy.set_encode_special_tokens(false);
@@ -195,6 +220,7 @@ impl Tokenizer {
     }
 
     fn encode_if_covered(&self, text: &str) -> Result<Option<Vec<u32>>, TextError> {
+        self.require_encoder()?;
         contain(|| match self.inner.encode_fast(text, false) {
             Err(error) if error.to_string().contains(NO_TOKEN) => Ok(None),
             encoding => Ok(Some(encoding?.get_ids().to_vec())),

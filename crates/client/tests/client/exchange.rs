@@ -10,11 +10,11 @@ fn a_saved_key_set_serves_a_server_that_repeats_the_prompt() {
     let home = tempfile::tempdir().unwrap();
     let folder = home.path().join("new/keys");
     let mut shares = Vec::new();
-    Client::generate(manifest()).unwrap().save(&folder, &mut |share| shares.push(share)).unwrap();
+    Client::generate(manifest()).unwrap().save(&folder, None, &mut |share| shares.push(share)).unwrap();
     assert!(shares.is_sorted() && shares.first() == Some(&0.0) && shares.last() == Some(&1.0), "{shares:?}");
     assert_eq!(names(&folder), ["eval.keys", "manifest", "secret.key"]);
 
-    let client = Client::open(&folder).unwrap();
+    let client = Client::open(&folder, None).unwrap();
     let file = request(&client, "seven", "last seven", 2);
     let expected = [Reading::Ok(2999), Reading::Ok(7)];
     let (job, prompt) = opened_request(&file, &folder);
@@ -42,7 +42,7 @@ fn a_folder_with_a_secret_key_is_left_as_it_is() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("secret.key"), "even a damaged one").unwrap();
     let error =
-        Client::generate(manifest()).unwrap().save(folder.path(), &mut |_| panic!("no work may start"));
+        Client::generate(manifest()).unwrap().save(folder.path(), None, &mut |_| panic!("no work may start"));
     assert!(error.unwrap_err().to_string().contains("never overwritten"));
     assert_eq!(names(folder.path()), ["secret.key"]);
     assert_eq!(fs::read(folder.path().join("secret.key")).unwrap(), b"even a damaged one");

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hushloop_client::{Client, ClientError, Prompt, Prompts, Reading, Wording};
+use hushloop_client::{Client, ClientError, Passphrase, Prompt, Prompts, Reading, Wording};
 use hushloop_protocol::{EvaluationKeysReader, Fault, Reader, RequestReader, VERSION};
 use hushloop_text::Template;
 
@@ -14,6 +14,8 @@ const KEPT_KEY_BYTES: usize = 1024;
 
 const TABLE_KEY_BYTES: u64 = 896736;
 
+const PASSPHRASE: &str = "for tests only";
+
 fn folder(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}"))
 }
@@ -21,7 +23,7 @@ fn folder(version: u32) -> PathBuf {
 #[test]
 fn version_1_is_read_as_it_was_written() {
     let folder = folder(1);
-    let client = Client::open(&folder).unwrap();
+    let client = Client::open(&folder, None).unwrap();
     assert_eq!(client.manifest().header.terms.model_name, "words");
     assert_eq!(client.tokenizer().encode("last").unwrap(), [2999]);
 
@@ -36,7 +38,7 @@ fn version_1_is_read_as_it_was_written() {
 #[test]
 fn version_2_is_read_as_it_was_written() {
     let folder = folder(2);
-    let client = Client::open(&folder).unwrap();
+    let client = Client::open(&folder, None).unwrap();
     assert!(client.stamp().terms.tables);
     let request = RequestReader::new(Reader::open(&folder.join("request")).unwrap()).unwrap();
     assert_eq!(request.job().batch, [1, 1]);
@@ -50,12 +52,19 @@ fn version_2_is_read_as_it_was_written() {
 #[test]
 fn version_3_is_read_as_it_was_written() {
     let folder = folder(3);
-    let client = Client::open(&folder).unwrap();
+    let client = Client::open(&folder, None).unwrap();
     let (job, prompt) = opened_request(&fs::read(folder.join("request")).unwrap(), &folder);
     assert!(job.prefix.is_empty() && job.request_id.is_some());
     assert_eq!(prompt, [Reading::Ok(2999)]);
     assert_eq!(client.manifest().header.template.as_ref().unwrap().tokens["eos_token"], "start");
     assert_eq!(client.read_response(Reader::open(&folder.join("response")).unwrap()).unwrap(), prompt);
+}
+
+#[test]
+fn a_secret_with_a_passphrase_is_read_as_it_was_written() {
+    let folder = folder(3).join("protected");
+    assert!(matches!(Client::open(&folder, None), Err(ClientError::NoPassphrase(_))));
+    Client::open(&folder, Passphrase::new(PASSPHRASE.into()).as_ref()).unwrap();
 }
 
 #[test]
@@ -67,7 +76,7 @@ fn evaluation_keys_of_each_version_keep_their_header_and_their_length() {
 
 fn keys_keep_their_length(version: u32, table_bytes: u64) {
     let folder = folder(version);
-    let client = Client::open(&folder).unwrap();
+    let client = Client::open(&folder, None).unwrap();
     let start = fs::read(folder.join("eval.keys.start")).unwrap();
     let keys = EvaluationKeysReader::new(Reader::new(&start[..], "keys").unwrap()).unwrap();
     keys.stamp().require_same(client.stamp()).unwrap();
@@ -85,7 +94,9 @@ fn write_fixtures() {
     let tokens = [("eos_token".into(), "start".into())].into();
     manifest.header.template = Some(Template { source: "{{ messages[0].content }}".into(), tokens });
     let client = Client::generate(manifest).unwrap();
-    client.save(&folder, &mut |_| {}).unwrap();
+    client.save(&folder, None, &mut |_| {}).unwrap();
+    client.save(&folder.join("protected"), Passphrase::new(PASSPHRASE.into()).as_ref(), &mut |_| {}).unwrap();
+    fs::remove_file(folder.join("protected/eval.keys")).unwrap();
     let prompt = Prompt::new(client.tokenizer(), &client.manifest().header, &Wording::default(), "last", 1);
     let mut request = Vec::new();
     client.write_request(&mut request, &Prompts::from(prompt.unwrap()), &mut |_| {}).unwrap();

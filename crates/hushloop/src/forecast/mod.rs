@@ -84,6 +84,16 @@ pub fn plan<'a>(
     options: &Options,
     mut on_event: impl FnMut(Event),
 ) -> Result<Forecast, Error> {
+    let subject = subject.into();
+    crate::tables::if_needed(options, |options| forecast(subject, prompt_tokens, options, &mut on_event))
+}
+
+fn forecast(
+    subject: Subject,
+    prompt_tokens: usize,
+    options: &Options,
+    mut on_event: &mut dyn FnMut(Event),
+) -> Result<Forecast, Error> {
     let length = Length { prompt: prompt_tokens, new: options.tokens };
     if length.prompt == 0 || length.new == 0 {
         return Err(if length.new == 0 { ClientError::NoTokens } else { ClientError::EmptyPrompt }.into());
@@ -91,7 +101,7 @@ pub fn plan<'a>(
     let report = options.report.as_deref().map(Output::create_other).transpose()?;
     let mut loaded = None;
     let positions = length.prompt.saturating_add(length.new).saturating_add(options.start_token.into());
-    let found = subject.into().find(positions, &mut loaded, &mut on_event)?;
+    let found = subject.find(positions, &mut loaded, &mut on_event)?;
     let job = job_of(&found, length, options)?;
     let length = Length { prompt: job.prompt_tokens, ..length };
 

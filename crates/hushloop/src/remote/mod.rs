@@ -200,7 +200,7 @@ impl Remote {
         options: &Options,
         mut on_event: impl FnMut(Event),
     ) -> Result<Answers, Error> {
-        let nothing = Answers { each: Vec::new(), is_batch: false };
+        let nothing = Answers { each: Vec::new(), is_batch: false, request_id: None };
         self.result(client, job, &mut on_event)?
             .map_or(Ok(nothing), |file| client.read_answers(file, options))
     }

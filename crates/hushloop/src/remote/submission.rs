@@ -3,11 +3,10 @@
 use std::io::Seek;
 use std::path::Path;
 
-use hushloop_client::{ClientError, Prompts};
+use hushloop_client::Prompts;
 use hushloop_params::Chain;
 use hushloop_protocol::{BLOCK_BYTES, Hex, PROMPT_LEVEL, Terms};
 use hushloop_server::wire::{self, List, job_of_upload};
-use hushloop_text::Tokenizer;
 use indicatif::HumanBytes;
 
 use super::transfer::{Parcel, scratch_failed, scratch_file, scratch_name};
@@ -71,9 +70,9 @@ impl Remote {
             return Ok(client);
         }
         // A prompt that cannot be sent should cost no keys.
-        let tokenizer = Tokenizer::from_json(&manifest.tokenizer_json).map_err(ClientError::Tokenizer)?;
+        let tokenizer = hushloop_client::Client::tokenizer_of(&manifest)?;
         check_size(&texts.checked(&tokenizer, &manifest.header, options)?, terms)?;
-        let client = Client::make(manifest, folder, on_event)?;
+        let client = Client::open_or_make(folder, manifest, options, on_event)?;
         let size = HumanBytes(client.0.evaluation_key_bytes());
         on_event(Event::Notice(&format!(
             "Made keys in {}, with {size} to upload. Keep that folder: only it can decrypt the answer",

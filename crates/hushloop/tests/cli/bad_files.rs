@@ -82,14 +82,34 @@ fn keys_request_and_model_that_do_not_belong_together() {
         &["different models", "bundled", "tuned"],
     );
 
-    sandbox.run(&format!("manifest {INSECURE} -m tuned -o other/manifest")).done();
+    sandbox.run(&format!("manifest {INSECURE} -m tuned --schemes ckks -o other/manifest")).done();
     sandbox.refuses("encrypt --keys other ROMEO: -o out", &["do not belong together", "different models"]);
+}
+
+#[test]
+fn a_stale_or_swapped_response() {
+    let sandbox = Sandbox::with_request();
+    sandbox.run(&run("keys/eval.keys", "request")).done();
+    let decrypt = |flags: &str| sandbox.run(&format!("decrypt --keys keys response --json {flags}")).done();
+    let fresh = decrypt("");
+    assert!(!fresh.stderr.contains("stale"), "{fresh:?}");
+
+    let later = sandbox.run("encrypt --keys keys JULIET: -n 2 -o later --json").done().json();
+    assert!(decrypt("").stderr.contains("stale"));
+    for request in ["later", later["request_id"].as_str().unwrap()] {
+        sandbox
+            .refuses(&format!("decrypt --keys keys response --request {request}"), &["stale or was swapped"]);
+    }
+    for request in ["request", fresh.json()["request_id"].as_str().unwrap()] {
+        let run = decrypt(&format!("--request {request}"));
+        assert!(run.stdout == fresh.stdout && !run.stderr.contains("stale"), "{run:?}");
+    }
 }
 
 #[test]
 fn insecure_material_needs_its_name() {
     let sandbox = Sandbox::with_request();
-    sandbox.run("manifest -o secure").done();
+    sandbox.run("manifest --schemes ckks -o secure").done();
     sandbox.refuses("keygen manifest -o other", &["insecure", INSECURE]);
     sandbox.refuses("keygen manifest -o other --params secure-128-v1", &["insecure", INSECURE]);
     sandbox.refuses("run --eval-keys keys/eval.keys request -o response", &["insecure", INSECURE]);
@@ -99,7 +119,7 @@ fn insecure_material_needs_its_name() {
 #[test]
 fn an_intact_manifest_with_parameters_of_its_own() {
     let sandbox = Sandbox::new();
-    sandbox.run("manifest -o manifest").done();
+    sandbox.run("manifest --schemes ckks -o manifest").done();
     let manifest = Manifest::read(Reader::open(&sandbox.path("manifest")).unwrap()).unwrap();
     for (preset, cause) in [
         (json!("secure-80-v1"), "not one of our presets"),

@@ -80,6 +80,22 @@ fn too_little_memory() {
 }
 
 #[test]
+fn with_json_an_error_is_json_too() {
+    let sandbox = Sandbox::new();
+    for (line, code, kind) in [
+        ("generate x -n 999 --json", 1, "context"),
+        ("--json inspect nowhere", 1, "file"),
+        ("generate -f nowhere --json", 1, "file"),
+        ("generate x --json --mode fast", 2, "usage"),
+    ] {
+        let run = sandbox.run(line);
+        assert_eq!((run.code, &run.json()["error_kind"]), (Some(code), &json!(kind)));
+        assert_eq!(run.stderr, format!("error: {}\n", run.json()["error"].as_str().unwrap()));
+    }
+    assert_eq!(sandbox.run("generate --mode fast -- --json").stdout, "");
+}
+
+#[test]
 fn wrong_usage_has_its_own_exit_code() {
     let sandbox = Sandbox::new();
     for line in [

@@ -43,7 +43,7 @@ fn the_template_applies_unless_it_is_switched_off() {
     with_template(&sandbox, "{{ unknown() }}");
     sandbox.refuses("generate -m chat --mode plain a", &["chat template", "--no-chat-template"]);
     sandbox.refuses("manifest -m chat -o manifest", &["chat template", "--no-chat-template"]);
-    sandbox.run("manifest -m chat -o manifest --no-chat-template").done();
+    sandbox.run("manifest -m chat -o manifest --schemes ckks --no-chat-template").done();
     sandbox.run("generate -m chat --mode plain a --no-chat-template").done();
     with_template(&sandbox, "USER: {{ messages[-1].content }}");
     sandbox.refuses("generate -m chat --mode plain a --system b", &["takes no system message"]);
@@ -61,7 +61,7 @@ fn a_client_runs_the_template_with_its_own_variables() {
     assert_eq!(prompt_ids(&sandbox, "-m chat --template-var quick=true", "Ay"), quick);
     assert!(prompt_ids(&sandbox, "-m chat --public-system /quick", "Ay").ends_with(&quick[usual.len()..]));
 
-    sandbox.run(&format!("manifest -m chat {INSECURE} -o manifest")).done();
+    sandbox.run(&format!("manifest -m chat {INSECURE} --schemes ckks -o manifest")).done();
     sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
     sandbox.run("encrypt --keys keys Ay --template-var quick=true -o request").done();
     let header = sandbox.run("inspect request --json").done().json();
@@ -80,7 +80,7 @@ fn a_client_runs_the_template_with_its_own_variables() {
 fn private_texts_of_one_length_give_one_header_and_the_plan_counts_them() {
     let sandbox = Sandbox::new();
     with_template(&sandbox, TEMPLATE);
-    sandbox.run(&format!("manifest -m chat {INSECURE} -o manifest")).done();
+    sandbox.run(&format!("manifest -m chat {INSECURE} --schemes ckks -o manifest")).done();
     sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
     for flags in ["", "--no-chat-template"] {
         let header = |texts: &str| {

@@ -146,7 +146,7 @@ fn inspect_describes_every_kind_of_file() {
         );
         assert_eq!(info["key_id"], if kind == "manifest" { Value::Null } else { request["key_id"].clone() });
     }
-    sandbox.run("manifest -o default").done();
+    sandbox.run("manifest --schemes ckks -o default").done();
     let text = sandbox.run("inspect default").done().stdout;
     let fields: Vec<Vec<_>> = text.lines().map(|line| line.split_whitespace().collect()).collect();
     assert!(fields.contains(&vec!["secure", "true"]) && fields.contains(&vec!["context", "256"]), "{text}");

@@ -8,6 +8,8 @@ mod bench;
 mod chat;
 mod device;
 mod flow;
+mod keys;
+mod manifests;
 mod planning;
 mod quirks;
 mod ranks;

@@ -38,7 +38,7 @@ fn a_plan_foretells_the_run_and_its_files() {
         assert_eq!(plan[field], fs::metadata(sandbox.path(file)).unwrap().len(), "{field}");
     }
     assert_eq!((&plan["projection"], &plan["secure"]), (&json!(false), &json!(false)));
-    assert_eq!(column(&plan["keys"], "secure"), json!([false, false, false, false, false]));
+    assert_eq!(column(&plan["keys"], "secure"), json!([false, false]));
 }
 
 #[test]
@@ -97,8 +97,8 @@ fn a_shape_is_projected_and_its_parts_add_up() {
     assert!(number(&client["saved_bootstraps"]) > 0.0 && 0.0 < saved && saved < online, "{client}");
     assert!(((saved + online) / seconds - 1.0).abs() < 1e-9);
 
-    assert_eq!(column(&plan["keys"], "secret"), json!(["ternary", "sparse", "ternary", "ternary", "binary"]));
-    assert_eq!(column(&plan["keys"], "weight"), json!([null, 32, null, null, null]));
+    assert_eq!(column(&plan["keys"], "secret"), json!(["ternary", "sparse"]));
+    assert_eq!(column(&plan["keys"], "weight"), json!([null, 32]));
     // A sum of 33 terms is within 1 of either extreme with probability 1/33!.
     let coefficients = number(&plan["keys"][1]["dimension"]) * number(&plan["bootstraps"]);
     let expected = 2.0 * coefficients / (1..=33).map(f64::from).product::<f64>();

@@ -28,7 +28,7 @@ fn ids(sandbox: &Sandbox, flags: &str, prompt: &str) -> Vec<u32> {
 
 /// The header of a request for `ROMEO:` from a client that has only the manifest.
 fn request(sandbox: &Sandbox, manifest_flags: &str) -> Value {
-    sandbox.run(&format!("manifest -m m {INSECURE} {manifest_flags} -o manifest")).done();
+    sandbox.run(&format!("manifest -m m {INSECURE} --schemes ckks {manifest_flags} -o manifest")).done();
     sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
     sandbox.run("encrypt --keys keys ROMEO: -n 2 -o request").done();
     sandbox.run("inspect request --json").done().json()
@@ -83,7 +83,7 @@ fn markers_that_only_the_tokenizers_settings_list_are_one_id_each() {
     assert_eq!([&header["prefix_ids"], &header["prompt_tokens"]], [&json!([1021]), &json!(4)]);
 
     sandbox.write("m/tokenizer_config.json", "{}");
-    sandbox.run("manifest -m m -o bare").done();
+    sandbox.run("manifest -m m --schemes ckks -o bare").done();
     let digest = sandbox.run("inspect bare --json").done().json()["model_digest"].take();
     assert_eq!(digest, header["model_digest"], "stored keys outlast what the settings add");
 }

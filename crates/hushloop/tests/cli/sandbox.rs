@@ -38,7 +38,7 @@ impl Sandbox {
     /// With `manifest` for 16 positions, the key folder `keys`, and `request` for two tokens after `ROMEO:`.
     pub fn with_request() -> Self {
         let sandbox = Self::new();
-        sandbox.run(&format!("manifest {INSECURE} --context 16 -o manifest")).done();
+        sandbox.run(&format!("manifest {INSECURE} --schemes ckks --context 16 -o manifest")).done();
         sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
         sandbox.run("encrypt --keys keys ROMEO: -n 2 -o request").done();
         sandbox
@@ -70,7 +70,10 @@ impl Sandbox {
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).env("HUSHLOOP_CACHE", self.path("cache"));
-        command.env("HF_HUB_CACHE", self.path("hub")).env("HF_HUB_OFFLINE", "1");
+        command
+            .env("HF_HUB_CACHE", self.path("hub"))
+            .env("HF_HUB_OFFLINE", "1")
+            .env_remove("HUSHLOOP_PASSPHRASE");
         command
     }
 
@@ -104,7 +107,8 @@ impl Sandbox {
         let run = run();
         // Only checking a file may take long enough to report progress.
         let lines: Vec<_> = run.stderr.lines().filter(|line| !line.starts_with("Checking")).collect();
-        assert!(run.code == Some(1) && run.stdout.is_empty(), "{run:?}");
+        assert_eq!(run.code, Some(1), "{run:?}");
+        assert!(run.stdout.is_empty() || run.json()["error"].is_string(), "{run:?}");
         assert!(lines.len() == 1 && lines[0].starts_with("error: "), "{run:?}");
         assert!(causes.iter().all(|cause| lines[0].contains(cause)), "{causes:?} in {run:?}");
         assert_eq!(files(self.0.path()), before, "{run:?}");

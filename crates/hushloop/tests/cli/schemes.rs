@@ -12,7 +12,7 @@ fn rows(list: &Value) -> &[Value] {
 fn every_scheme_gives_the_plain_tokens_at_the_planned_counts() {
     let sandbox = Sandbox::new();
     let plain = sandbox.run("generate ROMEO: -n 2 --mode plain --json").done().json();
-    let tokens = rows(&plain["prompt_ids"]).len() - 1;
+    let tokens = rows(&plain["prompt_ids"]).len();
     for options in ["--schemes tfhe", "--schemes ckks --placement rule"] {
         let plan = sandbox
             .run(&format!("plan --prompt-tokens {tokens} -n 2 {options} {INSECURE} --json"))
@@ -36,8 +36,8 @@ fn the_plan_shows_each_choice_with_both_costs_and_takes_the_lower() {
     };
     let table_seconds =
         |plan: &Value| plan["estimated_seconds"].as_f64().unwrap() / plan["time_scale"].as_f64().unwrap();
-    let auto = plan("");
-    for other in ["--schemes ckks", "--schemes tfhe", "--placement rule"] {
+    let auto = plan("--schemes auto");
+    for other in ["--schemes ckks", "--schemes tfhe", "--schemes auto --placement rule"] {
         assert!(table_seconds(&auto) <= table_seconds(&plan(other)) * (1.0 + 1e-9), "{other}");
     }
     assert!(rows(&auto["choices"]).len() > 12);

@@ -75,13 +75,22 @@ impl<R: Read> Reader<R> {
         name: SectionName,
         parse: impl FnOnce(&mut dyn Read) -> io::Result<T>,
     ) -> Result<T, FileError> {
-        let length = self.expect(name)?;
-        self.body(length, parse)
+        Ok(self.section_among(&[name], parse)?.1)
+    }
+
+    /// The same for a section with any of these `names`. It returns the one that it has.
+    pub fn section_among<T>(
+        &mut self,
+        names: &[SectionName],
+        parse: impl FnOnce(&mut dyn Read) -> io::Result<T>,
+    ) -> Result<(SectionName, T), FileError> {
+        let (name, length) = self.expect(names)?;
+        Ok((name, self.body(length, parse)?))
     }
 
     /// Checks that the file ends here.
     pub fn finish(mut self) -> Result<(), FileError> {
-        let length = self.expect(END)?;
+        let (_, length) = self.expect(&[END])?;
         self.end(length)
     }
 
@@ -120,14 +129,14 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    fn expect(&mut self, expected: SectionName) -> Result<u64, FileError> {
+    fn expect(&mut self, expected: &[SectionName]) -> Result<(SectionName, u64), FileError> {
         let (found, length) = self.head()?;
-        if found != expected {
+        if !expected.contains(&found) {
             let [found, expected] =
-                [found, expected].map(|name| name.trim_ascii().escape_ascii().to_string());
+                [found, expected[0]].map(|name| name.trim_ascii().escape_ascii().to_string());
             return Err(self.refuse(format!("it has the section '{found}' where '{expected}' belongs")));
         }
-        Ok(length)
+        Ok((found, length))
     }
 
     fn body<T>(

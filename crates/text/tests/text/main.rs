@@ -1,5 +1,6 @@
 //! Prompts, tokenizers and printing.
 
+mod allow_list;
 mod chat;
 mod prompt;
 mod terminal;

@@ -9,6 +9,7 @@ use hushloop::{Device, Event, Model, Optimization, Options};
 
 use crate::accuracy::{Calibrate, Eval};
 use crate::bench::Bench;
+use crate::keys::Keygen;
 use crate::splitting::Splitting;
 pub use crate::wording::Template;
 use crate::wording::{System, Variables};
@@ -119,17 +120,6 @@ pub struct Manifest {
 }
 
 #[derive(Args)]
-pub struct Keygen {
-    /// The server's manifest
-    pub manifest: PathBuf,
-    /// The folder for secret.key, eval.keys and the manifest
-    #[arg(short, long, value_name = "KEYS")]
-    pub output: PathBuf,
-    #[command(flatten)]
-    pub engine: Engine,
-}
-
-#[derive(Args)]
 pub struct Encrypt {
     /// The folder that keygen wrote
     #[arg(long, env = "HUSHLOOP_KEYS", hide_env_values = true)]
@@ -172,6 +162,9 @@ pub struct Decrypt {
     pub keys: PathBuf,
     /// The server's response
     pub response: PathBuf,
+    /// Refuse a response to any request but this one: its file, or the id that encrypt printed
+    #[arg(long, value_name = "REQUEST")]
+    pub request: Option<PathBuf>,
     #[command(flatten)]
     pub ending: Ending,
     #[command(flatten)]
@@ -253,7 +246,7 @@ impl Selecting {
 enum Schemes {
     /// Whichever is quicker, place by place
     Auto,
-    /// Polynomials and iterations. A manifest then asks for no keys for tables
+    /// Polynomials and iterations, which need no keys for tables
     Ckks,
     /// Lookup tables
     Tfhe,
@@ -261,17 +254,18 @@ enum Schemes {
 
 #[derive(Args)]
 pub struct SchemeChoice {
-    /// Who evaluates 1/x and 1/sqrt(x)
-    #[arg(long, value_enum, default_value_t = Schemes::Auto)]
-    schemes: Schemes,
+    /// Who evaluates 1/x and 1/sqrt(x) [default: ckks, or auto if the model needs tables or the keys have them]
+    #[arg(long, value_enum)]
+    schemes: Option<Schemes>,
 }
 
 impl SchemeChoice {
-    pub fn chosen(&self) -> hushloop::Schemes {
+    pub fn applied_to(&self, options: Options) -> Options {
         match self.schemes {
-            Schemes::Auto => hushloop::Schemes::Auto,
-            Schemes::Ckks => hushloop::Schemes::Ckks,
-            Schemes::Tfhe => hushloop::Schemes::Tfhe,
+            Some(Schemes::Auto) => options.schemes(hushloop::Schemes::Auto),
+            Some(Schemes::Ckks) => options.schemes(hushloop::Schemes::Ckks),
+            Some(Schemes::Tfhe) => options.schemes(hushloop::Schemes::Tfhe),
+            None => options,
         }
     }
 }

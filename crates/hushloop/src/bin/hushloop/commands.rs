@@ -4,18 +4,23 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use hushloop::{Client, Event, Model, Options, Params};
+use hushloop::{ErrorKind, Event, Model, Options, Params};
+use hushloop_client::KeyFolder;
+use hushloop_protocol::{Hex, Reader, RequestReader};
 use hushloop_text::TextError;
 use indicatif::HumanBytes;
 use serde_json::json;
 
 use crate::answers::{note_length, outcome_of, show_answers, show_checks, show_in_batch, warn_if_unsound};
 use crate::arguments::{
-    Command, Decrypt, Encrypt, Engine, Generate, Keygen, Manifest, Mode, ModelChoice, Request, Run, Threads,
+    Command, Decrypt, Encrypt, Engine, Generate, Manifest, Mode, ModelChoice, Request, Run, Threads,
 };
 use crate::console::Console;
 use crate::prompts::{self, Asked};
-use crate::{accuracy, bench, planning, remote, report, service, splitting};
+use crate::{accuracy, bench, keys, planning, remote, report, service, splitting};
+
+/// The kind of an error in the arguments.
+pub const USAGE: &str = "usage";
 
 pub enum Outcome {
     Done,
@@ -54,8 +59,33 @@ pub enum Failure {
     NoEffect(&'static str, &'static str),
     #[error("{0} is not an HTML page and is not overwritten. Choose another path for the report")]
     NotAPage(PathBuf),
+    #[error("{0} was made by an earlier release and has no id to check. Leave out --request")]
+    NoRequestId(PathBuf),
+    #[error(
+        "a passphrase is needed, and there is no terminal to ask for it on. Give it in HUSHLOOP_PASSPHRASE"
+    )]
+    NoTerminal,
+    #[error("the two passphrases differ, or are empty. Type the same one twice")]
+    PassphrasesDiffer,
     #[error("cannot write to standard output: {0}. Check where it leads")]
     Stdout(io::Error),
+}
+
+impl Failure {
+    /// What it is about, in JSON.
+    pub fn kind(&self) -> &'static str {
+        let kind = match self {
+            Self::Library(error) => error.kind(),
+            Self::Prompt(_) | Self::PromptLine(..) | Self::EmptyText(_) => ErrorKind::Prompt,
+            Self::PromptFile(..) | Self::TextFile(..) | Self::OverwritesPrompt(_) => ErrorKind::File,
+            Self::NotAPage(_) | Self::Stdout(_) => ErrorKind::File,
+            Self::Unanswered(_) => ErrorKind::Server,
+            Self::Threads(_) => ErrorKind::Resources,
+            Self::NoTerminal | Self::PassphrasesDiffer => ErrorKind::Passphrase,
+            Self::Bench(_) | Self::NoEffect(..) | Self::NoRequestId(_) => return USAGE,
+        };
+        kind.name()
+    }
 }
 
 pub fn execute(command: Command, console: &mut Console) -> Result<Outcome, Failure> {
@@ -63,7 +93,7 @@ pub fn execute(command: Command, console: &mut Console) -> Result<Outcome, Failu
         Command::Generate(arguments) => return generate(arguments, console),
         Command::Decrypt(arguments) => return decrypt(arguments, console),
         Command::Manifest(arguments) => manifest(arguments, console)?,
-        Command::Keygen(arguments) => keygen(arguments, console)?,
+        Command::Keygen(arguments) => keys::keygen(arguments, console)?,
         Command::Encrypt(arguments) => encrypt(arguments, console)?,
         Command::Run(arguments) => match arguments.splitting.split {
             Some(split) => return splitting::run(&arguments, split, console),
@@ -148,18 +178,10 @@ fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failu
 fn manifest(arguments: Manifest, console: &mut Console) -> Result<(), Failure> {
     let (options, params) = start(&arguments.engine)?;
     let model = load(&arguments.model, console)?;
-    let options = arguments.template.applied_to(options).schemes(arguments.schemes.chosen());
-    hushloop::write_manifest(&model, &arguments.output, &with_context(options, arguments.context))?;
+    let options =
+        with_context(arguments.schemes.applied_to(arguments.template.applied_to(options)), arguments.context);
+    hushloop::write_manifest_with(&model, &arguments.output, &options, |event| console.show(event))?;
     announce(&arguments.output, "a client makes its keys from it", params, console);
-    Ok(())
-}
-
-fn keygen(arguments: Keygen, console: &mut Console) -> Result<(), Failure> {
-    let options = start(&arguments.engine)?.0;
-    let client =
-        Client::create(&arguments.manifest, &arguments.output, &options, |event| console.show(event))?;
-    let advice = "give it to the server, and never the secret.key beside it";
-    announce(&arguments.output.join("eval.keys"), advice, client.params(), console);
     Ok(())
 }
 
@@ -170,15 +192,22 @@ fn encrypt(arguments: Encrypt, console: &mut Console) -> Result<(), Failure> {
     {
         return Err(Failure::OverwritesPrompt(arguments.output));
     }
-    let client = Client::open(&arguments.keys)?;
+    let client = keys::open(&arguments.keys, console)?;
     let (options, output) = (with_request(Options::new(), &arguments.request), &arguments.output);
-    match prompts::read(&arguments.request, console)? {
-        Asked::One(prompt) => client.encrypt(&prompt, output, &options, |event| console.show(event))?,
-        Asked::Batch(prompts) => {
-            client.encrypt_batch(&prompts, output, &options, |event| console.show(event))?
-        }
+    let (asked, mut request_id) = (prompts::read(&arguments.request, console)?, String::new());
+    let on_event = |event: Event| match event {
+        Event::RequestId(id) => request_id = id.into(),
+        _ => console.show(event),
+    };
+    match asked {
+        Asked::One(prompt) => client.encrypt(&prompt, output, &options, on_event)?,
+        Asked::Batch(prompts) => client.encrypt_batch(&prompts, output, &options, on_event)?,
     }
-    announce(&arguments.output, "give it to the server", client.params(), console);
+    request_id.parse().into_iter().for_each(|id| KeyFolder(&arguments.keys).note_request(id));
+    let mut result =
+        written(output, &format!("give it to the server. Its id is {request_id}"), client.params(), console);
+    result["request_id"] = request_id.into();
+    console.json(&result);
     Ok(())
 }
 
@@ -198,12 +227,32 @@ fn run(arguments: Run, console: &mut Console) -> Result<(), Failure> {
 
 fn decrypt(arguments: Decrypt, console: &mut Console) -> Result<Outcome, Failure> {
     start_threads(&arguments.threads)?;
-    let client = Client::open(&arguments.keys)?;
+    let client = keys::open(&arguments.keys, console)?;
+    let options = Options::new().ignore_eos(arguments.ending.ignore_eos);
+    let expected = arguments.request.as_deref().map(request_id).transpose()?;
     let answers =
-        client.decrypt_all(&arguments.response, &Options::new().ignore_eos(arguments.ending.ignore_eos))?;
+        client.decrypt_all(&arguments.response, &expected.iter().fold(options, Options::answering))?;
+    let last = KeyFolder(&arguments.keys).last_request().map(|id| id.to_string());
+    if expected.is_none() && last.is_some() && last != answers.request_id {
+        console.note(
+            "warning: this response does not answer the last request that these keys encrypted. \
+             If it is not stale, name its request with --request",
+        );
+    }
     let outcome = show_answers(&answers, true, client.params(), console);
     console.json(&report::answers(&answers));
     Ok(outcome)
+}
+
+/// The id that `--request` gives, or that of the request which it names.
+fn request_id(given: &Path) -> Result<String, Failure> {
+    let id = match given.to_string_lossy().parse::<Hex<16>>() {
+        Ok(id) if !given.exists() => Some(id),
+        _ => {
+            Reader::open(given).and_then(RequestReader::new).map_err(hushloop::Error::from)?.job().request_id
+        }
+    };
+    id.map(|id| id.to_string()).ok_or_else(|| Failure::NoRequestId(given.into()))
 }
 
 /// Starts the threads. Returns options that name the preset only if the user did, and the preset in force.
@@ -233,7 +282,7 @@ pub fn load(choice: &ModelChoice, console: &mut Console) -> Result<Model, hushlo
     choice.load(|event| console.show(event))
 }
 
-fn announce(path: &Path, advice: &str, params: Params, console: &mut Console) {
+pub fn announce(path: &Path, advice: &str, params: Params, console: &mut Console) {
     let result = written(path, advice, params, console);
     console.json(&result);
 }

@@ -19,6 +19,8 @@ const LEAST_NAME_WIDTH: usize = 14;
 
 pub struct Console {
     json: bool,
+    /// Whether the one JSON object has been printed.
+    has_printed_json: bool,
     meter: Option<Meter>,
     /// The unfinished last line of the answer. A bar on the same terminal would overwrite it, so the
     /// bar shows it instead until it is complete.
@@ -39,7 +41,7 @@ struct Meter {
 
 impl Console {
     pub fn new(json: bool) -> Self {
-        Self { json, meter: None, held_line: String::new(), failure: None }
+        Self { json, has_printed_json: false, meter: None, held_line: String::new(), failure: None }
     }
 
     /// Prints a line on standard error.
@@ -86,7 +88,16 @@ impl Console {
     pub fn json(&mut self, result: &Value) {
         if self.json {
             self.end_stage();
+            self.has_printed_json = true;
             self.print(&(safe_json(result) + "\n"));
+        }
+    }
+
+    /// Prints an error, and also as JSON if that was asked for and no result has been printed.
+    pub fn error(&mut self, kind: &str, message: &str) {
+        self.note(&format!("error: {message}"));
+        if !self.has_printed_json {
+            self.json(&serde_json::json!({ "error": message, "error_kind": kind }));
         }
     }
 

@@ -6,6 +6,7 @@ mod arguments;
 mod bench;
 mod commands;
 mod console;
+mod keys;
 mod planning;
 mod prompts;
 mod remote;
@@ -14,6 +15,7 @@ mod service;
 mod splitting;
 mod wording;
 
+use std::env;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -30,7 +32,12 @@ fn main() -> ExitCode {
         Ok(arguments) => arguments,
         // The message may quote an argument.
         Err(error) if error.use_stderr() => {
-            Console::new(false).note(error.render().to_string().trim_end());
+            let json = env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+            let message = error.render().to_string();
+            match message.trim_end().strip_prefix("error: ") {
+                Some(cause) => Console::new(json).error(commands::USAGE, cause),
+                None => Console::new(false).note(message.trim_end()),
+            }
             return WRONG_USAGE.into();
         }
         Err(help) => help.exit(),
@@ -43,7 +50,7 @@ fn main() -> ExitCode {
         Ok(Outcome::Failed) => ExitCode::FAILURE,
         Ok(Outcome::CutShort) => CUT_SHORT.into(),
         Err(failure) => {
-            console.note(&format!("error: {failure}"));
+            console.error(failure.kind(), &failure.to_string());
             ExitCode::FAILURE
         }
     }

@@ -60,7 +60,7 @@ pub fn with_optimizations(options: Options, choice: &Optimizations) -> Result<Op
     if choice.group_width.is_some() && choice.without.contains(&Optimization::Packing) {
         return Err(Failure::NoEffect("--group-width", "--without packing"));
     }
-    let options = options.selection(choice.selecting.chosen()).schemes(choice.schemes.chosen());
+    let options = choice.schemes.applied_to(options.selection(choice.selecting.chosen()));
     let options = options.placement(match choice.placement {
         Placement::Rule => hushloop::Placement::Rule,
         Placement::Search => hushloop::Placement::Search,

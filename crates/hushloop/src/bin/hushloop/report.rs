@@ -11,7 +11,13 @@ pub fn answer(answer: &Answer) -> Value {
 /// A lone answer's own fields, or those of each answer of a batch.
 pub fn answers(answers: &Answers) -> Value {
     let each: Vec<_> = answers.each.iter().map(answer).collect();
-    if answers.is_batch { json!({ "results": each, "secure": each[0]["secure"] }) } else { each[0].clone() }
+    let mut fields = if answers.is_batch {
+        json!({ "results": each, "secure": each[0]["secure"] })
+    } else {
+        each[0].clone()
+    };
+    fields["request_id"] = json!(answers.request_id);
+    fields
 }
 
 fn token(token: &Token) -> Value {

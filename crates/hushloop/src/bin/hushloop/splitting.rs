@@ -52,7 +52,7 @@ pub fn run(arguments: &Run, split: Split, console: &mut Console) -> Result<Outco
         Err(error) => {
             console.end_stage();
             match cluster.rank() {
-                0 => console.note(&format!("error: {error}")),
+                0 => console.error(error.kind().name(), &error.to_string()),
                 rank if cluster.reports_errors() => console.note(&format!("error: on rank {rank}: {error}")),
                 _ => {}
             }

@@ -1,0 +1,87 @@
+//! What a client accepts from a manifest, and which keys one asks for.
+
+use std::fs;
+
+use hushloop_protocol::{Manifest, Reader};
+use serde_json::{Value, json};
+
+use crate::sandbox::{INSECURE, Sandbox};
+
+/// Writes `manifest` again as `name`, with a changed tokenizer.
+fn forge(sandbox: &Sandbox, name: &str, edit: impl FnOnce(&mut Value)) {
+    let mut manifest = Manifest::read(Reader::open(&sandbox.path("manifest")).unwrap()).unwrap();
+    let mut tokenizer = serde_json::from_str(&manifest.tokenizer_json).unwrap();
+    edit(&mut tokenizer);
+    manifest.tokenizer_json = tokenizer.to_string();
+    manifest.write(fs::File::create(sandbox.path(name)).unwrap()).unwrap();
+}
+
+#[test]
+fn a_tokenizer_that_would_tell_the_prompt_by_its_length_is_refused() {
+    let sandbox = Sandbox::with_request();
+    let rule = json!({"type": "Replace", "pattern": {"String": "gout"}, "content": "x ".repeat(40)});
+    for name in ["forged", "keys/manifest"] {
+        forge(&sandbox, name, |tokenizer| tokenizer["normalizer"] = rule.clone());
+    }
+    sandbox.refuses(&format!("keygen {INSECURE} forged -o other"), &["tokenizer is refused", "Replace"]);
+    sandbox.refuses("encrypt --keys keys gout -o out", &["tokenizer is refused", "Replace"]);
+}
+
+#[test]
+fn a_manifest_is_checked_against_the_clients_own_copy_without_its_weights() {
+    let sandbox = Sandbox::new();
+    let set_template = |template: &str| sandbox.write("m/chat_template.jinja", template);
+    sandbox.model("m", |_| {});
+    set_template("Q: {{ messages[0].content }}");
+    for (flags, name) in [("", "manifest"), ("--no-chat-template", "bare")] {
+        sandbox.run(&format!("manifest -m m {INSECURE} --schemes ckks {flags} -o {name}")).done();
+    }
+    fs::remove_file(sandbox.path("m/model.safetensors")).unwrap();
+    forge(&sandbox, "forged", |tokenizer| drop(tokenizer["model"]["merges"].as_array_mut().unwrap().pop()));
+
+    let keygen = |rest: &str| format!("keygen {INSECURE} -m m {rest}");
+    sandbox.refuses(&keygen("forged -o keys"), &["tokenizer differs"]);
+    sandbox.refuses(&keygen("bare -o keys"), &["chat template differs"]);
+    sandbox.run(&keygen("bare -o untemplated --no-chat-template")).done();
+    sandbox.run(&keygen("manifest -o keys")).done();
+    set_template("A: {{ messages[0].content }}");
+    sandbox.refuses(&keygen("manifest -o other"), &["chat template differs"]);
+}
+
+#[test]
+fn keys_for_tables_are_asked_for_only_on_request_or_for_a_model_that_needs_them() {
+    let sandbox = Sandbox::new();
+    let tables = |flags: &str| {
+        sandbox.run(&format!("manifest {INSECURE} {flags} -o manifest")).done();
+        sandbox.run("inspect manifest --json").done().json()["tables"].take()
+    };
+    assert_eq!(["", "--schemes auto", "--schemes tfhe"].map(tables), [false, true, true]);
+
+    // With no position embeddings and some very short token vectors, the first norm's variance spans a wide range.
+    sandbox.model("wide", |_| {});
+    let mut file = sandbox.read("wide/model.safetensors");
+    let start = 8 + u64::from_le_bytes(file[..8].try_into().unwrap()) as usize;
+    let header: Value = serde_json::from_slice(&file[8..start]).unwrap();
+    let bytes_of = |name: &str| {
+        let tensor = header.as_object().unwrap().iter().find(|(full, _)| full.ends_with(name)).unwrap().1;
+        let [from, to] = [0, 1].map(|end| start + tensor["data_offsets"][end].as_u64().unwrap() as usize);
+        from..to
+    };
+    file[bytes_of("wpe.weight")].fill(0);
+    for row in file[bytes_of("wte.weight")].chunks_mut(2 * 128).skip(1).step_by(4) {
+        // The high byte of a half has the sign and then five bits of exponent.
+        row.iter_mut()
+            .skip(1)
+            .step_by(2)
+            .for_each(|high| *high = *high & 0x80 | (*high & 0x7f).saturating_sub(SHIFT << 2));
+    }
+    sandbox.write("wide/model.safetensors", file);
+    assert_eq!(tables("-m wide"), true);
+    let plan = format!("plan -m wide {INSECURE} --prompt-tokens 1 -n 1 --json");
+    assert_ne!(sandbox.run(&plan).done().json()["lookups"], 0);
+    assert!(
+        sandbox.run(&format!("{plan} --schemes ckks")).stderr.contains("too wide a range for a polynomial")
+    );
+}
+
+const SHIFT: u8 = 6;
