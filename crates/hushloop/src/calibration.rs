@@ -9,7 +9,7 @@ use crate::{Error, Event, Model, Options, Stage, memory};
 /// Wider ranges take more bootstraps.
 ///
 /// The result is kept in the [cache](Options::cache), where it replaces the default for every job with the same
-/// public prefix and selection that fits the [context](Options::context).
+/// public prefix and selection that fits the [context](Options::context), and for [`evaluate`](crate::evaluate).
 pub fn calibrate(
     model: &Model,
     text: &str,
@@ -18,10 +18,16 @@ pub fn calibrate(
     mut on_event: impl FnMut(Event),
 ) -> Result<(), Error> {
     let (manifest, tokenizer) = (checked_manifest(model, options)?.header, model.0.tokenizer());
-    let prefix = model.public_prefix(options)?;
+    // A scored text may have more public tokens before it than a prompt has, such as the start token.
+    let mut prefixes = vec![model.public_prefix(options)?, model.opening(options)?];
+    prefixes.dedup();
     let cache = options.cache.as_deref().ok_or(CircuitError::Unkept(std::io::ErrorKind::NotFound.into()))?;
     let (context, tuning) = (manifest.terms.context, Tuning { text: &tokenizer.encode(text)?, margin });
     memory::require(calibration_bytes(model.0.config(), context))?;
-    let progress = &mut Stage::Calibration.reporter(&mut on_event);
-    Ok(calibrate_tuned(options.selection.in_circuit(), &model.0, &prefix, context, &tuning, cache, progress)?)
+    let mut report = Stage::Calibration.reporter(&mut on_event);
+    for (done, prefix) in prefixes.iter().enumerate() {
+        let progress = &mut |share: f64| report((done as f64 + share) / prefixes.len() as f64);
+        calibrate_tuned(options.selection.in_circuit(), &model.0, prefix, context, &tuning, cache, progress)?;
+    }
+    Ok(())
 }

@@ -63,8 +63,9 @@ fn narrowed_ranges_set_off_the_alarm_under_encryption_and_the_simulator_names_th
     sandbox.run("calibrate --context 64 --margin 1.2 --text text").done();
     assert_eq!(eval()["out_of_range_windows"], 0);
 
-    let tuned = std::fs::read_dir(sandbox.path("cache")).unwrap().next().unwrap().unwrap().path();
-    std::fs::write(tuned, "damaged").unwrap();
+    for tuned in std::fs::read_dir(sandbox.path("cache")).unwrap() {
+        std::fs::write(tuned.unwrap().path(), "damaged").unwrap();
+    }
     sandbox.refuses("generate ROMEO: --mode simulate", &["`calibrate` left", "damaged"]);
 }
 

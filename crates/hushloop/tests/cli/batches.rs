@@ -50,12 +50,17 @@ fn each_prompt_of_a_batch_gets_the_answer_that_it_gets_alone() {
     assert_eq!(texts, column(&answers["results"], "text"));
 
     let longest = &sandbox.run("inspect request --json").done().json()["prompt_tokens"];
-    let plan = sandbox
-        .run(&format!("plan {INSECURE} --batch 3 --prompt-tokens {longest} -n 2 --context 32 --json"))
-        .done()
-        .json();
-    for count in ["bootstraps", "lookups"] {
-        assert_eq!(column(&run["steps"], count), column(&plan["steps"], count));
+    let steps =
+        |line: &str| sandbox.run(&format!("{line} {INSECURE} -n 2 --json")).done().json()["steps"].take();
+    // Prompts of unequal lengths cost what equal ones do only if position 0 is public.
+    let simulate = "generate --prompts prompts --mode simulate";
+    let plan = steps(&format!("plan --batch 3 --prompt-tokens {longest} --context 32 --start-token"));
+    for (planned, done) in
+        [(steps(simulate), &run["steps"]), (plan, &steps(&format!("{simulate} --start-token")))]
+    {
+        for count in ["bootstraps", "lookups"] {
+            assert_eq!(column(&planned, count), column(done, count));
+        }
     }
 }
 

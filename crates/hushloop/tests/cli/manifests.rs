@@ -69,11 +69,11 @@ fn keys_for_tables_are_asked_for_only_on_request_or_for_a_model_that_needs_them(
     };
     file[bytes_of("wpe.weight")].fill(0);
     for row in file[bytes_of("wte.weight")].chunks_mut(2 * 128).skip(1).step_by(4) {
-        // The high byte of a half has the sign and then five bits of exponent.
+        // The high byte of a half has the sign and then five bits of exponent, so this divides by 64.
         row.iter_mut()
             .skip(1)
             .step_by(2)
-            .for_each(|high| *high = *high & 0x80 | (*high & 0x7f).saturating_sub(SHIFT << 2));
+            .for_each(|high| *high = *high & 0x80 | (*high & 0x7f).saturating_sub(6 << 2));
     }
     sandbox.write("wide/model.safetensors", file);
     assert_eq!(tables("-m wide"), true);
@@ -83,5 +83,3 @@ fn keys_for_tables_are_asked_for_only_on_request_or_for_a_model_that_needs_them(
         sandbox.run(&format!("{plan} --schemes ckks")).stderr.contains("too wide a range for a polynomial")
     );
 }
-
-const SHIFT: u8 = 6;

@@ -76,7 +76,7 @@ fn each_optimization_saves_what_the_plan_says_and_keeps_the_tokens() {
 #[test]
 fn a_shape_is_projected_and_its_parts_add_up() {
     let sandbox = Sandbox::new();
-    let line = "plan -m nanogpt --prompt-tokens 31 -n 2 --without dead-work,packing,cache";
+    let line = "plan -m nanogpt --prompt-tokens 32 -n 2 --without dead-work,packing,cache";
     let plan = sandbox.run(&format!("{line} --json")).done().json();
     assert_eq!((&plan["projection"], &plan["secure"]), (&json!(true), &json!(true)));
     // The paper's Table 2.

@@ -36,7 +36,7 @@ fn a_report_stands_alone_and_keeps_a_name_as_text() {
         .done()
         .json();
     let [prompt, generated] = [0, 1].map(|step| &plan["steps"][step]["bootstraps"]);
-    assert!(page.contains(&format!("<title>Hushloop at 22: {generated}</title>")));
+    assert!(page.contains(&format!("<title>Hushloop at 21: {generated}</title>")));
     assert!(page.contains(&format!("<td>+ cache</td><td>{prompt}</td>")));
 }
 
@@ -47,8 +47,8 @@ fn the_ablation_of_a_long_prompt_is_of_its_start() {
     let line = format!("plan {INSECURE} -m config.json --prompt-tokens 100 -n 2 --json --report plan.html");
     let whole = sandbox.run(&line).done().json();
     let page = String::from_utf8(sandbox.read("plan.html")).unwrap();
-    assert!(page.contains("A prompt of 64 tokens and one more step, at a context of 66."));
-    assert!(page.contains(&format!("<title>Hushloop at 102: {}</title>", whole["steps"][1]["bootstraps"])));
+    assert!(page.contains("A prompt of 64 tokens and one more step, at a context of 65."));
+    assert!(page.contains(&format!("<title>Hushloop at 101: {}</title>", whole["steps"][1]["bootstraps"])));
 }
 
 #[test]

@@ -25,7 +25,7 @@ static FIXTURE: LazyLock<Fixture> = LazyLock::new(|| {
     let sandbox = Sandbox::lasting("ranks");
     sandbox.model("model", |config| config["n_layer"] = 3.into());
     sandbox.write("model/model.safetensors", with_third_layer(&bundled("model.safetensors")));
-    sandbox.run(&format!("manifest {INSECURE} -m model --context 64 -o manifest")).done();
+    sandbox.run(&format!("manifest {INSECURE} -m model --schemes auto --context 64 -o manifest")).done();
     sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
     sandbox.run_with("encrypt --keys keys -n 2 -o request", &[PROMPT], b"").done();
     let steps = sandbox.run(&job("expected")).done().json()["steps"].clone();
@@ -180,7 +180,7 @@ fn rotary_and_shared_heads_under_a_window_get_the_response_of_one_process() {
         (Sandbox::new(), json!({"model_type": "mistral", "head_dim": 16, "sliding_window": 21}));
     let (folder, _) = models::llama(config);
     std::os::unix::fs::symlink(folder.path(), sandbox.path("model")).unwrap();
-    sandbox.run(&format!("manifest {INSECURE} -m model --context 64 -o manifest")).done();
+    sandbox.run(&format!("manifest {INSECURE} -m model --schemes auto --context 64 -o manifest")).done();
     sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
     sandbox.run_with("encrypt --keys keys -n 2 -o request", &[PROMPT], b"").done();
     sandbox.run(&job("alone")).done();
