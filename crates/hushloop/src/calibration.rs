@@ -2,7 +2,7 @@
 
 use hushloop_circuit::{CircuitError, Tuning, calibrate_tuned, calibration_bytes};
 
-use crate::server::checked_manifest;
+use crate::server::offered_manifest;
 use crate::{Error, Event, Model, Options, Stage, memory};
 
 /// Measures the model's ranges on `text` as well as on the default text, and makes them `margin` times as wide.
@@ -17,7 +17,7 @@ pub fn calibrate(
     options: &Options,
     mut on_event: impl FnMut(Event),
 ) -> Result<(), Error> {
-    let (manifest, tokenizer) = (checked_manifest(model, options)?.header, model.0.tokenizer());
+    let (manifest, tokenizer) = (offered_manifest(model, options)?.header, model.0.tokenizer());
     // A scored text may have more public tokens before it than a prompt has, such as the start token.
     let mut prefixes = vec![model.public_prefix(options)?, model.opening(options)?];
     prefixes.dedup();

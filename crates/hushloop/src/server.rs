@@ -48,22 +48,15 @@ pub fn write_manifest_with(
     options: &Options,
     on_event: impl FnMut(Event),
 ) -> Result<(), Error> {
-    let mut content = checked_manifest(model, options)?;
+    let mut content = offered_manifest(model, options)?;
     let mut output = Output::create(manifest.as_ref(), Kind::Manifest)?;
     content.header.terms.tables = needs_tables(model, options, on_event)?;
     content.write(&mut output).map_err(|error| output.failed(error))?;
     Ok(output.commit()?)
 }
 
-/// The manifest that [`write_manifest`] writes.
+/// It asks for the keys for tables only if `options` do. [`needs_tables`] says whether the model does.
 pub(crate) fn offered_manifest(model: &Model, options: &Options) -> Result<Manifest, Error> {
-    let mut manifest = checked_manifest(model, options)?;
-    manifest.header.terms.tables = needs_tables(model, options, |_| {})?;
-    Ok(manifest)
-}
-
-/// The same, with tables only if they were asked for.
-pub(crate) fn checked_manifest(model: &Model, options: &Options) -> Result<Manifest, Error> {
     check_fit(model.0.config(), options.preset().slots())?;
     Ok(model.manifest(options, options.context.unwrap_or(DEFAULT_CONTEXT.min(model.max_context())))?)
 }
