@@ -57,6 +57,7 @@ pub struct Job {
     pub object: String,
     pub status: State,
     pub key_id: String,
+    pub request_id: Option<String>,
     pub prompt_tokens: usize,
     pub new_tokens: usize,
     pub tokens_done: usize,

@@ -51,6 +51,8 @@ pub struct Job {
     pub status: JobStatus,
     /// The key set that can decrypt it, as in [`FileInfo::key_id`](crate::FileInfo::key_id).
     pub key_id: String,
+    /// The id of its request, which its response must repeat. Requests of format versions 1 and 2 have none.
+    pub request_id: Option<String>,
     /// The tokens that were asked for.
     pub new_tokens: usize,
     /// The tokens that can be fetched.
@@ -95,6 +97,7 @@ impl Job {
                 State::Cancelled => JobStatus::Cancelled,
             },
             key_id: quoted(&job.key_id),
+            request_id: job.request_id.as_deref().map(quoted),
             new_tokens: job.new_tokens,
             tokens_done: job.tokens_done,
             progress: job.progress.clamp(0.0, 1.0),

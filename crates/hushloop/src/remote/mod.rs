@@ -5,6 +5,7 @@
 mod address;
 mod error;
 mod job;
+mod keys;
 mod labels;
 mod link;
 mod submission;
@@ -15,7 +16,7 @@ use std::path::Path;
 use std::time::Duration;
 use std::{fmt, thread};
 
-use hushloop_protocol::{BLOCK_BYTES, KeyHeader, Kind, MAX_BATCH, MAX_CONTEXT, Manifest, Reader, Stamp};
+use hushloop_protocol::{BLOCK_BYTES, MAX_BATCH, MAX_CONTEXT, Manifest, Reader};
 use hushloop_server::wire::{self, List};
 
 use self::address::Address;
@@ -86,7 +87,8 @@ impl Remote {
     }
 
     /// Encrypts `prompt` and queues it. Keys are made in the folder `keys` if it has none, and uploaded
-    /// unless the server has them. Once this returns, the job outlasts both client and server processes.
+    /// unless the server has them. An `eval.keys` that is needed and missing is made again from the secret.
+    /// Once this returns, the job outlasts both client and server processes.
     ///
     /// It reads those `options` that [`Client::create`] and [`Client::encrypt`] read.
     pub fn submit(
@@ -136,7 +138,9 @@ impl Remote {
 
     /// Where the job stands.
     pub fn status(&self, id: &str, mut on_event: impl FnMut(Event)) -> Result<Job, Error> {
-        Ok(Job::of(self.link.ask("GET", &format!("/v1/jobs/{}", checked_job_id(id)?), &mut on_event)?)?)
+        let job =
+            Job::of(self.link.ask("GET", &format!("/v1/jobs/{}", checked_job_id(id)?), &mut on_event)?)?;
+        if job.id == id { Ok(job) } else { Err(RemoteError::Foreign.into()) }
     }
 
     /// Waits until the job has ended, in whichever way.
@@ -172,7 +176,8 @@ impl Remote {
         }
     }
 
-    /// Downloads and decrypts the tokens that `job` has finished, which may be more by now, or none.
+    /// Downloads and decrypts the tokens that `job` has finished, which may be more by now, or none. The response
+    /// to another request is refused.
     ///
     /// Let nothing that the server can observe depend on the answer, not even [`Self::cancel`] after an
     /// end token. [`Client::decrypt`] says why.
@@ -189,7 +194,8 @@ impl Remote {
             secure: client.0.stamp().terms.secure,
             finish_reason: crate::FinishReason::Length,
         };
-        self.result(client, job, &mut on_event)?.map_or(Ok(nothing), |file| client.read_answer(file, options))
+        self.result(client, job, &mut on_event)?
+            .map_or(Ok(nothing), |file| client.read_answer(file, &job.bind(options)))
     }
 
     /// The same for any job, a batch included. There are no answers until a token is finished.
@@ -202,7 +208,7 @@ impl Remote {
     ) -> Result<Answers, Error> {
         let nothing = Answers { each: Vec::new(), is_batch: false, request_id: None };
         self.result(client, job, &mut on_event)?
-            .map_or(Ok(nothing), |file| client.read_answers(file, options))
+            .map_or(Ok(nothing), |file| client.read_answers(file, &job.bind(options)))
     }
 
     fn result(
@@ -240,14 +246,9 @@ impl Remote {
 }
 
 impl Job {
-    /// Fails unless the job was submitted with the keys in the folder `keys`.
-    pub fn require_keys(&self, keys: impl AsRef<Path>) -> Result<(), Error> {
-        let secret = Reader::open(&keys.as_ref().join(hushloop_client::SECRET_FILE))?;
-        self.require_stamp(&secret.header::<KeyHeader>(Kind::SecretKey)?.stamp)
-    }
-
-    fn require_stamp(&self, stamp: &Stamp) -> Result<(), Error> {
-        if self.key_id == stamp.key_id.to_string() { Ok(()) } else { Err(RemoteError::OtherKeys.into()) }
+    /// `options` that refuse the response to any other request. A job of format version 1 or 2 has no id to compare.
+    fn bind(&self, options: &Options) -> Options {
+        self.request_id.iter().fold(options.clone(), Options::answering)
     }
 }
 

@@ -45,7 +45,7 @@ pub(super) struct Parcel {
 }
 
 impl Link {
-    /// Uploads the evaluation keys of `stamp`, and no other file that may have their name.
+    /// Uploads the evaluation keys of `stamp`, which have been checked, and no other file that may have their name.
     pub fn upload_keys(
         &self,
         path: &Path,
@@ -57,7 +57,6 @@ impl Link {
         let mut file = File::open(path).map_err(unreadable)?;
         let keys = EvaluationKeysReader::new(Reader::new(&file, &name)?)?;
         keys.stamp().require_same(stamp).map_err(Cause::ForeignRequest)?;
-        Reader::open(path)?.verify(&mut Stage::Check.reporter(on_event))?;
 
         // A file ends with a hash of all of it. So another process finds the upload again, and keys that were
         // made anew are never joined to a part of the old ones.

@@ -1,9 +1,12 @@
 //! A key folder outlasts changes on the server, and the loss of all but its secret.
 
+use std::{fs, thread};
+
 use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;
+use serde_json::{Value, json};
 
-use crate::host::{Host, plain_tokens, until};
+use crate::host::{Host, id_of, plain_tokens, until};
 use crate::sandbox::{Sandbox, bundled};
 
 #[test]
@@ -42,4 +45,62 @@ fn the_default_context_takes_a_page_of_text() {
     host.context = None;
     host.restart();
     Sandbox::new().refuses(&host.line("submit", "O -n 1024"), &["context of 1024"]);
+}
+
+#[test]
+fn four_first_submissions_share_one_key_whose_secret_alone_fetches_and_submits_again() {
+    let (host, client, backup) = (Host::new(""), Sandbox::new(), Sandbox::new());
+    let submissions = thread::scope(|scope| {
+        [(); 4]
+            .map(|()| scope.spawn(|| client.run(&host.line("submit", "O -n 1"))))
+            .map(|one| one.join().unwrap())
+    });
+    assert_eq!(submissions.iter().filter(|run| run.stderr.contains("Made keys")).count(), 1);
+    let ids = submissions.map(id_of);
+    assert!(host.files("keys").len() == 1 && host.files("uploads").is_empty());
+    let oldest = host.call("GET", "/v1/jobs")["data"][3]["id"].clone();
+    let first = ids.iter().find(|id| oldest == **id).unwrap();
+    for id in ids.iter().filter(|id| *id != first) {
+        // It may have completed already.
+        client.run(&host.line("cancel", id));
+    }
+
+    fs::create_dir(backup.path("keys")).unwrap();
+    fs::rename(client.path("keys/secret.key"), backup.path("keys/secret.key")).unwrap();
+    for (command, rest) in [("submit", "O"), ("fetch", first), ("status", first)] {
+        client.refuses(&host.line(command, rest), &["secret key is lost"]);
+    }
+    let (answer, plain) =
+        (backup.run(&host.line("fetch --wait --json", first)), plain_tokens(&client, "O -n 1"));
+    assert_eq!(answer.done().json()["tokens"], plain);
+
+    // The server's copy is gone too, as after it has expired.
+    let old = host.call("GET", "/v1/keys")["data"][0].clone();
+    host.call("DELETE", &format!("/v1/keys/{}", old["id"].as_str().unwrap()));
+    let answer = backup.run(&host.line("submit", "O -n 1 --wait --json")).done().json();
+    let new = &host.call("GET", "/v1/keys")["data"][0];
+    assert!(answer["tokens"] == plain && new["key_id"] == old["key_id"] && new["id"] != old["id"]);
+
+    // One job's response in the place of another's.
+    let [from, to] = [first, answer["id"].as_str().unwrap()]
+        .map(|id| host.sandbox.path(&format!("data/jobs/{id}.response")));
+    fs::copy(from, to).unwrap();
+    backup.refuses(&host.line("fetch", answer["id"].as_str().unwrap()), &["stale or was swapped"]);
+}
+
+#[test]
+fn submit_checks_the_manifest_against_a_model_and_keeps_to_a_passphrase() {
+    let (host, client) = (Host::new(""), Sandbox::new());
+    client.model("own", |_| {});
+    client.model("other", |_| {});
+    let mut tokenizer: Value = serde_json::from_slice(&bundled("tokenizer.json")).unwrap();
+    tokenizer["normalizer"] = json!({ "type": "NFC" });
+    client.write("other/tokenizer.json", tokenizer.to_string());
+    client.refuses(&host.line("submit", "O -m other"), &["tokenizer"]);
+
+    let run = |command, rest| client.run_in(&[("HUSHLOOP_PASSPHRASE", "private")], &host.line(command, rest));
+    let id = id_of(run("submit", "O -n 1 -m own"));
+    client.refuses(&host.line("fetch", &id), &["HUSHLOOP_PASSPHRASE"]);
+    client.run(&host.line("status", &id)).done();
+    assert_eq!(run("fetch --wait --json", &id).done().json()["tokens"], plain_tokens(&client, "O -n 1"));
 }

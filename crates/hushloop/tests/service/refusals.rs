@@ -37,7 +37,6 @@ fn a_client_is_refused_before_any_long_work_and_never_sends_a_secret() {
 
     let client = Sandbox::with_keys_for(16);
     fs::rename(client.path("keys/eval.keys"), client.path("eval.keys")).unwrap();
-    client.refuses(&host.line("submit", "O"), &["eval.keys", "cannot be read"]);
     fs::copy(client.path("keys/secret.key"), client.path("keys/eval.keys")).unwrap();
     client.refuses(&host.line("submit", "O"), &["secret key"]);
     assert!(host.files("uploads").is_empty());

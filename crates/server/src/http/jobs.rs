@@ -139,6 +139,7 @@ fn describe(call: &Call, job: JobRow, standings: &HashMap<String, Standing>) -> 
         expires_at: job.ended_at.map(|time| time + seconds(call.shared.limits.keep)),
         errors: job.error.map(|message| List::whole(vec![problem(message)])),
         key_id: job.key_id,
+        request_id: job.request_id,
         id: job.id,
     }
 }

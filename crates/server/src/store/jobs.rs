@@ -19,6 +19,7 @@ pub(crate) struct JobRow {
     pub request_digest: String,
     pub keys_digest: String,
     pub key_id: String,
+    pub request_id: Option<String>,
     pub prompt_tokens: usize,
     pub new_tokens: usize,
     pub status: State,
@@ -68,11 +69,12 @@ fn select(database: &Connection, condition: &str, values: impl Params) -> Stored
             started_at: row.get(11)?,
             ended_at: row.get(12)?,
             yields: row.get::<_, u32>(13)? / STARTS_BEFORE_YIELDING,
+            request_id: row.get(14)?,
         })
     };
     let mut query = database.prepare_cached(&format!(
         "SELECT id, owner, request_digest, keys_digest, key_id, prompt_tokens, new_tokens, status, tokens_done,
-                error, created_at, started_at, ended_at, starts FROM jobs WHERE {condition}"
+                error, created_at, started_at, ended_at, starts, request_id FROM jobs WHERE {condition}"
     ))?;
     let jobs = query.query_map(values, job_of)?.collect::<Result<_, _>>()?;
     Ok(jobs)
@@ -102,11 +104,13 @@ impl Store {
         };
         let NewJob { id, owner, idempotency_key, header } = *job;
         let Job { stamp, prompt_tokens, new_tokens, .. } = header;
-        let key_id = stamp.key_id.to_string();
+        let (key_id, request_id) = (stamp.key_id.to_string(), header.request_id.map(|id| id.to_string()));
         database.execute(
             "INSERT INTO jobs (id, owner, idempotency_key, request_digest, keys_digest, key_id, prompt_tokens,
-                               new_tokens, created_at) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
-            params![id, owner.0, idempotency_key, request_digest, keys, key_id, prompt_tokens, new_tokens, now()],
+                               new_tokens, created_at, request_id) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
+            params![
+                id, owner.0, idempotency_key, request_digest, keys, key_id, prompt_tokens, new_tokens, now(), request_id
+            ],
         )?;
         Ok(id.into())
     }

@@ -26,7 +26,9 @@ use crate::service::lock;
 use crate::{Limits, StartError};
 
 /// The version of the schema and of the folder's layout.
-const VERSION: i64 = 1;
+const VERSION: i64 = 2;
+/// What turns a database of version 1 into one of version 2.
+const FROM_VERSION_1: &str = "ALTER TABLE jobs ADD COLUMN request_id TEXT;";
 const DATABASE: &str = "queue.sqlite";
 const FOLDERS: [&str; 3] = ["keys", "uploads", "jobs"];
 /// What uploads and requests leave free, so that the database can still grow.
@@ -82,7 +84,7 @@ impl Store {
         })?;
         let connected = reserve::drawing_on(folder, || Ok(connect(&folder.join(DATABASE))?));
         let (database, version) = connected.map_err(|error| unusable(&error))?;
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(StartError::Version(folder.into(), version));
         }
         let store = Self { folder: folder.into(), limits, database: Mutex::new(database), claim };
@@ -90,6 +92,12 @@ impl Store {
             earlier
                 .require_same_model(terms)
                 .map_err(|mismatch| StartError::OtherTerms(folder.into(), mismatch))?;
+        }
+        // Only now, so that a start which is refused leaves the folder to the release that wrote it.
+        if version == 1 {
+            store
+                .making_room(|| Ok(upgrade(&mut store.database(), FROM_VERSION_1)?))
+                .map_err(|error| unusable(&error))?;
         }
         store.making_room(|| store.recover(terms)).map_err(|error| unusable(&error))?;
         // A disk that is too full for it now is tried again whenever things expire.
@@ -145,17 +153,20 @@ fn prepare(folder: &Path) -> io::Result<File> {
 
 fn connect(path: &Path) -> rusqlite::Result<(Connection, i64)> {
     // SQLite would read a relative path that starts with `file:` as a URI.
-    let database = Connection::open(Path::new(".").join(path))?;
+    let mut database = Connection::open(Path::new(".").join(path))?;
     database
         .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")?;
     match database.pragma_query_value(None, "user_version", |row| row.get(0))? {
-        0 => {
-            let schema = include_str!("schema.sql");
-            database.execute_batch(&format!("BEGIN; {schema} PRAGMA user_version = {VERSION}; COMMIT"))?;
-            Ok((database, VERSION))
-        }
+        0 => upgrade(&mut database, include_str!("schema.sql")).map(|()| (database, VERSION)),
         version => Ok((database, version)),
     }
+}
+
+/// Runs the statements that bring the schema to the present version, all or none.
+fn upgrade(database: &mut Connection, statements: &str) -> rusqlite::Result<()> {
+    let transaction = database.transaction()?;
+    transaction.execute_batch(&format!("{statements} PRAGMA user_version = {VERSION}"))?;
+    transaction.commit()
 }
 
 /// An id that nobody can guess.

@@ -29,7 +29,7 @@ CREATE TABLE uploads (
     FOREIGN KEY (owner, digest) REFERENCES keys ON DELETE CASCADE
 ) STRICT;
 
--- `starts` counts the starts since the job last saved any work.
+-- `starts` counts the starts since the job last saved any work. `request_id` is that of the request's header.
 CREATE TABLE jobs (
     place INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
@@ -47,6 +47,7 @@ CREATE TABLE jobs (
     created_at INTEGER NOT NULL,
     started_at INTEGER,
     ended_at INTEGER,
+    request_id TEXT,
     UNIQUE (owner, idempotency_key)
 ) STRICT;
 

@@ -56,7 +56,7 @@ pub fn secret_key(content: &[u8]) -> Vec<u8> {
 pub fn job(new_tokens: usize) -> Job {
     Job {
         stamp: stamp(1),
-        request_id: None,
+        request_id: Some(Hex([2; 16])),
         prefix: vec![0],
         prompt_tokens: 1,
         new_tokens,

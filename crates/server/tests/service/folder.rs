@@ -12,8 +12,10 @@ use crate::harness::{Order, Running, Site};
 
 const RESULT: &str = "the result with one token";
 
-fn fixture() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1")
+const VERSION: i64 = 2;
+
+fn fixture(version: i64) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}"))
 }
 
 fn copy(from: &Path, to: &Path) {
@@ -34,9 +36,22 @@ fn keeping_forever(site: &Site) -> Running {
 }
 
 #[test]
-fn a_folder_of_version_1_is_served_as_it_was_left() {
+fn a_folder_of_each_version_is_served_as_it_was_left() {
+    serves_fixture(1, Value::Null);
+    serves_fixture(2, "02".repeat(16).into());
+}
+
+fn serves_fixture(version: i64, request_id: Value) {
     let site = Site::new();
-    copy(&fixture(), &site.path("data"));
+    copy(&fixture(version), &site.path("data"));
+    let stored_version = || {
+        let database = rusqlite::Connection::open(site.path("data/queue.sqlite")).unwrap();
+        database.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0)).unwrap()
+    };
+    let other = hushloop_protocol::Terms { vocabulary: 101, ..files::terms() };
+    assert!(
+        site.start_with(&site.settings(Limits::default()), other).is_err() && stored_version() == version
+    );
     let service = keeping_forever(&site);
     let client = service.caller(0);
     let jobs = client.get("/v1/jobs")["data"].as_array().unwrap().clone();
@@ -56,7 +71,11 @@ fn a_folder_of_version_1_is_served_as_it_was_left() {
     service.order(Order::Token(RESULT));
     service.order(Order::End(Ok(())));
     assert_eq!(client.until(&path(&jobs[2]), "status", "completed")["tokens_done"], 2);
-    client.until(&path(&jobs[0]), "status", "in_progress");
+    assert_eq!(client.until(&path(&jobs[0]), "status", "in_progress")["request_id"], request_id);
+    assert_eq!(client.get(&client.new_job(1))["request_id"], "02".repeat(16));
+    drop(service);
+    assert_eq!(stored_version(), VERSION);
+    assert_eq!(keeping_forever(&site).caller(0).get("/v1/jobs")["data"].as_array().unwrap().len(), 6);
 }
 
 #[test]
@@ -82,7 +101,7 @@ fn write_fixture() {
         }
     }
     fs::remove_file(site.path("data/reserve")).unwrap();
-    copy(&site.path("data"), &fixture());
+    copy(&site.path("data"), &fixture(VERSION));
 }
 
 #[test]
@@ -123,8 +142,8 @@ fn a_folder_that_would_come_to_harm_is_refused() {
     assert!(refusal(other()).is_none());
 
     let database = site.path("data/queue.sqlite");
-    rusqlite::Connection::open(&database).unwrap().pragma_update(None, "user_version", 2).unwrap();
-    assert!(matches!(refusal(files::terms()), Some(StartError::Version(_, 2))));
+    rusqlite::Connection::open(&database).unwrap().pragma_update(None, "user_version", 3).unwrap();
+    assert!(matches!(refusal(files::terms()), Some(StartError::Version(_, 3))));
     fs::write(&database, [1; 4096]).unwrap();
     assert!(matches!(refusal(files::terms()), Some(StartError::Data(..))));
     fs::write(&database, "").unwrap();

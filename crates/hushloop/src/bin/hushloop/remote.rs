@@ -11,6 +11,7 @@ use crate::answers::show_answers;
 use crate::arguments::{Ending, Engine, Request, Threads};
 use crate::commands::{Failure, Outcome, start, start_threads, warn_if_insecure, with_request};
 use crate::console::{Console, duration};
+use crate::keys::{OwnCopy, unlocking};
 use crate::prompts::{self, Asked};
 use crate::report;
 
@@ -40,6 +41,8 @@ pub struct Submit {
     /// With --wait, go on past the model's end token
     #[arg(long, requires = "wait")]
     ignore_eos: bool,
+    #[command(flatten)]
+    own_copy: OwnCopy,
     #[command(flatten)]
     request: Request,
     #[command(flatten)]
@@ -101,6 +104,7 @@ pub fn submit(arguments: Submit, console: &mut Console) -> Result<Outcome, Failu
     let remote = connect(&arguments.address, console)?;
     let remote = arguments.label.iter().try_fold(remote, |remote, label| remote.labelling(label))?;
     let (options, keys) = (with_request(options, &arguments.request), &arguments.keys);
+    let options = unlocking(keys, arguments.own_copy.applied_to(options), console)?;
     let job = match prompts::read(&arguments.request, console)? {
         Asked::One(prompt) => remote.submit(keys, &prompt, &options, |event| console.show(event))?,
         Asked::Batch(prompts) => {
@@ -113,7 +117,7 @@ pub fn submit(arguments: Submit, console: &mut Console) -> Result<Outcome, Failu
             "Submitted {}. If you stop waiting, it goes on, and fetch gets its answer",
             job.id
         ));
-        let client = Client::open(keys)?;
+        let client = Client::open_with(keys, &options)?;
         let job = remote.wait(&job.id, |event| console.show(event))?;
         return show_result(&remote, &client, job, &options.ignore_eos(arguments.ignore_eos), console);
     }
@@ -164,12 +168,15 @@ pub fn delete(arguments: NamedJob, console: &mut Console) -> Result<(), Failure>
 
 pub fn fetch(arguments: Fetch, console: &mut Console) -> Result<Outcome, Failure> {
     start_threads(&arguments.threads)?;
-    let (remote, client) = (connect(&arguments.address, console)?, Client::open(&arguments.keys)?);
+    let remote = connect(&arguments.address, console)?;
+    let options =
+        unlocking(&arguments.keys, Options::new().ignore_eos(arguments.ending.ignore_eos), console)?;
+    let client = remote.open_keys(&arguments.keys, &options, |event| console.show(event))?;
     let mut job = remote.find(&arguments.keys, &arguments.job, |event| console.show(event))?;
     if arguments.wait {
         job = remote.wait(&job.id, |event| console.show(event))?;
     }
-    show_result(&remote, &client, job, &Options::new().ignore_eos(arguments.ending.ignore_eos), console)
+    show_result(&remote, &client, job, &options, console)
 }
 
 fn show_result(
@@ -237,6 +244,7 @@ fn job_fields(job: &Job, label: Option<&str>) -> Value {
     json!({
         "id": job.id,
         "label": label,
+        "request_id": job.request_id,
         "status": job.status.name(),
         "tokens_done": job.tokens_done,
         "new_tokens": job.new_tokens,
