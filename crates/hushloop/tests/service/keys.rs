@@ -4,7 +4,7 @@ use std::{fs, thread};
 
 use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::host::{Host, id_of, plain_tokens, until};
 use crate::sandbox::{Sandbox, bundled};
@@ -94,7 +94,7 @@ fn submit_checks_the_manifest_against_a_model_and_keeps_to_a_passphrase() {
     client.model("own", |_| {});
     client.model("other", |_| {});
     let mut tokenizer: Value = serde_json::from_slice(&bundled("tokenizer.json")).unwrap();
-    tokenizer["normalizer"] = json!({ "type": "NFC" });
+    tokenizer["model"]["merges"].as_array_mut().unwrap().pop();
     client.write("other/tokenizer.json", tokenizer.to_string());
     client.refuses(&host.line("submit", "O -m other"), &["tokenizer"]);
 
