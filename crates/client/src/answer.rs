@@ -57,7 +57,12 @@ impl<R: Read> Decryption<'_, R> {
         let job = self.response.job();
         let read = |lane: usize| {
             let own = one_hots.iter().flatten().skip(lane).step_by(job.lanes()).copied().collect();
-            let health: Vec<f64> = health.iter().skip(lane).step_by(job.lanes()).copied().collect();
+            let health: Vec<f64> = health
+                .iter()
+                .skip(lane)
+                .step_by(job.lanes())
+                .map(|x| x / self.response.health_unit())
+                .collect();
             Reading::checked(&[own], &health, stamp.terms.vocabulary)
         };
         Ok((0..job.batch.len().max(1)).map(read).collect())

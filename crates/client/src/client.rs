@@ -57,10 +57,12 @@ impl Client {
         &self.stamp
     }
 
-    /// Makes the next requests for a server that now offers `context` positions. Keys serve any context.
-    pub fn set_context(&mut self, context: usize) {
+    /// Makes the next requests for a server that now offers `context` positions, and asks for the start token or not.
+    /// Keys serve either way.
+    pub fn follow_offer(&mut self, context: usize, start_token: bool) {
         self.stamp.terms.context = context;
         self.manifest.header.terms.context = context;
+        self.manifest.header.start_token = start_token;
     }
 
     /// The manifest's tokenizer.

@@ -4,11 +4,10 @@
 //! the others and no secret has lost it.
 
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 
 use hushloop_ckks::SecretKey;
-use hushloop_protocol::{EvaluationKeysReader, Fault, FileError, Hex, Kind, Manifest, Output, Reader, Stamp};
+use hushloop_protocol::{EvaluationKeysReader, Fault, FileError, Kind, Manifest, Output, Reader, Stamp};
 
 use crate::secret::{Secret, is_protected, write_keys, write_secret};
 use crate::{Client, ClientError, Passphrase};
@@ -19,8 +18,6 @@ pub const SECRET_FILE: &str = "secret.key";
 pub const EVALUATION_FILE: &str = "eval.keys";
 /// The name of the manifest in a key folder.
 pub const MANIFEST_FILE: &str = "manifest";
-/// It holds the id of the last request that was written to a file, and may be deleted.
-const LAST_REQUEST_FILE: &str = "last-request";
 
 /// The folder of one key set, which need not exist.
 #[derive(Clone, Copy)]
@@ -63,20 +60,6 @@ impl KeyFolder<'_> {
         self.restore(&secret.stamp, &secret.key, progress).map(|()| secret.stamp)
     }
 
-    /// Notes the id of a request. A folder that cannot be written goes without.
-    pub fn note_request(self, id: Hex<16>) {
-        if let Ok(mut file) = Output::create_other(&self.0.join(LAST_REQUEST_FILE))
-            && writeln!(file, "{id}").is_ok()
-        {
-            let _ = file.commit();
-        }
-    }
-
-    /// The id that was noted last.
-    pub fn last_request(self) -> Option<Hex<16>> {
-        fs::read_to_string(self.0.join(LAST_REQUEST_FILE)).ok()?.trim().parse().ok()
-    }
-
     fn secret(self, passphrase: Option<&Passphrase>) -> Result<Secret, ClientError> {
         self.require_secret_beside(&[EVALUATION_FILE, MANIFEST_FILE])?;
         Secret::read(&self.0.join(SECRET_FILE), passphrase)
@@ -93,10 +76,17 @@ impl KeyFolder<'_> {
             let keys = EvaluationKeysReader::new(Reader::open(&path).ok()?).ok()?;
             keys.stamp().require_same(stamp).is_ok().then_some(keys)
         };
-        match own().map(|keys| keys.check(key.context())) {
+        // An intact file of other keys, or of a later version, is not ours to remove.
+        let is_damaged = |error: FileError| {
+            matches!(error.fault, Fault::Foreign | Fault::Truncated(_) | Fault::Corrupted(_))
+        };
+        let must_go = match own().map(|keys| keys.check(key.context())) {
             Some(Ok(())) => return Ok(()),
-            Some(Err(_)) => fs::remove_file(&path).map_err(|error| Fault::Write(error).of(path.display()))?,
-            None => {}
+            Some(Err(_)) => true,
+            None => Reader::open(&path).is_err_and(is_damaged),
+        };
+        if must_go {
+            fs::remove_file(&path).map_err(|error| Fault::Write(error).of(path.display()))?;
         }
         let mut file = Output::create(&path, Kind::EvaluationKeys)?;
         file.require_space(stamp.terms.key_bytes(key.context()))?;

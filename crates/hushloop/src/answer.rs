@@ -17,6 +17,8 @@ pub struct Answer {
     pub secure: bool,
     /// Why there are no more tokens.
     pub finish_reason: FinishReason,
+    /// The status of the end token, if the answer stopped at one. After a near tie, the plain model may have gone on.
+    pub end_status: Option<Status>,
 }
 
 /// Why an [`Answer`] ends where it does.
@@ -118,6 +120,7 @@ impl<'a> Transcript<'a> {
                 tokens: Vec::new(),
                 secure,
                 finish_reason: FinishReason::Length,
+                end_status: None,
             },
         }
     }
@@ -139,7 +142,7 @@ impl<'a> Transcript<'a> {
         };
         self.has_tied |= status == Status::NearTie;
         if id.is_some_and(|id| self.end_tokens.contains(&id)) {
-            self.answer.finish_reason = FinishReason::Stop;
+            (self.answer.finish_reason, self.answer.end_status) = (FinishReason::Stop, Some(status));
             return Ok(());
         }
         let token = Token { id, status, gap };

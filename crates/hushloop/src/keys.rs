@@ -27,6 +27,10 @@ impl Client {
         let (path, folder) = (manifest.as_ref(), folder.as_ref());
         let manifest = Manifest::read(Reader::open(path)?)?;
         options.accept_manifest(&manifest, path)?;
+        // A manifest that was put into a new folder is no sign of an earlier key.
+        if fs::canonicalize(folder.join(MANIFEST_FILE)).ok() != fs::canonicalize(path).ok() {
+            KeyFolder(folder).require_secret_beside(&[MANIFEST_FILE])?;
+        }
         if !KeyFolder(folder).has(SECRET_FILE) || KeyFolder(folder).has(MANIFEST_FILE) {
             return Self::make(manifest, folder, options, &mut on_event);
         }

@@ -14,7 +14,7 @@ use indicatif::HumanBytes;
 use crate::error::Cause;
 use crate::footprint::share_of_slots;
 use crate::resume::{Files, Overseer};
-use crate::server::{answer, offered_manifest, require_model};
+use crate::server::{answer, complete_manifest, offered_manifest, require_model};
 use crate::workload::Workload;
 use crate::{Error, ErrorKind, Event, Model, Options, memory};
 
@@ -103,19 +103,32 @@ impl Server {
     /// Opens or makes the folder `data`, and starts to answer requests. No job runs before [`Self::run`].
     ///
     /// It reads those `options` that [`write_manifest`](crate::write_manifest) and [`run`](crate::run) read.
-    /// The context is 1,024 positions by default, or the model's limit if that is lower.
+    /// The context is 1,024 positions by default, or the model's limit if that is lower. Like the former, it may first
+    /// calibrate the model.
     pub fn start(
         model: Model,
         data: impl AsRef<Path>,
         server_options: &ServerOptions,
         options: &Options,
     ) -> Result<Self, Error> {
+        Self::start_with(model, data, server_options, options, |_| {})
+    }
+
+    /// The same, with the calibration's progress.
+    pub fn start_with(
+        model: Model,
+        data: impl AsRef<Path>,
+        server_options: &ServerOptions,
+        options: &Options,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<Self, Error> {
         options.device.opened()?;
         let context = options.context.unwrap_or(DEFAULT_CONTEXT.min(model.max_context()));
         let (manifest, model) =
             (offered_manifest(&model, &options.clone().context(context))?, Arc::new(model));
         let expert = Planner { model: model.clone(), options: options.clone() };
-        let service = Service::start(manifest, Box::new(expert), data.as_ref(), &server_options.0)?;
+        let complete = |manifest: &mut _| complete_manifest(manifest, &model, options, &mut on_event);
+        let service = Service::start(manifest, complete, Box::new(expert), data.as_ref(), &server_options.0)?;
         Ok(Self { service, model, options: options.clone() })
     }
 

@@ -32,6 +32,11 @@ const _: () = assert!(
     "requests must carry the noise that circuits expect"
 );
 
+const _: () = assert!(
+    hushloop_protocol::HEALTH_UNIT == hushloop_runtime::HEALTH_UNIT,
+    "responses must carry the health vector that clients expect"
+);
+
 /// Writes what a client must know of `model`: the preset, the context, the tokenizer and the chat template, but no
 /// weights.
 ///
@@ -46,16 +51,32 @@ pub fn write_manifest_with(
     model: &Model,
     manifest: impl AsRef<Path>,
     options: &Options,
-    on_event: impl FnMut(Event),
+    mut on_event: impl FnMut(Event),
 ) -> Result<(), Error> {
     let mut content = offered_manifest(model, options)?;
     let mut output = Output::create(manifest.as_ref(), Kind::Manifest)?;
-    content.header.terms.tables = needs_tables(model, options, on_event)?;
+    complete_manifest(&mut content, model, options, &mut on_event);
     content.write(&mut output).map_err(|error| output.failed(error))?;
     Ok(output.commit()?)
 }
 
-/// It asks for the keys for tables only if `options` do. [`needs_tables`] says whether the model does.
+/// Has `manifest` ask for the keys for tables if the model needs them, and warns if clients will refuse it.
+pub(crate) fn complete_manifest(
+    manifest: &mut Manifest,
+    model: &Model,
+    options: &Options,
+    on_event: &mut dyn FnMut(Event),
+) {
+    let tokenizer = hushloop_client::Client::tokenizer_of(manifest);
+    if let Err(error) = tokenizer.and_then(|tokenizer| Ok(tokenizer.require_encoder()?)) {
+        on_event(Event::Notice(&format!(
+            "warning: no client can encrypt for this model. Each will say: {error}"
+        )));
+    }
+    manifest.header.terms.tables = needs_tables(model, options, on_event);
+}
+
+/// It asks for the keys for tables only if `options` do.
 pub(crate) fn offered_manifest(model: &Model, options: &Options) -> Result<Manifest, Error> {
     check_fit(model.0.config(), options.preset().slots())?;
     Ok(model.manifest(options, options.context.unwrap_or(DEFAULT_CONTEXT.min(model.max_context())))?)

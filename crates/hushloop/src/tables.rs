@@ -6,31 +6,34 @@ use crate::error::Cause;
 use crate::workload::Workload;
 use crate::{Error, Event, Model, Options, Schemes};
 
-/// Whether a manifest asks for the keys for tables. Unless `options` decide, the smallest job is planned without them.
-pub(crate) fn needs_tables(
-    model: &Model,
-    options: &Options,
-    mut on_event: impl FnMut(Event),
-) -> Result<bool, Error> {
-    if options.has_schemes {
-        return Ok(options.offers_tables());
-    }
-    let workload = Workload {
-        model,
-        preset: options.preset(),
-        prefix: &model.public_prefix(options)?,
-        prompt_tokens: 1,
-        batch: &[],
-        new_tokens: 1,
-        temperature: 0.0,
-        settings: options.settings,
-        selection: options.selection,
+/// Whether a manifest asks for the keys for tables. Unless `options` decide, a job that goes past position 0 is planned
+/// without them. Any other obstacle is left for a real job to report, since tables would not remove it.
+pub(crate) fn needs_tables(model: &Model, options: &Options, on_event: &mut dyn FnMut(Event)) -> bool {
+    let mut plan_short_job = || {
+        let prefix = model.public_prefix(options)?;
+        let workload = Workload {
+            model,
+            preset: options.preset(),
+            prefix: &prefix,
+            prompt_tokens: 2,
+            batch: &[],
+            new_tokens: 1,
+            temperature: 0.0,
+            settings: options.settings,
+            selection: options.selection,
+        };
+        workload.admit_simulation()?;
+        workload.with_plan(options, on_event, |_, _| Ok(()))
     };
-    // If this machine cannot tell, keys with tables serve either way.
-    Ok(workload
-        .admit_simulation()
-        .and_then(|()| workload.with_plan(options, &mut on_event, |_, _| Ok(())))
-        .is_err())
+    if options.has_schemes {
+        options.offers_tables()
+    } else {
+        plan_short_job().is_err_and(|error| lacks_tables(&error))
+    }
+}
+
+fn lacks_tables(error: &Error) -> bool {
+    matches!(error.cause(), Cause::Plan(PlanError::Unplaceable(Unplaceable::NeedsTables(_))))
 }
 
 /// Does a job that has no keys yet as it would run with those of a default manifest: in CKKS alone, or with tables if
@@ -39,9 +42,6 @@ pub(crate) fn if_needed<T>(
     options: &Options,
     mut job: impl FnMut(&Options) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let lacks_tables = |error: &Error| {
-        matches!(error.cause(), Cause::Plan(PlanError::Unplaceable(Unplaceable::NeedsTables(_))))
-    };
     match job(options) {
         Err(error) if !options.has_schemes && lacks_tables(&error) => {
             job(&options.clone().schemes(Schemes::Auto))

@@ -12,12 +12,6 @@ fn gpt2_plain() {
 
 #[test]
 #[ignore = "needs a download and HUSHLOOP_SHARED"]
-fn gpt2_simulate() {
-    check("gpt2", "simulate");
-}
-
-#[test]
-#[ignore = "needs a download and HUSHLOOP_SHARED"]
 fn distilgpt2_plain() {
     check("distilgpt2", "plain");
 }
@@ -26,6 +20,20 @@ fn distilgpt2_plain() {
 #[ignore = "needs a download and HUSHLOOP_SHARED"]
 fn distilgpt2_simulate() {
     check("distilgpt2", "simulate");
+}
+
+#[test]
+#[ignore = "needs a download and HUSHLOOP_SHARED"]
+fn stock_gpt2() {
+    check("stock/gpt2", "plain");
+    check("stock/gpt2", "simulate");
+}
+
+#[test]
+#[ignore = "needs a download and HUSHLOOP_SHARED"]
+fn stock_distilgpt2() {
+    check("stock/distilgpt2", "plain");
+    check("stock/distilgpt2", "simulate");
 }
 
 #[test]

@@ -12,6 +12,12 @@ fn checkpoints_encrypted() {
 
 #[test]
 #[ignore = "needs a download and HUSHLOOP_SHARED"]
+fn gpt2_simulate() {
+    check("gpt2", "simulate");
+}
+
+#[test]
+#[ignore = "needs a download and HUSHLOOP_SHARED"]
 fn smollm2_simulate() {
     check("SmolLM2-135M-Instruct", "simulate");
 }

@@ -48,15 +48,15 @@ impl Model {
         // The small files come first, so that a model that cannot run costs no long download.
         let settings = Settings(source.open(CONFIG, &|_| {})?.json()?);
         let (mut config, naming) = family::read(&settings)?;
-        // A chat model often lists the token that ends its turn only here.
+        let mut listed = Vec::new();
         if let Some(file) = source.optional(GENERATION_CONFIG)? {
-            let listed = Settings(file.json()?).end_tokens(config.vocabulary, &[]);
-            for token in
-                listed.map_err(|_| ModelError::damaged(file.name(), "eos_token_id is not a token id"))?
-            {
-                if !config.end_tokens.contains(&token) {
-                    config.end_tokens.push(token);
-                }
+            listed = (Settings(file.json()?).end_tokens(config.vocabulary, &[]))
+                .map_err(|_| ModelError::damaged(file.name(), "eos_token_id is not a token id"))?;
+        }
+        // The digest, which stored keys carry, covers the end tokens of both files.
+        for &token in &listed {
+            if !config.end_tokens.contains(&token) {
+                config.end_tokens.push(token);
             }
         }
         let TextFiles { stored_tokenizer, tokenizer: tokenizer_json, chat } =
@@ -66,6 +66,8 @@ impl Model {
 
         let (checkpoint, hash) = Checkpoint::new(&config, naming, source.weights(progress)?)?;
         let digest = digest(&config, &stored_tokenizer, &hash);
+        // As in transformers, those of the generation settings replace the others, which may be stale.
+        config.end_tokens.retain(|token| listed.is_empty() || listed.contains(token));
         let text = OnceLock::from((tokenizer, tokenizer_json));
         Ok(Self { name: source.name(), config, digest, text, chat, weights: Box::new(checkpoint) })
     }

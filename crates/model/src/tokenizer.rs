@@ -14,13 +14,16 @@ use crate::source::Source;
 
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const SPECIAL_TOKENS: &str = "special_tokens_map.json";
+const ADDED_TOKENS: &str = "added_tokens.json";
 
 /// In the order in which transformers gives new ids to them.
 const NAMED_TOKENS: [&str; 7] =
     ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
+/// Not a field of transformers: it holds the content of `added_tokens.json`, a map from spellings to ids.
+const OLDER_LIST: &str = ADDED_TOKENS;
 const TOKEN_LISTS: [&str; 2] = ["extra_special_tokens", "additional_special_tokens"];
 
-/// The tokenizer's settings, with those of `special_tokens_map.json`.
+/// The tokenizer's settings, with those of the older files `special_tokens_map.json` and `added_tokens.json`.
 pub(crate) struct TokenizerConfig(Map<String, Value>);
 
 impl TokenizerConfig {
@@ -28,12 +31,11 @@ impl TokenizerConfig {
         let json = |name| files.optional(name)?.map_or(Ok(Map::new()), |file| file.json());
         let (settings, special) = (json(TOKENIZER_CONFIG)?, json(SPECIAL_TOKENS)?);
         // The older file wins, unless the settings were saved with all their tokens.
-        let [under, over] = if settings.contains_key("added_tokens_decoder") {
-            [special, settings]
-        } else {
-            [settings, special]
-        };
-        Ok(Self(under.into_iter().chain(over).collect()))
+        if settings.contains_key("added_tokens_decoder") {
+            return Ok(Self(special.into_iter().chain(settings).collect()));
+        }
+        let older = (OLDER_LIST.to_owned(), json(ADDED_TOKENS)?.into());
+        Ok(Self(settings.into_iter().chain(special).chain([older]).collect()))
     }
 
     pub fn get(&self, field: &str) -> &Value {
@@ -66,9 +68,23 @@ impl TokenizerConfig {
             Value::Object(named) => named.values().collect(),
             other => other.as_array().into_iter().flatten().collect::<Vec<_>>(),
         });
-        let special = NAMED_TOKENS.iter().map(|name| self.get(name)).chain(listed).map(|token| (None, token));
+        let special = Vec::from_iter(NAMED_TOKENS.iter().map(|name| self.get(name)).chain(listed));
+        let older = self.get(OLDER_LIST).as_object().into_iter().flatten();
+        let older =
+            older.filter(|(content, _)| !places.contains_key(*content)).filter_map(|(content, id)| {
+                let is_special = special.iter().any(|token| spelling(token) == Some(content));
+                Some((
+                    u32::try_from(id.as_u64()?).ok()?,
+                    json!({ "content": content, "special": is_special }),
+                ))
+            });
+        let older = BTreeMap::from_iter(older);
+        let numbered = by_id.into_iter().chain(older.iter().map(|(&id, token)| (id, token)));
 
-        for (id, token) in by_id.into_iter().map(|(id, token)| (Some(id), token)).chain(special) {
+        for (id, token) in numbered
+            .map(|(id, token)| (Some(id), token))
+            .chain(special.into_iter().map(|token| (None, token)))
+        {
             let Some(content) = spelling(token) else { continue };
             let flag = |name: &str, default: bool| token[name].as_bool().unwrap_or(default);
             let is_special = id.is_none() || flag("special", false);

@@ -269,9 +269,14 @@ impl<'a> Plan<'a> {
         (0..self.lanes()).filter(|_| self.job.is_ragged).map(|lane| self.graph(index, lane)).collect()
     }
 
+    /// The positions by which the prompt of `lane` is padded.
+    pub fn padding(&self, lane: usize) -> Padding {
+        Padding { start: self.job.transformer.first_ordinary(), length: self.paddings[lane] }
+    }
+
     fn graph(&self, index: usize, lane: usize) -> Graph {
         let pass = &self.passes[index];
-        let padding = pass.padding.map(|padding| Padding { length: self.paddings[lane], ..padding });
+        let padding = pass.padding.map(|_| self.padding(lane));
         self.job.transformer.graph(&Pass { padding, ..pass.clone() })
     }
 

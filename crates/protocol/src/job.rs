@@ -22,6 +22,10 @@ pub const NOISE_LIMIT: f64 = 24.0;
 /// See [`NOISE_LIMIT`].
 pub const NOISE_UNIT: f64 = 32.0;
 
+/// A response's health vector is multiplied by this. It needs few bits, and so has room for an alarm that is this many
+/// times louder before it overflows into the other prompts of a batch.
+pub const HEALTH_UNIT: f64 = 1.0 / 65536.0;
+
 const PROMPT_TOKEN: SectionName = *b"prompt  ";
 const NOISE: SectionName = *b"noise   ";
 const NEW_TOKEN: SectionName = *b"token   ";
@@ -203,6 +207,11 @@ impl<R: Read> ResponseReader<R> {
     /// What was asked for.
     pub fn job(&self) -> &Job {
         &self.job
+    }
+
+    /// What its health vectors are multiplied by.
+    pub fn health_unit(&self) -> f64 {
+        if self.reader.version() < 3 { 1.0 } else { HEALTH_UNIT }
     }
 
     /// Reads the next of the job's new tokens, and not a byte beyond it.

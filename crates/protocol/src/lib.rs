@@ -18,8 +18,8 @@ pub use checkpoint::{CheckpointHeader, CheckpointReader, FinishedToken, Origin, 
 pub use container::{BLOCK_BYTES, Header, Kind, Reader, SectionName, VERSION, Writer};
 pub use error::{Fault, FileError};
 pub use job::{
-    Job, MAX_BATCH, MAX_TEMPERATURE, NOISE_LIMIT, NOISE_UNIT, PROMPT_LEVEL, RequestReader, RequestWriter,
-    ResponseReader, ResponseWriter,
+    HEALTH_UNIT, Job, MAX_BATCH, MAX_TEMPERATURE, NOISE_LIMIT, NOISE_UNIT, PROMPT_LEVEL, RequestReader,
+    RequestWriter, ResponseReader, ResponseWriter,
 };
 pub use keys::{EvaluationKeysReader, KeyHeader, Scheme, key_sections, write_evaluation_keys};
 pub use manifest::{Manifest, ManifestHeader};

@@ -20,7 +20,8 @@ pub enum Event<T> {
     Token {
         /// The pieces of the chosen token's one-hot vector.
         one_hot: Vec<T>,
-        /// The step's alarms together. Every slot lies in [0, 1] unless a value left its range.
+        /// The step's alarms together. Every slot lies in [0, 1] unless a value left its range. A
+        /// ciphertext holds that times [`HEALTH_UNIT`](crate::HEALTH_UNIT).
         health: T,
         /// The final hidden state, if the plan asks for it.
         probe: Option<T>,

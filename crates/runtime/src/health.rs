@@ -8,8 +8,11 @@
 /// fills its context. One term of 362, the root of twice this, is enough for a client to see `out_of_range`.
 pub(crate) const MOST_ALARMS: u64 = 1 << 16;
 
+/// An encrypted health vector is multiplied by this, as a response holds it.
+pub const HEALTH_UNIT: f64 = 1.0 / 65536.0;
+
 /// A health vector whose mean is this large wraps around its modulus, which shifts every slot of every lane.
-pub const HEALTH_CAPACITY: f64 = 8192.0;
+pub const HEALTH_CAPACITY: f64 = 8192.0 / HEALTH_UNIT;
 
 /// What the sum of so many squared terms is multiplied by. A sound step's result is at most 1.
 pub(crate) fn health_factor(alarms: u64) -> f64 {

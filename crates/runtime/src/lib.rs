@@ -21,6 +21,6 @@ mod tests;
 pub use encrypted::{EncryptedRun, run_encrypted};
 pub use escape::Escape;
 pub use executor::Event;
-pub use health::HEALTH_CAPACITY;
+pub use health::{HEALTH_CAPACITY, HEALTH_UNIT};
 pub use ranks::{Courier, Parcel, Role, Undeliverable};
 pub use simulator::{simulate, simulate_lane};

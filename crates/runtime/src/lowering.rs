@@ -11,6 +11,7 @@ use hushloop_ckks::{Ciphertext, Diagonals, Evaluator, ResultCiphertext, SeededCi
 use hushloop_tfhe::{Evaluators, TableEvaluator, Trip};
 
 use crate::executor::{Backend, Block, Blocks};
+use crate::health::HEALTH_UNIT;
 use crate::lanes::Lanes;
 use crate::resident::ResidentWeights;
 
@@ -319,7 +320,7 @@ impl Backend for Encrypted<'_> {
     }
 
     fn health(&mut self, sum: &Ciphertext, factor: f64) -> ResultCiphertext {
-        self.evaluator.finish_squares(sum, factor)
+        self.evaluator.finish_squares(sum, factor * HEALTH_UNIT)
     }
 
     fn output(&mut self, x: &Ciphertext) -> ResultCiphertext {

@@ -57,7 +57,9 @@ pub fn simulate_lane<E>(
     };
     let mut executor = Executor::new(plan, simulator);
     executor.finish(on_event)?;
-    Ok(executor.backend.escapes.named)
+    let unpadded =
+        |escape: Escape| Escape { position: plan.padding(lane).unpadded(escape.position), ..escape };
+    Ok(executor.backend.escapes.named.into_iter().map(unpadded).collect())
 }
 
 /// What a ciphertext would decrypt to.

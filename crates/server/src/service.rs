@@ -45,9 +45,11 @@ pub struct Service {
 pub struct Stopper(std::sync::Weak<Shared>);
 
 impl Service {
-    /// Opens the folder `data`, and starts to listen.
+    /// Opens the folder `data`, and starts to listen. `complete` does any long work on the manifest, once all else
+    /// has been checked.
     pub fn start(
-        manifest: Manifest,
+        mut manifest: Manifest,
+        complete: impl FnOnce(&mut Manifest),
         expert: Box<dyn Expert>,
         data: &Path,
         settings: &Settings,
@@ -69,6 +71,7 @@ impl Service {
 
         let limits = settings.limits;
         let store = Store::open(data, &manifest.header.terms, limits)?;
+        complete(&mut manifest);
         let offer = Offer::new(manifest, expert).map_err(StartError::System)?;
         let served = store.served().map_err(|error| StartError::Data(data.into(), error.to_string()))?;
         let shared = Arc::new(Shared {

@@ -17,6 +17,8 @@ const MOST_STEPS: usize = 8;
 const MOST_TOKEN_BYTES: usize = 1024;
 const MOST_ADDED_TOKEN_BYTES: usize = 256;
 const MOST_ADDED_BYTES: usize = 1 << 20;
+/// A Unigram vocabulary is held as a tree, at about 350 bytes of memory for each byte that starts no other token.
+const MOST_UNIGRAM_BYTES: usize = 1 << 20;
 /// For a text that can be repeated for every character of a prompt.
 const MOST_AFFIX_BYTES: usize = 32;
 /// WordPiece takes time with the cube of a word's length.
@@ -84,11 +86,13 @@ pub(crate) fn check_decoder(settings: &Map<String, Value>) -> Result<(), String>
     })?;
     let vocabulary = &settings.get("model").unwrap_or(&Value::Null)["vocab"];
     let scored = vocabulary.as_array().into_iter().flatten().filter_map(|entry| entry[0].as_str());
+    let unigram_bytes: usize = scored.clone().map(str::len).sum();
     let mut tokens =
         vocabulary.as_object().into_iter().flatten().map(|(token, _)| token.as_str()).chain(scored);
     let added = settings.get("added_tokens").and_then(Value::as_array).into_iter().flatten();
     let added = Vec::from_iter(added.filter_map(|token| token["content"].as_str()).map(str::len));
     if tokens.any(|token| token.len() > MOST_TOKEN_BYTES)
+        || unigram_bytes > MOST_UNIGRAM_BYTES
         || added.iter().any(|&bytes| bytes > MOST_ADDED_TOKEN_BYTES)
         || added.iter().sum::<usize>() > MOST_ADDED_BYTES
     {

@@ -46,8 +46,8 @@ pub enum TextError {
     /// The template writes other text for these private messages than for others.
     #[error(
         "the model's chat template acts on what this private text says, so the request would give some of it away; \
-         give a system text with --public-system, set the template's switch with --template-var, or pass \
-         --no-chat-template"
+         set the template's switch with --template-var, or pass --no-chat-template. Only a system text that the server \
+         may read in full belongs in --public-system"
     )]
     ReadsMessage,
     /// A token of the whole text spans the end of a word in the template's opening.

@@ -16,7 +16,16 @@ pub(crate) struct Around {
 impl Around {
     /// Adds the tokens of `processor` outside those so far.
     pub fn add(&mut self, processor: &Value) -> Result<(), &'static str> {
-        let list = |value: &'_ Value| value.as_array().cloned().unwrap_or_default();
+        let list = |value: &'_ Value| {
+            Vec::from_iter(
+                value
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .take(MOST_TOKENS + 1)
+                    .map(|id| Value::from(id.as_u64())),
+            )
+        };
         let (mut before, mut after) = (Vec::new(), Vec::new());
         if let Some(processors) = processor["processors"].as_array() {
             return processors.iter().try_for_each(|processor| self.add(processor));

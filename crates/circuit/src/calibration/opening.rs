@@ -6,16 +6,21 @@
 
 use hushloop_approx::Interval;
 use hushloop_model::{Cache, Config, Forward, Matrix, Observer};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::corpus::{ROWS_AT_ONCE, layer_weights};
-use super::ranges::{HIDDEN_MARGIN, variance_range};
+use super::ranges::{HIDDEN_MARGIN, reached_by, variance_range};
 use crate::CircuitError;
 
 /// The products of a weight and an activation that the survey may take: enough for all of GPT-2's vocabulary, and
 /// about two minutes on two cores. A larger model is surveyed on a sample of its tokens.
 const MOST_PRODUCTS: usize = 5_500_000_000_000;
 const FEWEST_TOKENS: usize = 2048;
+
+/// A token whose variance lies this many times over or under the median is left to fail as out of range. With it, no
+/// series could serve the others.
+const OUTLIER: f32 = 50.0;
 
 /// Room for the circuit's own error beyond an MLP's input, when no token is left unseen.
 const EXACT_HIDDEN_MARGIN: f64 = 1.1;
@@ -49,63 +54,68 @@ impl OpeningRanges {
         forward: &Forward,
         progress: &mut dyn FnMut(f64),
     ) -> Result<Self, CircuitError> {
-        let (tokens, nothing) = (surveyed_tokens(config), Interval::enclosing([]));
-        let mut seen = Seen {
-            ranges: Self {
-                variances: vec![nothing; 2 * config.layers + 1],
-                hidden: vec![Interval::new(-1.0, 1.0); config.layers],
-                key_squares: vec![
-                    vec![nothing; config.kv_heads];
-                    config.layers * usize::from(config.head_norms)
-                ],
-            },
-            is_finite: true,
-        };
-        for (index, batch) in tokens.chunks(ROWS_AT_ONCE).enumerate() {
-            let mut caches = vec![Cache::new(config); batch.len()];
-            forward.final_states(&mut caches.iter_mut().zip(batch.chunks(1)).collect::<Vec<_>>(), &mut seen);
-            progress((index * ROWS_AT_ONCE + batch.len()) as f64 / tokens.len() as f64);
+        let (tokens, mut seen) = (surveyed_tokens(config), Vec::new());
+        for batch in tokens.chunks(ROWS_AT_ONCE) {
+            let (mut caches, mut recorder) = (vec![Cache::new(config); batch.len()], Recorder::default());
+            recorder.0.resize_with(batch.len(), Seen::default);
+            forward
+                .final_states(&mut caches.iter_mut().zip(batch.chunks(1)).collect::<Vec<_>>(), &mut recorder);
+            seen.append(&mut recorder.0);
+            progress(seen.len() as f64 / tokens.len() as f64);
         }
-        let Seen { mut ranges, is_finite: true } = seen else { return Err(CircuitError::NotFinite) };
+        if !seen.iter().flat_map(|token| &token.variances).all(|variance| variance.is_finite()) {
+            return Err(CircuitError::NotFinite);
+        }
+        let sites = 0..=2 * config.layers;
+        for site in sites.clone() {
+            let variance = |token: &Seen| token.variances[site] + config.norm_epsilon;
+            let median = reached_by(0.5, seen.iter().map(variance));
+            seen.retain(|token| (median / OUTLIER..=median * OUTLIER).contains(&variance(token)));
+        }
 
         let margin = if tokens.len() == config.vocabulary { EXACT_HIDDEN_MARGIN } else { HIDDEN_MARGIN };
-        for range in &mut ranges.hidden {
-            *range = Interval::new(range.low * margin, range.high * margin);
-        }
+        let hidden = |layer: usize| {
+            let ends = seen.iter().flat_map(|token| [token.hidden[layer].low, token.hidden[layer].high]);
+            Interval::enclosing(ends.chain([-1.0, 1.0]).map(|end| end * margin))
+        };
         // Even an exact variance keeps its margin. A narrower range would scale the largest channel up, to where a
         // bootstrap bends it.
-        for range in ranges.variances.iter_mut().chain(ranges.key_squares.iter_mut().flatten()) {
-            *range = variance_range(config, [range.low as f32, range.high as f32].into_iter());
-        }
-        Ok(ranges)
+        let variance = |of: &dyn Fn(&Seen) -> f32| variance_range(config, seen.iter().map(of));
+        let key_squares = |layer: usize| {
+            (0..config.kv_heads).map(|head| variance(&|token| token.key_squares[layer][head])).collect()
+        };
+        Ok(Self {
+            variances: sites.map(|site| variance(&|token| token.variances[site])).collect(),
+            hidden: (0..config.layers).map(hidden).collect(),
+            key_squares: (0..config.layers).filter(|_| config.head_norms).map(key_squares).collect(),
+        })
     }
 }
 
-/// The extremes so far.
+/// The activations of one token, listed as in [`OpeningRanges`].
+#[derive(Default)]
 struct Seen {
-    ranges: OpeningRanges,
-    is_finite: bool,
+    variances: Vec<f32>,
+    hidden: Vec<Interval>,
+    key_squares: Vec<Vec<f32>>,
 }
 
-fn enclose(range: &mut Interval, values: impl Iterator<Item = f32>) {
-    let (low, high) =
-        values.fold((f32::INFINITY, f32::NEG_INFINITY), |(low, high), x| (low.min(x), high.max(x)));
-    *range = Interval::new(range.low.min(low.into()), range.high.max(high.into()));
-}
+/// Watches one call of the forward pass, in which each row is a token.
+#[derive(Default)]
+struct Recorder(Vec<Seen>);
 
-impl Observer for Seen {
-    fn variance(&mut self, site: usize, rows: &[f32]) {
-        self.is_finite &= rows.iter().all(|variance| variance.is_finite());
-        enclose(&mut self.ranges.variances[site], rows.iter().copied());
+impl Observer for Recorder {
+    fn variance(&mut self, _: usize, rows: &[f32]) {
+        self.0.iter_mut().zip(rows).for_each(|(token, &variance)| token.variances.push(variance));
     }
 
-    fn head_squares(&mut self, layer: usize, _: &Matrix, key: &Matrix) {
-        for (head, range) in self.ranges.key_squares[layer].iter_mut().enumerate() {
-            enclose(range, key.data[head..].iter().step_by(key.columns).copied());
-        }
+    fn head_squares(&mut self, _: usize, _: &Matrix, key: &Matrix) {
+        self.0.iter_mut().enumerate().for_each(|(row, token)| token.key_squares.push(key.row(row).to_vec()));
     }
 
-    fn hidden(&mut self, layer: usize, values: &Matrix) {
-        enclose(&mut self.ranges.hidden[layer], values.data.iter().copied());
+    fn hidden(&mut self, _: usize, values: &Matrix) {
+        self.0.par_iter_mut().enumerate().for_each(|(row, token)| {
+            token.hidden.push(Interval::enclosing(values.row(row).iter().map(|&x| x.into())));
+        });
     }
 }

@@ -136,7 +136,7 @@ fn drop_blown_up(rows: &mut Vec<Row>, epsilon: f32) -> BTreeSet<u32> {
 }
 
 /// The value that this share of `values` reaches, or zero if there are none.
-fn reached_by(share: f64, values: impl Iterator<Item = f32>) -> f32 {
+pub(super) fn reached_by(share: f64, values: impl Iterator<Item = f32>) -> f32 {
     let mut values: Vec<f32> = values.collect();
     let rank = (values.len() as f64 * (1.0 - share)) as usize;
     if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(rank, f32::total_cmp).1 }

@@ -74,9 +74,10 @@ fn echo(request: &[u8], folder: &Path) -> Vec<u8> {
     let mut response = Vec::new();
     let mut writer = ResponseWriter::new(&mut response, request.job()).unwrap();
     for token in request.prompt(&context).unwrap() {
+        let mut parts: Vec<_> = token.iter().map(|part| part.expand(&context)).collect();
         // A piece of a one-hot vector passes for a health vector too.
-        let parts: Vec<_> =
-            token.iter().chain(&token[..1]).map(|part| evaluator.finish(&part.expand(&context))).collect();
+        parts.push(evaluator.multiply_constant(&parts[0], hushloop_protocol::HEALTH_UNIT));
+        let parts: Vec<_> = parts.iter().map(|part| evaluator.finish(part)).collect();
         writer.token(&context, &parts).unwrap();
     }
     writer.finish().unwrap();

@@ -77,7 +77,9 @@ pub enum RemoteError {
         "the keys and the server do not belong together: {0}. Name a new folder, to make keys for this server"
     )]
     OtherTerms(Mismatch),
-    #[error("the job was submitted with other keys. Name the folder that it was submitted with")]
+    #[error(
+        "the job was submitted with other keys. Name the folder that it was submitted with, by --keys or HUSHLOOP_KEYS"
+    )]
     OtherKeys,
 }
 

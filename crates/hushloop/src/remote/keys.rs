@@ -55,7 +55,8 @@ impl Remote {
             Some(stamp) => require_suited(&stamp, &offered)?,
             None => is_worthwhile(&offered)?,
         }
-        let (context, mut is_new) = (offered.header.terms.context, false);
+        let (context, start_token, mut is_new) =
+            (offered.header.terms.context, offered.header.start_token, false);
         let mut client = Client::open_or_make(folder, offered, options, &mut |event| {
             is_new |= matches!(event, Event::Progress { stage: Stage::KeyGeneration, .. });
             on_event(event);
@@ -67,7 +68,7 @@ impl Remote {
                 folder.display()
             )));
         }
-        client.0.set_context(context);
+        client.0.follow_offer(context, start_token);
         Ok(client)
     }
 

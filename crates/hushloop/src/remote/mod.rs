@@ -193,6 +193,7 @@ impl Remote {
             tokens: Vec::new(),
             secure: client.0.stamp().terms.secure,
             finish_reason: crate::FinishReason::Length,
+            end_status: None,
         };
         self.result(client, job, &mut on_event)?
             .map_or(Ok(nothing), |file| client.read_answer(file, &job.bind(options)))

@@ -92,15 +92,18 @@ fn a_stale_or_swapped_response() {
     sandbox.run(&run("keys/eval.keys", "request")).done();
     let decrypt = |flags: &str| sandbox.run(&format!("decrypt --keys keys response --json {flags}")).done();
     let fresh = decrypt("");
-    assert!(!fresh.stderr.contains("stale"), "{fresh:?}");
+    assert!(!fresh.stderr.contains("request"), "{fresh:?}");
 
     let later = sandbox.run("encrypt --keys keys JULIET: -n 2 -o later --json").done().json();
-    assert!(decrypt("").stderr.contains("stale"));
+    assert!(decrypt("").stderr.contains("request, which is not the latest"));
+    sandbox.write("first", sandbox.read("request"));
+    sandbox.run("encrypt --keys keys JULIET: -n 2 -o ./request").done();
+    sandbox.refuses("decrypt --keys keys response", &["stale", fresh.json()["request_id"].as_str().unwrap()]);
     for request in ["later", later["request_id"].as_str().unwrap()] {
         sandbox
             .refuses(&format!("decrypt --keys keys response --request {request}"), &["stale or was swapped"]);
     }
-    for request in ["request", fresh.json()["request_id"].as_str().unwrap()] {
+    for request in ["first", fresh.json()["request_id"].as_str().unwrap()] {
         let run = decrypt(&format!("--request {request}"));
         assert!(run.stdout == fresh.stdout && !run.stderr.contains("stale"), "{run:?}");
     }

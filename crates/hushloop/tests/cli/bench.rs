@@ -136,7 +136,8 @@ fn a_step_takes_what_its_plan_says_and_accounts_for_all_of_it() {
     let sandbox = Sandbox::new();
     for options in ["--schemes tfhe --threads 1", "--without cache"] {
         let run = |line: &str| sandbox.run(&format!("{line} {options} {INSECURE} --json")).done().json();
-        let (report, plan) = (run("bench step --context 19"), run("plan --prompt-tokens 17 -n 2"));
+        let (report, plan) =
+            (run("bench step --context 19"), run("plan --start-token --prompt-tokens 17 -n 2"));
         for field in ["context", "bootstraps", "lookups"] {
             assert_eq!(report[field], plan["steps"][1][field], "{field} with {options}");
         }

@@ -131,3 +131,18 @@ fn the_opening_is_public_and_the_rest_is_encrypted() {
     let answer = sandbox.run("decrypt --keys keys response --json").done().json();
     assert_eq!(column(&answer["tokens"], "id"), column(&plain["tokens"], "id"));
 }
+
+#[test]
+fn private_system_texts_share_one_calibration_and_give_the_plain_answer() {
+    let sandbox = Sandbox::new();
+    with_template(&sandbox, TEMPLATE);
+    let ids = |flags: &str| {
+        let line = format!("generate -m chat Ay -n 1 {INSECURE} --json {flags}");
+        column(&sandbox.run(&line).done().json()["tokens"], "id")
+    };
+    let cached = || std::fs::read_dir(sandbox.path("cache")).unwrap().count();
+    assert_eq!(ids("--system Rhyme --mode simulate"), ids("--system Rhyme --mode plain"));
+    let before = cached();
+    assert_eq!(ids("--system Sing"), ids("--system Sing --mode plain"));
+    assert_eq!(cached(), before);
+}

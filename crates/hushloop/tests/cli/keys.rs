@@ -12,9 +12,11 @@ fn evaluation_keys_are_made_again_from_the_secret_alone_and_answer_an_earlier_re
     let first = sandbox.read("keys/eval.keys");
     sandbox.run("keygen --eval-only -o keys").done();
     assert!(sandbox.read("keys/eval.keys") == first, "intact keys are kept");
-    sandbox.write("keys/eval.keys", &first[..first.len() / 2]);
-    sandbox.run("keygen --eval-only -o keys").done();
-    assert_eq!(sandbox.read("keys/eval.keys").len(), first.len(), "damaged keys are replaced");
+    for damaged in [&first[..first.len() / 2], &[], &[&first[..80], &first[81..]].concat()] {
+        sandbox.write("keys/eval.keys", damaged);
+        sandbox.run("keygen --eval-only -o keys").done();
+        assert_eq!(sandbox.read("keys/eval.keys").len(), first.len(), "damaged keys are replaced");
+    }
 
     for file in ["keys/eval.keys", "keys/manifest"] {
         fs::remove_file(sandbox.path(file)).unwrap();
@@ -50,6 +52,8 @@ fn a_lost_secret_is_named() {
     {
         sandbox.refuses(line, &["secret key is lost", "backup"]);
     }
+    fs::remove_file(sandbox.path("keys/eval.keys")).unwrap();
+    sandbox.refuses(&keygen, &["secret key is lost"]);
 }
 
 #[test]

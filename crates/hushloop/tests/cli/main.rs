@@ -18,5 +18,6 @@ mod sandbox;
 mod schemes;
 #[cfg(feature = "mpi")]
 mod split;
+mod statuses;
 mod text;
 mod verifying;

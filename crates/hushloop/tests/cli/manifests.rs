@@ -57,29 +57,22 @@ fn keys_for_tables_are_asked_for_only_on_request_or_for_a_model_that_needs_them(
     };
     assert_eq!(["", "--schemes auto", "--schemes tfhe"].map(tables), [false, true, true]);
 
-    // With no position embeddings and some very short token vectors, the first norm's variance spans a wide range.
-    sandbox.model("wide", |_| {});
-    let mut file = sandbox.read("wide/model.safetensors");
-    let start = 8 + u64::from_le_bytes(file[..8].try_into().unwrap()) as usize;
-    let header: Value = serde_json::from_slice(&file[8..start]).unwrap();
-    let bytes_of = |name: &str| {
-        let tensor = header.as_object().unwrap().iter().find(|(full, _)| full.ends_with(name)).unwrap().1;
-        let [from, to] = [0, 1].map(|end| start + tensor["data_offsets"][end].as_u64().unwrap() as usize);
-        from..to
-    };
-    file[bytes_of("wpe.weight")].fill(0);
-    for row in file[bytes_of("wte.weight")].chunks_mut(2 * 128).skip(1).step_by(4) {
-        // The high byte of a half has the sign and then five bits of exponent, so this divides by 64.
-        row.iter_mut()
-            .skip(1)
-            .step_by(2)
-            .for_each(|high| *high = *high & 0x80 | (*high & 0x7f).saturating_sub(6 << 2));
-    }
-    sandbox.write("wide/model.safetensors", file);
+    sandbox.model_that_needs_tables();
     assert_eq!(tables("-m wide"), true);
-    let plan = format!("plan -m wide {INSECURE} --prompt-tokens 1 -n 1 --json");
+    let plan = format!("plan -m wide {INSECURE} --prompt-tokens 2 -n 1 --json");
     assert_ne!(sandbox.run(&plan).done().json()["lookups"], 0);
     assert!(
         sandbox.run(&format!("{plan} --schemes ckks")).stderr.contains("too wide a range for a polynomial")
     );
+}
+
+#[test]
+fn an_operator_is_told_that_clients_will_refuse_a_tokenizer() {
+    let sandbox = Sandbox::new();
+    sandbox.model("odd", |_| {});
+    let mut tokenizer: Value = serde_json::from_slice(&sandbox.read("odd/tokenizer.json")).unwrap();
+    tokenizer["normalizer"] = json!({"type": "Replace", "pattern": {"String": "a"}, "content": "b"});
+    sandbox.write("odd/tokenizer.json", tokenizer.to_string());
+    let run = sandbox.run(&format!("manifest -m odd {INSECURE} --schemes ckks -o manifest")).done();
+    assert!(run.stderr.contains("no client can encrypt"), "{run:?}");
 }

@@ -82,6 +82,11 @@ fn markers_that_only_the_tokenizers_settings_list_are_one_id_each() {
     let header = request(&sandbox, "");
     assert_eq!([&header["prefix_ids"], &header["prompt_tokens"]], [&json!([1021]), &json!(4)]);
 
+    let older = json!({"chat_template": "<|turn|>{{ messages[0].content }}<|done|>"});
+    sandbox.write("m/tokenizer_config.json", older.to_string());
+    sandbox.write("m/added_tokens.json", json!({"<|turn|>": 1021, "<|done|>": 1022}).to_string());
+    assert_eq!(ids(&sandbox, "", "ROMEO:"), [1021, 814, 26, 1022]);
+
     sandbox.write("m/tokenizer_config.json", "{}");
     sandbox.run("manifest -m m --schemes ckks -o bare").done();
     let digest = sandbox.run("inspect bare --json").done().json()["model_digest"].take();
@@ -103,6 +108,14 @@ fn ids_beyond_the_vocabulary_matter_only_in_a_prompt() {
     sandbox.refused(|| sandbox.run_with("generate -m m", &["on the"], b""), &["the model does not"]);
     // Calibration reads text that has this token.
     sandbox.run(&format!("generate -m m {INSECURE} --mode simulate -n 1 ROMEO:")).done();
+}
+
+#[test]
+fn the_generation_settings_end_tokens_win_over_a_stale_configuration() {
+    let sandbox = with_model(json!({"eos_token_id": 199}), |_| {}, json!({}));
+    assert_eq!(generate(&sandbox, "", "ROMEO:")["finish_reason"], "stop");
+    sandbox.write("m/generation_config.json", json!({"eos_token_id": 0}).to_string());
+    assert_eq!(generate(&sandbox, "", "ROMEO:")["finish_reason"], "length");
 }
 
 #[test]

@@ -67,6 +67,29 @@ impl Sandbox {
         self.write(&format!("{name}/config.json"), config.to_string());
     }
 
+    /// Writes the folder `wide`. With no position embeddings and some very short token vectors, its first norm's
+    /// variance spans too wide a range for a polynomial.
+    pub fn model_that_needs_tables(&self) {
+        self.model("wide", |_| {});
+        let mut file = self.read("wide/model.safetensors");
+        let start = 8 + u64::from_le_bytes(file[..8].try_into().unwrap()) as usize;
+        let header: Value = serde_json::from_slice(&file[8..start]).unwrap();
+        let bytes_of = |name: &str| {
+            let tensor = header.as_object().unwrap().iter().find(|(full, _)| full.ends_with(name)).unwrap().1;
+            let [from, to] = [0, 1].map(|end| start + tensor["data_offsets"][end].as_u64().unwrap() as usize);
+            from..to
+        };
+        file[bytes_of("wpe.weight")].fill(0);
+        for row in file[bytes_of("wte.weight")].chunks_mut(2 * 128).skip(1).step_by(4) {
+            // The high byte of a half has the sign and then five bits of exponent, so this divides by 64.
+            row.iter_mut()
+                .skip(1)
+                .step_by(2)
+                .for_each(|high| *high = *high & 0x80 | (*high & 0x7f).saturating_sub(6 << 2));
+        }
+        self.write("wide/model.safetensors", file);
+    }
+
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).env("HUSHLOOP_CACHE", self.path("cache"));

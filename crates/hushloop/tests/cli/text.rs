@@ -62,7 +62,7 @@ fn decrypt_never_passes_off_an_unclean_vector_as_sound() {
         for entries in tokens {
             let mut vector = vec![0.0; preset.slots()];
             entries.iter().for_each(|&(id, value)| vector[id] = value);
-            let parts = [&vector[..], &[health.get()]]
+            let parts = [&vector[..], &[health.get() * hushloop_protocol::HEALTH_UNIT]]
                 .map(|part| evaluator.finish(&secret.encrypt(part, 1).expand(&context)));
             writer.token(&context, &parts).unwrap();
         }

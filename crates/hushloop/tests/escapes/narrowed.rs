@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use hushloop_circuit::Transformer;
 use hushloop_model::{Forward, Model};
 use hushloop_params::Preset;
-use hushloop_plan::{Plan, Settings};
+use hushloop_plan::{Plan, Schemes, Settings};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -59,10 +59,11 @@ impl Campaign {
             let ranges = calibration.clone().with_margin(margin);
             let transformer = Transformer::new(&model, &ranges, preset.slots()).unwrap();
             let mut outcome = Outcome::default();
-            for &kind in self.kinds.iter().cycle().take(jobs) {
+            for (job, &kind) in self.kinds.iter().cycle().take(jobs).enumerate() {
                 let length = (shortest * (longest as f64 / shortest).powf(random.random())) as usize;
                 let prompt = kind.prompt(&model, length, &mut random);
-                let settings = Settings { probe: true, ..Settings::default() };
+                let schemes = [Schemes::Ckks, Schemes::Auto][job / self.kinds.len() % 2];
+                let settings = Settings { probe: true, schemes, ..Settings::default() };
                 let plan = Plan::with(&transformer, preset, prompt.len(), NEW_TOKENS, settings).unwrap();
                 outcome.judge(&model, &forward, &plan, &prefix, &prompt);
             }

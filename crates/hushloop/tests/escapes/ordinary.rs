@@ -6,7 +6,7 @@ use std::{env, fs};
 use hushloop_circuit::Transformer;
 use hushloop_model::{Forward, Model};
 use hushloop_params::Preset;
-use hushloop_plan::{Plan, Settings};
+use hushloop_plan::{Plan, Schemes, Settings};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -27,16 +27,18 @@ fn campaign(name: Option<&str>, file: &str, tokens: usize) {
         text.split(" \n").flat_map(|part| part.split("\n\n")).filter(|part| part.len() > 200).collect();
 
     let tail = model.chat_tail();
-    let prefix = if tail.is_empty() { Vec::new() } else { model.public_prefix().unwrap() };
-    let ranges = calibration(&model, &prefix, prefix.len() + LONGEST_PROMPT + tail.len() + NEW_TOKENS);
+    let mut prefix = if tail.is_empty() { Vec::new() } else { model.public_prefix().unwrap() };
+    // As in a request, the white space that ends the template's opening is encrypted.
+    let blank = prefix.pop_if(|&mut id| model.tokenizer().decode(&[id]).unwrap().trim().is_empty());
+    let ranges = calibration(&model, &prefix, prefix.len() + 1 + LONGEST_PROMPT + tail.len() + NEW_TOKENS);
     let transformer = Transformer::new(&model, &ranges, preset.slots()).unwrap();
     let (forward, mut random, mut outcome) =
         (Forward::new(&model), ChaCha8Rng::seed_from_u64(0), Outcome::default());
     while outcome.tokens < tokens {
         let mut prompt = model.tokenizer().encode(paragraphs.choose(&mut random).unwrap().trim()).unwrap();
         prompt.truncate(random.random_range(1..=LONGEST_PROMPT));
-        prompt.extend(&tail);
-        let settings = Settings { probe: true, ..Settings::default() };
+        let prompt = [blank.as_slice(), &prompt, &tail].concat();
+        let settings = Settings { probe: true, schemes: Schemes::Ckks, ..Settings::default() };
         let plan = Plan::with(&transformer, preset, prompt.len(), NEW_TOKENS, settings).unwrap();
         outcome.judge(&model, &forward, &plan, &prefix, &prompt);
     }

@@ -89,7 +89,8 @@ pub fn check(name: &str, mode: &str) {
     check_part(name, mode, Extent::Whole);
 }
 
-/// A reference that names no model is for the checkpoint beside it.
+/// A reference that names no model is for the checkpoint beside it. Only those in `stock` were made without the start
+/// token, and so need no option.
 fn check_part(name: &str, mode: &str, extent: Extent) {
     let path = folder().join(format!("{name}.json"));
     let reference = read(&path);
@@ -99,13 +100,14 @@ fn check_part(name: &str, mode: &str, extent: Extent) {
         cases.drain(..cases.len() - 1);
         cases[0]["greedy_ids"].as_array_mut().unwrap().truncate(tokens);
     }
-    assert!(!cases.is_empty());
+    let (mut compared, mut asked) = (0, 0);
     for case in &cases {
         let (prompt, count) =
             (case["prompt"].as_str().unwrap(), case["greedy_ids"].as_array().unwrap().len());
         let (result, messages) = run(hushloop("generate", model)
             .args(if mode == "encrypted" { &["--params", "insecure-test"][..] } else { &[] })
-            .args(["--mode", mode, "--start-token", "--ignore-eos", "-n", &count.to_string(), "--", prompt]));
+            .args((!name.starts_with("stock/")).then_some("--start-token"))
+            .args(["--mode", mode, "--ignore-eos", "-n", &count.to_string(), "--", prompt]));
         assert_eq!(result["prompt_ids"], case["prompt_ids"], "{prompt:?}");
         let tokens = result["tokens"].as_array().unwrap();
         if tokens.iter().any(|token| token["status"] == "out_of_range") {
@@ -113,12 +115,15 @@ fn check_part(name: &str, mode: &str, extent: Extent) {
         }
         match same_tokens(tokens, case, &reference["end_token_id"], mode == "plain") {
             Ok(agreed) => {
+                (compared, asked) = (compared + agreed, asked + count);
                 println!("{name}, {mode}: {agreed} of {count} tokens compared and equal for {prompt:?}")
             }
             Err(fault) => faults.push(format!("{prompt:?}: {fault}\n{messages}")),
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+    // A tie or an end token stops a case early, which must not pass for agreement.
+    assert!(2 * compared > asked, "{name}, {mode}: only {compared} of {asked} tokens were compared");
 }
 
 /// Checks `eval` at one of the windows for which transformers' perplexity is recorded.
@@ -138,6 +143,6 @@ pub fn check_perplexity(name: &str, window: u64) {
     ]
     .map(|number| number.as_f64().unwrap_or(f64::NAN));
     assert!((plain / expected - 1.0).abs() < 0.001, "transformers has {expected}");
-    assert!((simulated / plain - 1.0).abs() < 0.005 && agreement >= 0.999);
+    assert!((simulated / plain - 1.0).abs() < 0.001 && agreement >= 0.999);
     assert_eq!(result["out_of_range_windows"], 0);
 }

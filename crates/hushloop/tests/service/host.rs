@@ -19,7 +19,7 @@ pub struct Host {
     pub url: String,
     /// That of its next start.
     pub context: Option<usize>,
-    options: String,
+    pub options: String,
     process: Option<Child>,
 }
 

@@ -22,7 +22,13 @@ fn keys_and_unfinished_jobs_outlast_a_change_of_context() {
     let answer = client.run(&host.line("fetch --wait --json", &unfinished)).done().json();
     assert_eq!(answer["tokens"], plain_tokens(&client, "O -n 1"));
 
-    host.context = Some(64);
+    host.options = "--start-token".into();
+    host.restart();
+    let answer = client.run(&host.line("submit", "O -n 1 --wait --json")).done().json();
+    let response = format!("data/jobs/{}.response", answer["id"].as_str().unwrap());
+    assert_eq!(host.sandbox.run(&format!("inspect {response} --json")).done().json()["prefix_ids"][0], 0);
+
+    (host.context, host.options) = (Some(64), String::new());
     host.restart();
     let longer = host.submit(&client, "O -n 30");
     until(|| host.job(&longer)["tokens_done"].as_u64() > Some(0));
@@ -103,4 +109,13 @@ fn submit_checks_the_manifest_against_a_model_and_keeps_to_a_passphrase() {
     client.refuses(&host.line("fetch", &id), &["HUSHLOOP_PASSPHRASE"]);
     client.run(&host.line("status", &id)).done();
     assert_eq!(run("fetch --wait --json", &id).done().json()["tokens"], plain_tokens(&client, "O -n 1"));
+}
+
+#[test]
+fn a_server_asks_for_tables_if_its_model_needs_them() {
+    let (sandbox, client) = (Sandbox::new(), Sandbox::new());
+    sandbox.model_that_needs_tables();
+    let host = Host::within(sandbox, "-m wide", "");
+    host.submit(&client, "ROMEO: -n 1");
+    assert_eq!(client.run("inspect keys/eval.keys --json").done().json()["tables"], true);
 }

@@ -45,5 +45,6 @@ fn loopback_needs_no_proxy_and_a_wrong_address_is_explained() {
     let variables = [("all_proxy", &proxy.local_addr().unwrap().to_string()[..])];
     client.run_in(&variables, &format!("jobs --server {}", host.url)).done();
     client.refuses(&format!("jobs --server {}/v1/", host.url), &["ends in /v1"]);
+    client.refuses(&format!("delete job_0 --server {}/v1", host.url), &["ends in /v1"]);
     client.refuses(&format!("jobs --server {}", host.url.replace("http", "https")), &["does not speak TLS"]);
 }

@@ -87,9 +87,11 @@ fn a_template_that_cannot_be_used_spares_the_model() {
 }
 
 #[test]
-fn the_end_tokens_of_the_generation_settings_count_too() {
+fn the_end_tokens_of_the_generation_settings_replace_the_others() {
     let with_ends =
         |ends: Value| load(&[("generation_config.json", json!({"eos_token_id": ends}).to_string())]);
     assert_eq!(with_ends(json!([9, 1, 9999])).unwrap().config().end_tokens, [1, 9]);
+    let [both, one] = [json!([1, 9]), json!(9)].map(|ends| with_ends(ends).unwrap());
+    assert!(one.config().end_tokens == [9] && one.digest() == both.digest());
     assert_refused(with_ends(json!("9")), &["generation_config.json", "eos_token_id"]);
 }

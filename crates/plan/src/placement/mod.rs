@@ -16,7 +16,10 @@ pub enum Unplaceable {
     #[error("{0} is deeper than these parameters allow; this model cannot run with them")]
     TooDeep(Stage),
     /// A function has no polynomial, and tables are ruled out.
-    #[error("{0} spans too wide a range for a polynomial; use --schemes auto, with keys that have tables")]
+    #[error(
+        "{0} spans too wide a range for a polynomial, so the job needs lookup tables. Give --schemes auto on the \
+         server's side. If the keys were made without it, make new ones in a new folder"
+    )]
     NeedsTables(Stage),
 }
 

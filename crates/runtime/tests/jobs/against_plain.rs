@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use hushloop_circuit::{Form, Selection, Transformer, calibrate, calibrate_for};
 use hushloop_model::{Cache, Forward, Model};
-use hushloop_plan::{Plan, PlanError};
+use hushloop_plan::{Plan, PlanError, Schemes, Settings};
 use hushloop_runtime::{Escape, Event, simulate};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -102,7 +102,7 @@ fn scores_in_several_vectors_after_a_prefix_of_whole_blocks() {
 
 #[test]
 fn a_token_that_blows_up_is_an_escape_and_no_answer() {
-    let (_folder, model) = gpt2(32, 2, 64, 1024, Some(700));
+    let (_folder, model) = gpt2(32, 2, 64, 1024, Some((700, 100.0)));
     let calibration = calibrate(&model, &[0], POSITIONS, None, &mut |_| {}).unwrap();
     let transformer = Transformer::new(&model, &calibration, preset().slots()).unwrap();
     assert!(one_hots(&transformer, &[3, 4, 5], 2).1.is_empty());
@@ -112,6 +112,36 @@ fn a_token_that_blows_up_is_an_escape_and_no_answer() {
     assert!(vectors.iter().all(Option::is_none));
     let in_a_chunk: Vec<u32> = (1..=50).map(|at| if at == 37 { 700 } else { at }).collect();
     assert_eq!(one_hots(&transformer, &in_a_chunk, 1).1[0].position, 37);
+}
+
+#[test]
+fn a_long_prompt_does_not_dilute_an_alarm() {
+    let calibration = calibrate(&gpt2(32, 2, 64, 1024, None).1, &[0], POSITIONS, None, &mut |_| {}).unwrap();
+    let loudest = |factor: f32, length: u32| {
+        let (_folder, model) = gpt2(32, 2, 64, 1024, Some((700, factor)));
+        let transformer = Transformer::new(&model, &calibration, preset().slots()).unwrap();
+        let (prompt, mut loudest) = (Vec::from_iter(700..700 + length), 0.0);
+        // Without packing, every pair of blocks has alarms of its own.
+        let settings = Settings { packing: false, schemes: Schemes::Ckks, ..Settings::default() };
+        let plan = Plan::with(&transformer, preset(), prompt.len(), 1, settings).unwrap();
+        let Ok(_) = simulate::<Infallible>(&plan, &prompt, &[], &mut |event| {
+            if let Event::Token { health, .. } = event {
+                loudest = health.into_iter().fold(0.0, f64::max);
+            }
+            Ok(())
+        });
+        loudest
+    };
+    // The least factor, within 2%, that a prompt of one token gives away.
+    let factor =
+        (0..40).map(|step| 2.0 * 1.02f32.powi(step)).find(|&factor| loudest(factor, 1) > 2.0).unwrap();
+    assert!(factor > 2.0 && loudest(factor, 60) > 2.0 && loudest(1.0, 60) <= 1.0, "{factor}");
+}
+
+#[test]
+fn a_large_constant_in_the_scores_costs_no_range() {
+    let config = json!({"model_type": "qwen2", "head_dim": 16, "rope_theta": 1e6, "offset": 260.0});
+    assert_same_tokens(&llama(config).1, &[0]);
 }
 
 #[test]

@@ -55,13 +55,13 @@ impl Checkpoint {
     }
 }
 
-/// The embedding of a `loud` token is a hundred times the others'.
+/// The embedding of a `loud` token is multiplied by its factor.
 pub fn gpt2(
     width: usize,
     heads: usize,
     hidden: usize,
     vocabulary: usize,
-    loud: Option<usize>,
+    loud: Option<(usize, f32)>,
 ) -> (TempDir, Model) {
     let mut checkpoint = Checkpoint::new("wte.weight", vocabulary, width);
     checkpoint.add("wpe.weight".into(), &[POSITIONS, width], 0.0, 1.0);
@@ -84,8 +84,8 @@ pub fn gpt2(
         checkpoint.add(format!("{norm}.weight"), &[width], 1.0, 0.2);
         checkpoint.add(format!("{norm}.bias"), &[width], 0.0, 0.2);
     }
-    if let Some(token) = loud {
-        checkpoint.tensors[0].2[token * width..][..width].iter_mut().for_each(|x| *x *= 100.0);
+    if let Some((token, factor)) = loud {
+        checkpoint.tensors[0].2[token * width..][..width].iter_mut().for_each(|x| *x *= factor);
     }
     checkpoint.load(json!({
         "model_type": "gpt2", "vocab_size": vocabulary, "n_positions": POSITIONS, "n_embd": width, "n_layer": 2,
@@ -93,7 +93,8 @@ pub fn gpt2(
     }))
 }
 
-/// Six heads over two shared ones, for a config that gives `model_type` and `head_dim`.
+/// Six heads over two shared ones, for a config that gives `model_type` and `head_dim`. With `offset`, the slowest channel
+/// of every query and key holds that constant.
 pub fn llama(mut config: Value) -> (TempDir, Model) {
     let (width, hidden, head_width) = (40, 150, config["head_dim"].as_u64().unwrap() as usize);
     let mut checkpoint = Checkpoint::new("model.embed_tokens.weight", 1024, width);
@@ -117,6 +118,14 @@ pub fn llama(mut config: Value) -> (TempDir, Model) {
             );
             if config["model_type"] == "qwen2" && ["q", "k", "v"].contains(&name) {
                 checkpoint.add(format!("{layer}.{part}.{name}_proj.bias"), &[outputs], 0.0, 0.5);
+                if let (Some(offset), "q" | "k", [.., weight, bias]) =
+                    (config["offset"].as_f64(), name, &mut checkpoint.tensors[..])
+                {
+                    for channel in (head_width / 2 - 1..outputs).step_by(head_width) {
+                        weight.2[channel * inputs..][..inputs].iter_mut().for_each(|x| *x /= offset as f32);
+                        bias.2[channel] = offset as f32;
+                    }
+                }
             }
             if config["model_type"] == "qwen3" && ["q", "k"].contains(&name) {
                 checkpoint.add(format!("{layer}.{part}.{name}_norm.weight"), &[head_width], 1.3, 0.3);

@@ -59,7 +59,7 @@ impl Refusal {
         }
         let message =
             "the server's address ends in /v1, which every route adds itself. Give the address without /v1";
-        Self::new(StatusCode::NOT_FOUND, "not_found", message)
+        Self::new(StatusCode::NOT_FOUND, "doubled_prefix", message)
     }
 
     pub fn plain_http() -> Self {

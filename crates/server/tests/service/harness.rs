@@ -65,7 +65,8 @@ impl Site {
     }
 
     pub fn start_with(&self, settings: &Settings, terms: Terms) -> Result<Running, StartError> {
-        let service = Service::start(files::manifest(terms), Box::new(Script), &self.path("data"), settings)?;
+        let service =
+            Service::start(files::manifest(terms), |_| {}, Box::new(Script), &self.path("data"), settings)?;
         let (url, stopper, log) = (service.url().into(), service.stopper(), Arc::<Mutex<String>>::default());
         let ((orders, script), lines) = (mpsc::channel(), log.clone());
         let worker = thread::spawn(move || {

@@ -3,11 +3,9 @@
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, State, Value};
 
-use super::{MOST_DEPTH, invalid};
+use super::{BYTES_PER_FUEL, MOST_DEPTH, invalid};
 
 const MOST_INDENT: usize = 16;
-/// What the engine charges for the bytes that it makes itself.
-const BYTES_PER_FUEL: usize = 64;
 
 pub(super) fn tojson(state: &mut State, value: &Value, options: Kwargs) -> Result<String, Error> {
     let indent = options.get::<Option<usize>>("indent")?.map(|width| " ".repeat(width.min(MOST_INDENT)));

@@ -9,7 +9,7 @@ use std::io;
 use chrono::{Local, NaiveDateTime};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::ValueKind;
-use minijinja::{Environment, Error, ErrorKind, Value};
+use minijinja::{Environment, Error, ErrorKind, State, Value};
 
 use crate::contain::contain;
 use crate::{Message, Template, TextError, terminal_excerpt};
@@ -21,6 +21,9 @@ const MOST_FUEL: usize = 100_000;
 const MOST_OUTPUT_BYTES: usize = 16 << 10;
 const MOST_DEPTH: usize = 100;
 const MOST_DATE_FORMAT_BYTES: usize = 64;
+
+/// What the engine charges for the bytes that it makes itself.
+const BYTES_PER_FUEL: usize = 64;
 
 const NAME: &str = "chat";
 
@@ -108,11 +111,31 @@ fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidOperation, message.into())
 }
 
+/// Python's methods of strings and dictionaries. `format` is the one that does not pay for the text that it makes.
+fn python_method(state: &mut State, value: &Value, method: &str, args: &[Value]) -> Result<Value, Error> {
+    if let ("format", Some(pattern)) = (method, value.as_str()) {
+        let is_flat =
+            |arg: &Value| matches!(arg.kind(), ValueKind::String | ValueKind::Number | ValueKind::Bool);
+        if pattern.split('{').skip(1).any(has_width) || !args.iter().all(is_flat) {
+            return Err(invalid("format takes only texts and numbers, in order and with no width"));
+        }
+        let longest = args.iter().map(|arg| arg.to_string().len()).max().unwrap_or(0);
+        let bytes = pattern.len() + pattern.matches('{').count().saturating_mul(longest);
+        state.consume_fuel((bytes / BYTES_PER_FUEL) as u64)?;
+    }
+    minijinja_contrib::pycompat::unknown_method_callback(state, value, method, args)
+}
+
+/// Whether the field that `rest` opens with has a specification, as in `{:>9}`.
+fn has_width(rest: &str) -> bool {
+    rest.split('}').next().is_some_and(|field| field.contains(':'))
+}
+
 fn environment(template: &Template, variables: &Variables) -> Result<Environment<'static>, Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_recursion_limit(MOST_DEPTH);
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.set_unknown_method_callback(python_method);
     environment
         .add_function("raise_exception", |message: String| -> Result<Value, Error> { Err(invalid(message)) });
     let now = variables.now;

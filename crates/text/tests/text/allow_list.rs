@@ -70,6 +70,7 @@ fn what_loading_or_decoding_would_blow_up_is_refused_at_once() {
         ("decoder", replace("a", &"a".repeat(1000))),
         ("added_tokens", json!([token])),
         (&format!("model/vocab/{}", "x".repeat(2000)), json!(300)),
+        ("model/vocab", (0..2000).map(|id| json!([format!("{id:x<1000}"), -1.0])).collect()),
         ("ballast", json!(vec![json!({}); 200_000])),
     ] {
         assert!(matches!(with(pointer, value), Err(TextError::Refused(_))), "{pointer}");

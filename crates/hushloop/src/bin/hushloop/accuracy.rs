@@ -12,7 +12,7 @@ use crate::arguments::{Engine, ModelChoice, Optimizations, Selecting, Template, 
 use crate::commands::{Failure, load, start, start_threads};
 use crate::console::Console;
 use crate::planning::with_optimizations;
-use crate::wording::System;
+use crate::wording::{System, Variables};
 
 /// Millions of tokens, which take seconds to tokenise.
 const MAX_TEXT_BYTES: usize = 16 << 20;
@@ -38,6 +38,8 @@ pub struct Eval {
     #[command(flatten)]
     template: Template,
     #[command(flatten)]
+    variables: Variables,
+    #[command(flatten)]
     optimizations: Optimizations,
     #[command(flatten)]
     engine: Engine,
@@ -61,6 +63,8 @@ pub struct Calibrate {
     #[command(flatten)]
     template: Template,
     #[command(flatten)]
+    variables: Variables,
+    #[command(flatten)]
     selecting: Selecting,
     #[command(flatten)]
     threads: Threads,
@@ -68,7 +72,9 @@ pub struct Calibrate {
 
 pub fn calibrate(arguments: Calibrate, console: &mut Console) -> Result<(), Failure> {
     start_threads(&arguments.threads)?;
-    let options = arguments.system.applied_to(arguments.template.applied_to(Options::new()));
+    let options = arguments
+        .system
+        .applied_to(arguments.template.applied_to(arguments.variables.applied_to(Options::new())));
     let options =
         arguments.context.into_iter().fold(options.selection(arguments.selecting.chosen()), Options::context);
     let text = arguments.text.as_deref().map(read_text).transpose()?.unwrap_or_default();
@@ -85,7 +91,7 @@ pub fn calibrate(arguments: Calibrate, console: &mut Console) -> Result<(), Fail
 }
 
 pub fn eval(arguments: Eval, console: &mut Console) -> Result<(), Failure> {
-    let options = arguments.template.applied_to(start(&arguments.engine)?.0);
+    let options = arguments.template.applied_to(arguments.variables.applied_to(start(&arguments.engine)?.0));
     let options = arguments.context.into_iter().fold(arguments.system.applied_to(options), Options::context);
     let (options, text) =
         (with_optimizations(options, &arguments.optimizations)?, read_text(&arguments.text)?);

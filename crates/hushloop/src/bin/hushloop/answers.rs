@@ -16,13 +16,18 @@ pub fn show_answers(answers: &Answers, whole: bool, params: Params, console: &mu
         for (number, token) in (1..).zip(&answer.tokens) {
             warn_if_unsound(&format!("{number}"), token.status, console);
         }
+        warn_if_end_tied("", answer, console);
     } else {
         (1..).zip(&answers.each).for_each(|(number, answer)| show_in_batch(number, answer, console));
     }
     if whole {
         note_length(&answers.each, console);
     }
-    if answers.each.iter().any(Answer::is_cut_short) {
+    let has_remark = |answer: &Answer| {
+        let mut statuses = answer.tokens.iter().map(|token| token.status).chain(answer.end_status);
+        statuses.any(|status| status != Status::Ok) || whole && answer.finish_reason == FinishReason::Length
+    };
+    if answers.each.iter().any(has_remark) {
         console.note("note: keep this from the server. A dishonest one learns about your key from any reaction to an answer");
     }
     outcome_of(&answers.each)
@@ -32,6 +37,14 @@ pub fn show_in_batch(prompt: usize, answer: &Answer, console: &mut Console) {
     console.quoted(&answer.text);
     for (number, token) in (1..).zip(&answer.tokens) {
         warn_if_unsound(&format!("{number} of prompt {prompt}"), token.status, console);
+    }
+    warn_if_end_tied(&format!(" of prompt {prompt}"), answer, console);
+}
+
+pub fn warn_if_end_tied(whose: &str, answer: &Answer, console: &Console) {
+    if answer.end_status == Some(Status::NearTie) {
+        console
+            .note(&format!("warning: the end token{whose} is near_tie, so the plain model may have gone on"));
     }
 }
 

@@ -11,7 +11,9 @@ use hushloop_text::TextError;
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use crate::answers::{note_length, outcome_of, show_answers, show_checks, show_in_batch, warn_if_unsound};
+use crate::answers::{
+    note_length, outcome_of, show_answers, show_checks, show_in_batch, warn_if_end_tied, warn_if_unsound,
+};
 use crate::arguments::{
     Command, Decrypt, Encrypt, Engine, Generate, Manifest, Mode, ModelChoice, Request, Run, Threads,
 };
@@ -59,6 +61,11 @@ pub enum Failure {
     NoEffect(&'static str, &'static str),
     #[error("{0} is not an HTML page and is not overwritten. Choose another path for the report")]
     NotAPage(PathBuf),
+    #[error(
+        "the response is stale: it answers an earlier request, and a later one has been written to {0} since. \
+         To read it all the same, add --request {1}"
+    )]
+    Stale(PathBuf, String),
     #[error("{0} was made by an earlier release and has no id to check. Leave out --request")]
     NoRequestId(PathBuf),
     #[error(
@@ -80,6 +87,7 @@ impl Failure {
             Self::PromptFile(..) | Self::TextFile(..) | Self::OverwritesPrompt(_) => ErrorKind::File,
             Self::NotAPage(_) | Self::Stdout(_) => ErrorKind::File,
             Self::Unanswered(_) => ErrorKind::Server,
+            Self::Stale(..) => ErrorKind::Mismatch,
             Self::Threads(_) => ErrorKind::Resources,
             Self::NoTerminal | Self::PassphrasesDiffer => ErrorKind::Passphrase,
             Self::Bench(_) | Self::NoEffect(..) | Self::NoRequestId(_) => return USAGE,
@@ -153,6 +161,7 @@ fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failu
         Asked::One(prompt) => {
             let generation = hushloop::generate(&model, &prompt, &options, on_event)?;
             console.end_text();
+            warn_if_end_tied("", &generation.answer, console);
             show_checks(&generation, "", console);
             console.json(&report::generation(&generation));
             vec![generation]
@@ -203,7 +212,7 @@ fn encrypt(arguments: Encrypt, console: &mut Console) -> Result<(), Failure> {
         Asked::One(prompt) => client.encrypt(&prompt, output, &options, on_event)?,
         Asked::Batch(prompts) => client.encrypt_batch(&prompts, output, &options, on_event)?,
     }
-    request_id.parse().into_iter().for_each(|id| KeyFolder(&arguments.keys).note_request(id));
+    request_id.parse().into_iter().for_each(|id| KeyFolder(&arguments.keys).log_request(id, output));
     let mut result =
         written(output, &format!("give it to the server. Its id is {request_id}"), client.params(), console);
     result["request_id"] = request_id.into();
@@ -232,16 +241,28 @@ fn decrypt(arguments: Decrypt, console: &mut Console) -> Result<Outcome, Failure
     let expected = arguments.request.as_deref().map(request_id).transpose()?;
     let answers =
         client.decrypt_all(&arguments.response, &expected.iter().fold(options, Options::answering))?;
-    let last = KeyFolder(&arguments.keys).last_request().map(|id| id.to_string());
-    if expected.is_none() && last.is_some() && last != answers.request_id {
-        console.note(
-            "warning: this response does not answer the last request that these keys encrypted. \
-             If it is not stale, name its request with --request",
-        );
+    if let (None, Some(id)) = (expected, &answers.request_id) {
+        require_fresh(id, &arguments.keys, console)?;
     }
     let outcome = show_answers(&answers, true, client.params(), console);
     console.json(&report::answers(&answers));
     Ok(outcome)
+}
+
+/// Refuses the response to a request that a later one has overwritten, and says which file any earlier one answers.
+fn require_fresh(id: &str, keys: &Path, console: &Console) -> Result<(), Failure> {
+    match id.parse().ok().and_then(|id| KeyFolder(keys).logged_request(id)) {
+        Some(request) if request.is_replaced => return Err(Failure::Stale(request.file, id.into())),
+        Some(request) if request.is_latest => {}
+        Some(request) => console.note(&format!(
+            "note: this answers the request that was written to {}, which is not the latest",
+            request.file.display()
+        )),
+        None => console.note(
+            "note: this key folder has no record of the request that this answers. --request checks it",
+        ),
+    }
+    Ok(())
 }
 
 /// The id that `--request` gives, or that of the request which it names.

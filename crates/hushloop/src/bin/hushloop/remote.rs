@@ -118,8 +118,10 @@ pub fn submit(arguments: Submit, console: &mut Console) -> Result<Outcome, Failu
             job.id
         ));
         let client = Client::open_with(keys, &options)?;
-        let job = remote.wait(&job.id, |event| console.show(event))?;
-        return show_result(&remote, &client, job, &options.ignore_eos(arguments.ignore_eos), console);
+        let mut ended = remote.wait(&job.id, |event| console.show(event))?;
+        // The response is held to the id that this process drew, whatever the server says now.
+        ended.request_id = job.request_id;
+        return show_result(&remote, &client, ended, &options.ignore_eos(arguments.ignore_eos), console);
     }
     warn_if_insecure(params, console);
     let mut fields = job_fields(&job, arguments.label.as_deref());

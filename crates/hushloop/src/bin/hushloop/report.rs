@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 pub fn answer(answer: &Answer) -> Value {
     let tokens: Vec<_> = answer.tokens.iter().map(token).collect();
-    json!({ "text": answer.text, "secure": answer.secure, "tokens": tokens, "finish_reason": answer.finish_reason.name() })
+    json!({ "text": answer.text, "secure": answer.secure, "tokens": tokens, "finish_reason": answer.finish_reason.name(),
+        "end_status": answer.end_status.map(|status| status.name()) })
 }
 
 /// A lone answer's own fields, or those of each answer of a batch.

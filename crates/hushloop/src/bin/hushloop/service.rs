@@ -85,7 +85,10 @@ pub fn serve(arguments: Serve, console: &mut Console) -> Result<(), Failure> {
     let options = with_optimizations(options, &arguments.optimizations)?;
     let options = arguments.device.opened_for(options)?;
     let model = load(&arguments.model, console)?;
-    let server = Server::start(model, &arguments.data, &arguments.server_options(), &options)?;
+    let server =
+        Server::start_with(model, &arguments.data, &arguments.server_options(), &options, |event| {
+            console.show(event)
+        })?;
     console.end_stage();
     warn_if_insecure(params, console);
     if server.is_exposed() {
