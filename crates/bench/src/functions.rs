@@ -36,7 +36,7 @@ impl Comparison {
         let gain = single.largest().ceil();
         let by_table = |table: Table| {
             let recipe = format!("windows: {}", table.windows().len());
-            Program::new(recipe, vec![Step::Trip { table, passenger: None }], levels, preset)
+            Program::new(recipe, vec![Step::SchemeSwitch { table, passenger: None }], levels, preset)
         };
         let (name, recipe, mut steps, [table_bits, single_bits], paper) = match function.root() {
             Some(root) => {

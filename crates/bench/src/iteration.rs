@@ -46,7 +46,7 @@ impl Iteration {
     }
 
     /// Turns the last live ciphertext `x` into `scale / x^(1/r)`, which should be at most about 1. `others` are the
-    /// boosts of the ciphertexts before it.
+    /// prescales of the ciphertexts before it.
     pub fn steps(&self, scale: f64, others: &[u32]) -> Vec<Step> {
         let (root, slope) = (self.root, self.slope);
         let first = scale * slope.powf(1.0 / f64::from(root));

@@ -2,7 +2,7 @@
 
 use hushloop_approx::{Interval, Table};
 use hushloop_params::Preset;
-use hushloop_tfhe::Trip;
+use hushloop_tfhe::SchemeSwitch;
 use serde::Serialize;
 
 use crate::function::midpoints;
@@ -80,7 +80,7 @@ impl Lookup {
 /// The results, and the time between the ciphertexts.
 fn trip(party: &Party, table: &Table, values: &[f64]) -> (Vec<f64>, f64) {
     let (input, owners) = (party.encrypt(values, 0), party.owners(values.len(), values.len()));
-    let trip = Trip { table, owners: &owners, passenger: None, level: party.preset.levels() };
+    let trip = SchemeSwitch { table, owners: &owners, passenger: None, level: party.preset.levels() };
     let start = party.now();
     let output = party.tables.look_up(&party.ckks, &input, &trip);
     let seconds = (party.now() - start).as_secs_f64();

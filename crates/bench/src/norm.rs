@@ -27,7 +27,7 @@ const GAIN: f64 = 8.0;
 const LEAST_RATIO: f64 = 2.0;
 
 /// The entries of the scaled vector are mostly far under 1.
-const BOOST: u32 = 16;
+const PRESCALE: u32 = 16;
 
 /// A kind of normalisation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,18 +69,18 @@ impl Comparison {
         let by_table = |table: Table| {
             program(
                 format!("windows: {}", table.windows().len()),
-                vec![Step::Trip { table, passenger: Some(BOOST) }],
+                vec![Step::SchemeSwitch { table, passenger: Some(PRESCALE) }],
             )
         };
         let by_series = |series: Series| {
             let centred = Step::map(0, 0, move |ckks, sum| ckks.add_constant(sum, -sums.middle()));
             let recipe = format!("series of degree {}", series.coefficients().len() - 1);
-            program(recipe, vec![centred, Step::series(series), Step::Site(vec![BOOST, 1])])
+            program(recipe, vec![centred, Step::series(series), Step::Site(vec![PRESCALE, 1])])
         };
         let iteration = Iteration::new(2, sums, TOLERANCE);
         let in_ckks = Program::cheapest([
             Series::fit_relative(factor, sums, TOLERANCE).ok().and_then(by_series),
-            program(format!("Goldschmidt steps: {}", iteration.count()), iteration.steps(scale, &[BOOST])),
+            program(format!("Goldschmidt steps: {}", iteration.count()), iteration.steps(scale, &[PRESCALE])),
         ]);
         let tolerance = Tolerance { relative: TOLERANCE, absolute: 2.0 * preset.grid().noise };
         let segmented = fit(Arc::new(factor), sums, tolerance, preset).and_then(by_table);
@@ -110,12 +110,12 @@ impl Comparison {
 fn squares(norm: Norm, entries: usize) -> Vec<Step> {
     let switches = entries.ilog2() as usize + 1;
     let centre = Step::map(1, switches, move |ckks, x| {
-        ckks.add(x, &ckks.multiply_constant(&ckks.fold(x, &fold(entries)), -1.0 / entries as f64))
+        ckks.add(x, &ckks.multiply_constant(&ckks.rotate_and_sum(x, &fold(entries)), -1.0 / entries as f64))
     });
     let sum = Step::new(1, switches, move |ckks, live| {
         live.push(ckks.sum_of_products(&[(&live[0], &live[0])], &fold(entries)));
     });
-    let first = [Step::Site(vec![BOOST])].into_iter();
+    let first = [Step::Site(vec![PRESCALE])].into_iter();
     first.chain((norm == Norm::Layer).then_some(centre)).chain([sum]).collect()
 }
 

@@ -5,7 +5,7 @@
 use hushloop_approx::{Series, Table};
 use hushloop_ckks::{Ciphertext, Evaluator};
 use hushloop_params::{Cost, Preset};
-use hushloop_tfhe::Trip;
+use hushloop_tfhe::SchemeSwitch;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
@@ -40,10 +40,10 @@ type Work = Box<dyn Fn(&Evaluator, &mut Vec<Ciphertext>) + Send + Sync>;
 pub(crate) enum Step {
     /// Spends `depth` levels, on about `switches` key switches.
     Arithmetic { depth: usize, switches: usize, work: Work },
-    /// The live ciphertexts may be bootstrapped here, with these boosts.
+    /// The live ciphertexts may be bootstrapped here, with these prescales.
     Site(Vec<u32>),
-    /// Looks up the last ciphertext's few values. A vector before it may be the passenger, with this boost.
-    Trip { table: Table, passenger: Option<u32> },
+    /// Looks up the last ciphertext's few values. A vector before it may be the passenger, with this prescale.
+    SchemeSwitch { table: Table, passenger: Option<u32> },
     /// Looks up each entry of the input. Beyond a sample, results are modelled and time is projected.
     Entries { table: Table, count: usize },
 }
@@ -97,8 +97,8 @@ impl Step {
                 )]
             }
             Self::Arithmetic { .. } => Vec::new(),
-            Self::Site(boosts) => refreshed(boosts.len(), 0.0).chain([kept(0.0, level)]).collect(),
-            Self::Trip { table, passenger } => {
+            Self::Site(prescales) => refreshed(prescales.len(), 0.0).chain([kept(0.0, level)]).collect(),
+            Self::SchemeSwitch { table, passenger } => {
                 let lookup = preset.lookup_seconds(1, table.windows().len());
                 let alone = kept(lookup + preset.seconds(Cost::Bootstrap, level), level);
                 refreshed(1 + usize::from(passenger.is_some()), lookup).chain([alone]).collect()
@@ -181,16 +181,19 @@ impl Program {
                     live.iter_mut().for_each(|x| *x = ckks.lower(x, level));
                     work(ckks, &mut live);
                 }
-                Step::Site(boosts) if refreshes => {
-                    let vectors: Vec<_> = live.iter().zip(boosts.iter().copied()).collect();
+                Step::Site(prescales) if refreshes => {
+                    let vectors: Vec<_> = live.iter().zip(prescales.iter().copied()).collect();
                     live = vectors.chunks(2).flat_map(|vectors| ckks.bootstrap(vectors, level)).collect();
                 }
                 Step::Site(_) => {}
-                Step::Trip { table, passenger } => {
+                Step::SchemeSwitch { table, passenger } => {
                     let scalar = live.pop().expect("a ciphertext is live");
-                    let passenger = passenger.filter(|_| refreshes).map(|boost| (&live[0], boost));
-                    let mut results =
-                        tables.look_up(ckks, &scalar, &Trip { table, owners: &owners, passenger, level });
+                    let passenger = passenger.filter(|_| refreshes).map(|prescale| (&live[0], prescale));
+                    let mut results = tables.look_up(
+                        ckks,
+                        &scalar,
+                        &SchemeSwitch { table, owners: &owners, passenger, level },
+                    );
                     if results.len() == 2 {
                         live[0] = results.remove(1);
                     }
@@ -223,8 +226,11 @@ fn sampled(
 ) -> (Ciphertext, f64) {
     let (count, preset) = (clear.len().min(SAMPLE), party.preset);
     let (owners, start) = (party.owners(clear.len(), count), party.now());
-    let sample =
-        party.tables.look_up(&party.ckks, input, &Trip { table, owners: &owners, passenger: None, level });
+    let sample = party.tables.look_up(
+        &party.ckks,
+        input,
+        &SchemeSwitch { table, owners: &owners, passenger: None, level },
+    );
     // The trip's bootstrap is paid once, so the cost table's share of it is taken off.
     let lookups = preset.lookup_seconds(count, table.windows().len());
     let seconds =

@@ -2,7 +2,7 @@
 //!
 //! A *pair* is a block of the cache, rotated by some places, against the query. A single position's query is in
 //! every place, so it needs one pair a block; a chunk needs one for each rotation. A pair's scores take one slot
-//! in each `head_width`, so a *group* of pairs packs into one vector (AR-HE's packing): pair number `c` goes to
+//! in each `head_dim`, so a *group* of pairs packs into one vector (AR-HE's packing): pair number `c` goes to
 //! the slots `place · period + head - c · heads`.
 //!
 //! Scores and weighted values are sums over *parts*, which are runs of pairs that need nothing of one another. One
@@ -91,11 +91,11 @@ impl Pairing {
             window: window.filter(|_| pass.padding.is_none()).unwrap_or(usize::MAX),
             padding: Padding::default(),
             pairs: Vec::new(),
-            group_width: pass.group_width.clamp(1, layout.head_width),
+            group_width: pass.group_width.clamp(1, layout.head_dim),
             uses: Vec::new(),
         };
         let places = layout.places();
-        let offsets = if pass.form == Form::Chunk { places } else { 1 };
+        let offsets = if pass.form == Form::Prefill { places } else { 1 };
         let blocks = pass.reserved.unwrap_or(pass.positions.end).div_ceil(places);
         // Offsets fall, since scores are packed from the last pair and rotations to the left are the cheap ones.
         let all = (0..blocks).flat_map(|block| (0..offsets).rev().map(move |offset| Pair { block, offset }));
@@ -138,7 +138,7 @@ impl Pairing {
 
     /// The most pairs in a part.
     pub fn part_width(&self) -> usize {
-        self.layout.head_width.div_ceil(PARTS)
+        self.layout.head_dim.div_ceil(PARTS)
     }
 
     /// Cuts the pairs with these numbers into parts.
@@ -161,7 +161,7 @@ impl Pairing {
     pub fn query(&self, place: usize) -> Option<usize> {
         let first = self.positions.start;
         let position =
-            if self.form == Form::Single { first } else { first - first % self.layout.places() + place };
+            if self.form == Form::Decode { first } else { first - first % self.layout.places() + place };
         self.positions.contains(&position).then_some(position)
     }
 
@@ -215,9 +215,9 @@ impl Pairing {
 
     /// The place that a slot of a packed vector belongs to, and the number of its pair.
     pub fn place_and_column(&self, slot: usize) -> (usize, usize) {
-        let Layout { slots, heads, head_width, .. } = self.layout;
+        let Layout { slots, heads, head_dim, .. } = self.layout;
         // All sizes are powers of two, and shifts are far quicker than divisions.
-        let column = (slot >> heads.ilog2()).wrapping_neg() & (head_width - 1);
+        let column = (slot >> heads.ilog2()).wrapping_neg() & (head_dim - 1);
         (((slot + column * heads) & (slots - 1)) >> self.layout.period().ilog2(), column)
     }
 
@@ -231,7 +231,7 @@ impl Pairing {
     fn use_of(&self, group: usize, slot: usize) -> Slot {
         let (place, column) = self.place_and_column(slot);
         let is_read = slot % self.layout.heads < self.heads && self.query(place).is_some();
-        let is_first = group == 0 && column == 0 && (self.form == Form::Chunk || place == 0);
+        let is_first = group == 0 && column == 0 && (self.form == Form::Prefill || place == 0);
         match self.group(group).get(column) {
             Some(&pair) if is_read && self.attends(pair, place) => Slot::Live,
             _ if !is_read && is_first => Slot::Filler,
@@ -241,22 +241,22 @@ impl Pairing {
 
     /// Whether a pair's weights must be masked out of their vector before they meet the values.
     pub fn masks_weights(&self) -> bool {
-        self.form == Form::Chunk || self.group(0).len() > 1
+        self.form == Form::Prefill || self.group(0).len() > 1
     }
 
     /// The fold that adds up a head's channels.
     pub fn over_channels(&self) -> Vec<isize> {
-        fold_steps(self.layout.heads as isize, self.layout.head_width)
+        fold_steps(self.layout.heads as isize, self.layout.head_dim)
     }
 
     /// The fold that copies a weight to its head's channels.
     pub fn to_channels(&self) -> Vec<isize> {
-        fold_steps(-(self.layout.heads as isize), self.layout.head_width)
+        fold_steps(-(self.layout.heads as isize), self.layout.head_dim)
     }
 
     /// The fold that adds up a single position's weighted values.
     pub fn over_places(&self) -> Vec<isize> {
-        let places = if self.form == Form::Single { self.layout.places() } else { 1 };
+        let places = if self.form == Form::Decode { self.layout.places() } else { 1 };
         fold_steps(self.layout.period() as isize, places)
     }
 }

@@ -60,7 +60,7 @@ pub struct State {
 pub struct Site {
     /// The values are multiplied by this for the bootstrap. That divides its noise, but its sine then bends
     /// large values by the square of this.
-    pub boost: u32,
+    pub prescale: u32,
     /// A fallback splits a stage that is deeper than any bootstrap can pay for, and is ignored otherwise.
     pub fallback: bool,
 }
@@ -104,9 +104,9 @@ pub enum Op {
     ///
     /// That term stays within [-1, 1] exactly as long as the input does, and beyond it grows at least as fast as
     /// the error of any series of that degree.
-    Alarm(usize),
+    RangeCheck(usize),
     /// Passes each input on, bootstrapped if the plan says so.
-    Site(Site),
+    Candidate(Site),
     /// A table's value at each of the first input's few values. A second input is passed on, bootstrapped.
     Lookup(Lookup),
     /// Passes on the first half of its inputs or the second, as the plan decides. Each half is the work of one of
@@ -124,15 +124,15 @@ pub enum Op {
     /// The input times a real number.
     Scale(f64),
     /// The input plus a public vector.
-    AddPattern(Pattern),
-    /// The input times a public vector, then folded by these rotations as in [`Op::Fold`].
-    MultiplyPattern(Pattern, Vec<isize>),
-    /// `x0·x1 + x2·x3 + ...`, then folded by these rotations as in [`Op::Fold`].
+    AddPlaintext(Pattern),
+    /// The input times a public vector, then folded by these rotations as in [`Op::RotateAndSum`].
+    MultiplyPlaintext(Pattern, Vec<isize>),
+    /// `x0·x1 + x2·x3 + ...`, then folded by these rotations as in [`Op::RotateAndSum`].
     Products(Vec<isize>),
     /// Slot `s` receives slot `s + k`.
     Rotate(isize),
     /// `x += rotate(x, k)` for each `k` in turn.
-    Fold(Vec<isize>),
+    RotateAndSum(Vec<isize>),
     /// A Chebyshev series of the input.
     Series(Arc<Series>),
     /// A matrix product.
@@ -161,10 +161,10 @@ impl Op {
     /// The number of products between its inputs and its outputs.
     pub fn depth(&self) -> usize {
         match self {
-            Self::Scale(_) | Self::MultiplyPattern(..) | Self::Products(_) => 1,
+            Self::Scale(_) | Self::MultiplyPlaintext(..) | Self::Products(_) => 1,
             Self::Series(series) => series.depth(),
             Self::Linear(map) => map.depth(),
-            Self::Alarm(doublings) => *doublings,
+            Self::RangeCheck(doublings) => *doublings,
             Self::Scores { .. } => 2,
             Self::Mix { pairing, .. } => 1 + usize::from(pairing.masks_weights()),
             _ => 0,
@@ -259,15 +259,15 @@ impl Graph {
     /// Appends a node and returns its outputs.
     pub fn push(&mut self, op: Op, inputs: &[Value]) -> Vec<Value> {
         let count = match &op {
-            Op::Store { .. } | Op::Emit | Op::Probe | Op::Alarm(_) => 0,
-            Op::Site(_) | Op::Lookup(_) => inputs.len(),
+            Op::Store { .. } | Op::Emit | Op::Probe | Op::RangeCheck(_) => 0,
+            Op::Candidate(_) | Op::Lookup(_) => inputs.len(),
             Op::Choice(_) => inputs.len() / 2,
             Op::Linear(map) => map.outputs(),
             _ => 1,
         };
         let outputs = self.values..self.values + count;
         self.values += count;
-        let domain = matches!(op, Op::Series(_) | Op::Alarm(_)).then_some(Interval::new(-1.0, 1.0));
+        let domain = matches!(op, Op::Series(_) | Op::RangeCheck(_)).then_some(Interval::new(-1.0, 1.0));
         let (inputs, stage) = (inputs.to_vec(), self.stage);
         self.nodes.push(Node { op, inputs, outputs: outputs.clone(), domain, stage });
         outputs.collect()
@@ -290,7 +290,7 @@ impl Graph {
 
     /// `series` of `t`, with an alarm that is `extra` doublings steeper than it.
     pub fn watched_series(&mut self, series: &Arc<Series>, t: Value, extra: usize) -> Value {
-        self.push(Op::Alarm(series.depth() + extra), &[t]);
+        self.push(Op::RangeCheck(series.depth() + extra), &[t]);
         self.apply(Op::Series(series.clone()), &[t])
     }
 
@@ -308,12 +308,12 @@ impl Graph {
 
     /// `x` plus a public vector.
     pub fn add_pattern(&mut self, x: Value, pattern: Pattern) -> Value {
-        self.apply(Op::AddPattern(pattern), &[x])
+        self.apply(Op::AddPlaintext(pattern), &[x])
     }
 
     /// `x` times a public vector.
     pub fn multiply_pattern(&mut self, x: Value, pattern: Pattern) -> Value {
-        self.apply(Op::MultiplyPattern(pattern, Vec::new()), &[x])
+        self.apply(Op::MultiplyPlaintext(pattern, Vec::new()), &[x])
     }
 
     /// The sum of one or more values.
@@ -322,13 +322,13 @@ impl Graph {
     }
 
     /// Starts a stage: the values are bootstrapped here if they could not reach the next site.
-    pub fn site(&mut self, values: &[Value], boost: u32) -> Vec<Value> {
-        self.push(Op::Site(Site { boost, fallback: false }), values)
+    pub fn site(&mut self, values: &[Value], prescale: u32) -> Vec<Value> {
+        self.push(Op::Candidate(Site { prescale, fallback: false }), values)
     }
 
     /// Offers a place to split the stage, should it be too deep. The values must be of the order of 1.
     pub fn fallback_site(&mut self, values: &[Value]) -> Vec<Value> {
-        self.push(Op::Site(Site { boost: 1, fallback: true }), values)
+        self.push(Op::Candidate(Site { prescale: 1, fallback: true }), values)
     }
 }
 

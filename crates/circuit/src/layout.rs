@@ -29,7 +29,7 @@ pub struct Layout {
     /// Attention heads, padded until a place holds the residual stream too.
     pub heads: usize,
     /// Channels of a head, padded.
-    pub head_width: usize,
+    pub head_dim: usize,
 }
 
 /// Checks, without weights, that one position of the model fits in `slots` slots.
@@ -47,18 +47,18 @@ pub fn most_sequences(config: &Config, slots: usize) -> usize {
 impl Layout {
     /// The layout of a model that passes [`check_fit`].
     pub fn new(config: &Config, slots: usize) -> Self {
-        let (width, head_width) = (config.width.next_power_of_two(), config.head_width.next_power_of_two());
+        let (width, head_dim) = (config.hidden_size.next_power_of_two(), config.head_dim.next_power_of_two());
         Self {
             slots,
             lanes: slots / width,
-            heads: config.heads.next_power_of_two().max(width / head_width),
-            head_width,
+            heads: config.heads.next_power_of_two().max(width / head_dim),
+            head_dim,
         }
     }
 
     /// The slots of a place, and the period of a query, key or value.
     pub fn period(&self) -> usize {
-        self.heads * self.head_width
+        self.heads * self.head_dim
     }
 
     /// The positions in a chunk or in a block of the cache (AR-HE's `b`).
@@ -81,7 +81,7 @@ impl Layout {
     /// The channels that a rotary embedding pairs lie half a period apart.
     pub(crate) fn attention_order(&self, config: &Config) -> Vec<Option<(usize, usize)>> {
         let parts = if config.rotary.is_some() { 2 } else { 1 };
-        let (real, padded) = (config.head_width / parts, self.head_width / parts);
+        let (real, padded) = (config.head_dim / parts, self.head_dim / parts);
         let source = |entry: usize| {
             let (head, at) = (entry % self.heads, entry / self.heads);
             (head < config.heads && at % padded < real).then_some((head, at / padded * real + at % padded))

@@ -93,5 +93,5 @@ pub struct Lookup {
     /// Where the values lie. Any other slot of the result is zero.
     pub owners: Owners,
     /// That of the second input, which the trip's bootstrap refreshes.
-    pub boost: u32,
+    pub prescale: u32,
 }

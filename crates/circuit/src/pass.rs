@@ -6,9 +6,9 @@ use std::ops::Range;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Form {
     /// One position, spread over all slots.
-    Single,
+    Decode,
     /// Positions of one block, each in its own place.
-    Chunk,
+    Prefill,
 }
 
 /// What a pass leaves besides its keys and values.

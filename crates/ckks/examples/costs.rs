@@ -47,7 +47,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (top, zeros) = (preset.levels(), vec![0.0; preset.slots()]);
     report("rescale", &evaluator.multiply_constant(&encrypt(&values, top), 1.0), &values);
     report("rotation", &evaluator.rotate(&encrypt(&zeros, top), 1), &zeros);
-    let refresh = |values: &[f64], boost| evaluator.bootstrap(&[(&encrypt(values, 0), boost)], top).remove(0);
+    let refresh =
+        |values: &[f64], prescale| evaluator.bootstrap(&[(&encrypt(values, 0), prescale)], top).remove(0);
     report("bootstrap of zeros", &refresh(&zeros, 1), &zeros);
     report("the same, boosted by 16", &refresh(&zeros, 16), &zeros);
     report("bootstrap of [-1, 1]", &refresh(&values, 1), &values);

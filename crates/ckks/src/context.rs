@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hushloop_params::{Chain, KeySpec, Preset};
 use hushloop_ring::device::Device;
-use hushloop_ring::{Complex, Kernel, Lift, Ring};
+use hushloop_ring::{Complex, Kernel, ModUp, Ring};
 
 use crate::rlwe::Sample;
 
@@ -62,7 +62,7 @@ impl Context {
     }
 
     /// Encodes at the scale of `level`. Slots beyond `values` are 0.
-    pub(crate) fn encode(&self, ring: &Ring, values: &[f64], level: usize) -> Lift {
+    pub(crate) fn encode(&self, ring: &Ring, values: &[f64], level: usize) -> ModUp {
         let slots = self.preset.slots();
         assert!(values.len() <= slots, "{} values do not fit {slots} slots", values.len());
         ring.plaintext(slots, values.iter().map(Complex::from), self.chain().scale(level))

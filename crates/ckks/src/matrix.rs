@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use hushloop_params::{Chain, KeyPurpose, Preset};
-use hushloop_ring::{Complex, Factor, Lift, Poly, SHORTEST_PERIOD, Sum};
+use hushloop_ring::{Complex, Factor, ModUp, Poly, SHORTEST_PERIOD, Sum};
 use rayon::prelude::*;
 
 use crate::ciphertext::Pair;
@@ -179,7 +179,7 @@ impl Evaluator {
 
         let mut total: Option<Pair> = None;
         loop {
-            let batch: Vec<(&Pair, Lift)> =
+            let batch: Vec<(&Pair, ModUp)> =
                 encoded.by_ref().take(BATCH + usize::from(total.is_none())).collect();
             if let Some(total) = total.take_if(|_| batch.is_empty()) {
                 return total;

@@ -1,7 +1,7 @@
 //! Products with a matrix that stays on a device, where its diagonals are gathered and encoded.
 
 use hushloop_ring::device::{DeviceMatrix, Diagonal};
-use hushloop_ring::{Factor, Lift, SHORTEST_PERIOD, Sum};
+use hushloop_ring::{Factor, ModUp, SHORTEST_PERIOD, Sum};
 
 use crate::ciphertext::Pair;
 use crate::matrix::Term;
@@ -47,7 +47,7 @@ impl Evaluator {
         let add = |total: Option<Pair>, terms: &[Term]| {
             let diagonals =
                 Vec::from_iter(terms.iter().map(|&(input, m, _)| (resident.diagonal)(output, input, m)));
-            let encoded: Vec<Lift> =
+            let encoded: Vec<ModUp> =
                 ring.diagonals(resident.matrix, &diagonals, period, self.chain().scale(level));
             let sums = [0, 1].map(|part| {
                 let start =

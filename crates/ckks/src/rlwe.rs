@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use hushloop_params::{NOISE_DEVIATION, Preset, SecretKind};
-use hushloop_ring::{Coefficients, Factor, Lift, Poly, Ring, Seed, Sum};
+use hushloop_ring::{Coefficients, Factor, ModUp, Poly, Ring, Seed, Sum};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha20Rng;
 
@@ -50,7 +50,7 @@ impl Secret {
         let wiping = ring.for_secrets();
         let (seed, noise) =
             with_entropy(|generator| (generator.random(), wiping.gaussian(NOISE_DEVIATION, generator)));
-        let (mask, noise) = (ring.uniform(&seed, basis), Lift::from(noise));
+        let (mask, noise) = (ring.uniform(&seed, basis), ModUp::from(noise));
         let [body] = wiping.evaluate(basis, [message.plus(&noise, Factor::ONE).plus(&mask, &self.negative)]);
         Sample { seed, body }
     }

@@ -17,7 +17,7 @@ impl Evaluator {
     }
 
     /// `a += rotate(a, k)` for each `k` of `steps` in turn.
-    pub fn fold(&self, a: &Ciphertext, steps: &[isize]) -> Ciphertext {
+    pub fn rotate_and_sum(&self, a: &Ciphertext, steps: &[isize]) -> Ciphertext {
         Ciphertext(in_pool(|| self.settle(&self.fold_pair(a.0.clone(), steps))))
     }
 

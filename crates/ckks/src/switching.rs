@@ -7,14 +7,14 @@
 //! them, so the digits are first divided by the others, and one key serves every level.
 
 use hushloop_params::KeyPurpose;
-use hushloop_ring::{Factor, Lift, Poly, Scalar, Sum};
+use hushloop_ring::{Factor, ModUp, Poly, Scalar, Sum};
 use rayon::prelude::*;
 
 use crate::Evaluator;
 use crate::ciphertext::Pair;
 
 /// A polynomial split into digits, each with its index. Any number of rotations can share one.
-pub(crate) struct Digits(Vec<(usize, Lift)>);
+pub(crate) struct Digits(Vec<(usize, ModUp)>);
 
 /// A sum of products of ciphertexts, of multiples of ciphertexts, and of a constant, all at one scale.
 #[derive(Default)]
@@ -67,7 +67,7 @@ impl Evaluator {
         }
         let digits = self.chain().digits().par_iter().enumerate().filter_map(|(index, digit)| {
             let primes: Vec<usize> = digit.clone().filter(|prime| poly.basis().contains(prime)).collect();
-            (!primes.is_empty()).then(|| (index, ring.lift(poly.restrict(&primes))))
+            (!primes.is_empty()).then(|| (index, ring.mod_up(poly.restrict(&primes))))
         });
         Digits(digits.collect())
     }

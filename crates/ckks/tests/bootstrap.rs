@@ -35,9 +35,9 @@ fn structured_vectors_are_as_accurate_as_random_ones() {
 fn each_boost_divides_the_noise_of_its_own_vector() {
     let (p, x, y) = (&*SMALL, SMALL.random(1), SMALL.random(2));
     let refreshed = p.evaluator.bootstrap(&[(&p.encrypt(&x, 0), 8), (&p.encrypt(&y, 0), 3)], 2);
-    for (refreshed, (values, boost)) in refreshed.iter().zip([(&x, 8), (&y, 3)]) {
-        let noise = p.preset.noise().bootstrap / f64::from(boost);
-        p.precision(refreshed, &bent(p.preset, values, boost)).expect_rms(noise, 0.3);
+    for (refreshed, (values, prescale)) in refreshed.iter().zip([(&x, 8), (&y, 3)]) {
+        let noise = p.preset.noise().bootstrap / f64::from(prescale);
+        p.precision(refreshed, &bent(p.preset, values, prescale)).expect_rms(noise, 0.3);
     }
 }
 

@@ -63,7 +63,7 @@ impl<R: Read> Decryption<'_, R> {
                 .step_by(job.lanes())
                 .map(|x| x / self.response.health_unit())
                 .collect();
-            Reading::checked(&[own], &health, stamp.terms.vocabulary)
+            Reading::checked(&[own], &health, stamp.public.vocabulary)
         };
         Ok((0..job.batch.len().max(1)).map(read).collect())
     }

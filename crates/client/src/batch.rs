@@ -1,6 +1,6 @@
 //! The prompts of one request.
 
-use hushloop_protocol::{Hex, Job, MAX_BATCH, Stamp};
+use hushloop_protocol::{Hex, JobHeader, MAX_BATCH, Stamp};
 
 use crate::{ClientError, Prompt};
 
@@ -80,8 +80,8 @@ impl Prompts {
         [opening, &vec![*filler; self.longest() - prompt.private().len()], rest].concat()
     }
 
-    pub(crate) fn job(&self, stamp: &Stamp) -> Job {
-        Job {
+    pub(crate) fn job(&self, stamp: &Stamp) -> JobHeader {
+        JobHeader {
             stamp: stamp.clone(),
             request_id: Some(self.request_id),
             prefix: self.first().prefix().to_vec(),

@@ -25,7 +25,7 @@ pub struct Client {
 impl Client {
     /// Draws a new secret key, in memory only.
     pub fn generate(manifest: Manifest) -> Result<Self, ClientError> {
-        Self::new(Secret::generate(manifest.header.terms.clone()), manifest)
+        Self::new(Secret::generate(manifest.header.public.clone()), manifest)
     }
 
     pub(crate) fn new(secret: Secret, manifest: Manifest) -> Result<Self, ClientError> {
@@ -60,8 +60,8 @@ impl Client {
     /// Makes the next requests for a server that now offers `context` positions, and asks for the start token or not.
     /// Keys serve either way.
     pub fn follow_offer(&mut self, context: usize, start_token: bool) {
-        self.stamp.terms.context = context;
-        self.manifest.header.terms.context = context;
+        self.stamp.public.context = context;
+        self.manifest.header.public.context = context;
         self.manifest.header.start_token = start_token;
     }
 
@@ -72,7 +72,7 @@ impl Client {
 
     /// The size of the evaluation keys, without their framing.
     pub fn evaluation_key_bytes(&self) -> u64 {
-        self.stamp.terms.key_bytes(&self.context)
+        self.stamp.public.key_bytes(&self.context)
     }
 
     /// Generates the evaluation keys and streams their file.
@@ -89,12 +89,12 @@ impl Client {
         progress: &mut dyn FnMut(f64),
     ) -> io::Result<()> {
         let job = prompts.job(&self.stamp);
-        let slots = self.stamp.terms.preset.slots();
+        let slots = self.stamp.public.preset.slots();
         let encrypt = |vector: &[f64]| {
             vector.chunks(slots).map(|part| self.secret.encrypt(part, PROMPT_LEVEL)).collect::<Vec<_>>()
         };
         let (vocabulary, vectors) =
-            (self.stamp.terms.vocabulary, (job.prompt_tokens + job.noise_vectors()) as f64);
+            (self.stamp.public.vocabulary, (job.prompt_tokens + job.noise_vectors()) as f64);
         let mut writer = RequestWriter::new(sink, &job)?;
         let lanes = job.lanes();
         let tokens: Vec<Vec<u32>> = (0..lanes).map(|lane| prompts.padded(lane)).collect();

@@ -89,7 +89,7 @@ impl KeyFolder<'_> {
             fs::remove_file(&path).map_err(|error| Fault::Write(error).of(path.display()))?;
         }
         let mut file = Output::create(&path, Kind::EvaluationKeys)?;
-        file.require_space(stamp.terms.key_bytes(key.context()))?;
+        file.require_space(stamp.public.key_bytes(key.context()))?;
         progress(0.0);
         write_keys(&mut file, stamp, key, progress).map_err(|error| file.failed(error))?;
         // Another process may have made them meanwhile.
@@ -117,10 +117,10 @@ impl Client {
     }
 
     fn of(mut secret: Secret, manifest: Manifest, folder: &Path) -> Result<Self, ClientError> {
-        let same = secret.stamp.terms.require_same_model(&manifest.header.terms);
+        let same = secret.stamp.public.require_same_model(&manifest.header.public);
         same.map_err(|mismatch| ClientError::ForeignManifest(folder.into(), mismatch))?;
         // Keys serve any context.
-        secret.stamp.terms.context = manifest.header.terms.context;
+        secret.stamp.public.context = manifest.header.public.context;
         Self::new(secret, manifest)
     }
 

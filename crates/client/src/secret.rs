@@ -8,7 +8,7 @@ use age::scrypt;
 use age::secrecy::SecretString;
 use hushloop_ckks::{Context, SecretKey};
 use hushloop_protocol::{
-    BLOCK_BYTES, Fault, Hex, KeyHeader, Kind, Reader, Scheme, SectionName, Stamp, Terms, Writer,
+    BLOCK_BYTES, Fault, Hex, KeyHeader, Kind, PublicParams, Reader, Scheme, SectionName, Stamp, Writer,
     write_evaluation_keys,
 };
 use zeroize::Zeroizing;
@@ -45,7 +45,7 @@ pub(crate) struct Secret {
 }
 
 impl Secret {
-    pub fn generate(terms: Terms) -> Self {
+    pub fn generate(terms: PublicParams) -> Self {
         let (guard, context) = (NoCoreDumps::new(), Context::new(terms.preset));
         Self {
             stamp: Stamp { key_id: Hex(rand::random()), terms },
@@ -72,7 +72,7 @@ impl Secret {
                 other => unacceptable(&other).into(),
             })?;
         }
-        let (context, mut rest) = (Context::new(stamp.terms.preset), &bytes[..]);
+        let (context, mut rest) = (Context::new(stamp.public.preset), &bytes[..]);
         let key = SecretKey::read_from(&context, &mut rest).map_err(|error| unacceptable(&error))?;
         if !rest.is_empty() {
             return Err(unacceptable(&"a section is longer than its content").into());
@@ -105,7 +105,7 @@ pub(crate) fn write_secret(
 ) -> io::Result<()> {
     let mut writer = Writer::new(sink, Kind::SecretKey, &KeyHeader { stamp: stamp.clone() })?;
     if let Some(passphrase) = passphrase {
-        let mut bytes = Zeroizing::new(Vec::with_capacity(stamp.terms.preset.degree()));
+        let mut bytes = Zeroizing::new(Vec::with_capacity(stamp.public.preset.degree()));
         key.write_to(&mut *bytes)?;
         let mut recipient = scrypt::Recipient::new(passphrase.0.clone());
         recipient.set_work_factor(WORK_FACTOR);

@@ -57,7 +57,7 @@ pub fn config(input: &[u8]) -> bool {
     fs::write(&file, input).unwrap();
     let Some(config) = accepted(Config::from_file(&file)) else { return false };
     assert!(
-        [config.width, config.layers, config.head_width, config.hidden, config.positions]
+        [config.hidden_size, config.layers, config.head_dim, config.intermediate_size, config.positions]
             .iter()
             .all(|&size| size > 0)
     );
@@ -164,7 +164,7 @@ pub fn folder(input: &[u8]) -> bool {
     (0..config.layers).for_each(|index| drop(model.layer(index)));
     let head = model.head();
     assert!(
-        (head.rows, head.columns) == (config.vocabulary, config.width)
+        (head.rows, head.columns) == (config.vocabulary, config.hidden_size)
             && head.data.iter().all(|x| x.is_finite())
     );
     assert!(model.tokenizer().id_limit() <= config.vocabulary);

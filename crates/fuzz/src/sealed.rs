@@ -53,7 +53,7 @@ fn open(input: &[u8], kind: Kind, zeros: usize) -> Option<(Recipe, Reader<io::Cu
 
 /// Files of other presets are left out, since their tables take long to make.
 fn context_of(stamp: &Stamp) -> Option<&'static Arc<Context>> {
-    (stamp.terms.preset == CONTEXT.preset()).then(|| &*CONTEXT)
+    (stamp.public.preset == CONTEXT.preset()).then(|| &*CONTEXT)
 }
 
 #[track_caller]
@@ -107,10 +107,10 @@ pub fn manifest(input: &[u8]) -> bool {
         let (recipe, reader) = open(input, Kind::Manifest, ZEROS)?;
         let manifest = accepted(Manifest::read(reader))?;
         let (header, file) = (&manifest.header, written(|sink| manifest.write(sink)));
-        assert!(header.terms.has_ids(&header.prefix) && header.prefix.len() < header.terms.context);
+        assert!(header.public.has_ids(&header.prefix) && header.prefix.len() < header.public.context);
         assert!(
-            header.terms.secure == header.terms.preset.is_secure()
-                && header.terms.has_ids(&header.end_tokens)
+            header.public.secure == header.public.preset.is_secure()
+                && header.public.has_ids(&header.end_tokens)
         );
         let again = Manifest::read(Reader::new(&file[..], NAME).unwrap()).unwrap();
         assert_eq!(written(|sink| again.write(sink)), file);
@@ -188,7 +188,7 @@ pub fn request(input: &[u8]) -> bool {
         let (recipe, reader) = open(input, Kind::Request, ZEROS)?;
         let request = accepted(RequestReader::new(reader))?;
         let job = request.job().clone();
-        assert!(job.positions() <= job.stamp.terms.context && job.stamp.terms.has_ids(&job.prefix));
+        assert!(job.positions() <= job.stamp.public.context && job.stamp.public.has_ids(&job.prefix));
         let prompt = accepted(request.prompt(context_of(&job.stamp)?))?;
         assert!(
             prompt.len() == job.prompt_tokens + job.noise_vectors()

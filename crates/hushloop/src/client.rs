@@ -18,7 +18,7 @@ pub struct Client(pub(crate) hushloop_client::Client);
 impl Client {
     /// The preset of the keys.
     pub fn params(&self) -> Params {
-        Params(self.0.stamp().terms.preset)
+        Params(self.0.stamp().public.preset)
     }
 
     /// Encrypts `prompt` into the file `request`. The server learns the number of its tokens.
@@ -110,7 +110,7 @@ impl Client {
     fn answer_of(&self, readings: Vec<Reading>, options: &Options) -> Result<Answer, Error> {
         let header = &self.0.manifest().header;
         let mut transcript =
-            Transcript::new(self.0.tokenizer(), &header.end_tokens, options.ignore_eos, header.terms.secure);
+            Transcript::new(self.0.tokenizer(), &header.end_tokens, options.ignore_eos, header.public.secure);
         for reading in readings {
             transcript.push(reading, None, &mut |_| {})?;
         }

@@ -11,7 +11,8 @@ use hushloop_protocol::{FileError, Mismatch};
 use hushloop_ring::device::DeviceError;
 use hushloop_runtime::Undeliverable;
 use hushloop_server::StartError;
-use hushloop_text::{TextError, terminal_safe};
+use hushloop_base::{terminal_safe};
+use hushloop_text::{TextError};
 
 use crate::cluster::ClusterError;
 use crate::footprint::Room;
@@ -92,7 +93,7 @@ impl Error {
             Cause::NotOwnCopy { .. } | Cause::OtherRequest { .. } => ErrorKind::Mismatch,
             Cause::Cluster(_) | Cause::Undeliverable(_) => ErrorKind::Server,
             Cause::Memory(_) | Cause::System(_) => ErrorKind::Resources,
-            Cause::Remote(RemoteError::OtherTerms(_) | RemoteError::OtherKeys) => ErrorKind::Mismatch,
+            Cause::Remote(RemoteError::OtherParams(_) | RemoteError::OtherKeys) => ErrorKind::Mismatch,
             Cause::Remote(_) | Cause::Start(_) | Cause::Interrupted => ErrorKind::Server,
         }
     }

@@ -174,7 +174,7 @@ impl Tally {
             let text = &piece[batch * ROWS_AT_ONCE..][..=steps.len()];
             let plain = forward.extend(&mut [(&mut cache, &text[..steps.len()])], &mut ());
             let data = steps.iter().flat_map(|(_, state)| state).copied().collect();
-            let simulated = forward.logits(&Matrix { rows: steps.len(), columns: config.width, data });
+            let simulated = forward.logits(&Matrix { rows: steps.len(), columns: config.hidden_size, data });
             for (row, ((reading, _), &next)) in steps.iter().zip(&text[1..]).enumerate() {
                 tally.add(plain.row(row), simulated.row(row), *reading, next)?;
             }

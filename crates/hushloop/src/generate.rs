@@ -4,7 +4,7 @@ use hushloop_ckks::Context;
 use hushloop_client::{Client, Prompts, Reading};
 use hushloop_plan::Settings;
 use hushloop_protocol::{Manifest, Reader, RequestReader};
-use hushloop_runtime::{Escape, Event as RunEvent, HEALTH_CAPACITY, simulate_lane};
+use hushloop_runtime::{RangeViolation, Event as RunEvent, HEALTH_CAPACITY, simulate_lane};
 
 use crate::answer::Transcript;
 use crate::client::{Texts, report_public_text};
@@ -33,7 +33,7 @@ pub struct Generation {
 struct Record<'a> {
     transcript: Transcript<'a>,
     steps: Vec<Step>,
-    escapes: Vec<Escape>,
+    escapes: Vec<RangeViolation>,
     /// The step at which some prompt of a simulated batch overflowed the ciphertexts that all share.
     overflow: Option<usize>,
     /// The token and the final hidden state of each step, if the plan has probes.
@@ -137,9 +137,9 @@ fn continue_all(
 }
 
 /// The places that cut `answer` short or, if none did, the first where a value left its range without harm.
-fn causes(answer: &Answer, escapes: &[Escape], overflow: Option<usize>) -> Vec<String> {
+fn causes(answer: &Answer, escapes: &[RangeViolation], overflow: Option<usize>) -> Vec<String> {
     if !answer.is_cut_short() {
-        let is_read = |escape: &&Escape| escape.step <= answer.tokens.len();
+        let is_read = |escape: &&RangeViolation| escape.step <= answer.tokens.len();
         return escapes.first().filter(is_read).map(ToString::to_string).into_iter().collect();
     }
     let step = answer.tokens.len() - 1;
@@ -241,7 +241,7 @@ fn encrypted(
     let device = options.device.opened()?;
     let memory_bytes = workload.admit_encrypted(device.as_ref())?;
     let context = Context::new(workload.preset);
-    on_event(Event::Accepted { memory_bytes, key_bytes: manifest.header.terms.key_bytes(&context) });
+    on_event(Event::Accepted { memory_bytes, key_bytes: manifest.header.public.key_bytes(&context) });
 
     workload.with_plan(options, on_event, |plan, on_event| {
         let venue = workload.confirm(plan, memory_bytes, &context, device.as_ref(), on_event)?;

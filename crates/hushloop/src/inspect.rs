@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hushloop_protocol::{CheckpointHeader, Job, KeyHeader, Kind, ManifestHeader, Reader};
+use hushloop_protocol::{CheckpointHeader, JobHeader, KeyHeader, Kind, ManifestHeader, Reader};
 
 use crate::{Error, Event, Params, Stage};
 
@@ -91,16 +91,16 @@ pub fn inspect(file: impl AsRef<Path>, mut on_event: impl FnMut(Event)) -> Resul
         kind @ Kind::Manifest => (reader.header::<ManifestHeader>(kind)?.terms, None, None),
         kind @ (Kind::SecretKey | Kind::EvaluationKeys) => {
             let KeyHeader { stamp } = reader.header(kind)?;
-            (stamp.terms, Some(stamp.key_id), None)
+            (stamp.public, Some(stamp.key_id), None)
         }
         kind @ (Kind::Request | Kind::Response | Kind::Checkpoint) => {
-            let Job { stamp, request_id, prefix, prompt_tokens, new_tokens, temperature, batch } = match kind
+            let JobHeader { stamp, request_id, prefix, prompt_tokens, new_tokens, temperature, batch } = match kind
             {
                 Kind::Checkpoint => reader.header::<CheckpointHeader>(kind)?.job,
                 _ => reader.header(kind)?,
             };
             (
-                stamp.terms,
+                stamp.public,
                 Some(stamp.key_id),
                 Some(JobInfo {
                     request_id: request_id.map(|id| id.to_string()),

@@ -51,7 +51,7 @@ impl Client {
         let progress = &mut Stage::KeyGeneration.reporter(&mut on_event);
         let stamp =
             KeyFolder(folder.as_ref()).restore_evaluation_keys(options.passphrase.as_ref(), progress)?;
-        Ok(Params(stamp.terms.preset))
+        Ok(Params(stamp.public.preset))
     }
 
     /// Opens a folder that [`Client::create`] wrote. The evaluation keys need not be there. A passphrase comes from
@@ -113,7 +113,7 @@ impl Client {
         options: &Options,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Self, Error> {
-        let preset = manifest.header.terms.preset;
+        let preset = manifest.header.public.preset;
         memory::require(WORKING_CIPHERTEXTS * preset.ciphertext_bytes(preset.levels()))?;
         let client = hushloop_client::Client::generate(manifest)?;
         client.require_encoder()?;

@@ -6,7 +6,7 @@ use hushloop_circuit::Layout;
 use hushloop_client::{ClientError, Wording};
 use hushloop_model::{Config, Hub};
 use hushloop_params::Preset;
-use hushloop_protocol::{Hex, MAX_CONTEXT, Manifest, ManifestHeader, Terms, presentable_name};
+use hushloop_protocol::{Hex, MAX_CONTEXT, Manifest, ManifestHeader, PublicParams, presentable_name};
 
 use crate::error::Cause;
 use crate::{Error, Event, Options, Stage};
@@ -66,7 +66,7 @@ impl Model {
     fn manifest_header(&self, options: &Options, context: usize) -> Result<ManifestHeader, Cause> {
         let config = self.0.config();
         Ok(ManifestHeader {
-            terms: Terms { tables: options.offers_tables(), ..self.terms(options.preset(), context)? },
+            terms: PublicParams { tables: options.offers_tables(), ..self.terms(options.preset(), context)? },
             prefix: vec![config.start_token],
             start_token: options.start_token,
             end_tokens: config.end_tokens.clone(),
@@ -99,13 +99,13 @@ impl Model {
     }
 
     /// What every file of a key set for `context` positions under `preset` repeats.
-    pub(crate) fn terms(&self, preset: &'static Preset, context: usize) -> Result<Terms, Cause> {
+    pub(crate) fn terms(&self, preset: &'static Preset, context: usize) -> Result<PublicParams, Cause> {
         // The smallest job has the start token, one token of prompt and one of answer.
         let (least, most) = (3, self.max_context());
         if !(least..=most).contains(&context) {
             return Err(Cause::Context { context, least, most });
         }
-        Ok(Terms {
+        Ok(PublicParams {
             preset,
             secure: preset.is_secure(),
             model_name: presentable_name(self.name()),
@@ -119,15 +119,15 @@ impl Model {
 
 /// The memory of the weights in single precision, with the embedding and the head apart.
 pub(crate) fn weight_bytes(config: &Config) -> u64 {
-    let attention = 2 * (config.heads + config.kv_heads) * config.head_width;
-    let mlp = (2 + usize::from(config.gated)) * config.hidden;
+    let attention = 2 * (config.heads + config.kv_heads) * config.head_dim;
+    let mlp = (2 + usize::from(config.gated)) * config.intermediate_size;
     let positions = if config.rotary.is_some() { 0 } else { config.positions };
     let rows = config.layers * (attention + mlp) + 2 * config.vocabulary + positions;
-    size_of::<f32>() as u64 * rows as u64 * config.width as u64
+    size_of::<f32>() as u64 * rows as u64 * config.hidden_size as u64
 }
 
 /// The same as the circuit holds them: heads are padded, and each has its own copy of a shared key and value.
 pub(crate) fn circuit_weight_bytes(config: &Config, layout: Layout) -> u64 {
-    let added = 4 * layout.period() - 2 * (config.heads + config.kv_heads) * config.head_width;
-    weight_bytes(config) + (size_of::<f32>() * config.layers * added * config.width) as u64
+    let added = 4 * layout.period() - 2 * (config.heads + config.kv_heads) * config.head_dim;
+    weight_bytes(config) + (size_of::<f32>() * config.layers * added * config.hidden_size) as u64
 }

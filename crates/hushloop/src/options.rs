@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use hushloop_client::{ClientError, Passphrase, Sampling, Wording};
 use hushloop_params::Preset;
 use hushloop_plan::Settings;
-use hushloop_protocol::{Manifest, Terms};
+use hushloop_protocol::{Manifest, PublicParams};
 use hushloop_text::Variables;
 
 use crate::error::Cause;
@@ -378,7 +378,7 @@ impl Options {
     }
 
     /// The settings for a run with keys of these terms.
-    pub(crate) fn settings_for(&self, keys: &Terms) -> Result<Settings, Cause> {
+    pub(crate) fn settings_for(&self, keys: &PublicParams) -> Result<Settings, Cause> {
         match self.settings.schemes {
             _ if keys.tables && !self.has_schemes => {
                 Ok(Settings { schemes: hushloop_plan::Schemes::Auto, ..self.settings })
@@ -395,7 +395,7 @@ impl Options {
 
     /// Checks the preset of the manifest in `file`, and compares it with any model that is expected.
     pub(crate) fn accept_manifest(&self, manifest: &Manifest, file: &Path) -> Result<(), Cause> {
-        self.accept(manifest.header.terms.preset, file)?;
+        self.accept(manifest.header.public.preset, file)?;
         self.own_copy.iter().try_for_each(|own| own.check(manifest, self.chat_template))
     }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use hushloop_params::{Chain, Cost, Preset};
 use hushloop_ring::device::{Device, DeviceError};
-use hushloop_ring::{Complex, Factor, Kernel, Lift, Poly, Ring, Sum};
+use hushloop_ring::{Complex, Factor, Kernel, ModUp, Poly, Ring, Sum};
 use rayon::prelude::*;
 
 /// Rounds go on for this long, or until there are enough of them.
@@ -84,7 +84,7 @@ impl Sample {
     /// The arithmetic of one rotation.
     fn key_switch(&self) -> (Poly, Poly) {
         let Self { ring, ciphertext: [body, mask], key, .. } = self;
-        let digits: Vec<Lift> = key.iter().map(|(primes, _)| ring.lift(mask.restrict(primes))).collect();
+        let digits: Vec<ModUp> = key.iter().map(|(primes, _)| ring.mod_up(mask.restrict(primes))).collect();
         let sums = [0, 1].map(|part| {
             let terms = digits.iter().zip(key);
             terms.fold(Sum::default(), |sum, (digit, (_, key))| {

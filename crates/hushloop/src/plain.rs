@@ -20,7 +20,7 @@ pub(crate) fn generate(
     let config = model.0.config();
     let mut input = prompt.ids();
     // The logits of every position of the prompt, and the cache.
-    let cached = 2 * config.layers * config.kv_heads * config.head_width;
+    let cached = 2 * config.layers * config.kv_heads * config.head_dim;
     let values = input.len() * config.vocabulary + (input.len() + prompt.new_tokens()) * cached;
     memory::require(weight_bytes(config) + (size_of::<f32>() * values) as u64)?;
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use hushloop_ckks::{Context, SeededCiphertext};
 use hushloop_plan::Plan;
 use hushloop_protocol::{
-    CheckpointReader, FileError, FinishedToken, Hex, Job, Kind, Origin, Output, Reader, ResponseReader,
+    CheckpointReader, FileError, FinishedToken, Hex, JobHeader, Kind, Origin, Output, Reader, ResponseReader,
     ResponseWriter, save_checkpoint,
 };
 use hushloop_runtime::{EncryptedRun, Event as RunEvent};
@@ -56,7 +56,7 @@ impl Overseer for Alone {}
 pub(crate) struct Resumable<'a, 'f> {
     pub plan: &'a Plan<'a>,
     pub evaluators: &'a Evaluators,
-    pub job: &'a Job,
+    pub job: &'a JobHeader,
     pub checkpoint: &'f Path,
     pub response: &'f Path,
 }
@@ -155,7 +155,7 @@ impl<'a> Resumable<'a, '_> {
     /// Fewer tokens than the job asks for make the response to a shorter job.
     pub fn write_response(&self, tokens: &[FinishedToken]) -> Result<(), FileError> {
         let mut output = Output::create(self.response, Kind::Response)?;
-        let job = Job { new_tokens: tokens.len(), ..self.job.clone() };
+        let job = JobHeader { new_tokens: tokens.len(), ..self.job.clone() };
         let written = ResponseWriter::new(&mut output, &job).and_then(|mut writer| {
             tokens.iter().try_for_each(|token| writer.token(self.evaluators.context(), &token.parts))?;
             writer.finish()
@@ -198,7 +198,7 @@ pub(crate) fn forget(checkpoint: &Path) {
 }
 
 /// Taken from the parsed request, since its file may have been a pipe.
-pub(crate) fn request_digest(context: &Context, job: &Job, prompt: &[Vec<SeededCiphertext>]) -> Hex<32> {
+pub(crate) fn request_digest(context: &Context, job: &JobHeader, prompt: &[Vec<SeededCiphertext>]) -> Hex<32> {
     let mut hasher = RequestHasher::new(job);
     prompt.iter().for_each(|token| hasher.add(context, token));
     hasher.finish()
@@ -208,7 +208,7 @@ pub(crate) fn request_digest(context: &Context, job: &Job, prompt: &[Vec<SeededC
 pub(crate) struct RequestHasher(blake3::Hasher);
 
 impl RequestHasher {
-    pub fn new(job: &Job) -> Self {
+    pub fn new(job: &JobHeader) -> Self {
         let mut hasher = blake3::Hasher::new_derive_key("hushloop request 1");
         serde_json::to_writer(&mut hasher, job).expect("a hasher takes every byte");
         Self(hasher)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hushloop_protocol::{Fault, FileError, Job};
+use hushloop_protocol::{Fault, FileError, JobHeader};
 use hushloop_server::{Expert, Halt, Service, Settings, Task};
 use indicatif::HumanBytes;
 
@@ -214,20 +214,20 @@ struct Planner {
 }
 
 impl Expert for Planner {
-    fn vet(&self, job: &Job) -> Result<(), String> {
+    fn vet(&self, job: &JobHeader) -> Result<(), String> {
         if job.temperature > 0.0 && self.options.selection == crate::Selection::CutMax {
             return Err("this server chooses tokens by CutMax, which offers no temperature above 0".into());
         }
         let fits = || {
             require_model(&self.model, job)?;
-            self.options.settings_for(&job.stamp.terms)?;
-            share_of_slots(self.model.0.config(), job.stamp.terms.preset, job.batch.len().max(1))
+            self.options.settings_for(&job.stamp.public)?;
+            share_of_slots(self.model.0.config(), job.stamp.public.preset, job.batch.len().max(1))
         };
         fits().map(drop).map_err(|cause| cause.to_string())
     }
 
-    fn seconds(&self, job: &Job) -> Option<f64> {
-        let settings = self.options.settings_for(&job.stamp.terms).ok()?;
+    fn seconds(&self, job: &JobHeader) -> Option<f64> {
+        let settings = self.options.settings_for(&job.stamp.public).ok()?;
         let workload = Workload::of(&self.model, job, settings, self.options.selection);
         let transformer = workload.outline().transformer(workload.positions()).ok()?;
         let plan = workload.plan(&transformer).ok()?;

@@ -7,7 +7,7 @@ use hushloop_circuit::check_fit;
 use hushloop_ckks::{Context, ResultCiphertext, SeededCiphertext};
 use hushloop_plan::Plan;
 use hushloop_protocol::{
-    EvaluationKeysReader, Fault, FileError, Job, Kind, Manifest, Output, Reader, RequestReader,
+    EvaluationKeysReader, Fault, FileError, JobHeader, Kind, Manifest, Output, Reader, RequestReader,
     ResponseWriter,
 };
 use hushloop_runtime::{Event as RunEvent, run_encrypted};
@@ -73,7 +73,7 @@ pub(crate) fn complete_manifest(
             "warning: no client can encrypt for this model. Each will say: {error}"
         )));
     }
-    manifest.header.terms.tables = needs_tables(model, options, on_event);
+    manifest.header.public.tables = needs_tables(model, options, on_event);
 }
 
 /// It asks for the keys for tables only if `options` do.
@@ -118,10 +118,10 @@ pub(crate) fn answer(
     let keys = EvaluationKeysReader::new(keys)?;
     let job = request.job().clone();
     job.stamp.require_same(keys.stamp()).map_err(Cause::ForeignRequest)?;
-    let preset = job.stamp.terms.preset;
+    let preset = job.stamp.public.preset;
     options.accept(preset, keys_path)?;
     require_model(model, &job)?;
-    let settings = options.settings_for(&keys.stamp().terms)?;
+    let settings = options.settings_for(&keys.stamp().public)?;
     // Neither is written now, but a bad path must show before the long work.
     Output::create(files.response, Kind::Response)?;
     Output::create(files.checkpoint, Kind::Checkpoint)?;
@@ -135,7 +135,7 @@ pub(crate) fn answer(
     if keys_can_be_read_twice {
         Reader::open(keys_path)?.verify(&mut Stage::Check.reporter(&mut on_event))?;
     }
-    on_event(Event::Accepted { memory_bytes, key_bytes: keys.stamp().terms.key_bytes(&context) });
+    on_event(Event::Accepted { memory_bytes, key_bytes: keys.stamp().public.key_bytes(&context) });
 
     workload.with_plan(options, on_event, |plan, on_event| {
         let venue = workload.confirm(plan, memory_bytes, &context, device.as_ref(), on_event)?;
@@ -149,8 +149,8 @@ pub(crate) fn answer(
     })
 }
 
-pub(crate) fn require_model(model: &Model, job: &Job) -> Result<(), Cause> {
-    let terms = &job.stamp.terms;
+pub(crate) fn require_model(model: &Model, job: &JobHeader) -> Result<(), Cause> {
+    let terms = &job.stamp.public;
     // Keys for a longer context than this model has are for another model, which the comparison says.
     let offered = model.terms(terms.preset, terms.context.min(model.max_context()))?;
     terms.require_same(&offered).map_err(Cause::ForeignModel)
@@ -167,7 +167,7 @@ pub(crate) struct Response<W> {
 
 impl<W: Write> Response<W> {
     /// Errors call the sink `name`.
-    pub fn start(sink: W, name: impl ToString, job: &Job) -> Result<Self, FileError> {
+    pub fn start(sink: W, name: impl ToString, job: &JobHeader) -> Result<Self, FileError> {
         let name = name.to_string();
         Ok(Self {
             writer: ResponseWriter::new(sink, job).map_err(|error| Fault::Write(error).of(&name))?,

@@ -97,7 +97,7 @@ mod tests {
     fn a_wrong_token_is_found_and_then_followed() {
         let model = Model::bundled().unwrap();
         let verify = |prompt: &[u32], readings: &[Reading]| {
-            let state = vec![1.0; model.0.config().width];
+            let state = vec![1.0; model.0.config().hidden_size];
             let probed: Vec<_> = readings.iter().map(|&reading| (reading, state.clone())).collect();
             Verification::of(&model, prompt, &Sampling::default(), &probed).unwrap()
         };

@@ -6,7 +6,7 @@ use hushloop_circuit::{Calibration, Transformer, calibrate_for};
 use hushloop_ckks::Context;
 use hushloop_params::Preset;
 use hushloop_plan::{Plan, Settings};
-use hushloop_protocol::{FinishedToken, Job};
+use hushloop_protocol::{FinishedToken, JobHeader};
 use hushloop_ring::device::Device;
 
 use crate::device::Venue;
@@ -93,10 +93,10 @@ pub(crate) struct Workload<'a> {
 
 impl<'a> Workload<'a> {
     /// That of a request.
-    pub fn of(model: &'a Model, job: &'a Job, settings: Settings, selection: Selection) -> Self {
+    pub fn of(model: &'a Model, job: &'a JobHeader, settings: Settings, selection: Selection) -> Self {
         Self {
             model,
-            preset: job.stamp.terms.preset,
+            preset: job.stamp.public.preset,
             prefix: &job.prefix,
             prompt_tokens: job.prompt_tokens,
             batch: &job.batch,

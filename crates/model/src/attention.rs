@@ -31,7 +31,7 @@ pub(crate) fn attend(
     let mut blocks = Vec::new();
     let mut first_row = 0;
     for (cache, tokens) in batch {
-        let end = cache.layer(layer).0.len() / (config.kv_heads * config.head_width);
+        let end = cache.layer(layer).0.len() / (config.kv_heads * config.head_dim);
         for first_position in (end - tokens.len()..end).step_by(BLOCK_ROWS) {
             let rows = BLOCK_ROWS.min(end - first_position);
             blocks.push(Block { cache, first_position, first_row, rows });
@@ -55,8 +55,8 @@ pub(crate) fn attend(
 impl Block<'_> {
     /// The block's mixed values, and for each of its rows the scores `[heads, attended positions]`.
     fn attend(&self, config: &Config, layer: usize, query: &Matrix) -> (Matrix, Vec<Vec<f32>>) {
-        let (head_width, channels) = (config.head_width, query.columns);
-        let (kv_channels, group) = (config.kv_heads * head_width, config.heads / config.kv_heads);
+        let (head_dim, channels) = (config.head_dim, query.columns);
+        let (kv_channels, group) = (config.kv_heads * head_dim, config.heads / config.kv_heads);
         let (keys, values) = self.cache.layer(layer);
         let window = config.window(layer).unwrap_or(usize::MAX);
         let oldest = (self.first_position + 1).saturating_sub(window);
@@ -65,13 +65,13 @@ impl Block<'_> {
         let mut scores: Vec<_> = (0..self.rows).map(|_| Vec::with_capacity(config.heads * seen)).collect();
         let (mut weights, mut head_mix) = (Vec::new(), Vec::new());
 
-        for head in (0..channels).step_by(head_width) {
-            let start = oldest * kv_channels + head / head_width / group * head_width;
+        for head in (0..channels).step_by(head_dim) {
+            let start = oldest * kv_channels + head / head_dim / group * head_dim;
             let queries =
-                View::new(&query.data[self.first_row * channels + head..], self.rows, head_width, channels);
+                View::new(&query.data[self.first_row * channels + head..], self.rows, head_dim, channels);
             multiply(
                 queries,
-                View::new(&keys[start..], seen, head_width, kv_channels).transposed(),
+                View::new(&keys[start..], seen, head_dim, kv_channels).transposed(),
                 &mut weights,
             );
             for (row, weights) in weights.chunks_mut(seen).enumerate() {
@@ -82,10 +82,10 @@ impl Block<'_> {
                 forgotten.fill(0.0);
                 future.fill(0.0);
             }
-            let values = View::new(&values[start..], seen, head_width, kv_channels);
+            let values = View::new(&values[start..], seen, head_dim, kv_channels);
             multiply(View::new(&weights, self.rows, seen, seen), values, &mut head_mix);
-            for (row, mix) in head_mix.chunks(head_width).enumerate() {
-                mixed.row_mut(row)[head..][..head_width].copy_from_slice(mix);
+            for (row, mix) in head_mix.chunks(head_dim).enumerate() {
+                mixed.row_mut(row)[head..][..head_dim].copy_from_slice(mix);
             }
         }
         (mixed, scores)

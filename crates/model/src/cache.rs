@@ -5,7 +5,7 @@ use crate::Config;
 /// The keys and values of one sequence, in every layer.
 #[derive(Clone, Debug)]
 pub struct Cache {
-    /// `kv_heads * head_width`.
+    /// `kv_heads * head_dim`.
     channels: usize,
     /// For each layer, `[positions, channels]`.
     keys: Vec<Vec<f32>>,
@@ -16,7 +16,7 @@ impl Cache {
     /// The cache of an empty sequence.
     pub fn new(config: &Config) -> Self {
         let empty = vec![Vec::new(); config.layers];
-        Self { channels: config.kv_heads * config.head_width, keys: empty.clone(), values: empty }
+        Self { channels: config.kv_heads * config.head_dim, keys: empty.clone(), values: empty }
     }
 
     /// The number of positions.
@@ -29,7 +29,7 @@ impl Cache {
         self.len() == 0
     }
 
-    /// The keys `[kv_heads * head_width]`, after bias, head norm and rotation, and without the score scale.
+    /// The keys `[kv_heads * head_dim]`, after bias, head norm and rotation, and without the score scale.
     pub fn key(&self, layer: usize, position: usize) -> &[f32] {
         &self.keys[layer][position * self.channels..][..self.channels]
     }

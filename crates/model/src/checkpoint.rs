@@ -1,6 +1,6 @@
 //! Weights that are stored in files.
 
-use hushloop_text::terminal_excerpt;
+use hushloop_base::terminal_excerpt;
 
 use crate::family::{Names, Naming};
 use crate::source::File;
@@ -35,7 +35,7 @@ impl Checkpoint {
         };
         let ends = if embedding == head { &[head][..] } else { &[embedding, head] };
         let mut shapes: Vec<_> =
-            ends.iter().map(|&name| (name.to_owned(), vec![config.vocabulary, config.width])).collect();
+            ends.iter().map(|&name| (name.to_owned(), vec![config.vocabulary, config.hidden_size])).collect();
         shapes.extend(naming.shapes(config));
         tensors.check_shapes(&shapes)?;
 
@@ -68,11 +68,11 @@ impl Weights for Checkpoint {
     }
 
     fn head(&self, config: &Config) -> Matrix {
-        self.tensors.columns(self.head, 0..config.width)
+        self.tensors.columns(self.head, 0..config.hidden_size)
     }
 
     fn position_vector(&self, config: &Config, position: usize) -> Vec<f32> {
         let name = self.naming.names().position_embedding;
-        name.map_or_else(|| vec![0.0; config.width], |name| self.tensors.row(name, position))
+        name.map_or_else(|| vec![0.0; config.hidden_size], |name| self.tensors.row(name, position))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hushloop_text::terminal_excerpt;
+use hushloop_base::terminal_excerpt;
 use serde_json::Value;
 
 use crate::settings::Settings;
@@ -24,7 +24,7 @@ pub struct Config {
     /// The number of token ids.
     pub vocabulary: usize,
     /// Channels of the residual stream.
-    pub width: usize,
+    pub hidden_size: usize,
     /// The number of blocks.
     pub layers: usize,
     /// Attention heads in a block.
@@ -32,9 +32,9 @@ pub struct Config {
     /// Heads of keys and values. Head `h` reads number `h / (heads / kv_heads)`.
     pub kv_heads: usize,
     /// Channels of one head.
-    pub head_width: usize,
+    pub head_dim: usize,
     /// Channels inside the MLP.
-    pub hidden: usize,
+    pub intermediate_size: usize,
     /// The longest sequence.
     pub positions: usize,
     /// The kind of every norm on the residual stream.
@@ -45,8 +45,8 @@ pub struct Config {
     pub activation: Activation,
     /// Whether the MLP is `down(activation(gate(x)) * up(x))`, and not `down(activation(up(x)))`.
     pub gated: bool,
-    /// For rotary positions, `head_width / 2` angles with any scaling applied. At position `p`, channels `j`
-    /// and `j + head_width / 2` of each query and key turn by `p * angles[j]`, from the first to the second.
+    /// For rotary positions, `head_dim / 2` angles with any scaling applied. At position `p`, channels `j`
+    /// and `j + head_dim / 2` of each query and key turn by `p * angles[j]`, from the first to the second.
     pub rotary: Option<Vec<f64>>,
     /// What the rotary embedding multiplies both query and key by: 1 except under YaRN. The turn leaves it out,
     /// and [`score_scale`](Self::score_scale) holds its square.
@@ -59,7 +59,7 @@ pub struct Config {
     pub start_token: u32,
     /// The tokens that end a text.
     pub end_tokens: Vec<u32>,
-    /// Whether attention scores are divided by the square root of `head_width`.
+    /// Whether attention scores are divided by the square root of `head_dim`.
     pub scale_by_width: bool,
     /// Whether attention scores are divided by the layer's number, counted from 1.
     pub scale_by_depth: bool,
@@ -88,7 +88,7 @@ impl Config {
 
     /// What the product of a query and a key is multiplied by in `layer`.
     pub fn score_scale(&self, layer: usize) -> f32 {
-        let by_width = if self.scale_by_width { (self.head_width as f32).sqrt() } else { 1.0 };
+        let by_width = if self.scale_by_width { (self.head_dim as f32).sqrt() } else { 1.0 };
         let by_depth = if self.scale_by_depth { (layer + 1) as f32 } else { 1.0 };
         self.attention_factor * self.attention_factor / (by_width * by_depth)
     }

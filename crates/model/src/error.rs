@@ -144,6 +144,6 @@ pub enum ModelError {
 
 impl ModelError {
     pub(crate) fn damaged(file: &str, cause: impl ToString) -> Self {
-        Self::Damaged { file: file.to_owned(), cause: hushloop_text::terminal_excerpt(&cause.to_string()) }
+        Self::Damaged { file: file.to_owned(), cause: hushloop_base::terminal_excerpt(&cause.to_string()) }
     }
 }

@@ -163,7 +163,7 @@ impl<'a> Forward<'a> {
                 data[start..].iter_mut().zip(offsets).for_each(|(x, offset)| *x += offset);
             }
         }
-        Matrix { rows: data.len() / self.config.width, columns: self.config.width, data }
+        Matrix { rows: data.len() / self.config.hidden_size, columns: self.config.hidden_size, data }
     }
 
     fn norm(&self, x: &Matrix, norm: &Norm, site: usize, observer: &mut dyn Observer) -> Matrix {
@@ -195,7 +195,7 @@ impl<'a> Forward<'a> {
         batch: &mut [(&mut Cache, &[u32])],
         observer: &mut dyn Observer,
     ) -> Matrix {
-        // [rows, heads * head_width], then twice [rows, kv_heads * head_width].
+        // [rows, heads * head_dim], then twice [rows, kv_heads * head_dim].
         let (mut query, mut key, value) = (block.query.apply(x), block.key.apply(x), block.value.apply(x));
         if let Some((query_gain, key_gain)) = &block.head_gains {
             let squares = (self.norm_heads(&mut query, query_gain), self.norm_heads(&mut key, key_gain));

@@ -198,7 +198,7 @@ fn digest(config: &Config, tokenizer_json: &str, weights: &blake3::Hash) -> [u8;
         width,
         layers,
         heads,
-        head_width,
+        head_dim,
         hidden,
         positions,
         norm_epsilon,
@@ -220,7 +220,7 @@ fn digest(config: &Config, tokenizer_json: &str, weights: &blake3::Hash) -> [u8;
         Activation::GeluTanh => 1,
         Activation::Silu => 2,
     };
-    let sizes = [vocabulary, width, layers, heads, head_width, hidden, positions].map(|size| size as u32);
+    let sizes = [vocabulary, width, layers, heads, head_dim, hidden, positions].map(|size| size as u32);
     let settings =
         [norm_epsilon.to_bits(), activation, scale_by_width.into(), scale_by_depth.into(), start_token];
 

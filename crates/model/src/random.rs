@@ -25,8 +25,8 @@ pub(crate) struct Random;
 
 impl Weights for Random {
     fn layer(&self, config: &Config, index: usize) -> Layer {
-        let &Config { width, hidden, head_width, .. } = config;
-        let (queries, keys) = (config.heads * head_width, config.kv_heads * head_width);
+        let &Config { width, hidden, head_dim, .. } = config;
+        let (queries, keys) = (config.heads * head_dim, config.kv_heads * head_dim);
         let branch = (2.0 / config.layers as f32).sqrt();
         let linear = |name: &str, inputs: usize, outputs: usize, gain: f32| Linear {
             weight: matrix(&format!("{index} {name}"), inputs, outputs, gain / (inputs as f32).sqrt()),
@@ -37,8 +37,8 @@ impl Weights for Random {
             query: linear("query", width, queries, 1.0),
             key: linear("key", width, keys, 1.0),
             value: linear("value", width, keys, 1.0),
-            query_norm: config.head_norms.then(|| gain(&format!("{index} query norm"), head_width)),
-            key_norm: config.head_norms.then(|| gain(&format!("{index} key norm"), head_width)),
+            query_norm: config.head_norms.then(|| gain(&format!("{index} query norm"), head_dim)),
+            key_norm: config.head_norms.then(|| gain(&format!("{index} key norm"), head_dim)),
             // Attention's output is much the same at every position, so more of it would favour one token.
             output: linear("output", queries, width, 0.5 * branch),
             mlp_norm: norm(config, &format!("{index} mlp norm")),
@@ -53,26 +53,31 @@ impl Weights for Random {
     }
 
     fn token_vector(&self, config: &Config, token: usize) -> Vec<f32> {
-        row("tokens", token, config.width, 1.0).collect()
+        row("tokens", token, config.hidden_size, 1.0).collect()
     }
 
     /// Not the embedding, which would make each token predict itself. The best two of `n` normal values lie
     /// about `1 / sqrt(2 ln n)` deviations apart.
     fn head(&self, config: &Config) -> Matrix {
         let logit_deviation = MEAN_GAP * (2.0 * libm::logf(config.vocabulary as f32)).sqrt();
-        matrix("head", config.vocabulary, config.width, logit_deviation / (config.width as f32).sqrt())
+        matrix(
+            "head",
+            config.vocabulary,
+            config.hidden_size,
+            logit_deviation / (config.hidden_size as f32).sqrt(),
+        )
     }
 
     fn position_vector(&self, config: &Config, position: usize) -> Vec<f32> {
         match config.rotary {
-            Some(_) => vec![0.0; config.width],
-            None => row("positions", position, config.width, POSITION_DEVIATION).collect(),
+            Some(_) => vec![0.0; config.hidden_size],
+            None => row("positions", position, config.hidden_size, POSITION_DEVIATION).collect(),
         }
     }
 }
 
 fn norm(config: &Config, name: &str) -> Norm {
-    Norm { gain: gain(name, config.width), bias: bias(config, name, config.width) }
+    Norm { gain: gain(name, config.hidden_size), bias: bias(config, name, config.hidden_size) }
 }
 
 fn gain(name: &str, length: usize) -> Vec<f32> {

@@ -1,6 +1,6 @@
 //! Checked access to `config.json`.
 
-use hushloop_text::terminal_excerpt;
+use hushloop_base::terminal_excerpt;
 use serde_json::{Map, Value};
 
 use crate::{Activation, ModelError};

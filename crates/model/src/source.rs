@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use hushloop_text::terminal_excerpt;
+use hushloop_base::terminal_excerpt;
 use memmap2::Mmap;
 use serde_json::{Map, Value};
 
@@ -252,5 +252,5 @@ fn foreign_format(files: &[String], model: &str) -> Option<ModelError> {
 }
 
 fn printable(path: &Path) -> String {
-    hushloop_text::terminal_safe(&path.to_string_lossy())
+    hushloop_base::terminal_safe(&path.to_string_lossy())
 }

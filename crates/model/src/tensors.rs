@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 
 use half::{bf16, f16};
-use hushloop_text::terminal_excerpt;
+use hushloop_base::terminal_excerpt;
 use rayon::prelude::*;
 use safetensors::tensor::TensorInfo;
 use safetensors::{Dtype, SafeTensors};

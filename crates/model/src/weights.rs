@@ -68,17 +68,17 @@ impl Norm {
 pub struct Layer {
     /// The norm before attention.
     pub attention_norm: Norm,
-    /// `[width, heads * head_width]`, head by head, without the score scale.
+    /// `[width, heads * head_dim]`, head by head, without the score scale.
     pub query: Linear,
-    /// `[width, kv_heads * head_width]`, head by head.
+    /// `[width, kv_heads * head_dim]`, head by head.
     pub key: Linear,
     /// Laid out like `key`.
     pub value: Linear,
-    /// The gain `[head_width]` of the RMS norm on each head's query, if [`Config::head_norms`].
+    /// The gain `[head_dim]` of the RMS norm on each head's query, if [`Config::head_norms`].
     pub query_norm: Option<Vec<f32>>,
     /// The same for keys.
     pub key_norm: Option<Vec<f32>>,
-    /// `[heads * head_width, width]`.
+    /// `[heads * head_dim, width]`.
     pub output: Linear,
     /// The norm before the MLP.
     pub mlp_norm: Norm,

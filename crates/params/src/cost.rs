@@ -14,9 +14,9 @@ pub struct Noise {
     pub rescale: f64,
     /// Of one key switch: a rotation by a power of two, or a step of a fold that no rescale follows.
     pub rotation: f64,
-    /// Of a bootstrap, before its boost is divided out.
+    /// Of a bootstrap, before its prescale is divided out.
     pub bootstrap: f64,
-    /// A bootstrap maps each slot `x` to `ratio/(2π·boost)·sin(2π·boost·x/ratio)`, plus noise. The sine acts
+    /// A bootstrap maps each slot `x` to `ratio/(2π·prescale)·sin(2π·prescale·x/ratio)`, plus noise. The sine acts
     /// on slots, not on coefficients: a large slot is bent however small the others are.
     pub message_ratio: f64,
 }

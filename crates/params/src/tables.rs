@@ -33,8 +33,8 @@ impl TableParams {
     pub const LWE_DEVIATION: f64 = 1024.0;
     /// The leading bits of each coefficient that the switch to the binary secret keeps.
     pub const SWITCH_BITS: u32 = 16;
-    /// Results are multiplied by this on their way back, as a bootstrap's boost.
-    pub const BOOST: f64 = 16.0;
+    /// Results are multiplied by this on their way back, as a bootstrap's prescale.
+    pub const PRESCALE: f64 = 16.0;
 
     /// An index passes through a ring of this degree and one prime, which halves the work and the variance of
     /// the switch to the binary secret.
@@ -74,7 +74,7 @@ impl Preset {
 
     /// What tables for this preset are fitted to.
     pub fn grid(&self) -> Grid {
-        let noise = self.noise().bootstrap / TableParams::BOOST;
+        let noise = self.noise().bootstrap / TableParams::PRESCALE;
         Grid { cells: self.tables().rotation_degree, blur: self.tables().blur(), noise }
     }
 

@@ -35,7 +35,7 @@ impl Costs {
         let at = |level: usize| Clock { preset: self.preset, lanes: self.lanes, level };
         let clock = at(level);
         match &node.op {
-            Op::Site(_) if bootstraps => {
+            Op::Candidate(_) if bootstraps => {
                 let pairs = if self.sharing > 1 { node.inputs.len() / 2 } else { 0 };
                 clock.times(pairs, Cost::BootstrapPair)
                     + clock.times(node.inputs.len() - 2 * pairs, Cost::Bootstrap)
@@ -46,23 +46,23 @@ impl Costs {
                         .times(1, if node.inputs.len() > 1 { Cost::BootstrapPair } else { Cost::Bootstrap })
             }
             Op::Scale(_) => clock.rescale(),
-            Op::AddPattern(_) => clock.times(1, Cost::PlainProduct),
-            Op::MultiplyPattern(_, fold) => clock.mask() + clock.fold(fold),
+            Op::AddPlaintext(_) => clock.times(1, Cost::PlainProduct),
+            Op::MultiplyPlaintext(_, fold) => clock.mask() + clock.fold(fold),
             Op::Products(fold) => clock.times(1, Cost::Multiplication) + clock.fold(fold),
             Op::Rotate(step) => clock.fold(&[*step]),
-            Op::Fold(steps) => clock.fold(steps),
+            Op::RotateAndSum(steps) => clock.fold(steps),
             Op::Series(series) => {
                 // Baby and giant steps, at levels about halfway down.
                 let products = 2 * series.coefficients().len().isqrt() + series.depth();
                 at(clock.level - series.depth() / 2).times(products, Cost::Multiplication)
             }
-            Op::Alarm(doublings) => {
+            Op::RangeCheck(doublings) => {
                 at(doublings.div_ceil(2)).times(*doublings, Cost::Multiplication)
                     + at(1).times(1, Cost::Multiplication)
             }
             Op::Linear(map) => clock.linear(map),
             Op::Scores { pairing, group, .. } => {
-                let keys = clock.times(usize::from(pairing.form == Form::Chunk), Cost::Rotation);
+                let keys = clock.times(usize::from(pairing.form == Form::Prefill), Cost::Rotation);
                 let product = clock.times(1, Cost::Multiplication) + clock.fold(&pairing.over_channels());
                 let packing = at(clock.level - 1).mask() + at(clock.level - 2).times(1, Cost::Rotation);
                 pairing.group(*group).len() as f64 * (keys + product + packing)
@@ -71,7 +71,7 @@ impl Costs {
                 let last = at(clock.level + 1 - node.op.depth());
                 let unpacking =
                     if pairing.masks_weights() { clock.times(1, Cost::Rotation) + clock.mask() } else { 0.0 };
-                let values = last.times(usize::from(pairing.form == Form::Chunk), Cost::Rotation);
+                let values = last.times(usize::from(pairing.form == Form::Prefill), Cost::Rotation);
                 let pair = unpacking + clock.fold(&pairing.to_channels()) + values + last.rescale();
                 pairing.pairs().len() as f64 * pair
                     + last.times(1, Cost::Multiplication)
@@ -83,7 +83,7 @@ impl Costs {
             | Op::Store { .. }
             | Op::Emit
             | Op::Probe => 0.0,
-            Op::Site(_) | Op::Choice(_) | Op::Add | Op::Affine { .. } => 0.0,
+            Op::Candidate(_) | Op::Choice(_) | Op::Add | Op::Affine { .. } => 0.0,
         }
     }
 }

@@ -55,7 +55,7 @@ impl Job<'_> {
                     let tokens = known.clamp(positions.start, positions.end)..positions.end;
                     passes.push(Pass { tokens, ..self.chunk(positions) });
                 } else {
-                    passes.extend(positions.map(|position| self.pass(Form::Single, position..position + 1)));
+                    passes.extend(positions.map(|position| self.pass(Form::Decode, position..position + 1)));
                 }
             }
             passes.push(Pass { carries_opening, ..self.choosing(last) });
@@ -68,18 +68,18 @@ impl Job<'_> {
     pub fn choosing(&self, position: usize) -> Pass {
         Pass {
             product: Product::Token { probe: self.settings.probe },
-            ..self.pass(Form::Single, position..position + 1)
+            ..self.pass(Form::Decode, position..position + 1)
         }
     }
 
     /// The pass that puts a private position 0 into the cache.
     pub fn opening(&self) -> Pass {
-        self.pass(Form::Single, 0..1)
+        self.pass(Form::Decode, 0..1)
     }
 
     /// The pass that embeds and runs some positions of one block.
     pub fn chunk(&self, positions: Range<usize>) -> Pass {
-        self.pass(Form::Chunk, positions)
+        self.pass(Form::Prefill, positions)
     }
 
     fn pass(&self, form: Form, positions: Range<usize>) -> Pass {
@@ -88,7 +88,7 @@ impl Job<'_> {
             form,
             tokens: positions.clone(),
             positions,
-            keeps_state: form == Form::Chunk && !cache,
+            keeps_state: form == Form::Prefill && !cache,
             prompt_end: self.prompt_end,
             product: Product::Cache,
             reserved: (!dead_work).then_some(self.context),
@@ -116,7 +116,7 @@ impl Job<'_> {
         else {
             return Ok(1);
         };
-        let single = Price::of(self, &self.pass(Form::Single, longest.end - 1..longest.end))?.seconds();
+        let single = Price::of(self, &self.pass(Form::Decode, longest.end - 1..longest.end))?.seconds();
         // A chunk is a little deeper, and may not fit where a single position does.
         let chunk = Price::of(self, &self.chunk(longest));
         Ok(chunk.map_or(usize::MAX, |chunk| (chunk.seconds() / single).ceil() as usize))
@@ -148,19 +148,19 @@ impl Job<'_> {
         let (places, first) = (layout.places(), self.transformer.first_ordinary());
         let is_windowed =
             (0..config.layers).any(|layer| config.window(layer).is_some_and(|window| window < end));
-        if is_windowed || pass.is_opening() || pass.form == Form::Chunk && pass.positions.len() < places {
+        if is_windowed || pass.is_opening() || pass.form == Form::Prefill && pass.positions.len() < places {
             return pass.clone();
         }
         let (blocks, pairs_a_block) =
-            (end.div_ceil(places), if pass.form == Form::Chunk { places } else { 1 });
+            (end.div_ceil(places), if pass.form == Form::Prefill { places } else { 1 });
         let dropped = (blocks.ilog2() + 1).saturating_sub(BLOCK_BITS);
-        let group_width = pass.group_width.clamp(1, layout.head_width);
+        let group_width = pass.group_width.clamp(1, layout.head_dim);
         let earlier_pairs = (blocks * pairs_a_block - 1) / group_width * group_width;
         let fewest_blocks = (blocks >> dropped << dropped).max(earlier_pairs / pairs_a_block + 1);
         let earliest = ((fewest_blocks - 1) * places).max(end.next_power_of_two() / 2).max(first) + 1;
         let earliest = match pass.form {
-            Form::Single => earliest,
-            Form::Chunk => earliest.max(first + places).next_multiple_of(places),
+            Form::Decode => earliest,
+            Form::Prefill => earliest.max(first + places).next_multiple_of(places),
         };
         let moved = |range: &Range<usize>| range.start - (end - earliest)..range.end - (end - earliest);
         Pass { positions: moved(&pass.positions), tokens: moved(&pass.tokens), ..pass.clone() }

@@ -7,7 +7,7 @@ use hushloop_ckks::{Context, ResultCiphertext};
 use serde::{Deserialize, Serialize};
 
 use crate::container::measure;
-use crate::{FileError, Header, Hex, Job, Kind, Output, Reader, SectionName, Writer};
+use crate::{FileError, Header, Hex, JobHeader, Kind, Output, Reader, SectionName, Writer};
 
 const STEP: SectionName = *b"step    ";
 const STATE: SectionName = *b"state   ";
@@ -30,7 +30,7 @@ pub struct Origin {
 #[serde(deny_unknown_fields)]
 pub struct CheckpointHeader {
     /// That of the request.
-    pub job: Job,
+    pub job: JobHeader,
     /// What the state was computed from.
     pub origin: Origin,
     /// The finished tokens, which are fewer than the job asks for.
@@ -77,7 +77,7 @@ pub struct FinishedToken {
 pub fn save_checkpoint(
     path: &Path,
     context: &Context,
-    job: &Job,
+    job: &JobHeader,
     origin: Origin,
     tokens: &[FinishedToken],
     lookups: u64,

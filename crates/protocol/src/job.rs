@@ -33,7 +33,7 @@ const NEW_TOKEN: SectionName = *b"token   ";
 /// The header of a request and of its response: all that the server learns about the job.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Job {
+pub struct JobHeader {
     /// The key set.
     pub stamp: Stamp,
     /// Drawn at random for each request, so that its response can be told from others. Versions 1 and 2 have none.
@@ -53,7 +53,7 @@ pub struct Job {
     pub batch: Vec<usize>,
 }
 
-impl Job {
+impl JobHeader {
     /// The sequences that each vector interleaves: entry `i` of lane `l` is entry `i·lanes + l`.
     pub fn lanes(&self) -> usize {
         self.batch.len().next_power_of_two()
@@ -61,7 +61,7 @@ impl Job {
 
     /// The ciphertexts that hold one position's tokens.
     pub fn ciphertexts_per_token(&self) -> usize {
-        self.stamp.terms.ciphertexts_per_token(self.lanes())
+        self.stamp.public.ciphertexts_per_token(self.lanes())
     }
 
     /// The ciphertexts that a step returns: its tokens', and then its health vector.
@@ -80,9 +80,9 @@ impl Job {
     }
 }
 
-impl Header for Job {
+impl Header for JobHeader {
     fn check(&self) -> Result<(), String> {
-        self.stamp.terms.check()?;
+        self.stamp.public.check()?;
         if self.prompt_tokens == 0 || self.new_tokens == 0 {
             return Err("it has an empty prompt or asks for no tokens".into());
         }
@@ -95,7 +95,7 @@ impl Header for Job {
         if !(0.0..=MAX_TEMPERATURE).contains(&self.temperature) {
             return Err(format!("its temperature is not from 0 to {MAX_TEMPERATURE}"));
         }
-        self.stamp.terms.check_prefix(&self.prefix, self.prompt_tokens.saturating_add(self.new_tokens))
+        self.stamp.public.check_prefix(&self.prefix, self.prompt_tokens.saturating_add(self.new_tokens))
     }
 }
 
@@ -104,7 +104,7 @@ pub struct RequestWriter<W>(Writer<W>);
 
 impl<W: Write> RequestWriter<W> {
     /// Writes the header.
-    pub fn new(sink: W, job: &Job) -> io::Result<Self> {
+    pub fn new(sink: W, job: &JobHeader) -> io::Result<Self> {
         Writer::new(sink, Kind::Request, job).map(Self)
     }
 
@@ -129,7 +129,7 @@ impl<W: Write> RequestWriter<W> {
 /// A request of which only the header has been read.
 pub struct RequestReader<R> {
     reader: Reader<R>,
-    job: Job,
+    job: JobHeader,
 }
 
 impl<R: Read> RequestReader<R> {
@@ -139,7 +139,7 @@ impl<R: Read> RequestReader<R> {
     }
 
     /// What is asked for.
-    pub fn job(&self) -> &Job {
+    pub fn job(&self) -> &JobHeader {
         &self.job
     }
 
@@ -177,7 +177,7 @@ pub struct ResponseWriter<W>(Writer<W>);
 
 impl<W: Write> ResponseWriter<W> {
     /// Writes the header, which is that of the request.
-    pub fn new(sink: W, job: &Job) -> io::Result<Self> {
+    pub fn new(sink: W, job: &JobHeader) -> io::Result<Self> {
         Writer::new(sink, Kind::Response, job).map(Self)
     }
 
@@ -195,7 +195,7 @@ impl<W: Write> ResponseWriter<W> {
 /// Reads a response token by token.
 pub struct ResponseReader<R> {
     reader: Reader<R>,
-    job: Job,
+    job: JobHeader,
 }
 
 impl<R: Read> ResponseReader<R> {
@@ -205,7 +205,7 @@ impl<R: Read> ResponseReader<R> {
     }
 
     /// What was asked for.
-    pub fn job(&self) -> &Job {
+    pub fn job(&self) -> &JobHeader {
         &self.job
     }
 

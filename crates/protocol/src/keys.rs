@@ -7,7 +7,7 @@ use hushloop_ckks::{Context, Evaluator};
 use hushloop_tfhe::{Evaluators, TableEvaluator};
 use serde::{Deserialize, Serialize};
 
-use crate::{FileError, Header, Kind, Reader, SectionName, Stamp, Terms, Writer};
+use crate::{FileError, Header, Kind, PublicParams, Reader, SectionName, Stamp, Writer};
 
 /// Whose keys a section holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,12 +28,12 @@ impl Scheme {
 }
 
 /// The sections of the evaluation keys for these terms, with their lengths. `context` is that of their preset.
-pub fn key_sections(terms: &Terms, context: &Context) -> Vec<(Scheme, u64)> {
+pub fn key_sections(terms: &PublicParams, context: &Context) -> Vec<(Scheme, u64)> {
     let tables = terms.tables.then(|| (Scheme::Tfhe, hushloop_tfhe::key_bytes(context)));
     [(Scheme::Ckks, context.evaluation_key_bytes())].into_iter().chain(tables).collect()
 }
 
-impl Terms {
+impl PublicParams {
     /// The size of the evaluation keys, without their framing. `context` is that of the preset.
     pub fn key_bytes(&self, context: &Context) -> u64 {
         key_sections(self, context).iter().map(|(_, bytes)| bytes).sum()
@@ -56,7 +56,7 @@ pub struct KeyHeader {
 
 impl Header for KeyHeader {
     fn check(&self) -> Result<(), String> {
-        self.stamp.terms.check()
+        self.stamp.public.check()
     }
 }
 
@@ -68,7 +68,7 @@ pub fn write_evaluation_keys(
     mut generate: impl FnMut(Scheme, &mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
     let mut writer = Writer::new(sink, Kind::EvaluationKeys, &KeyHeader { stamp: stamp.clone() })?;
-    for (scheme, bytes) in key_sections(&stamp.terms, context) {
+    for (scheme, bytes) in key_sections(&stamp.public, context) {
         writer.stream_section(scheme.section(), bytes, |section| generate(scheme, section))?;
     }
     writer.finish()
@@ -94,7 +94,7 @@ impl<R: Read> EvaluationKeysReader<R> {
 
     /// Checks the checksums and the length of the keys, with one block in memory.
     pub fn check(mut self, context: &Context) -> Result<(), FileError> {
-        for (scheme, bytes) in key_sections(&self.stamp.terms, context) {
+        for (scheme, bytes) in key_sections(&self.stamp.public, context) {
             self.reader.section(scheme.section(), |section| skip(section, bytes))?;
         }
         self.reader.finish()
@@ -132,7 +132,7 @@ impl<R: Read> EvaluationKeysReader<R> {
             false => skip(section, hushloop_tfhe::key_bytes(context)).map(|()| None),
         };
         let tables =
-            if self.stamp.terms.tables { self.reader.section(Scheme::Tfhe.section(), read)? } else { None };
+            if self.stamp.public.tables { self.reader.section(Scheme::Tfhe.section(), read)? } else { None };
         self.reader.finish()?;
         Ok(Evaluators { ckks, tables })
     }

@@ -18,10 +18,10 @@ pub use checkpoint::{CheckpointHeader, CheckpointReader, FinishedToken, Origin, 
 pub use container::{BLOCK_BYTES, Header, Kind, Reader, SectionName, VERSION, Writer};
 pub use error::{Fault, FileError};
 pub use job::{
-    HEALTH_UNIT, Job, MAX_BATCH, MAX_TEMPERATURE, NOISE_LIMIT, NOISE_UNIT, PROMPT_LEVEL, RequestReader,
+    HEALTH_UNIT, JobHeader, MAX_BATCH, MAX_TEMPERATURE, NOISE_LIMIT, NOISE_UNIT, PROMPT_LEVEL, RequestReader,
     RequestWriter, ResponseReader, ResponseWriter,
 };
 pub use keys::{EvaluationKeysReader, KeyHeader, Scheme, key_sections, write_evaluation_keys};
 pub use manifest::{Manifest, ManifestHeader};
 pub use output::{Output, free_bytes};
-pub use stamp::{Hex, MAX_CONTEXT, Mismatch, Stamp, Terms, presentable_name};
+pub use stamp::{Hex, MAX_CONTEXT, Mismatch, PublicParams, Stamp, presentable_name};

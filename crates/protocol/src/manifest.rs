@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use hushloop_text::{Chat, Template};
 use serde::{Deserialize, Serialize};
 
-use crate::{FileError, Header, Kind, Reader, SectionName, Terms, Writer};
+use crate::{FileError, Header, Kind, PublicParams, Reader, SectionName, Writer};
 
 const TOKENIZER: SectionName = *b"tokenize";
 /// Twice the largest `tokenizer.json` in common use.
@@ -17,7 +17,8 @@ const MAX_END_TOKENS: usize = 256;
 #[serde(deny_unknown_fields)]
 pub struct ManifestHeader {
     /// The preset, the model and the context.
-    pub terms: Terms,
+    #[serde(rename = "terms")]
+    pub public: PublicParams,
     /// The model's start token, for a client that asks for one when the tokenizer adds none.
     pub prefix: Vec<u32>,
     /// Whether every client asks for it.
@@ -35,13 +36,13 @@ pub struct ManifestHeader {
 
 impl Header for ManifestHeader {
     fn check(&self) -> Result<(), String> {
-        self.terms.check()?;
+        self.public.check()?;
         // The smallest job has one token of prompt and one of answer.
-        self.terms.check_prefix(&self.prefix, 2)?;
+        self.public.check_prefix(&self.prefix, 2)?;
         if self.prefix.is_empty() {
             return Err("it names no start token".into());
         }
-        if self.end_tokens.len() > MAX_END_TOKENS || !self.terms.has_ids(&self.end_tokens) {
+        if self.end_tokens.len() > MAX_END_TOKENS || !self.public.has_ids(&self.end_tokens) {
             return Err("the end tokens are too many or outside the vocabulary".into());
         }
         Ok(())

@@ -50,7 +50,7 @@ impl<'de, const N: usize> Deserialize<'de> for Hex<N> {
 /// What a manifest fixes, repeated in every file that descends from it.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Terms {
+pub struct PublicParams {
     /// Stored by name only, so that a file cannot bring parameters of its own.
     #[serde(serialize_with = "preset_name", deserialize_with = "named_preset")]
     pub preset: &'static Preset,
@@ -89,7 +89,7 @@ pub fn presentable_name(name: &str) -> String {
         .collect()
 }
 
-impl Terms {
+impl PublicParams {
     /// The ciphertexts that hold one token of each of `lanes` sequences, as one-hot vectors.
     pub fn ciphertexts_per_token(&self, lanes: usize) -> usize {
         (self.vocabulary * lanes).div_ceil(self.preset.slots())
@@ -165,13 +165,14 @@ pub struct Stamp {
     /// Drawn at random with the key set, and independent of the secret.
     pub key_id: Hex<16>,
     /// Those of the manifest that the keys were made for.
-    pub terms: Terms,
+    #[serde(rename = "terms")]
+    pub public: PublicParams,
 }
 
 impl Stamp {
     /// Checks that `other` is the stamp of the same key set. Keys serve any context.
     pub fn require_same(&self, other: &Self) -> Result<(), Mismatch> {
-        self.terms.require_same_model(&other.terms)?;
+        self.public.require_same_model(&other.public)?;
         if self.key_id != other.key_id {
             return Err(Mismatch::Key(self.key_id, other.key_id));
         }

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use crate::buffer::{Buffer, Limb};
 use crate::kernel::{Dot, GROUP, Operand, STRIP};
 use crate::sum::Source;
-use crate::{Factor, Lift, Poly, Ring, Sum};
+use crate::{Factor, ModUp, Poly, Ring, Sum};
 
 /// The values of each sum that are computed before turning to the next, so that operands which sums
 /// share are still in a cache.
@@ -46,9 +46,9 @@ impl Ring {
         if let Some(mut work) = self.work() {
             return work.evaluate(basis, inner, outer);
         }
-        let mut lifts: Vec<&Lift> = Vec::new();
+        let mut lifts: Vec<&ModUp> = Vec::new();
         for factor in inner.iter().chain(outer).flat_map(|sum| sum.0.as_flattened()) {
-            if let Source::Lift(lift) = factor.source
+            if let Source::ModUp(lift) = factor.source
                 && !lifts.iter().any(|&known| std::ptr::eq(known, lift))
             {
                 lifts.push(lift);
@@ -77,16 +77,16 @@ impl Ring {
     fn with_lifted<T>(
         &self,
         primes: &[usize],
-        lifts: &[&Lift],
-        work: impl Fn(usize, &[(&Lift, Limb)]) -> T,
+        lifts: &[&ModUp],
+        work: impl Fn(usize, &[(&ModUp, Limb)]) -> T,
     ) -> Vec<T> {
-        let convert = |lift: &&Lift| {
+        let convert = |lift: &&ModUp| {
             let missing = primes.iter().copied().filter(|&prime| lift.known_limb(prime).is_none());
             self.convert(lift, &missing.collect::<Vec<_>>()).into_iter()
         };
         let mut converted: Vec<_> = lifts.iter().map(convert).collect();
         let at_prime = |&prime: &usize| {
-            let lifted: Vec<(&Lift, Limb)> = (lifts.iter().zip(&mut converted))
+            let lifted: Vec<(&ModUp, Limb)> = (lifts.iter().zip(&mut converted))
                 .filter(|(lift, _)| lift.known_limb(prime).is_none())
                 .map(|(&lift, converted)| (lift, self.lifted_limb(lift, prime, converted.next().flatten())))
                 .collect();
@@ -98,7 +98,7 @@ impl Ring {
     fn evaluate_limbs(
         &self,
         prime: usize,
-        lifted: &[(&Lift, Limb)],
+        lifted: &[(&ModUp, Limb)],
         inner: &[Sum],
         outer: &[Sum],
     ) -> Vec<Buffer> {
@@ -140,7 +140,7 @@ impl Ring {
         }
     }
 
-    fn resolve<'a>(&self, factor: Factor<'a>, prime: usize, lifted: &'a [(&Lift, Limb)]) -> Resolved<'a> {
+    fn resolve<'a>(&self, factor: Factor<'a>, prime: usize, lifted: &'a [(&ModUp, Limb)]) -> Resolved<'a> {
         let limb: &Limb = match factor.source {
             Source::One => return Resolved::Constant([1.0; _]),
             Source::Scalar(scalar) => {
@@ -148,7 +148,7 @@ impl Ring {
             }
             Source::Inner(index) => return Resolved::Inner(index),
             Source::Poly(poly) => poly.limb(prime),
-            Source::Lift(lift) => lift.known_limb(prime).unwrap_or_else(|| {
+            Source::ModUp(lift) => lift.known_limb(prime).unwrap_or_else(|| {
                 &lifted.iter().find(|(known, _)| std::ptr::eq(*known, lift)).expect("it was just made").1
             }),
         };

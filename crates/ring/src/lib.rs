@@ -27,7 +27,7 @@ mod sum;
 pub use buffer::idle_bytes;
 pub use embedding::{Complex, slot_twiddles};
 pub use kernel::Kernel;
-pub use lift::Lift;
+pub use lift::ModUp;
 pub use poly::{Coefficients, Poly};
 pub use ring::{Ring, SHORTEST_PERIOD, Scalar};
 pub use rotation::{ROTATION_DIGIT_BITS, Rotation, RotationKey, RotationStep};

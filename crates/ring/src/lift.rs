@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::buffer::{Buffer, Limb};
-use crate::device::DeviceLift;
+use crate::device::DeviceModUp;
 use crate::kernel::{Conversion, Convert, Forward, MOST_SHARES};
 use crate::modulus::Modulus;
 use crate::{Coefficients, Poly, Ring, Sum};
@@ -11,7 +11,7 @@ use crate::{Coefficients, Poly, Ring, Sum};
 /// A polynomial over the integers, ready to be evaluated modulo any prime.
 ///
 /// [`Ring::evaluate`] makes each limb just before using it, so that it never travels to main memory.
-pub struct Lift(pub(crate) Source);
+pub struct ModUp(pub(crate) Source);
 
 pub(crate) enum Source {
     Integers(Coefficients),
@@ -20,16 +20,16 @@ pub(crate) enum Source {
         poly: Poly,
         shares: Vec<Buffer>,
     },
-    Device(DeviceLift),
+    Device(DeviceModUp),
 }
 
-impl From<Coefficients> for Lift {
+impl From<Coefficients> for ModUp {
     fn from(coefficients: Coefficients) -> Self {
         Self(Source::Integers(coefficients))
     }
 }
 
-impl Lift {
+impl ModUp {
     /// The limb at `prime`, if it exists already.
     pub(crate) fn known_limb(&self, prime: usize) -> Option<&Limb> {
         match &self.0 {
@@ -43,11 +43,11 @@ impl Ring {
     /// The integer polynomial of least magnitude that has these residues.
     ///
     /// There are at most nine primes, and their sum is at most 2^53.
-    pub fn lift(&self, poly: Poly) -> Lift {
+    pub fn mod_up(&self, poly: Poly) -> ModUp {
         let sum: u64 = poly.basis.iter().map(|&prime| self.modulus(prime).value).sum();
         assert!(poly.basis.len() <= MOST_SHARES && sum <= 1 << 53, "too many primes for one base conversion");
         if let Some(mut work) = self.work() {
-            return work.lift(&poly).into();
+            return work.mod_up(&poly).into();
         }
         let share = |&prime: &usize| {
             let others = poly.basis.iter().filter(|&&other| other != prime);
@@ -55,11 +55,11 @@ impl Ring {
             self.interpolate(&poly, prime, factor)
         };
         let shares = poly.basis.par_iter().map(share).collect();
-        Lift(Source::Residues { poly, shares })
+        ModUp(Source::Residues { poly, shares })
     }
 
     /// Starts the limbs of `lift` at several primes. Each is finished by [`Ring::lifted_limb`].
-    pub(crate) fn convert(&self, lift: &Lift, primes: &[usize]) -> Vec<Option<Buffer>> {
+    pub(crate) fn convert(&self, lift: &ModUp, primes: &[usize]) -> Vec<Option<Buffer>> {
         let (basis, shares) = match &lift.0 {
             Source::Residues { poly, shares } if shares.len() > 1 && !primes.is_empty() => {
                 (&poly.basis, shares)
@@ -84,7 +84,7 @@ impl Ring {
     }
 
     /// The limb of `lift` at `prime`, from what [`Ring::convert`] gave for it.
-    pub(crate) fn lifted_limb(&self, lift: &Lift, prime: usize, converted: Option<Buffer>) -> Limb {
+    pub(crate) fn lifted_limb(&self, lift: &ModUp, prime: usize, converted: Option<Buffer>) -> Limb {
         let limb = match (converted, &lift.0) {
             (Some(mut values), _) => {
                 let Modulus { value, twiddles } = self.modulus(prime);
@@ -106,7 +106,7 @@ impl Ring {
         if divisors.is_empty() {
             return poly.restrict(basis);
         }
-        let remainder = self.lift(poly.restrict(&divisors));
+        let remainder = self.mod_up(poly.restrict(&divisors));
         let [plus, minus] = [1.0, -1.0].map(|sign| self.over_primes(&self.integer(sign), &divisors));
         let [quotient] = self.evaluate(basis, [Sum::of(poly, &plus).plus(&remainder, &minus)]);
         quotient

@@ -1,8 +1,8 @@
 //! Sums of products of polynomials, as expressions.
 
-use crate::{Lift, Poly, Scalar};
+use crate::{ModUp, Poly, Scalar};
 
-/// One side of a product: a [`Poly`], a [`Lift`] or a [`Scalar`].
+/// One side of a product: a [`Poly`], a [`ModUp`] or a [`Scalar`].
 #[derive(Clone, Copy)]
 pub struct Factor<'a> {
     pub(crate) source: Source<'a>,
@@ -14,7 +14,7 @@ pub(crate) enum Source<'a> {
     One,
     Scalar(&'a Scalar),
     Poly(&'a Poly),
-    Lift(&'a Lift),
+    ModUp(&'a ModUp),
     Inner(usize),
 }
 
@@ -44,7 +44,7 @@ macro_rules! factor_from {
     )+};
 }
 
-factor_from!(Scalar, Poly, Lift);
+factor_from!(Scalar, Poly, ModUp);
 
 /// A sum of products, not yet computed. Where a scalar is 0, the other factor need not have a limb.
 #[derive(Clone, Default)]

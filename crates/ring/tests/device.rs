@@ -83,7 +83,7 @@ mod opencl {
     fn operands_from_the_host_are_copied_and_counted() {
         let (cpu, device) = (Ring::new(256, &primes(), Kernel::selected()), open(1 << 20));
         let (ring, a) = (cpu.on(&device), cpu.uniform(&[1; 32], &[0, 1, 2]));
-        let (lift, before) = (cpu.lift(a.restrict(&[0, 1])), device.traffic());
+        let (lift, before) = (cpu.mod_up(a.restrict(&[0, 1])), device.traffic());
         let [got, expected] =
             [&ring, &cpu].map(|ring| bytes(ring, &ring.evaluate(&[2], [Sum::of(&a, &lift).plus(&a, &a)])[0]));
         assert_eq!(got, expected);

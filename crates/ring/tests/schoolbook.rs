@@ -3,7 +3,7 @@
 use std::f64::consts::PI;
 use std::io::ErrorKind;
 
-use hushloop_ring::{Complex, Factor, Kernel, Lift, Poly, Ring, Sum};
+use hushloop_ring::{Complex, Factor, Kernel, ModUp, Poly, Ring, Sum};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha20Rng;
 
@@ -127,7 +127,7 @@ fn base_conversion_and_division_are_exact() {
         for count in [1, 2, 3, 8] {
             let modulus = primes[..count].iter().fold(1i128, |x, &prime| x.saturating_mul(prime.into()));
             let remainder = |x: i128| centred(x, modulus.min(1 << 120));
-            let lift = ring.lift(product.restrict(&all[..count]));
+            let lift = ring.mod_up(product.restrict(&all[..count]));
             let [lifted] = ring.evaluate(&all, [Sum::of(&lift, Factor::ONE)]);
             expect(&ring, &lifted, &remainder);
             expect(&ring, &ring.divide(&product, &all[count..]), &|x| (x - remainder(x)) / modulus);
@@ -143,7 +143,7 @@ fn slots_are_values_at_the_roots_of_unity() {
         for (period, scale) in [(32, 1e13), (64, 1e13), (256, 1e13), (256, 1e20)] {
             let slots: Vec<_> =
                 (0..period).map(|_| Complex::new(generator.random(), generator.random())).collect();
-            let lift = Lift::from(ring.encode(period, slots.iter().copied(), scale));
+            let lift = ModUp::from(ring.encode(period, slots.iter().copied(), scale));
             let [poly] = ring.evaluate(&[0, 1], [Sum::of(&lift, Factor::ONE)]);
             let coefficients = ring.to_coefficients(&poly);
             let decoded = ring.decode(ring.to_coefficients(&poly), scale);
@@ -172,7 +172,8 @@ fn bytes_do_not_depend_on_the_kernel_and_damage_is_refused() {
     let mut streams = Vec::new();
     for ring in rings(4096, &primes) {
         let (a, b) = (ring.uniform(&[7; 32], &[0, 1, 2]), ring.encode(2048, [Complex::I; 9], 1e12));
-        let [product] = ring.evaluate(&[0, 1, 2], [Sum::of(&ring.lift(a.restrict(&[0, 1])), &Lift::from(b))]);
+        let [product] =
+            ring.evaluate(&[0, 1, 2], [Sum::of(&ring.mod_up(a.restrict(&[0, 1])), &ModUp::from(b))]);
         let mut bytes = write(&ring, &product);
         assert_eq!(bytes.len(), 4096 * (50 + 41 + 28) / 8);
         assert_eq!(write(&ring, &ring.read(&[0, 1, 2], &mut &bytes[..]).unwrap()), bytes);

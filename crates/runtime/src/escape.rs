@@ -7,7 +7,7 @@ use hushloop_circuit::graph::Stage;
 
 /// A value left the range that its approximation was made for.
 #[derive(Clone, Debug)]
-pub struct Escape {
+pub struct RangeViolation {
     /// The first step whose token it may spoil.
     pub step: usize,
     /// Where in the text, counting the public prefix.
@@ -17,7 +17,7 @@ pub struct Escape {
     pub(crate) domain: Interval,
 }
 
-impl fmt::Display for Escape {
+impl fmt::Display for RangeViolation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { position, stage, value, domain: Interval { low, high }, .. } = self;
         if *stage == Stage::END_TOKEN {
@@ -37,17 +37,17 @@ impl fmt::Display for Escape {
 /// be mere consequences.
 #[derive(Default)]
 pub(crate) struct Escapes {
-    pub named: Vec<Escape>,
+    pub named: Vec<RangeViolation>,
     /// The latest step in which an alarm has sounded.
     sounded: Option<usize>,
 }
 
 impl Escapes {
-    pub fn note(&mut self, escape: Escape, sounds: bool) {
+    pub fn note(&mut self, escape: RangeViolation, sounds: bool) {
         let earlier = self.named.last().filter(|earlier| earlier.step == escape.step);
         let is_first_to_sound = sounds && self.sounded.replace(escape.step) != Some(escape.step);
         let is_elsewhere =
-            |earlier: &Escape| (earlier.position, earlier.stage) != (escape.position, escape.stage);
+            |earlier: &RangeViolation| (earlier.position, earlier.stage) != (escape.position, escape.stage);
         if earlier.is_none_or(|earlier| is_first_to_sound && is_elsewhere(earlier)) {
             self.named.push(escape);
         }

@@ -70,7 +70,7 @@ pub(crate) trait Backend {
         &mut self,
         node: &Node,
         inputs: &[&Self::Vector],
-        boost: u32,
+        prescale: u32,
         level: usize,
     ) -> Vec<Self::Vector>;
     /// Takes the first input's values through a table, with one bootstrap that also refreshes any second input.
@@ -258,7 +258,7 @@ impl<'a, B: Backend> Executor<'a, B> {
                 outputs.push(memory.tokens[&State { table: position, index: piece }].clone())
             }
             Op::Noise { .. } => unreachable!("it comes from the request"),
-            Op::Alarm(_) => {
+            Op::RangeCheck(_) => {
                 let term = backend.compute(&nodes, &borrowed, &|_| unreachable!("no table")).remove(0);
                 let square = backend.square(&term);
                 self.add_alarms(Rc::new(square), 1);
@@ -269,11 +269,11 @@ impl<'a, B: Backend> Executor<'a, B> {
                 .tokens
                 .extend((0..).map(|index| State { table: pass.positions.end, index }).zip(inputs)),
             Op::Probe => self.probe = inputs.pop(),
-            Op::Site(site) if instruction.bootstraps => {
-                let refresh = |vectors| backend.bootstrap(node, vectors, site.boost, instruction.level);
+            Op::Candidate(site) if instruction.bootstraps => {
+                let refresh = |vectors| backend.bootstrap(node, vectors, site.prescale, instruction.level);
                 outputs.extend(borrowed.chunks(schedule.sharing()).flat_map(refresh).map(Rc::new));
             }
-            Op::Site(_) => outputs = inputs,
+            Op::Candidate(_) => outputs = inputs,
             Op::Lookup(lookup) => outputs
                 .extend(backend.look_up(node, lookup, &borrowed, instruction.level).into_iter().map(Rc::new)),
             Op::Scores { pairing, table, .. } | Op::Mix { pairing, table } => {
@@ -297,7 +297,7 @@ impl<'a, B: Backend> Executor<'a, B> {
     ) -> Vec<Rc<B::Vector>> {
         let read = |&input: &usize| values[input].clone().expect("a value is defined before it is read");
         let mut inputs: Vec<_> = node.inputs.iter().map(read).collect();
-        if !matches!(node.op, Op::Site(_) | Op::Lookup(_)) {
+        if !matches!(node.op, Op::Candidate(_) | Op::Lookup(_)) {
             self.lower_all(&mut inputs, &node.inputs, instruction.level);
         }
         inputs

@@ -19,7 +19,7 @@ mod simulator;
 mod tests;
 
 pub use encrypted::{EncryptedRun, run_encrypted};
-pub use escape::Escape;
+pub use escape::RangeViolation;
 pub use executor::Event;
 pub use health::{HEALTH_CAPACITY, HEALTH_UNIT};
 pub use ranks::{Courier, Parcel, Role, Undeliverable};

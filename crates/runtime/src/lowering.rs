@@ -8,7 +8,7 @@ use hushloop_circuit::linear::LinearMap;
 use hushloop_circuit::lookup::Lookup;
 use hushloop_ckks::device::Device;
 use hushloop_ckks::{Ciphertext, Diagonals, Evaluator, ResultCiphertext, SeededCiphertext};
-use hushloop_tfhe::{Evaluators, TableEvaluator, Trip};
+use hushloop_tfhe::{Evaluators, SchemeSwitch, TableEvaluator};
 
 use crate::executor::{Backend, Block, Blocks};
 use crate::health::HEALTH_UNIT;
@@ -79,7 +79,7 @@ impl<'a> Encrypted<'a> {
     fn pattern(&self, nodes: &[&Node]) -> Vec<f64> {
         let slots = self.evaluator.context().preset().slots() / self.lanes.0;
         let of_lane = |node: &&Node| match &node.op {
-            Op::AddPattern(pattern) | Op::MultiplyPattern(pattern, _) => pattern.values(slots),
+            Op::AddPlaintext(pattern) | Op::MultiplyPlaintext(pattern, _) => pattern.values(slots),
             _ => unreachable!("all lanes have the same kind of node"),
         };
         self.lanes.interleave(nodes.iter().map(of_lane).collect())
@@ -199,7 +199,7 @@ impl<'a> Encrypted<'a> {
             let weights = if pairing.masks_weights() {
                 self.masked(&weights, &self.mask(nodes, pair, 1.0), &to_channels)
             } else {
-                evaluator.fold(&weights, &self.lanes.steps(&to_channels))
+                evaluator.rotate_and_sum(&weights, &self.lanes.steps(&to_channels))
             };
             (values.of(pair, &weights), weights)
         });
@@ -241,8 +241,8 @@ impl Backend for Encrypted<'_> {
                 evaluator.add_constant(&evaluator.multiply_integer(x, *factor), *constant)
             }
             Op::Scale(factor) => evaluator.multiply_constant(x, *factor),
-            Op::AddPattern(_) => evaluator.add_values(x, &self.pattern(nodes)),
-            Op::MultiplyPattern(_, fold) => self.masked(x, &self.pattern(nodes), fold),
+            Op::AddPlaintext(_) => evaluator.add_values(x, &self.pattern(nodes)),
+            Op::MultiplyPlaintext(_, fold) => self.masked(x, &self.pattern(nodes), fold),
             Op::Scores { pairing, group, .. } => self.sum(
                 pairing.parts(pairing.numbers(*group)).map(|part| self.part(nodes, part, inputs, blocks)),
             ),
@@ -255,9 +255,9 @@ impl Backend for Encrypted<'_> {
                 self.sum_of_products(&pairs, fold)
             }
             Op::Rotate(step) => self.rotate(x, *step),
-            Op::Fold(steps) => evaluator.fold(x, &self.lanes.steps(steps)),
+            Op::RotateAndSum(steps) => evaluator.rotate_and_sum(x, &self.lanes.steps(steps)),
             Op::Series(series) => evaluator.chebyshev(x, series.coefficients()),
-            Op::Alarm(doublings) => (0..*doublings).fold(x.clone(), |t, _| {
+            Op::RangeCheck(doublings) => (0..*doublings).fold(x.clone(), |t, _| {
                 let square = evaluator.sum_of_products(&[(&t, &t)], &[]);
                 evaluator.add_constant(&evaluator.multiply_integer(&square, 2), -1.0)
             }),
@@ -270,14 +270,20 @@ impl Backend for Encrypted<'_> {
             | Op::Emit
             | Op::Lookup(_)
             | Op::Choice(_)
-            | Op::Site(_) => {
+            | Op::Candidate(_) => {
                 unreachable!("not arithmetic")
             }
         }]
     }
 
-    fn bootstrap(&mut self, _: &Node, inputs: &[&Ciphertext], boost: u32, level: usize) -> Vec<Ciphertext> {
-        self.evaluator.bootstrap(&inputs.iter().map(|&x| (x, boost)).collect::<Vec<_>>(), level)
+    fn bootstrap(
+        &mut self,
+        _: &Node,
+        inputs: &[&Ciphertext],
+        prescale: u32,
+        level: usize,
+    ) -> Vec<Ciphertext> {
+        self.evaluator.bootstrap(&inputs.iter().map(|&x| (x, prescale)).collect::<Vec<_>>(), level)
     }
 
     fn look_up(
@@ -289,10 +295,10 @@ impl Backend for Encrypted<'_> {
     ) -> Vec<Ciphertext> {
         let (preset, Lanes(lanes)) = (self.evaluator.context().preset(), self.lanes);
         let owner = |slot: usize| Some(lookup.owners.of(slot / lanes)? * lanes + slot % lanes);
-        let trip = Trip {
+        let trip = SchemeSwitch {
             table: lookup.function.table(preset.grid()),
             owners: &(0..preset.slots()).map(owner).collect::<Vec<_>>(),
-            passenger: inputs.get(1).map(|&passenger| (passenger, lookup.boost)),
+            passenger: inputs.get(1).map(|&passenger| (passenger, lookup.prescale)),
             level,
         };
         self.tables.expect("the run was checked for these keys").look_up(self.evaluator, inputs[0], &trip)

@@ -16,7 +16,7 @@ use crate::dense::{
     add_scores, add_values, double, evaluate, first_outside, fold, mean_square, pairwise, rotated, update,
     zip,
 };
-use crate::escape::{Escape, Escapes};
+use crate::escape::{Escapes, RangeViolation};
 use crate::executor::{Backend, Block, Blocks, Event, Executor};
 use crate::health::MOST_ALARMS;
 use crate::noise::NoiseSource;
@@ -30,7 +30,7 @@ pub fn simulate<E>(
     prompt: &[u32],
     noise: &[Vec<f64>],
     on_event: &mut dyn FnMut(Event<Vec<f64>>) -> Result<(), E>,
-) -> Result<Vec<Escape>, E> {
+) -> Result<Vec<RangeViolation>, E> {
     simulate_lane(plan, 0, prompt, noise, on_event)
 }
 
@@ -41,7 +41,7 @@ pub fn simulate_lane<E>(
     prompt: &[u32],
     noise: &[Vec<f64>],
     on_event: &mut dyn FnMut(Event<Vec<f64>>) -> Result<(), E>,
-) -> Result<Vec<Escape>, E> {
+) -> Result<Vec<RangeViolation>, E> {
     assert_eq!(
         [prompt.len(), prompt.len() + noise.len()],
         [plan.prompt_tokens(), plan.request_vectors()],
@@ -57,8 +57,10 @@ pub fn simulate_lane<E>(
     };
     let mut executor = Executor::new(plan, simulator);
     executor.finish(on_event)?;
-    let unpadded =
-        |escape: Escape| Escape { position: plan.padding(lane).unpadded(escape.position), ..escape };
+    let unpadded = |escape: RangeViolation| RangeViolation {
+        position: plan.padding(lane).unpadded(escape.position),
+        ..escape
+    };
     Ok(executor.backend.escapes.named.into_iter().map(unpadded).collect())
 }
 
@@ -127,13 +129,13 @@ impl<'a> Simulator<'a> {
         term
     }
 
-    fn escape(&self, stage: Stage, domain: Interval, values: &[f64], slot: usize) -> Escape {
+    fn escape(&self, stage: Stage, domain: Interval, values: &[f64], slot: usize) -> RangeViolation {
         let Range { start, end } = self.positions;
         let position = self
             .place
             .map_or(start, |place| start - start % (self.slots / place) + slot / place)
             .clamp(start, end - 1);
-        Escape { step: self.step, position, stage, value: values[slot], domain }
+        RangeViolation { step: self.step, position, stage, value: values[slot], domain }
     }
 
     fn scores(
@@ -237,8 +239,8 @@ impl Backend for Simulator<'_> {
                 (x.iter().map(move |x| factor as f64 * x + constant).collect(), 0.0)
             }
             &Op::Scale(factor) => (self.source.onto(x.iter().map(move |x| factor * x), rescale), 0.0),
-            Op::AddPattern(pattern) => (update(pattern.values(x.len()), x, |a, b| a + b), 0.0),
-            Op::MultiplyPattern(pattern, steps) => {
+            Op::AddPlaintext(pattern) => (update(pattern.values(x.len()), x, |a, b| a + b), 0.0),
+            Op::MultiplyPlaintext(pattern, steps) => {
                 (fold(update(pattern.values(x.len()), x, |a, b| a * b), steps), rescale)
             }
             Op::Scores { pairing, group, slope, .. } => self.scores(pairing, *group, *slope, x, blocks),
@@ -252,9 +254,9 @@ impl Backend for Simulator<'_> {
                 (fold(sum.expect("there is a product"), steps), rescale)
             }
             Op::Rotate(step) => (rotated(x, *step), self.noise.rotation),
-            Op::Fold(steps) => (fold(x.to_vec(), steps), self.fold_noise(steps.len())),
+            Op::RotateAndSum(steps) => (fold(x.to_vec(), steps), self.fold_noise(steps.len())),
             Op::Series(series) => (evaluate(series, x), self.series_noise(series)),
-            Op::Alarm(doublings) => (self.alarm(node, x, *doublings), 0.0),
+            Op::RangeCheck(doublings) => (self.alarm(node, x, *doublings), 0.0),
             Op::Linear(map) => {
                 return self.linear(map, &inputs).into_iter().map(|values| Slots { values, level }).collect();
             }
@@ -266,24 +268,24 @@ impl Backend for Simulator<'_> {
             | Op::Emit
             | Op::Lookup(_)
             | Op::Choice(_)
-            | Op::Site(_) => {
+            | Op::Candidate(_) => {
                 unreachable!("not arithmetic")
             }
         };
         vec![Slots { values: self.noisy(values, deviation), level }]
     }
 
-    fn bootstrap(&mut self, node: &Node, inputs: &[&Slots], boost: u32, level: usize) -> Vec<Slots> {
+    fn bootstrap(&mut self, node: &Node, inputs: &[&Slots], prescale: u32, level: usize) -> Vec<Slots> {
         self.bootstraps += 1;
-        let boost = f64::from(boost);
-        let turn = boost * TAU / self.noise.message_ratio;
+        let prescale = f64::from(prescale);
+        let turn = prescale * TAU / self.noise.message_ratio;
         // The sine keeps the order of values up to a quarter of its period.
         let domain = Interval::new(-TAU / 4.0 / turn, TAU / 4.0 / turn);
         let refresh = |x: &&Slots| {
             self.check(node.stage, domain, &x.values);
             let values = bent(&x.values, turn);
             Slots {
-                values: self.noisy(values, (self.noise.bootstrap / boost).hypot(self.noise.rescale)),
+                values: self.noisy(values, (self.noise.bootstrap / prescale).hypot(self.noise.rescale)),
                 level,
             }
         };
@@ -310,7 +312,7 @@ impl Backend for Simulator<'_> {
         let deviation = (self.grid.noise * table.largest()).hypot(self.noise.rescale);
         let result = Slots { values: self.noisy(in_slots(&results, 0.0), deviation), level };
         self.lookups += (results.len() * self.lanes) as u64;
-        [result].into_iter().chain(self.bootstrap(node, &inputs[1..], lookup.boost, level)).collect()
+        [result].into_iter().chain(self.bootstrap(node, &inputs[1..], lookup.prescale, level)).collect()
     }
 
     fn lookups(&self) -> u64 {
@@ -343,7 +345,7 @@ impl Backend for Simulator<'_> {
 
     fn begin(&mut self, step: usize, pass: &Pass, layout: Layout) {
         (self.step, self.positions) = (step, pass.positions.clone());
-        self.place = (pass.form == Form::Chunk).then_some(layout.period());
+        self.place = (pass.form == Form::Prefill).then_some(layout.period());
     }
 }
 

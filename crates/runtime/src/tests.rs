@@ -98,13 +98,13 @@ fn each_kind_of_node_matches_its_lowering() {
         ("affine", Op::Affine { factor: -2, constant: 3.0 }, 1, 3),
         ("constant", Op::Affine { factor: 0, constant: 0.5 }, 1, 3),
         ("scale", Op::Scale(0.3), 1, 1),
-        ("add pattern", Op::AddPattern(ramp()), 1, 0),
-        ("multiply pattern", Op::MultiplyPattern(ramp(), fold_steps(1, 4)), 1, 5),
+        ("add pattern", Op::AddPlaintext(ramp()), 1, 0),
+        ("multiply pattern", Op::MultiplyPlaintext(ramp(), fold_steps(1, 4)), 1, 5),
         ("products", Op::Products(fold_steps(4, 16)), 4, 9),
         ("left", Op::Rotate(4), 1, 12),
         ("right", Op::Rotate(-4), 1, 4),
-        ("fold", Op::Fold(fold_steps(-2, 8)), 1, 3),
-        ("alarm", Op::Alarm(3), 1, 3),
+        ("fold", Op::RotateAndSum(fold_steps(-2, 8)), 1, 3),
+        ("alarm", Op::RangeCheck(3), 1, 3),
         ("series", Op::Series(Arc::new(wave)), 1, 10),
     ];
     for (name, op, inputs, level) in cases {
@@ -137,14 +137,14 @@ fn each_kind_of_node_matches_its_lowering() {
     }
 
     // Eight places, three real heads of four, and up to three blocks.
-    let layout = Layout { slots, lanes: 8, heads: 4, head_width: slots / 32 };
+    let layout = Layout { slots, lanes: 8, heads: 4, head_dim: slots / 32 };
     let (blocks, table) =
         ([0; 3].map(|_| draw(slots)), Arc::new(Table { id: 0, depth: 3, prefix: 8, public: Arc::new([]) }));
     for (form, positions, window, group_width) in [
-        (Form::Single, 5..6, None, 64),
-        (Form::Single, 19..20, None, 2),
-        (Form::Chunk, 17..22, None, 64),
-        (Form::Chunk, 16..24, Some(6), 5),
+        (Form::Decode, 5..6, None, 64),
+        (Form::Decode, 19..20, None, 2),
+        (Form::Prefill, 17..22, None, 64),
+        (Form::Prefill, 16..24, Some(6), 5),
     ] {
         let name = format!("{form:?} at {positions:?}");
         let pass = Pass {
@@ -160,7 +160,7 @@ fn each_kind_of_node_matches_its_lowering() {
             carries_opening: false,
         };
         let pairing = Arc::new(Pairing::new(layout, 3, window, &pass));
-        let query = if form == Form::Single { draw(slots / 8).repeat(8) } else { draw(slots) };
+        let query = if form == Form::Decode { draw(slots / 8).repeat(8) } else { draw(slots) };
         for group in 0..pairing.groups() {
             let op = Op::Scores { pairing: pairing.clone(), table: table.clone(), group, slope: 0.1 };
             compare(&evaluator, &format!("scores, {name}"), op, std::slice::from_ref(&query), &blocks, 3);
@@ -248,14 +248,20 @@ impl<B: Backend> Backend for Traced<B> {
         self.inner.compute(nodes, inputs, blocks)
     }
 
-    fn bootstrap(&mut self, node: &Node, inputs: &[&B::Vector], boost: u32, level: usize) -> Vec<B::Vector> {
+    fn bootstrap(
+        &mut self,
+        node: &Node,
+        inputs: &[&B::Vector],
+        prescale: u32,
+        level: usize,
+    ) -> Vec<B::Vector> {
         // Selection's rounds blow up the smallest difference between two tokens on purpose, so its result is
         // compared and its inside is not.
         if node.stage.name != "token selection" {
             self.trace.extend(inputs.iter().map(|x| (self.read)(x, true).1));
         }
         self.operations.push((None, vec![inputs.len(), level]));
-        self.inner.bootstrap(node, inputs, boost, level)
+        self.inner.bootstrap(node, inputs, prescale, level)
     }
 
     fn add(&mut self, a: &B::Vector, b: &B::Vector) -> B::Vector {
@@ -315,7 +321,7 @@ ROMEO:",
     // A table errs by its random index, so an exact run of one does not exist to compare with.
     let settings = Settings { schemes: Schemes::Ckks, ..Settings::default() };
     let plan = Plan::with(&transformer, preset(), prompt.len(), 2, settings).unwrap();
-    assert_eq!(plan.passes()[0].form, Form::Chunk);
+    assert_eq!(plan.passes()[0].form, Form::Prefill);
 
     let simulated = |noise| {
         trace(&plan, Simulator::new(noise, preset().grid(), preset().slots(), prompt), |x, _| {

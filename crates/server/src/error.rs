@@ -41,7 +41,7 @@ pub enum StartError {
         "the unfinished jobs in {0} do not suit this server: {1}. \
          Start it with the earlier model and --params until they end, or name another folder"
     )]
-    OtherTerms(PathBuf, Mismatch),
+    OtherParams(PathBuf, Mismatch),
     /// There are too few threads or descriptors.
     #[error("the system refused a thread or a socket: {0}. Raise this process's limits")]
     System(io::Error),

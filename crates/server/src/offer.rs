@@ -5,19 +5,19 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use hushloop_ckks::Context;
-use hushloop_protocol::{BLOCK_BYTES, Job, Manifest, Terms};
+use hushloop_protocol::{BLOCK_BYTES, JobHeader, Manifest, PublicParams};
 
 /// What only the holder of the model can tell from a request's header.
 pub trait Expert: Send + Sync {
     /// Says why the model cannot answer it, if so.
-    fn vet(&self, job: &Job) -> Result<(), String>;
+    fn vet(&self, job: &JobHeader) -> Result<(), String>;
 
     /// Its time on a typical machine. The queue scales that by the pace of the jobs that it has seen.
-    fn seconds(&self, job: &Job) -> Option<f64>;
+    fn seconds(&self, job: &JobHeader) -> Option<f64>;
 }
 
 pub(crate) struct Offer {
-    pub terms: Terms,
+    pub terms: PublicParams,
     pub expert: Box<dyn Expert>,
     /// The manifest as a file.
     pub file: Bytes,
@@ -32,17 +32,17 @@ impl Offer {
     pub fn new(manifest: Manifest, expert: Box<dyn Expert>) -> std::io::Result<Self> {
         let mut file = Vec::new();
         manifest.write(&mut file)?;
-        let terms = &manifest.header.terms;
+        let terms = &manifest.header.public;
         let context = Context::new(terms.preset);
         // The header takes at most a block, and checksums far less than a thousandth.
         let framed = |bytes: u64| bytes + bytes / 1000 + BLOCK_BYTES as u64;
         Ok(Self {
             key_bytes: context.evaluation_key_bytes()
-                ..=framed(Terms { tables: true, ..terms.clone() }.key_bytes(&context)),
+                ..=framed(PublicParams { tables: true, ..terms.clone() }.key_bytes(&context)),
             request_bytes: framed(terms.most_request_bytes()),
             file: file.into(),
             context,
-            terms: manifest.header.terms,
+            terms: manifest.header.public,
             expert,
         })
     }

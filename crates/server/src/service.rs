@@ -70,7 +70,7 @@ impl Service {
             (format!("{scheme}://{address}"), tls.is_none() && !address.ip().is_loopback());
 
         let limits = settings.limits;
-        let store = Store::open(data, &manifest.header.terms, limits)?;
+        let store = Store::open(data, &manifest.header.public, limits)?;
         complete(&mut manifest);
         let offer = Offer::new(manifest, expert).map_err(StartError::System)?;
         let served = store.served().map_err(|error| StartError::Data(data.into(), error.to_string()))?;

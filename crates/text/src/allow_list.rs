@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
 
-use crate::terminal_excerpt;
+use hushloop_base::terminal_excerpt;
 
 /// Several times those of the largest published tokenizers. Each value takes memory once it is parsed.
 const MOST_VALUES: usize = 4 << 20;

@@ -7,7 +7,8 @@ use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-use crate::{TextError, terminal_excerpt};
+use crate::TextError;
+use hushloop_base::terminal_excerpt;
 
 thread_local! {
     static CONTAINED: Cell<bool> = const { Cell::new(false) };

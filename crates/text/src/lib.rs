@@ -13,7 +13,6 @@ mod prompt;
 mod rendered;
 mod stream;
 mod template;
-mod terminal;
 mod tokenizer;
 
 pub use allow_list::QWEN_WORDS;
@@ -24,5 +23,4 @@ pub use prompt::read_prompt;
 pub use rendered::{Message, Rendered};
 pub use stream::StreamDecoder;
 pub use template::Template;
-pub use terminal::{terminal_excerpt, terminal_safe};
 pub use tokenizer::Tokenizer;

@@ -7,7 +7,7 @@ use std::time::Instant;
 use hushloop_approx::{Interval, Table, Tolerance};
 use hushloop_ckks::{Context, SecretKey};
 use hushloop_params::Preset;
-use hushloop_tfhe::{TableEvaluator, Trip};
+use hushloop_tfhe::{SchemeSwitch, TableEvaluator};
 
 fn main() {
     let preset = Preset::secure_default();
@@ -23,7 +23,11 @@ fn main() {
         let owners: Vec<_> = (0..preset.slots()).map(|slot| (slot < values).then_some(slot)).collect();
         let round = |_| {
             let start = Instant::now();
-            tables.look_up(&evaluator, &input, &Trip { table, owners: &owners, passenger: None, level: 1 });
+            tables.look_up(
+                &evaluator,
+                &input,
+                &SchemeSwitch { table, owners: &owners, passenger: None, level: 1 },
+            );
             start.elapsed().as_secs_f64()
         };
         (0..3).map(round).fold(f64::INFINITY, f64::min)

@@ -1,7 +1,7 @@
 //! Between the slots of a CKKS ciphertext and constant polynomials of the small ring.
 
 use hushloop_ckks::Ciphertext;
-use hushloop_ring::{Complex, Factor, Lift, Sum};
+use hushloop_ring::{Complex, Factor, ModUp, Sum};
 
 use crate::keys::Keys;
 use crate::rings::{BASIS, Pair, Rings};
@@ -50,8 +50,8 @@ impl Bridge<'_> {
         let mut total = large.evaluate(&BASIS, [Sum::default(), Sum::default()]);
         for (batch, results) in results.chunks(REPACKED_AT_ONCE).enumerate() {
             let places =
-                |value: usize| Lift::from(large.coefficients(|at| f64::from(owners[at] == Some(value))));
-            let places: Vec<Lift> = (batch * REPACKED_AT_ONCE..).take(results.len()).map(places).collect();
+                |value: usize| ModUp::from(large.coefficients(|at| f64::from(owners[at] == Some(value))));
+            let places: Vec<ModUp> = (batch * REPACKED_AT_ONCE..).take(results.len()).map(places).collect();
             let sum = |part: usize| {
                 let start = Sum::of(&total[part], Factor::ONE);
                 results

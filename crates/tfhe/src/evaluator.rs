@@ -19,12 +19,12 @@ const VALUES_AT_ONCE: usize = 6;
 const VALUES_ON_A_DEVICE: usize = 64;
 
 /// The work of one trip.
-pub struct Trip<'a> {
+pub struct SchemeSwitch<'a> {
     /// What every value is looked up in.
     pub table: &'a Table,
     /// For each slot, the number of the value that it is a copy of. Numbers run from 0 without a gap.
     pub owners: &'a [Option<usize>],
-    /// Another vector for the trip's bootstrap to refresh, with its boost.
+    /// Another vector for the trip's bootstrap to refresh, with its prescale.
     pub passenger: Option<(&'a Ciphertext, u32)>,
     /// The level of the results.
     pub level: usize,
@@ -59,7 +59,7 @@ impl TableEvaluator {
 
     /// The table's value of each of `input`'s values in the slots of its copies, with 0 in all others, and then
     /// the passenger if there is one. The input may have any level. It takes one bootstrap of `evaluator`.
-    pub fn look_up(&self, evaluator: &Evaluator, input: &Ciphertext, trip: &Trip) -> Vec<Ciphertext> {
+    pub fn look_up(&self, evaluator: &Evaluator, input: &Ciphertext, trip: &SchemeSwitch) -> Vec<Ciphertext> {
         assert_eq!(trip.owners.len(), self.rings.preset.slots());
         let count = trip.owners.iter().flatten().max().expect("a trip has a value") + 1;
         let table = EncodedTable::new(&self.rings, trip.table);
@@ -80,7 +80,7 @@ impl TableEvaluator {
             bridge.repack(&results)
         };
         self.lookups.fetch_add(count as u64, Ordering::Relaxed);
-        evaluator.recover(coefficients, table.boost(), trip.passenger, trip.level)
+        evaluator.recover(coefficients, table.prescale(), trip.passenger, trip.level)
     }
 
     /// How many values have been looked up.

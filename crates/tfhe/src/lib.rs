@@ -14,5 +14,5 @@ mod lwe;
 mod rings;
 mod switching;
 
-pub use evaluator::{Evaluators, TableEvaluator, Trip};
+pub use evaluator::{Evaluators, SchemeSwitch, TableEvaluator};
 pub use keys::{key_bytes, write_keys};

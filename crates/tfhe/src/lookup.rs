@@ -54,14 +54,14 @@ impl<'a> EncodedTable<'a> {
         self.table.range().middle()
     }
 
-    /// The boost with which results come back.
-    pub fn boost(&self) -> f64 {
-        TableParams::BOOST / self.table.largest()
+    /// The prescale with which results come back.
+    pub fn prescale(&self) -> f64 {
+        TableParams::PRESCALE / self.table.largest()
     }
 
     /// The share of the modulus that a bootstrap's sine turns into `y`.
     fn warped(&self, y: f64) -> f64 {
-        (TAU * self.boost() * y / self.rings.preset.noise().message_ratio).clamp(-1.0, 1.0).asin() / TAU
+        (TAU * self.prescale() * y / self.rings.preset.noise().message_ratio).clamp(-1.0, 1.0).asin() / TAU
     }
 
     fn window(&self, window: &Window) -> EncodedWindow {

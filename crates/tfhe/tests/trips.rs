@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use hushloop_approx::{Function, Interval, REACH, Table, Tolerance};
 use hushloop_ckks::{Context, Evaluator, SecretKey};
 use hushloop_params::Preset;
-use hushloop_tfhe::{TableEvaluator, Trip, key_bytes, write_keys};
+use hushloop_tfhe::{SchemeSwitch, TableEvaluator, key_bytes, write_keys};
 
 struct Party {
     preset: &'static Preset,
@@ -30,7 +30,7 @@ impl Party {
         let owners: Vec<_> =
             (0..self.preset.slots()).map(|slot| (slot < inputs.len()).then_some(slot)).collect();
         let input = self.secret.encrypt(inputs, 0).expand(self.secret.context());
-        let trip = Trip { table, owners: &owners, passenger: None, level: 1 };
+        let trip = SchemeSwitch { table, owners: &owners, passenger: None, level: 1 };
         self.secret.decrypt(&self.tables.look_up(&self.evaluator, &input, &trip)[0])[..inputs.len()].to_vec()
     }
 
@@ -105,7 +105,7 @@ fn values_share_one_bootstrap_with_a_passenger_and_return_to_all_their_slots() {
     let other: Vec<f64> = slots.map(|slot| (slot as f64).sin()).collect();
     let [input, passenger] = [&x, &other].map(|x| party.secret.encrypt(x, 2).expand(party.secret.context()));
 
-    let trip = Trip { table: &table, owners: &owners, passenger: Some((&passenger, 1)), level: 9 };
+    let trip = SchemeSwitch { table: &table, owners: &owners, passenger: Some((&passenger, 1)), level: 9 };
     let results = party.tables.look_up(&party.evaluator, &input, &trip);
     assert_eq!((party.tables.lookups(), party.evaluator.bootstraps()), (11, 1));
     assert!(results.iter().all(|result| result.level() == 9));

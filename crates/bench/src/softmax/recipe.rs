@@ -30,11 +30,11 @@ const EXPONENTIAL_TOLERANCE: f64 = 1.0 / 65536.0;
 /// Recipes start at most this many times hotter than the first sum demands.
 const HOTTEST: f64 = 5.0;
 
-/// The boosts of a trip's passenger. The first round's has many large entries. The last must be bent least, since
+/// The prescales of a trip's passenger. The first round's has many large entries. The last must be bent least, since
 /// its sum was taken before.
-const FIRST_BOOST: u32 = 8;
-const MIDDLE_BOOST: u32 = 16;
-const LAST_BOOST: u32 = 4;
+const FIRST_PRESCALE: u32 = 8;
+const MIDDLE_PRESCALE: u32 = 16;
+const LAST_PRESCALE: u32 = 4;
 
 /// Rounds that square and divide by Goldschmidt's iteration, and then rounds that divide through a table.
 ///
@@ -104,7 +104,7 @@ impl Problem<'_> {
         let spread = (self.width / temperature).exp();
         // An iteration's first sum is at most 4, which sets the size of the exponentials.
         let relative = match recipe.iterated {
-            0 => spread * noise.bootstrap / f64::from(FIRST_BOOST),
+            0 => spread * noise.bootstrap / f64::from(FIRST_PRESCALE),
             _ => noise.rescale * (spread * root / 2.0 + spread * spread / 8.0),
         };
         relative * temperature / root / 2.0
@@ -147,12 +147,12 @@ impl Problem<'_> {
                 let exact = self.sums(power, temperature);
                 Interval::new(exact.low * total.low.powi(power), exact.high * total.high.powi(power))
             });
-            let (tolerance, boost) = match total {
-                _ if index + 1 == recipe.powers.len() => (final_error / f64::from(power), LAST_BOOST),
-                None => (LOOSE_TOLERANCE, FIRST_BOOST),
-                Some(_) => (LOOSE_TOLERANCE, MIDDLE_BOOST),
+            let (tolerance, prescale) = match total {
+                _ if index + 1 == recipe.powers.len() => (final_error / f64::from(power), LAST_PRESCALE),
+                None => (LOOSE_TOLERANCE, FIRST_PRESCALE),
+                Some(_) => (LOOSE_TOLERANCE, MIDDLE_PRESCALE),
             };
-            rounds.extend(by_table(power, sums, tolerance, boost, entries, preset)?);
+            rounds.extend(by_table(power, sums, tolerance, prescale, entries, preset)?);
             let [low, high] = [-TAIL, TAIL].map(|tail| (1.0 + tail * tolerance).powi(power));
             (total, temperature) = (Some(Interval::new(low, high)), temperature / f64::from(power));
         }

@@ -12,7 +12,7 @@ use crate::program::{Step, fold, product};
 /// The entries may be bootstrapped once their sum cannot be under this share of its range's top.
 const SMALLEST_REFRESHED_SUM: f64 = 1.0 / 16.0;
 
-/// The most that an entry times its boost may be. A bootstrap bends that by 4·10⁻⁴.
+/// The most that an entry times its prescale may be. A bootstrap bends that by 4·10⁻⁴.
 const LARGEST_BOOSTED: f64 = 12.0;
 
 /// Squares that would sink into the noise are made this many times too large, until the division has raised them.
@@ -49,8 +49,8 @@ pub(super) fn by_iteration(round: &Round, entries: usize) -> Vec<Step> {
                 }));
                 gain = 1;
             }
-            let boost = (LARGEST_BOOSTED / range.high) as u32;
-            steps.push(Step::Site(if is_last { vec![boost] } else { vec![boost, 1] }));
+            let prescale = (LARGEST_BOOSTED / range.high) as u32;
+            steps.push(Step::Site(if is_last { vec![prescale] } else { vec![prescale, 1] }));
         }
     }
     steps
@@ -61,7 +61,7 @@ pub(super) fn by_table(
     power: i32,
     sums: Interval,
     tolerance: f64,
-    boost: u32,
+    prescale: u32,
     entries: usize,
     preset: &Preset,
 ) -> Option<Vec<Step>> {
@@ -80,11 +80,14 @@ pub(super) fn by_table(
         Step::new(depth, entries.ilog2() as usize + depth, move |ckks, live| {
             live.push(raised(ckks, &ckks.multiply_integer(&live[0], gain as i64), power, &fold(entries)));
         }),
-        Step::Trip { table: fit(Arc::new(factor), range, tolerance, preset)?, passenger: Some(boost) },
+        Step::SchemeSwitch {
+            table: fit(Arc::new(factor), range, tolerance, preset)?,
+            passenger: Some(prescale),
+        },
         Step::new(1 + depth, 1 + depth, move |ckks, live| {
             *live = vec![raised(ckks, &product(ckks, &live[0], &live[1]), power, &[])];
         }),
-        Step::Site(vec![boost]),
+        Step::Site(vec![prescale]),
     ])
 }
 

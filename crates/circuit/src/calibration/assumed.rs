@@ -44,7 +44,7 @@ impl Calibration {
             (0..count).map(window).collect()
         };
         let layer = LayerRanges {
-            key_shift: vec![0.0; config.heads * config.head_width],
+            key_shift: vec![0.0; config.heads * config.head_dim],
             scores: windows(SCORE_TEMPERATURES, config.heads, SCORES),
             head_squares: config
                 .head_norms

@@ -57,9 +57,9 @@ impl Sequence {
 
 /// The weights of so many layers, and of the head.
 fn weights_of(config: &Config, layers: usize) -> usize {
-    let attention = 2 * (config.heads + config.kv_heads) * config.head_width;
-    let layer = attention + (2 + usize::from(config.gated)) * config.hidden;
-    config.width * (layers * layer + config.vocabulary)
+    let attention = 2 * (config.heads + config.kv_heads) * config.head_dim;
+    let layer = attention + (2 + usize::from(config.gated)) * config.intermediate_size;
+    config.hidden_size * (layers * layer + config.vocabulary)
 }
 
 fn weights(config: &Config) -> usize {
@@ -78,7 +78,7 @@ pub(super) fn is_streamed(config: &Config) -> bool {
 /// Those in memory at once, with the embedding.
 pub(super) fn held_weights(config: &Config) -> usize {
     let layers = if is_streamed(config) { COPIES_OF_A_LAYER } else { config.layers };
-    weights_of(config, layers) + config.vocabulary * config.width
+    weights_of(config, layers) + config.vocabulary * config.hidden_size
 }
 
 fn repeats(config: &Config) -> usize {

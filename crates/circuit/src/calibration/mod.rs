@@ -230,11 +230,11 @@ fn rounded(config: &Config, context: usize) -> usize {
 /// An upper estimate of the memory that [`calibrate`] takes for `context` positions, its copy of the weights included.
 pub fn calibration_bytes(config: &Config, context: usize) -> u64 {
     let context = rounded(config, context);
-    let channels = config.layers * config.heads * config.head_width;
+    let channels = config.layers * config.heads * config.head_dim;
     let sketches = cutmax::SKETCHES_A_ROW * sketch::Sketch::FLOATS;
     let row = channels + config.layers * config.heads * record::FLOATS_A_HEAD + sketches;
     let caches =
         2 * channels / (config.heads / config.kv_heads) * corpus::most_cached_positions(config, context);
-    let logits = 2 * corpus::ROWS_AT_ONCE * (config.vocabulary + config.hidden);
+    let logits = 2 * corpus::ROWS_AT_ONCE * (config.vocabulary + config.intermediate_size);
     4 * (corpus::held_weights(config) + corpus::most_rows(config, context) * row + caches + logits) as u64
 }

@@ -175,7 +175,7 @@ fn layer_ranges(config: &Config, layer: usize, context: usize, rows: &[Row]) -> 
 
 /// Estimates a head's soft maximum from its query and its length. The query's weights are the key shift.
 fn fit_head(config: &Config, layer: usize, head: usize, rows: &[Row]) -> (Vec<f64>, Vec<Centred>) {
-    let width = config.head_width;
+    let width = config.head_dim;
     let query = |row: &Row| {
         row.layers[layer].query[head * width..][..width].iter().map(|&q| f64::from(q)).collect::<Vec<_>>()
     };

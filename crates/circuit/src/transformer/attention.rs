@@ -24,7 +24,7 @@ const PRECISION: Precision = Precision {
     exponential: 1.0 / (1 << 22) as f64,
     first_sum_bits: 20.0,
     total: Interval::new(1.0 - TOTAL_ERROR, 1.0 + TOTAL_ERROR),
-    boosts: [8, 2],
+    prescales: [8, 2],
 };
 
 /// A key meets the query and a mask before the exponential. A value meets its weight and the output matrix.
@@ -55,7 +55,7 @@ impl Attention {
         let softmax =
             Softmax::new(stage, &ranges.scores, &PRECISION, |at| later_sums(&ranges.scores[at], longest))?;
 
-        let (order, width) = (layout.attention_order(config), config.head_width);
+        let (order, width) = (layout.attention_order(config), config.head_dim);
         let table = |id, depth, part: usize, shift: Option<&[f64]>| {
             let entry = |entries: &[f32], (head, channel): (usize, usize)| {
                 f64::from(entries[source.shared_head(head) * width + channel])
@@ -67,7 +67,7 @@ impl Attention {
             Arc::new(Table { id, depth, prefix, public: public.collect() })
         };
         let arranged = |layer: &Layer| {
-            let mut weight = Matrix::zeros(order.len(), config.width);
+            let mut weight = Matrix::zeros(order.len(), config.hidden_size);
             for (entry, (head, channel)) in
                 order.iter().enumerate().filter_map(|(entry, at)| Some((entry, (*at)?)))
             {
@@ -154,12 +154,12 @@ fn append(g: &mut Graph, frame: Frame, table: &Table, entries: Value) {
 
 /// The slots of each query's scores in one head.
 fn rows_of_scores(frame: Frame) -> Sums {
-    let (Layout { slots, heads, head_width, .. }, period) = (frame.layout, frame.layout.period());
+    let (Layout { slots, heads, head_dim, .. }, period) = (frame.layout, frame.layout.period());
     match frame.form {
-        Form::Single => Sums { stride: heads, count: slots / heads, ends: None },
-        Form::Chunk => Sums {
+        Form::Decode => Sums { stride: heads, count: slots / heads, ends: None },
+        Form::Prefill => Sums {
             stride: heads,
-            count: head_width,
+            count: head_dim,
             ends: Some(Pattern::mask(1.0, move |slot| slot % period < heads)),
         },
     }

@@ -3,7 +3,7 @@
 //! All prompts of a batch choose their first token in the same pass, at the longest one's last position. There such a
 //! prompt has only padding, since position 0 needs a pass of its own.
 
-use super::norm::{BOOST, Normed};
+use super::norm::{Normed, PRESCALE};
 use crate::Pass;
 use crate::graph::{Graph, Op, Pattern, State, Value};
 
@@ -23,7 +23,7 @@ pub(super) fn take(g: &mut Graph, pass: &Pass, table: usize, x: Normed) -> Norme
         g.sum(&[own, kept])
     };
     let values = [merged(0, x.residual), merged(1, x.factor)];
-    let values = g.site(&values, BOOST);
+    let values = g.site(&values, PRESCALE);
     Normed { residual: values[0], factor: values[1] }
 }
 

@@ -14,7 +14,7 @@ use crate::graph::{Graph, Op, Pattern, Stage, Value, fold_steps};
 use crate::lookup::Owners;
 
 /// A bootstrap's sine keeps the order, and no entry is much over 1.
-const BOOST: u32 = 16;
+const PRESCALE: u32 = 16;
 
 /// A division by a sum, or by its root.
 struct Division {
@@ -74,9 +74,9 @@ impl CutMax {
         let standardised = |g: &mut Graph, y: &[Value], division: &Division| {
             let squares = sums.of_squares(g, y);
             let w = division.apply(g, y, squares);
-            g.site(&w, BOOST)
+            g.site(&w, PRESCALE)
         };
-        let logits = g.site(logits, BOOST);
+        let logits = g.site(logits, PRESCALE);
         let mut w = standardised(g, &logits, &self.by_length[0]);
         for (&shift, division) in self.shifts.iter().zip(&self.by_length[1..]) {
             let y = cubes(g, &w, shift);
@@ -85,9 +85,9 @@ impl CutMax {
         }
         let y = cubes(g, &w, 0.0);
         let sum = g.sum(&y);
-        let sum = g.apply(Op::Fold(fold), &[sum]);
+        let sum = g.apply(Op::RotateAndSum(fold), &[sum]);
         let shares = self.by_sum.apply(g, &y, sum);
-        g.site(&shares, BOOST)
+        g.site(&shares, PRESCALE)
     }
 }
 
@@ -112,7 +112,7 @@ fn cubes(g: &mut Graph, pieces: &[Value], shift: f64) -> Vec<Value> {
 
 fn centred(g: &mut Graph, pieces: &[Value], vocabulary: usize, slots: usize) -> Vec<Value> {
     let sum = g.sum(pieces);
-    let (sum, share) = (g.apply(Op::Fold(fold_steps(1, slots)), &[sum]), -1.0 / vocabulary as f64);
+    let (sum, share) = (g.apply(Op::RotateAndSum(fold_steps(1, slots)), &[sum]), -1.0 / vocabulary as f64);
     let centre = |(index, &piece): (usize, &Value)| {
         let tokens = Pattern::mask(share, move |slot| index * slots + slot < vocabulary);
         let minus_mean = g.multiply_pattern(sum, tokens);

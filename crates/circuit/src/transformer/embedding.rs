@@ -27,8 +27,8 @@ pub(super) struct Embedding {
 
 impl Embedding {
     pub fn new(config: &Config, model: Option<&Model>, calibration: &Calibration, next: &Norm) -> Self {
-        let source =
-            model.map(|model| Linear { weight: model.token_embedding(), bias: vec![0.0; config.width] });
+        let source = model
+            .map(|model| Linear { weight: model.token_embedding(), bias: vec![0.0; config.hidden_size] });
         let positions = model.filter(|_| config.rotary.is_none()).into_iter().flat_map(|model| {
             (0..calibration.context).map(|position| {
                 let mut channels = model.position_embedding(position);
@@ -82,7 +82,8 @@ impl Embedding {
         let token = periodic(g, layout, period, token);
         let x =
             g.apply(frame.linear([Direction::ToRows, Direction::ToEveryPlace], &self.table, period), &token);
-        let x = if frame.form == Form::Chunk { g.multiply_pattern(x, frame.residual(|_, _| 1.0)) } else { x };
+        let x =
+            if frame.form == Form::Prefill { g.multiply_pattern(x, frame.residual(|_, _| 1.0)) } else { x };
         if is_prompted { x } else { self.replace_end_tokens(g, frame, &token, x) }
     }
 
@@ -94,9 +95,10 @@ impl Embedding {
         g.enter(Stage::END_TOKEN);
         for (id, change) in self.replacements.iter().cloned() {
             let own_slot = Pattern::mask(1.0, move |slot| slot % period == id % period);
-            let share = g.apply(Op::MultiplyPattern(own_slot, fold_steps(1, period)), &[token[id / period]]);
+            let share =
+                g.apply(Op::MultiplyPlaintext(own_slot, fold_steps(1, period)), &[token[id / period]]);
             let loud = g.apply(Op::Affine { factor: REPLACED, constant: 0.0 }, &[share]);
-            g.push(Op::Alarm(0), &[loud]);
+            g.push(Op::RangeCheck(0), &[loud]);
             let change = frame.residual(move |_, channel| change.get(channel).copied().unwrap_or(0.0));
             let change = g.multiply_pattern(share, change);
             x = g.sum(&[x, change]);
@@ -111,6 +113,6 @@ fn periodic(g: &mut Graph, layout: Layout, period: usize, pieces: Vec<Value>) ->
     if period == layout.slots {
         pieces
     } else {
-        g.push(Op::Fold(fold_steps(period as isize, layout.slots / period)), &pieces)
+        g.push(Op::RotateAndSum(fold_steps(period as isize, layout.slots / period)), &pieces)
     }
 }

@@ -41,7 +41,7 @@ impl Sums {
         let to_end = Op::Rotate(-(((self.count - 1) * self.stride) as isize));
         let moved: Vec<_> = vectors.iter().map(|&x| g.apply(to_end.clone(), &[x])).collect();
         let sums = square(g, &moved);
-        g.apply(Op::MultiplyPattern(ends.clone(), fold), &[sums])
+        g.apply(Op::MultiplyPlaintext(ends.clone(), fold), &[sums])
     }
 }
 
@@ -58,7 +58,7 @@ impl Frame {
 
     /// The same positions in their places, as the cache holds them.
     pub fn in_places(self) -> Self {
-        Self { form: Form::Chunk, ..self }
+        Self { form: Form::Prefill, ..self }
     }
 
     /// Whether it is that of position 0, which has ranges of its own.
@@ -73,19 +73,19 @@ impl Frame {
     /// The position that a slot belongs to, if any.
     fn position(self, slot: usize) -> Option<usize> {
         let in_place = || self.block() * self.layout.places() + slot / self.layout.period();
-        let position = if self.form == Form::Single { self.first } else { in_place() };
+        let position = if self.form == Form::Decode { self.first } else { in_place() };
         (self.first..self.end).contains(&position).then_some(position)
     }
 
     /// The period of the pieces of a vector of this length.
     pub fn period(self, length: usize) -> usize {
-        if self.form == Form::Single { self.layout.period_of(length) } else { self.layout.period() }
+        if self.form == Form::Decode { self.layout.period_of(length) } else { self.layout.period() }
     }
 
     /// The public vector with `at(position, entry)` in each period. Positions are counted without padding.
     pub fn pattern(self, period: usize, at: impl Fn(usize, usize) -> f64 + Send + Sync + 'static) -> Pattern {
         Pattern::written_by(move |slots| {
-            let distinct = if self.form == Form::Single { period } else { slots.len() };
+            let distinct = if self.form == Form::Decode { period } else { slots.len() };
             let (first, copies) = slots.split_at_mut(distinct);
             for (place, entries) in first.chunks_exact_mut(period).enumerate() {
                 if let Some(position) = self.position(place * period) {
@@ -106,27 +106,27 @@ impl Frame {
     /// The public vector of the residual stream with `at(position, channel)` in each channel.
     pub fn residual(self, at: impl Fn(usize, usize) -> f64 + Send + Sync + 'static) -> Pattern {
         match self.form {
-            Form::Single => Pattern::written_by(move |slots| {
+            Form::Decode => Pattern::written_by(move |slots| {
                 slots
                     .chunks_exact_mut(self.layout.lanes)
                     .enumerate()
                     .for_each(|(channel, lanes)| lanes.fill(at(self.padding.unpadded(self.first), channel)));
             }),
-            Form::Chunk => self.pattern(self.layout.period(), at),
+            Form::Prefill => self.pattern(self.layout.period(), at),
         }
     }
 
     /// Adds `constant` at every position.
     pub fn add_constant(self, g: &mut Graph, x: Value, constant: f64) -> Value {
         match self.form {
-            Form::Single => g.apply(Op::Affine { factor: 1, constant }, &[x]),
-            Form::Chunk => g.add_pattern(x, self.residual(move |_, _| constant)),
+            Form::Decode => g.apply(Op::Affine { factor: 1, constant }, &[x]),
+            Form::Prefill => g.add_pattern(x, self.residual(move |_, _| constant)),
         }
     }
 
     /// Brings the empty places of a chunk, which hold `stray`, back to zero.
     pub fn clear_empty(self, g: &mut Graph, x: Value, stray: f64) -> Value {
-        if self.form == Form::Single || self.end - self.first == self.layout.places() {
+        if self.form == Form::Decode || self.end - self.first == self.layout.places() {
             return x;
         }
         g.add_pattern(x, Pattern::mask(-stray, move |slot| self.position(slot).is_none()))
@@ -135,8 +135,8 @@ impl Frame {
     /// One value for each position.
     pub fn each_position(self) -> Owners {
         match self.form {
-            Form::Single => Owners::ONE,
-            Form::Chunk => {
+            Form::Decode => Owners::ONE,
+            Form::Prefill => {
                 Owners::new(self.end - self.first, move |slot| Some(self.position(slot)? - self.first))
             }
         }
@@ -154,8 +154,8 @@ impl Frame {
     pub fn channels(self) -> Sums {
         let Layout { slots, lanes, .. } = self.layout;
         match self.form {
-            Form::Single => Sums { stride: lanes, count: slots / lanes, ends: None },
-            Form::Chunk => self.within_places(1),
+            Form::Decode => Sums { stride: lanes, count: slots / lanes, ends: None },
+            Form::Prefill => self.within_places(1),
         }
     }
 
@@ -163,7 +163,7 @@ impl Frame {
     pub fn within_places(self, stride: usize) -> Sums {
         let period = self.layout.period();
         let ends = || self.pattern(period, move |_, entry| f64::from(entry >= period - stride));
-        Sums { stride, count: period / stride, ends: (self.form == Form::Chunk).then(ends) }
+        Sums { stride, count: period / stride, ends: (self.form == Form::Prefill).then(ends) }
     }
 
     /// The residual stream times `weights`, in pieces of `period`.
@@ -182,7 +182,7 @@ impl Frame {
     pub fn linear(self, [single, chunk]: [Direction; 2], weights: &Arc<Weights>, period: usize) -> Op {
         let Layout { slots, lanes, .. } = self.layout;
         let (direction, stride) =
-            if self.form == Form::Single { (single, lanes) } else { (chunk, self.layout.period()) };
+            if self.form == Form::Decode { (single, lanes) } else { (chunk, self.layout.period()) };
         Op::Linear(Arc::new(LinearMap::new(direction, weights.clone(), slots, stride, period)))
     }
 }

@@ -71,8 +71,8 @@ impl Inverse {
     }
 
     /// The trip through the table. Its result must be [checked](Self::check).
-    pub fn lookup(&self, owners: &Owners, boost: u32) -> Op {
-        Op::Lookup(Lookup { function: self.table.clone(), owners: owners.clone(), boost })
+    pub fn lookup(&self, owners: &Owners, prescale: u32) -> Op {
+        Op::Lookup(Lookup { function: self.table.clone(), owners: owners.clone(), prescale })
     }
 
     /// Sounds an alarm unless `result` belongs to `t`. A table clamps, so nothing else shows that `t` left its range.
@@ -91,7 +91,7 @@ impl Inverse {
                 (g.apply(Op::Affine { factor: factor as i64, constant: 0.0 }, &[product]), owners.clone());
             g.add_pattern(scaled, Pattern::mask(-factor * expected, move |slot| owners.of(slot).is_some()))
         };
-        g.push(Op::Alarm(2), &[error]);
+        g.push(Op::RangeCheck(2), &[error]);
     }
 
     /// By whichever of the two the plan chooses. The series' alarm is `extra` doublings steeper than it.

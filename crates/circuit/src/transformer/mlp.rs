@@ -52,7 +52,7 @@ impl Mlp {
         let read = |linear: Option<&Linear>, factor: f64, constant: f64| {
             Reading::new(
                 norm,
-                config.hidden,
+                config.intermediate_size,
                 linear.cloned().zip(weights.map(|layer| &layer.mlp_norm)),
                 factor,
                 constant,
@@ -69,7 +69,7 @@ impl Mlp {
             function: fit(hidden)?,
             opening: source.opening.map(|ranges| at_opening(ranges.hidden[layer])).transpose()?,
             gated: config.gated.then(|| read(weights.map(|layer| &layer.up), 1.0, 0.0)),
-            down: Writing::new(next, config.hidden, weights.map(|layer| layer.down.clone())),
+            down: Writing::new(next, config.intermediate_size, weights.map(|layer| layer.down.clone())),
         })
     }
 

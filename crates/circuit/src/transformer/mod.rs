@@ -29,7 +29,7 @@ use self::mlp::Mlp;
 use self::norm::Norm;
 pub use self::prefix::PublicCache;
 pub use self::sampling::{NOISE_RANGE, NOISE_UNIT};
-use self::selection::Selector;
+use self::selection::Argmax;
 use crate::attending::Pairing;
 use crate::calibration::{LayerRanges, OpeningRanges};
 use crate::graph::{Graph, Op};
@@ -49,7 +49,7 @@ pub struct Transformer<'a> {
     /// Two for each block, and then the head's. The residual stream is in the unit of the next one.
     norms: Vec<Norm>,
     blocks: Vec<(Attention, Mlp)>,
-    selection: Selector,
+    selection: Argmax,
 }
 
 /// What one block is built from.
@@ -168,7 +168,7 @@ impl<'a> Transformer<'a> {
             samples: calibration.selection.temperature > 0.0,
             embedding: Embedding::new(config, holder(0), calibration, &norms[0]),
             blocks: (0..config.layers).into_par_iter().map(block).collect::<Result<_, CircuitError>>()?,
-            selection: Selector::new(
+            selection: Argmax::new(
                 config,
                 holder(2 * config.layers - 1),
                 calibration,
@@ -223,7 +223,7 @@ impl<'a> Transformer<'a> {
         let (g, mut pairings) = (&mut graph, HashMap::new());
         let mut x = self.embedding.apply(g, frame, pass); // [positions, width]
         if pass.is_opening() {
-            assert_eq!(pass.form, Form::Single, "position 0 goes alone");
+            assert_eq!(pass.form, Form::Decode, "position 0 goes alone");
             // The embedding has no level left for the change of unit.
             x = g.site(&[x], 1)[0];
             x = self.norms[0].received(g, frame, x);
@@ -246,7 +246,7 @@ impl<'a> Transformer<'a> {
             carry::keep(g, pass, carried, normed);
         }
         if let Product::Token { probe } = pass.product {
-            assert_eq!(pass.form, Form::Single, "a chunk chooses no token");
+            assert_eq!(pass.form, Form::Decode, "a chunk chooses no token");
             let mut normed = self.final_norm().apply(g, frame, x);
             if pass.carries_opening {
                 normed = carry::take(g, pass, carried, normed);

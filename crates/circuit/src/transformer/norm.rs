@@ -13,7 +13,7 @@ use crate::graph::{Graph, Op, Stage, Value};
 const TOLERANCE: f64 = 1.0 / 4096.0;
 
 /// Most channels are far under 1, but a few outliers come near it.
-pub(super) const BOOST: u32 = 4;
+pub(super) const PRESCALE: u32 = 4;
 
 /// The residual stream and the factor that would normalise it.
 #[derive(Clone, Copy)]
@@ -72,14 +72,14 @@ impl Norm {
             (layer, _) if layer == config.layers => Stage { layer: None, name: "final norm" },
             (layer, half) => Stage { layer: Some(layer), name: ["attention norm", "MLP norm"][half] },
         };
-        let unit = Unit::new(config.width, config.norm_epsilon, variance);
+        let unit = Unit::new(config.hidden_size, config.norm_epsilon, variance);
         let at_opening = |variance: Interval| {
-            let own = Unit::new(config.width, config.norm_epsilon, variance);
+            let own = Unit::new(config.hidden_size, config.norm_epsilon, variance);
             inverse_root(stage, variance, own.gain / unit.gain).map(|inverse| (own, inverse))
         };
         Ok(Self {
             stage,
-            width: config.width,
+            width: config.hidden_size,
             kind: config.norm,
             unit,
             inverse_root: inverse_root(stage, variance, 1.0)?,
@@ -136,16 +136,16 @@ impl Norm {
             frame.add_constant(g, squares, unit.constant)
         };
         let by_series = |g: &mut Graph, series: &_| {
-            let residual = g.site(&[x], BOOST)[0];
+            let residual = g.site(&[x], PRESCALE)[0];
             let t = variance(g, residual);
             let factor = g.watched_series(series, t, 1);
             vec![g.fallback_site(&[factor])[0], residual]
         };
         // The trip refreshes the stream too. The check then reads that, so the input needs no level for it.
         let by_table = |g: &mut Graph| {
-            let (x, owners) = (g.site(&[x], BOOST)[0], frame.each_position());
+            let (x, owners) = (g.site(&[x], PRESCALE)[0], frame.each_position());
             let t = variance(g, x);
-            let results = g.push(inverse_root.lookup(&owners, BOOST), &[t, x]);
+            let results = g.push(inverse_root.lookup(&owners, PRESCALE), &[t, x]);
             let t = variance(g, results[1]);
             inverse_root.check(g, &owners, t, results[0]);
             results

@@ -44,7 +44,7 @@ struct HeadNorm {
 impl Projection {
     pub fn new(source: &Source, norm: &Norm) -> Result<Self, CircuitError> {
         let &Source { config, layout, layer, weights, ranges, .. } = source;
-        let (order, width) = (layout.attention_order(config), config.head_width);
+        let (order, width) = (layout.attention_order(config), config.head_dim);
         let arranged = |entry: &dyn Fn(usize, usize) -> f64| {
             order
                 .iter()
@@ -102,9 +102,9 @@ impl Projection {
                 };
                 entries.map(entry).collect::<Vec<f32>>()
             };
-            let data = (0..config.width).flat_map(|at| row(&|linear| linear.weight.row(at))).collect();
+            let data = (0..config.hidden_size).flat_map(|at| row(&|linear| linear.weight.row(at))).collect();
             Linear {
-                weight: Matrix { rows: config.width, columns: 3 * order.len(), data },
+                weight: Matrix { rows: config.hidden_size, columns: 3 * order.len(), data },
                 bias: row(&|linear| &linear.bias),
             }
         };
@@ -200,8 +200,8 @@ impl Projection {
         };
         let mut terms = vec![term(0, 0, 0..period)];
         match frame.form {
-            Form::Single if is_rotary => terms.push(term(half as isize, 1, 0..period)),
-            Form::Chunk if is_rotary => {
+            Form::Decode if is_rotary => terms.push(term(half as isize, 1, 0..period)),
+            Form::Prefill if is_rotary => {
                 terms.extend([term(half as isize, 1, 0..half), term(-(half as isize), 1, half..period)])
             }
             _ => {}

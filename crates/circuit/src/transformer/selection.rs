@@ -22,13 +22,13 @@ use crate::{Calibration, CircuitError};
 
 const STAGE: Stage = Stage { layer: None, name: "token selection" };
 
-/// The total may fall a little short of 1, since the smooth steps pull a winner back up. The boosts
+/// The total may fall a little short of 1, since the smooth steps pull a winner back up. The prescales
 /// can be large, since a bootstrap's sine keeps the order.
 const PRECISION: Precision = Precision {
     exponential: 1.0 / (1 << 24) as f64,
     first_sum_bits: 16.0,
     total: Interval::new(0.98, 1.0),
-    boosts: [16, 16],
+    prescales: [16, 16],
 };
 
 /// Rounds after the coldest temperature that calibration measures, 1/128. A clean vector needs a lead of 1.5 times the
@@ -41,7 +41,7 @@ const MOST_TIED: f64 = 4.0;
 /// Each pass of `3x² - 2x³` squares the distance from 0 or 1.
 const SMOOTH_STEPS: usize = 3;
 
-pub(super) struct Selector {
+pub(super) struct Argmax {
     head: Reading,
     method: Method,
     /// What multiplies the sampling noise, in the unit of the head's output.
@@ -54,7 +54,7 @@ enum Method {
     CutMax(CutMax),
 }
 
-impl Selector {
+impl Argmax {
     pub fn new(
         config: &Config,
         model: Option<&Model>,

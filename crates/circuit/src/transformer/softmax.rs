@@ -32,7 +32,7 @@ const TABLE_MARGIN: f64 = 8.0;
 const LOOSE_TOLERANCE: Interval = Interval::new(1.0 / 4096.0, 1.0 / 128.0);
 
 /// The last round's sum must be true of the vector after its trip, so that trip may bend it only a little: a
-/// boost of `b` suits a total that is allowed to err by `b²` times this.
+/// prescale of `b` suits a total that is allowed to err by `b²` times this.
 const BEND: f64 = 6e-5;
 
 /// What a softmax may ask of the arithmetic.
@@ -43,8 +43,8 @@ pub(super) struct Precision {
     pub first_sum_bits: f64,
     /// Where the result's sum ends up.
     pub total: Interval,
-    /// The boost of the exponentials, which are mostly small, and of the probabilities.
-    pub boosts: [u32; 2],
+    /// The prescale of the exponentials, which are mostly small, and of the probabilities.
+    pub prescales: [u32; 2],
 }
 
 pub(super) struct Softmax {
@@ -132,7 +132,7 @@ impl Softmax {
 
 impl Recipe {
     pub fn apply(&self, g: &mut Graph, inputs: &[Value], entries: &Entries) -> Vec<Value> {
-        let Self { exponential, sharpening, tables, precision: Precision { boosts, total, .. } } = self;
+        let Self { exponential, sharpening, tables, precision: Precision { prescales, total, .. } } = self;
         let (at_zero, filler) = (exponential.at(0.0), sharpening.rounds[0].sum.middle().sqrt());
         let weights = |(index, &t): (usize, &Value)| {
             // No level is left for a steeper alarm, and this series is exact enough to need none.
@@ -146,14 +146,14 @@ impl Recipe {
             g.add_pattern(y, correction)
         };
         let mut y: Vec<Value> = inputs.iter().enumerate().map(weights).collect();
-        y = g.site(&y, boosts[0]);
+        y = g.site(&y, prescales[0]);
         for (index, (round, table)) in sharpening.rounds.iter().zip(tables).enumerate() {
-            let (total, boost) = ((index + 1 == tables.len()).then_some(*total), boosts[index.min(1)]);
+            let (total, prescale) = ((index + 1 == tables.len()).then_some(*total), prescales[index.min(1)]);
             y = g.either(
                 |g| square_and_normalise(g, &y, round, &entries.sums, total),
-                |g| normalise_and_square(g, &y, table, boost, entries, total),
+                |g| normalise_and_square(g, &y, table, prescale, entries, total),
             );
-            y = g.site(&y, boosts[1]);
+            y = g.site(&y, prescales[1]);
         }
         y
     }
@@ -206,16 +206,16 @@ fn normalise_and_square(
     g: &mut Graph,
     y: &[Value],
     (target, function): &(f64, Arc<Tabulated>),
-    boost: u32,
+    prescale: u32,
     entries: &Entries,
     total: Option<Interval>,
 ) -> Vec<Value> {
-    let boost = total.map_or(boost, |total| boost.min((total.width() / 2.0 / BEND).sqrt() as u32));
+    let prescale = total.map_or(prescale, |total| prescale.min((total.width() / 2.0 / BEND).sqrt() as u32));
     let sum = entries.sums.of_squares(g, y);
-    let lookup = Lookup { function: function.clone(), owners: entries.owners.clone(), boost };
+    let lookup = Lookup { function: function.clone(), owners: entries.owners.clone(), prescale };
     let mut y = [
         g.push(Op::Lookup(lookup), &[sum, y[0]]),
-        if y.len() > 1 { g.site(&y[1..], boost) } else { Vec::new() },
+        if y.len() > 1 { g.site(&y[1..], prescale) } else { Vec::new() },
     ]
     .concat();
     let factor = y.remove(0);
@@ -235,5 +235,5 @@ fn normalise_and_square(
 fn watch_total(g: &mut Graph, sum: Value, total: Interval) {
     let factor = (2.0 * TOTAL_SHARE / total.width()).floor();
     let t = g.apply(Op::Affine { factor: factor as i64, constant: -factor * total.middle() }, &[sum]);
-    g.push(Op::Alarm(TOTAL_DOUBLINGS), &[t]);
+    g.push(Op::RangeCheck(TOTAL_DOUBLINGS), &[t]);
 }

@@ -91,29 +91,29 @@ impl BootstrapTables {
 impl Evaluator {
     /// Refreshes one or two vectors, from any levels, to `level`. Lower levels cost less.
     ///
-    /// Each vector is multiplied by its boost on the way in and divided on the way out, which divides the
-    /// noise by it. A slot `x` also shrinks by the share `(2π·boost·x/ratio)²/6`, with the preset's message
-    /// ratio: by 3·10⁻⁶ where `boost·x` is 1, and by 7·10⁻⁴ where it is 16.
+    /// Each vector is multiplied by its prescale on the way in and divided on the way out, which divides the
+    /// noise by it. A slot `x` also shrinks by the share `(2π·prescale·x/ratio)²/6`, with the preset's message
+    /// ratio: by 3·10⁻⁶ where `prescale·x` is 1, and by 7·10⁻⁴ where it is 16.
     pub fn bootstrap(&self, vectors: &[(&Ciphertext, u32)], level: usize) -> Vec<Ciphertext> {
-        assert!(vectors.iter().all(|&(_, boost)| boost > 0), "a boost is at least 1");
-        let boosts: Vec<f64> = vectors.iter().map(|&(_, boost)| boost.into()).collect();
-        in_pool(|| self.refresh(&self.slots_to_coefficients(&self.pack(vectors)), &boosts, level))
+        assert!(vectors.iter().all(|&(_, prescale)| prescale > 0), "a prescale is at least 1");
+        let prescales: Vec<f64> = vectors.iter().map(|&(_, prescale)| prescale.into()).collect();
+        in_pool(|| self.refresh(&self.slots_to_coefficients(&self.pack(vectors)), &prescales, level))
     }
 
     /// The second half of a bootstrap (ModRecover), for a message that another scheme puts into coefficients.
     ///
     /// `coefficients` gives a ciphertext at the bottom prime `q`. If its coefficient at the bit reversal of `s`
-    /// is `q·t`, slot `s` of the first result is `ratio/(2π·boost)·sin(2πt)`. The upper half of the coefficients
+    /// is `q·t`, slot `s` of the first result is `ratio/(2π·prescale)·sin(2πt)`. The upper half of the coefficients
     /// must be zero. It carries the `passenger`, which is refreshed as the second result.
     pub fn recover(
         &self,
         coefficients: impl FnOnce() -> [Poly; 2] + Send,
-        boost: f64,
+        prescale: f64,
         passenger: Option<(&Ciphertext, u32)>,
         level: usize,
     ) -> Vec<Ciphertext> {
         let Some((vector, own_boost)) = passenger else {
-            return self.refresh(&coefficients(), &[boost], level);
+            return self.refresh(&coefficients(), &[prescale], level);
         };
         let upper = || {
             let lowered = self.lower(vector, 0);
@@ -122,19 +122,19 @@ impl Evaluator {
         };
         let (lower, upper) = rayon::join(coefficients, upper);
         let sums = [0, 1].map(|part| Sum::of(&lower[part], Factor::ONE).plus(&upper[part], Factor::ONE));
-        self.refresh(&self.ring().evaluate(&[0], sums), &[boost, own_boost.into()], level)
+        self.refresh(&self.ring().evaluate(&[0], sums), &[prescale, own_boost.into()], level)
     }
 
-    /// From coefficients at the bottom prime to one vector for each boost.
-    fn refresh(&self, coefficients: &Pair, boosts: &[f64], level: usize) -> Vec<Ciphertext> {
+    /// From coefficients at the bottom prime to one vector for each prescale.
+    fn refresh(&self, coefficients: &Pair, prescales: &[f64], level: usize) -> Vec<Ciphertext> {
         let working =
             self.chain().modular_reduction().into_iter().chain(self.chain().coefficients_to_slots());
         let basis: Vec<usize> = self.context().basis(level).into_iter().chain(working).collect();
 
         let raised = self.tables.raising.apply(self, coefficients, &basis);
-        let parts = self.coefficients_to_slots(raised, boosts.len());
-        let refreshed = (parts.into_par_iter().zip(boosts))
-            .map(|(part, &boost)| self.tables.reduction.apply(self, &part, boost, level))
+        let parts = self.coefficients_to_slots(raised, prescales.len());
+        let refreshed = (parts.into_par_iter().zip(prescales))
+            .map(|(part, &prescale)| self.tables.reduction.apply(self, &part, prescale, level))
             .collect();
         self.bootstraps.fetch_add(1, Ordering::Relaxed);
         refreshed
@@ -147,8 +147,8 @@ impl Evaluator {
 
     /// Twice the boosted vectors, as the real and imaginary parts of one ciphertext at level 0.
     fn pack(&self, vectors: &[(&Ciphertext, u32)]) -> Pair {
-        let boosted = |(vector, boost): (&Ciphertext, u32), factor: i64| {
-            self.multiply_integer(&self.lower(vector, 0), factor * i64::from(boost)).0
+        let boosted = |(vector, prescale): (&Ciphertext, u32), factor: i64| {
+            self.multiply_integer(&self.lower(vector, 0), factor * i64::from(prescale)).0
         };
         match *vectors {
             [only] => boosted(only, 2),

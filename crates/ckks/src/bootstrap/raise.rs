@@ -42,12 +42,12 @@ impl RaisingStage {
     /// Takes a ciphertext at the bottom prime to `basis`.
     pub fn apply(&self, evaluator: &Evaluator, [body, mask]: &Pair, basis: &[usize]) -> Pair {
         let ring = evaluator.ring();
-        let (digit, key) = (ring.lift(mask.clone()), &evaluator.keys.get(KeyPurpose::ToSparse)[0]);
+        let (digit, key) = (ring.mod_up(mask.clone()), &evaluator.keys.get(KeyPurpose::ToSparse)[0]);
         let extension = ring.times_primes(&ring.integer(1.0), &self.special[..1]);
         let sums = [Sum::of(&digit, &key[0]).plus(body, &extension), Sum::of(&digit, &key[1])];
         let sparse = evaluator.divide(&ring.evaluate(key[0].basis(), sums), body.basis());
 
-        let raised = sparse.map(|part| ring.lift(part));
+        let raised = sparse.map(|part| ring.mod_up(part));
         let mut sums = [Sum::default(), Sum::default()];
         for (steps, [diagonal, key_body, key_mask]) in &self.terms {
             let [body, mask] = raised.each_ref().map(|part| Factor::from(part).rotated(*steps));

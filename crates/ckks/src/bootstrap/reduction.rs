@@ -62,13 +62,13 @@ impl Reduction {
     }
 
     /// `input` has the primes of `level`, then those of the reduction.
-    pub fn apply(&self, evaluator: &Evaluator, input: &Pair, boost: f64, level: usize) -> Ciphertext {
+    pub fn apply(&self, evaluator: &Evaluator, input: &Pair, prescale: f64, level: usize) -> Ciphertext {
         let (ring, chain, basis) = (evaluator.ring(), evaluator.chain(), input[0].basis());
         let ladder = [0, 1, 3, 4, 5, 6, 7, 8, 9].map(|spent| basis[..basis.len() - spent].to_vec());
         let powers = |input, ladder| Powers::new(evaluator, input, ladder, Doubling::HalveScale);
 
         // The sine's scale is the one at which it reads as the message. Each double angle squares a scale.
-        let sine_scale = chain.scale(level) * evaluator.preset().noise().message_ratio / TAU / boost;
+        let sine_scale = chain.scale(level) * evaluator.preset().noise().message_ratio / TAU / prescale;
         let doubling_primes = chain.modular_reduction().into_iter().take(DOUBLINGS as usize);
         let scale =
             doubling_primes.fold(sine_scale, |scale, prime| (2.0 * scale * chain.product([prime])).sqrt());

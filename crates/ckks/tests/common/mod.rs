@@ -84,8 +84,8 @@ pub fn folded(values: &[f64], steps: &[isize]) -> Vec<f64> {
 }
 
 /// What a bootstrap returns, noise aside.
-pub fn bent(preset: &Preset, values: &[f64], boost: u32) -> Vec<f64> {
-    let frequency = std::f64::consts::TAU * f64::from(boost) / preset.noise().message_ratio;
+pub fn bent(preset: &Preset, values: &[f64], prescale: u32) -> Vec<f64> {
+    let frequency = std::f64::consts::TAU * f64::from(prescale) / preset.noise().message_ratio;
     values.iter().map(|x| (frequency * x).sin() / frequency).collect()
 }
 

@@ -24,7 +24,7 @@ fn folder(version: u32) -> PathBuf {
 fn version_1_is_read_as_it_was_written() {
     let folder = folder(1);
     let client = Client::open(&folder, None).unwrap();
-    assert_eq!(client.manifest().header.terms.model_name, "words");
+    assert_eq!(client.manifest().header.public.model_name, "words");
     assert_eq!(client.tokenizer().encode("last").unwrap(), [2999]);
 
     let (job, prompt) = opened_request(&fs::read(folder.join("request")).unwrap(), &folder);
@@ -39,7 +39,7 @@ fn version_1_is_read_as_it_was_written() {
 fn version_2_is_read_as_it_was_written() {
     let folder = folder(2);
     let client = Client::open(&folder, None).unwrap();
-    assert!(client.stamp().terms.tables);
+    assert!(client.stamp().public.tables);
     let request = RequestReader::new(Reader::open(&folder.join("request")).unwrap()).unwrap();
     assert_eq!(request.job().batch, [1, 1]);
     assert_eq!(request.prompt(&hushloop_ckks::Context::new(crate::preset())).unwrap()[0].len(), 3);

@@ -9,7 +9,9 @@ use std::path::Path;
 use hushloop_ckks::{Context, SecretKey};
 use hushloop_client::{Client, ClientError, Prompt, Reading, Wording};
 use hushloop_params::Preset;
-use hushloop_protocol::{Hex, Job, Manifest, ManifestHeader, Reader, RequestReader, ResponseWriter, Terms};
+use hushloop_protocol::{
+    Hex, JobHeader, Manifest, ManifestHeader, PublicParams, Reader, RequestReader, ResponseWriter,
+};
 use serde_json::json;
 
 /// More than the slots of `insecure-test`, so that a token takes two ciphertexts.
@@ -27,7 +29,7 @@ fn manifest() -> Manifest {
         "model": { "type": "WordLevel", "vocab": words, "unk_token": "start" },
         "pre_tokenizer": { "type": "Whitespace" },
     });
-    let terms = Terms {
+    let terms = PublicParams {
         preset: preset(),
         secure: false,
         model_name: "words".into(),
@@ -50,7 +52,7 @@ fn manifest() -> Manifest {
 }
 
 /// Reads a request as a server does, then decrypts it with the secret in `folder`.
-fn opened_request(request: &[u8], folder: &Path) -> (Job, Vec<Reading>) {
+fn opened_request(request: &[u8], folder: &Path) -> (JobHeader, Vec<Reading>) {
     let context = Context::new(preset());
     let mut file = Reader::open(&folder.join("secret.key")).unwrap();
     let secret = file.section(*b"ckkssecr", |section| SecretKey::read_from(&context, section)).unwrap();

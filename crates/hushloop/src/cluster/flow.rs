@@ -2,7 +2,7 @@
 
 use hushloop_ckks::{Context, SeededCiphertext};
 use hushloop_plan::{Division, Plan};
-use hushloop_protocol::{FinishedToken, Job, save_checkpoint};
+use hushloop_protocol::{FinishedToken, JobHeader, save_checkpoint};
 use hushloop_runtime::{EncryptedRun, Event as RunEvent, Role};
 use hushloop_tfhe::Evaluators;
 
@@ -17,7 +17,7 @@ pub(super) struct Flow<'a> {
     cluster: &'a Cluster,
     number: usize,
     plan: &'a Plan<'a>,
-    job: &'a Job,
+    job: &'a JobHeader,
     division: &'a Division,
     evaluators: &'a Evaluators,
     store: Store<'a>,
@@ -33,7 +33,7 @@ impl<'a> Flow<'a> {
     pub fn take_up(
         cluster: &'a Cluster,
         number: usize,
-        (plan, job): (&'a Plan<'a>, &'a Job),
+        (plan, job): (&'a Plan<'a>, &'a JobHeader),
         (division, evaluators): (&'a Division, &'a Evaluators),
         store: Store<'a>,
         prompt: Vec<Vec<SeededCiphertext>>,

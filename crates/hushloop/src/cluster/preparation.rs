@@ -7,7 +7,7 @@ use hushloop_circuit::graph::Op;
 use hushloop_circuit::{Calibration, PublicCache, Transformer, calibration_bytes};
 use hushloop_ckks::Context;
 use hushloop_plan::{Division, Plan, Sections, Settings};
-use hushloop_protocol::{EvaluationKeysReader, Job, Kind, Output, Reader, RequestReader};
+use hushloop_protocol::{EvaluationKeysReader, JobHeader, Kind, Output, Reader, RequestReader};
 use hushloop_ring::device::Device;
 
 use super::flow::Flow;
@@ -37,13 +37,13 @@ impl Cluster {
         let open_request = |[request, _]: &[PathBuf; 2]| Ok::<_, Error>(RequestReader::new(open(request)?)?);
         let keys = self.together(open_keys())?;
         let requests: Vec<_> = self.together(files.iter().map(open_request).collect())?;
-        let jobs: Vec<Job> = requests.iter().map(|request| request.job().clone()).collect();
+        let jobs: Vec<JobHeader> = requests.iter().map(|request| request.job().clone()).collect();
         self.same("their model", &format!("{:?}", model.0.digest()))?;
         self.same("their evaluation keys", &serde_json::json!(keys.stamp()).to_string())?;
         self.same("their options", &format!("{:?}", (split, options.settings, options.selection)))?;
         let settings = self.together(self.check(assignment, model, options, &keys, &jobs))?;
 
-        let context = Context::new(keys.stamp().terms.preset);
+        let context = Context::new(keys.stamp().public.preset);
         let digest = |request: RequestReader<File>| {
             let mut hasher = RequestHasher::new(request.job());
             request.each_token(&context, |token| hasher.add(&context, &token))?;
@@ -61,7 +61,7 @@ impl Cluster {
         let mut verify = || Ok(open(assignment.keys)?.verify(&mut Stage::Check.reporter(on_event))?);
         self.together(verify())?;
         on_event(Event::Notice(&format!("Sharing the job among {}", plural(self.ranks(), "rank"))));
-        let key_bytes = keys.stamp().terms.key_bytes(&context);
+        let key_bytes = keys.stamp().public.key_bytes(&context);
         on_event(Event::Accepted { memory_bytes, key_bytes });
 
         // Only rank 0 runs the plain model. So the ranges are the same everywhere, whatever the processors.
@@ -147,14 +147,14 @@ impl Cluster {
         model: &Model,
         options: &Options,
         keys: &Keys,
-        jobs: &[Job],
+        jobs: &[JobHeader],
     ) -> Result<Settings, Error> {
         let (ranks, layers) = (self.ranks(), model.0.config().layers);
         if assignment.split == Split::Layers && ranks > layers {
             return Err(ClusterError::TooManyRanks { ranks, layers }.into());
         }
-        options.accept(keys.stamp().terms.preset, assignment.keys)?;
-        let circuit = |job: &Job| (job.prefix.clone(), job.temperature, job.batch.len().next_power_of_two());
+        options.accept(keys.stamp().public.preset, assignment.keys)?;
+        let circuit = |job: &JobHeader| (job.prefix.clone(), job.temperature, job.batch.len().next_power_of_two());
         let mut responses = Vec::new();
         for (job, [request, response]) in jobs.iter().zip(assignment.jobs) {
             job.stamp.require_same(keys.stamp()).map_err(Cause::ForeignRequest)?;
@@ -175,7 +175,7 @@ impl Cluster {
                 Output::create(&Store::path(response, self.rank(), 0), Kind::Checkpoint)?;
             }
         }
-        Ok(options.settings_for(&keys.stamp().terms)?)
+        Ok(options.settings_for(&keys.stamp().public)?)
     }
 
     fn plans<'t>(

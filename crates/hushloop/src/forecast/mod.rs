@@ -19,7 +19,7 @@ use hushloop_client::ClientError;
 use hushloop_model::Config;
 use hushloop_params::{KeySecurity, Preset};
 use hushloop_plan::{Baseline, BaselineStep, Choice, Settings, bootstrap_law};
-use hushloop_protocol::{Hex, Job, MAX_BATCH, MAX_CONTEXT, Output, Stamp, Terms, presentable_name};
+use hushloop_protocol::{Hex, JobHeader, MAX_BATCH, MAX_CONTEXT, Output, Stamp, PublicParams, presentable_name};
 
 use self::device::Target;
 use self::ranks::Ranks;
@@ -150,7 +150,7 @@ fn forecast(
         threads: rayon::current_num_threads(),
         pace,
         prompts: outline.prompts,
-        tables: job.stamp.terms.tables,
+        tables: job.stamp.public.tables,
         steps: plan.steps().to_vec(),
         choices: plan.choices(),
         footprint,
@@ -184,16 +184,16 @@ fn law_of(transformer: &Transformer, outline: Outline) -> Result<(String, usize)
 }
 
 /// The header that the job's files would have, but for the values of its identifiers.
-fn job_of(found: &Found, length: Length, options: &Options) -> Result<Job, Error> {
+fn job_of(found: &Found, length: Length, options: &Options) -> Result<JobHeader, Error> {
     let preset = options.preset();
     let (mut terms, prefix, system, own_limit) = match found {
         Found::Weights(model) => {
             let header = model.manifest(options, options.context.unwrap_or(model.max_context()))?.header;
-            (header.terms, model.public_prefix(options)?, model.system_tokens(options)?, model.max_context())
+            (header.public, model.public_prefix(options)?, model.system_tokens(options)?, model.max_context())
         }
         Found::Shape { .. } if !options.system.is_empty() => return Err(Cause::SystemWithoutTokenizer.into()),
         Found::Shape { name, config, .. } => {
-            let terms = Terms {
+            let terms = PublicParams {
                 preset,
                 secure: preset.is_secure(),
                 model_name: presentable_name(name),
@@ -217,7 +217,7 @@ fn job_of(found: &Found, length: Length, options: &Options) -> Result<Job, Error
         return Err(ClientError::BatchSize(prompts).into());
     }
     let temperature = options.sampling()?.temperature();
-    Ok(Job {
+    Ok(JobHeader {
         stamp: Stamp { key_id: Hex([0; _]), terms },
         request_id: Some(Hex([0; _])),
         prefix,

@@ -11,7 +11,7 @@ impl Forecast {
         let (layers, heads) = (plural(config.layers, "layer"), plural(config.heads, "head"));
         format!(
             "{layers}, width {}, {heads}, a vocabulary of {}",
-            count(config.width),
+            count(config.hidden_size),
             count(config.vocabulary)
         )
     }

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 
 use hushloop_ckks::{Context, ResultCiphertext, SeededCiphertext};
 use hushloop_protocol::{
-    BLOCK_BYTES, Job, KeyHeader, Kind, PROMPT_LEVEL, RequestWriter, ResponseWriter, Writer, key_sections,
+    BLOCK_BYTES, JobHeader, KeyHeader, Kind, PROMPT_LEVEL, RequestWriter, ResponseWriter, Writer, key_sections,
 };
 
 /// In bytes.
@@ -16,8 +16,8 @@ pub(super) struct Sizes {
 }
 
 impl Sizes {
-    pub fn of(job: &Job) -> io::Result<Self> {
-        let context = Context::new(job.stamp.terms.preset);
+    pub fn of(job: &JobHeader) -> io::Result<Self> {
+        let context = Context::new(job.stamp.public.preset);
         let parts = job.ciphertexts_per_token();
         // Any ciphertext is as long as any other, and zeros read as one.
         let seeded = SeededCiphertext::read_from(&context, &mut [PROMPT_LEVEL as u8].chain(io::repeat(0)))?;
@@ -46,12 +46,12 @@ impl Sizes {
             }
             writer.finish()
         };
-        let sections = key_sections(&job.stamp.terms, &context);
+        let sections = key_sections(&job.stamp.public, &context);
         let blocks: u64 = sections.iter().map(|(_, bytes)| bytes.div_ceil(BLOCK_BYTES as u64)).sum();
         let framed = extrapolate(blocks, |sink, length| {
             with_sections(sink, &[vec![length], vec![0; sections.len() - 1]].concat())
         })?;
-        Ok(Self { eval_keys: framed - blocks + job.stamp.terms.key_bytes(&context), request, response })
+        Ok(Self { eval_keys: framed - blocks + job.stamp.public.key_bytes(&context), request, response })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use hushloop_text::terminal_excerpt;
+use hushloop_base::terminal_excerpt;
 
 use super::Forecast;
 use super::tables::{MOST_ROWS, Table};

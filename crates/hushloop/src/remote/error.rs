@@ -76,7 +76,7 @@ pub enum RemoteError {
     #[error(
         "the keys and the server do not belong together: {0}. Name a new folder, to make keys for this server"
     )]
-    OtherTerms(Mismatch),
+    OtherParams(Mismatch),
     #[error(
         "the job was submitted with other keys. Name the folder that it was submitted with, by --keys or HUSHLOOP_KEYS"
     )]

@@ -1,7 +1,7 @@
 //! A job on a server, as its client sees it.
 
 use hushloop_server::wire::{self, State};
-use hushloop_text::terminal_safe;
+use hushloop_base::terminal_safe;
 
 use super::RemoteError;
 

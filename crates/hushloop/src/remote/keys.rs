@@ -18,7 +18,7 @@ fn stamp_in(folder: &Path) -> Result<Stamp, Error> {
 }
 
 fn require_suited(stamp: &Stamp, offered: &Manifest) -> Result<(), RemoteError> {
-    stamp.terms.require_same_model(&offered.header.terms).map_err(RemoteError::OtherTerms)
+    stamp.public.require_same_model(&offered.header.public).map_err(RemoteError::OtherParams)
 }
 
 impl Remote {
@@ -56,7 +56,7 @@ impl Remote {
             None => is_worthwhile(&offered)?,
         }
         let (context, start_token, mut is_new) =
-            (offered.header.terms.context, offered.header.start_token, false);
+            (offered.header.public.context, offered.header.start_token, false);
         let mut client = Client::open_or_make(folder, offered, options, &mut |event| {
             is_new |= matches!(event, Event::Progress { stage: Stage::KeyGeneration, .. });
             on_event(event);

@@ -191,7 +191,7 @@ impl Remote {
         let nothing = Answer {
             text: String::new(),
             tokens: Vec::new(),
-            secure: client.0.stamp().terms.secure,
+            secure: client.0.stamp().public.secure,
             finish_reason: crate::FinishReason::Length,
             end_status: None,
         };
@@ -222,7 +222,7 @@ impl Remote {
         if job.tokens_done == 0 {
             return Ok(None);
         }
-        let terms = &client.0.stamp().terms;
+        let terms = &client.0.stamp().public;
         let parts =
             job.new_tokens.min(MAX_CONTEXT) as u64 * (terms.ciphertexts_per_token(MAX_BATCH) as u64 + 1);
         let most = parts * terms.preset.ciphertext_bytes(0) + 2 * BLOCK_BYTES as u64;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hushloop_client::Prompts;
 use hushloop_params::Chain;
-use hushloop_protocol::{BLOCK_BYTES, Manifest, PROMPT_LEVEL, Terms};
+use hushloop_protocol::{BLOCK_BYTES, Manifest, PROMPT_LEVEL, PublicParams};
 use hushloop_server::wire::job_of_upload;
 
 use super::transfer::{Parcel, scratch_failed, scratch_file, scratch_name};
@@ -25,12 +25,12 @@ impl Remote {
         // A prompt that cannot be sent should cost no keys.
         let can_be_sent = |offered: &Manifest| {
             let tokenizer = hushloop_client::Client::tokenizer_of(offered)?;
-            Ok(check_size(&texts.checked(&tokenizer, &offered.header, options)?, &offered.header.terms)?)
+            Ok(check_size(&texts.checked(&tokenizer, &offered.header, options)?, &offered.header.public)?)
         };
         let keys = self.keys_for(folder, options, can_be_sent, on_event)?;
         let Client(client) = &keys;
         let prompts = texts.checked(client.tokenizer(), &client.manifest().header, options)?;
-        check_size(&prompts, &client.stamp().terms)?;
+        check_size(&prompts, &client.stamp().public)?;
         report_public_text(client.tokenizer(), prompts.first(), on_event)?;
         self.provide_keys(&keys, folder, on_event)?;
 
@@ -52,7 +52,7 @@ impl Remote {
 }
 
 /// Refuses a batch that the server is sure to refuse, before any key is made or sent for it.
-fn check_size(prompts: &Prompts, terms: &Terms) -> Result<(), RemoteError> {
+fn check_size(prompts: &Prompts, terms: &PublicParams) -> Result<(), RemoteError> {
     let primes = &terms.preset.chain().primes()[..Chain::BASE + PROMPT_LEVEL];
     let part =
         primes.iter().map(|prime| u64::from(prime.ilog2())).sum::<u64>() * terms.preset.degree() as u64 / 8;

@@ -43,7 +43,7 @@ fn decrypt_never_passes_off_an_unclean_vector_as_sound() {
     let sandbox = Sandbox::with_request();
     let open = |name| Reader::open(&sandbox.path(name)).unwrap();
     let mut job = RequestReader::new(open("request")).unwrap().job().clone();
-    let preset = job.stamp.terms.preset;
+    let preset = job.stamp.public.preset;
     let context = Context::new(preset);
     let secret = open("keys/secret.key")
         .section(*b"ckkssecr", |section| SecretKey::read_from(&context, section))

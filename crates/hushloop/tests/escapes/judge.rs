@@ -57,8 +57,8 @@ impl Outcome {
 
         let text = [prefix, prompt, &ids[..last]].concat();
         let states = forward.final_states(&mut [(&mut Cache::new(config), &text)], &mut ());
-        let logits = |data| forward.logits(&Matrix { rows: last + 1, columns: config.width, data });
-        let plain = logits(states.data[states.data.len() - (last + 1) * config.width..].to_vec());
+        let logits = |data| forward.logits(&Matrix { rows: last + 1, columns: config.hidden_size, data });
+        let plain = logits(states.data[states.data.len() - (last + 1) * config.hidden_size..].to_vec());
         let simulated = logits(steps[..=last].iter().flat_map(|(_, state)| state).copied().collect());
         for (step, (reading, _)) in steps[..=last].iter().enumerate() {
             let (plain, simulated) = (plain.row(step), simulated.row(step));

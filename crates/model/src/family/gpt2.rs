@@ -26,7 +26,7 @@ pub(super) fn read(settings: &Settings) -> Result<(Config, Box<dyn Naming>), Mod
         layers,
         heads,
         kv_heads: heads,
-        head_width: width / heads,
+        head_dim: width / heads,
         hidden: settings.size("n_inner", 4 * width, 4 * MOST_CHANNELS)?,
         positions: settings.size("n_positions", 1024, MOST_ROWS)?,
         norm: NormKind::Layer,

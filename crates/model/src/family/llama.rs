@@ -40,17 +40,17 @@ pub(super) fn read(settings: &Settings, variant: Variant) -> Result<(Config, Box
     let kv_heads = settings.read("num_key_value_heads", kv_heads, &divisor, |value| {
         usize::try_from(value.as_u64()?).ok().filter(|&groups| heads.is_multiple_of(groups))
     })?;
-    let head_width = if variant == Variant::Qwen3 { 128 } else { width / heads };
+    let head_dim = if variant == Variant::Qwen3 { 128 } else { width / heads };
     let most = MOST_CHANNELS / heads;
-    let head_width =
-        settings.read("head_dim", head_width, &format!("an even number from 2 to {most}"), |value| {
+    let head_dim =
+        settings.read("head_dim", head_dim, &format!("an even number from 2 to {most}"), |value| {
             usize::try_from(value.as_u64()?)
                 .ok()
                 .filter(|size| (2..=most).contains(size) && size.is_multiple_of(2))
         })?;
     let positions = settings.size("max_position_embeddings", positions, MOST_ROWS)?;
     let end_tokens = settings.end_tokens(vocabulary, end_tokens)?;
-    let rotary = rotary::read(settings, head_width, positions)?;
+    let rotary = rotary::read(settings, head_dim, positions)?;
 
     let config = Config {
         vocabulary,
@@ -58,7 +58,7 @@ pub(super) fn read(settings: &Settings, variant: Variant) -> Result<(Config, Box
         layers,
         heads,
         kv_heads,
-        head_width,
+        head_dim,
         hidden: settings.size("intermediate_size", hidden, 4 * MOST_CHANNELS)?,
         positions,
         norm: NormKind::Rms,
@@ -134,7 +134,7 @@ impl Llama {
     /// A block's matrices: name, stored shape `[outputs, inputs]`, and whether a bias goes with it.
     fn matrices(&self, config: &Config) -> [(&'static str, [usize; 2], bool); 7] {
         let &Config { width, hidden, .. } = config;
-        let (queries, keys) = (config.heads * config.head_width, config.kv_heads * config.head_width);
+        let (queries, keys) = (config.heads * config.head_dim, config.kv_heads * config.head_dim);
         [
             ("self_attn.q_proj", [queries, width], self.query_key_value_bias),
             ("self_attn.k_proj", [keys, width], self.query_key_value_bias),
@@ -166,13 +166,15 @@ impl Naming for Llama {
             block.extend(biased.then(|| (format!("{name}.bias"), vec![shape[0]])));
         }
         let gain = |name, length| (format!("{name}.weight"), vec![length]);
-        block.extend(["input_layernorm", "post_attention_layernorm"].map(|name| gain(name, config.width)));
+        block.extend(
+            ["input_layernorm", "post_attention_layernorm"].map(|name| gain(name, config.hidden_size)),
+        );
         if config.head_norms {
-            block.extend(["self_attn.q_norm", "self_attn.k_norm"].map(|name| gain(name, config.head_width)));
+            block.extend(["self_attn.q_norm", "self_attn.k_norm"].map(|name| gain(name, config.head_dim)));
         }
         let in_layer =
             |layer| block.iter().map(move |(name, shape)| (format!("layers.{layer}.{name}"), shape.clone()));
-        (0..config.layers).flat_map(in_layer).chain([gain("norm", config.width)]).collect()
+        (0..config.layers).flat_map(in_layer).chain([gain("norm", config.hidden_size)]).collect()
     }
 
     /// Older checkpoints store the rotary frequencies, which transformers recomputes too.

@@ -6,7 +6,7 @@ mod gpt2;
 mod llama;
 mod rotary;
 
-use hushloop_text::terminal_excerpt;
+use hushloop_base::terminal_excerpt;
 
 use crate::settings::Settings;
 use crate::tensors::Tensors;

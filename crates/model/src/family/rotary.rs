@@ -19,7 +19,7 @@ pub(super) struct Rotary {
     pub attention_factor: f32,
 }
 
-pub(super) fn read(settings: &Settings, head_width: usize, positions: usize) -> Result<Rotary, ModelError> {
+pub(super) fn read(settings: &Settings, head_dim: usize, positions: usize) -> Result<Rotary, ModelError> {
     // Version 5 of transformers writes `rope_parameters`, but lets the older `rope_scaling` win.
     let scaled =
         settings.get("rope_scaling").is_some_and(|value| value.as_object().is_none_or(|o| !o.is_empty()));
@@ -37,7 +37,7 @@ pub(super) fn read(settings: &Settings, head_width: usize, positions: usize) -> 
     settings.read("rope_interleaved", false, "false", |value| (value == false).then_some(()))?;
 
     let base = number(&rope, "rope_theta", Some(DEFAULT_BASE), 1.0)?;
-    let plain = (0..head_width / 2).map(|pair| base.powf(-2.0 * pair as f64 / head_width as f64));
+    let plain = (0..head_dim / 2).map(|pair| base.powf(-2.0 * pair as f64 / head_dim as f64));
     let field =
         if rope.get("rope_type").is_none() && rope.get("type").is_some() { "type" } else { "rope_type" };
     let expected = "a supported rotary type: default, linear, dynamic, llama3 or yarn";

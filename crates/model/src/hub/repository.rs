@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell};
 use std::io::Read;
 use std::path::PathBuf;
 
-use hushloop_text::{terminal_excerpt, terminal_safe};
+use hushloop_base::{terminal_excerpt, terminal_safe};
 use serde_json::Value;
 
 use super::Hub;

@@ -16,7 +16,7 @@ fn it_writes_what_its_training_script_recorded() {
 fn it_has_the_documented_shape_and_size() {
     let model = bundled();
     let config = model.config();
-    assert_eq!((config.layers, config.width, config.vocabulary, config.positions), (2, 128, 1024, 256));
+    assert_eq!((config.layers, config.hidden_size, config.vocabulary, config.positions), (2, 128, 1024, 256));
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/bundled")).unwrap();
     assert!(files.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>() <= 2_000_000);
 }

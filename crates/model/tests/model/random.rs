@@ -15,7 +15,7 @@ fn shapes_have_their_published_parameter_counts() {
     let millions = [10.75, 124.4, 1100.0, 8030.0, 7242.0, 8191.0, 70_554.0, 72_706.0];
     for (name, published) in SHAPES.into_iter().zip(millions) {
         let c = Config::shape(name).unwrap();
-        let attention = 2 * (c.heads + c.kv_heads) * c.head_width;
+        let attention = 2 * (c.heads + c.kv_heads) * c.head_dim;
         let block = c.width * (attention + if c.gated { 3 } else { 2 } * c.hidden);
         let ends = c.width * (c.vocabulary + if c.rotary.is_some() { c.vocabulary } else { c.positions });
         let found = (c.layers * block + ends) as f64 / 1e6;

@@ -36,10 +36,10 @@ pub(super) struct Assignment {
 fn can_leave(tasks: &Tasks, task: &Task) -> bool {
     let is_attention = |task: &Task| !matches!(task.portion, Portion::Whole);
     match task.node.op {
-        Op::Site(_) => task.instruction.bootstraps,
-        Op::Series(_) | Op::Alarm(_) => true,
+        Op::Candidate(_) => task.instruction.bootstraps,
+        Op::Series(_) | Op::RangeCheck(_) => true,
         // The scores' shift comes from the ranges. On rank 0 it would cut the time into gaps too short for other scores.
-        Op::AddPattern(_) => is_attention(&tasks.all[tasks.source(task.reads[0]).task]),
+        Op::AddPlaintext(_) => is_attention(&tasks.all[tasks.source(task.reads[0]).task]),
         _ => is_attention(task),
     }
 }

@@ -80,7 +80,7 @@ impl Tasks {
             Self { all: Vec::new(), values: vec![None; schedule.values()], tables: HashMap::new() };
         for (instruction, node) in schedule.instructions() {
             match &node.op {
-                Op::Site(_) if instruction.bootstraps => {
+                Op::Candidate(_) if instruction.bootstraps => {
                     let starts = node.outputs.clone().step_by(schedule.sharing());
                     for (inputs, start) in node.inputs.chunks(schedule.sharing()).zip(starts) {
                         let (inputs, outputs) = (inputs.to_vec(), start..start + inputs.len());

@@ -32,7 +32,7 @@ pub(crate) type Pricing<'a> = &'a dyn Fn(&Node, usize, bool) -> u64;
 pub(crate) struct Decisions(Vec<bool>);
 
 fn is_decision(node: &Node) -> bool {
-    matches!(node.op, Op::Site(_) | Op::Choice(_))
+    matches!(node.op, Op::Candidate(_) | Op::Choice(_))
 }
 
 impl Decisions {
@@ -113,7 +113,7 @@ pub(crate) fn live_nodes(graph: &Graph, settings: Settings) -> Vec<usize> {
     while index > 0 {
         index -= 1;
         let node = &graph.nodes()[index];
-        let is_result = node.outputs.is_empty() && !(live.is_empty() && matches!(node.op, Op::Alarm(_)));
+        let is_result = node.outputs.is_empty() && !(live.is_empty() && matches!(node.op, Op::RangeCheck(_)));
         if is_result || is_read[node.outputs.clone()].contains(&true) {
             node.inputs.iter().for_each(|&input| is_read[input] = true);
             live.push(index);

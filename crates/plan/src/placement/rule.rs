@@ -40,7 +40,7 @@ pub(super) fn place(problem: &Problem, live: &[usize], by_table: bool) -> Ruled 
 /// The lookups, the ordinary sites, and those fallbacks that lie on a path which is too deep without them.
 fn open_stops(nodes: &[Node], values: usize, top: usize) -> Vec<bool> {
     let is_ordinary = |node: &Node| match node.op {
-        Op::Site(site) => !site.fallback,
+        Op::Candidate(site) => !site.fallback,
         _ => matches!(node.op, Op::Lookup(_)),
     };
     let mut open: Vec<bool> = nodes.iter().map(is_ordinary).collect();
@@ -49,7 +49,7 @@ fn open_stops(nodes: &[Node], values: usize, top: usize) -> Vec<bool> {
     for (node, open) in nodes.iter().zip(&mut open).filter(|(_, open)| !**open) {
         let before = node.inputs.iter().map(|&input| spent[input]).max().unwrap_or(0);
         spent[node.outputs.clone()].fill(before + node.op.depth());
-        *open = matches!(node.op, Op::Site(_)) && before + need(node, &needs) > top;
+        *open = matches!(node.op, Op::Candidate(_)) && before + need(node, &needs) > top;
     }
     open
 }

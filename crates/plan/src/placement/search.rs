@@ -128,7 +128,7 @@ impl Search<'_> {
                     }
                     (states, index) = (self.merge(joined), ranges[0].start);
                 }
-                Op::Site(_) if (self.is_open)(index) => {
+                Op::Candidate(_) if (self.is_open)(index) => {
                     let mut refreshed = states.clone();
                     refreshed.iter_mut().for_each(|state| state.label = Some((index, true)));
                     self.step(node, false, &mut states);

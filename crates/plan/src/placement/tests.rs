@@ -12,11 +12,11 @@ use crate::Schedule;
 const TOP: usize = 10;
 const TOKEN: Op = Op::Token { position: 0, piece: 0 };
 
-/// Products get dearer with the level, and a lookup's boost stands for the size of its table.
+/// Products get dearer with the level, and a lookup's prescale stands for the size of its table.
 fn pricing(node: &Node, level: usize, bootstraps: bool) -> u64 {
     match &node.op {
-        Op::Lookup(lookup) => 60 + 5 * level as u64 + u64::from(lookup.boost),
-        Op::Site(_) if bootstraps => 50 + 10 * node.inputs.len() as u64 + 5 * level as u64,
+        Op::Lookup(lookup) => 60 + 5 * level as u64 + u64::from(lookup.prescale),
+        Op::Candidate(_) if bootstraps => 50 + 10 * node.inputs.len() as u64 + 5 * level as u64,
         op => (op.depth() * (2 + level)) as u64,
     }
 }
@@ -91,14 +91,14 @@ fn tangle(random: &mut ChaCha8Rng) -> Graph {
             let lookup = Op::Lookup(Lookup {
                 function: function.clone(),
                 owners: Owners::ONE,
-                boost: random.random_range(0..60),
+                prescale: random.random_range(0..60),
             });
             let has_passenger: bool = random.random();
             let by_table = |g: &mut Graph| {
                 if has_passenger { g.push(lookup, &[t, x]) } else { vec![g.apply(lookup, &[t]), x] }
             };
             let by_series = |g: &mut Graph| {
-                g.push(Op::Alarm(series), &[t]);
+                g.push(Op::RangeCheck(series), &[t]);
                 vec![deepen(g, t, series), x]
             };
             let results = graph.either(by_series, by_table);
@@ -208,7 +208,7 @@ fn a_function_without_a_polynomial_takes_a_table_unless_those_are_ruled_out() {
     let mut graph = Graph::default();
     let function = Tabulated::new("1/x", f64::recip, Interval::new(1.0, 2.0), 0.1);
     let token = graph.apply(TOKEN, &[]);
-    let result = graph.apply(Op::Lookup(Lookup { function, owners: Owners::ONE, boost: 1 }), &[token]);
+    let result = graph.apply(Op::Lookup(Lookup { function, owners: Owners::ONE, prescale: 1 }), &[token]);
     keep(&mut graph, result, 7);
     for placement in [Placement::Rule, Placement::Search] {
         assert_eq!(raised(&solve(&graph, placement, Schemes::Auto).unwrap().0), [7]);

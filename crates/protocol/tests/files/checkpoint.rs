@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use hushloop_ckks::{Context, ResultCiphertext};
 use hushloop_protocol::{
-    CheckpointReader, FinishedToken, Hex, Job, Origin, Reader, VERSION, save_checkpoint,
+    CheckpointReader, FinishedToken, Hex, JobHeader, Origin, Reader, VERSION, save_checkpoint,
 };
 use serde_json::json;
 
@@ -17,7 +17,7 @@ fn fixture(version: u32) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}/checkpoint"))
 }
 
-fn job() -> Job {
+fn job() -> JobHeader {
     let terms = json!({ "preset": "insecure-test", "secure": false, "model_name": "words",
                         "model_digest": "07".repeat(32), "vocabulary": 100, "context": 8 });
     let stamp = json!({ "key_id": "01".repeat(16), "terms": terms });
@@ -26,7 +26,7 @@ fn job() -> Job {
 }
 
 fn read(version: u32) -> (u64, Vec<FinishedToken>) {
-    let (context, mut state) = (Context::new(job().stamp.terms.preset), Vec::new());
+    let (context, mut state) = (Context::new(job().stamp.public.preset), Vec::new());
     let checkpoint = CheckpointReader::new(Reader::open(&fixture(version)).unwrap()).unwrap();
     assert_eq!(checkpoint.header().origin, ORIGIN);
     let under_way = checkpoint.header().lookups(1);
@@ -46,7 +46,7 @@ fn each_version_is_read_as_it_was_written() {
 
 #[test]
 fn a_failed_save_leaves_the_earlier_one() {
-    let (context, (under_way, tokens)) = (Context::new(job().stamp.terms.preset), read(VERSION));
+    let (context, (under_way, tokens)) = (Context::new(job().stamp.public.preset), read(VERSION));
     let folder = tempfile::tempdir().unwrap();
     let (path, calls) = (folder.path().join("checkpoint"), std::cell::Cell::new(0));
     save_checkpoint(&path, &context, &job(), ORIGIN, &tokens, under_way, |sink| sink.write_all(STATE))
@@ -63,7 +63,7 @@ fn a_failed_save_leaves_the_earlier_one() {
 #[test]
 #[ignore = "writes the fixture of a new format version"]
 fn write_fixture() {
-    let (context, path) = (Context::new(job().stamp.terms.preset), fixture(VERSION));
+    let (context, path) = (Context::new(job().stamp.public.preset), fixture(VERSION));
     let parts = vec![ResultCiphertext::read_from(&context, &mut [1, 2, 3].chain(io::repeat(0))).unwrap(); 2];
     let tokens = [FinishedToken { parts, bootstraps: 9, lookups: 4, seconds: 1.5 }];
     fs::create_dir_all(path.parent().unwrap()).unwrap();

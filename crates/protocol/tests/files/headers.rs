@@ -1,4 +1,4 @@
-use hushloop_protocol::{Fault, FileError, Job, Kind, ManifestHeader, Mismatch, Reader, Writer};
+use hushloop_protocol::{Fault, FileError, JobHeader, Kind, ManifestHeader, Mismatch, Reader, Writer};
 use serde_json::{Value, json};
 
 fn job() -> Value {
@@ -15,7 +15,7 @@ fn request(header: &Value) -> Reader<std::io::Cursor<Vec<u8>>> {
     Reader::new(std::io::Cursor::new(file), "request").unwrap()
 }
 
-fn job_with(pointer: &str, value: Value) -> Result<Job, FileError> {
+fn job_with(pointer: &str, value: Value) -> Result<JobHeader, FileError> {
     let mut header = job();
     *header.pointer_mut(pointer).unwrap() = value;
     request(&header).header(Kind::Request)
@@ -23,7 +23,7 @@ fn job_with(pointer: &str, value: Value) -> Result<Job, FileError> {
 
 #[test]
 fn a_header_reads_and_writes_the_same_fields() {
-    let read: Job = request(&job()).header(Kind::Request).unwrap();
+    let read: JobHeader = request(&job()).header(Kind::Request).unwrap();
     assert_eq!(read.ciphertexts_per_token(), 2);
     assert_eq!(serde_json::to_value(read).unwrap(), job());
     assert!(job_with("/prefix", json!([])).unwrap().prefix.is_empty());
@@ -56,7 +56,7 @@ fn impossible_values_are_refused_by_name() {
 fn an_unknown_field_is_refused() {
     let mut header = job();
     header["top_p"] = json!(0.7);
-    let message = request(&header).header::<Job>(Kind::Request).err().unwrap().to_string();
+    let message = request(&header).header::<JobHeader>(Kind::Request).err().unwrap().to_string();
     assert!(message.contains("top_p") && message.contains("upgrade"), "{message}");
 }
 

@@ -6,7 +6,7 @@ use rand_chacha::ChaCha20Rng;
 use super::driver::ROTATION_DEGREE;
 use super::{Device, DeviceError, DeviceMatrix, Diagonal, SlotIndex};
 use crate::kernel::MOST_SHARES;
-use crate::{Complex, Factor, Lift, Poly, Ring, Rotation, SHORTEST_PERIOD, Sum};
+use crate::{Complex, Factor, ModUp, Poly, Ring, Rotation, SHORTEST_PERIOD, Sum};
 
 /// The outcome of one comparison.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,7 +25,7 @@ type Case = fn(&Ring, &[Poly; 3]) -> Vec<Poly>;
 const CASES: [(&str, Case); 11] = [
     ("seed expansion", seed_expansion),
     ("transform", transform),
-    ("inverse transform", |ring, [a, ..]| each(ring, &[ring.lift(a.restrict(&a.basis[..1]))])),
+    ("inverse transform", |ring, [a, ..]| each(ring, &[ring.mod_up(a.restrict(&a.basis[..1]))])),
     ("base conversion", base_conversion),
     ("key product", key_product),
     ("automorphisms", automorphisms),
@@ -63,7 +63,7 @@ fn all(ring: &Ring) -> Vec<usize> {
 }
 
 /// Every lift modulo every prime, from one evaluation.
-fn each(ring: &Ring, lifts: &[Lift]) -> Vec<Poly> {
+fn each(ring: &Ring, lifts: &[ModUp]) -> Vec<Poly> {
     ring.evaluate_nested(
         &all(ring),
         &[],
@@ -93,12 +93,12 @@ fn transform(ring: &Ring, _: &[Poly; 3]) -> Vec<Poly> {
 }
 
 fn base_conversion(ring: &Ring, [a, b, _]: &[Poly; 3]) -> Vec<Poly> {
-    each(ring, &[ring.lift(a.restrict(&[3, 1])), ring.lift(b.restrict(&b.basis[..widest(ring)]))])
+    each(ring, &[ring.mod_up(a.restrict(&[3, 1])), ring.mod_up(b.restrict(&b.basis[..widest(ring)]))])
 }
 
 /// Rotated digits against keys, nested as in a bootstrap, and a long sum of the largest residues.
 fn key_product(ring: &Ring, [a, b, c]: &[Poly; 3]) -> Vec<Poly> {
-    let digits = [ring.lift(a.restrict(&[0, 1])), ring.lift(a.restrict(&[2]))];
+    let digits = [ring.mod_up(a.restrict(&[0, 1])), ring.mod_up(a.restrict(&[2]))];
     let (only_first, narrow) = (ring.only_at(&ring.integer(-5.0), &[0]), c.restrict(&[0]));
     let inner = [1, 6].map(|steps| {
         let [low, high] = digits.each_ref().map(|digit| Factor::from(digit).rotated(steps));

@@ -4,8 +4,8 @@ use super::driver::{Entry, THREADS};
 use super::queue::Launch;
 use super::residence::Work;
 use super::transform::passes;
-use super::{Block, Device, DeviceLift};
-use crate::{Complex, Lift, Ring, SHORTEST_PERIOD};
+use super::{Block, Device, DeviceModUp};
+use crate::{Complex, ModUp, Ring, SHORTEST_PERIOD};
 
 /// A matrix of weights in a device's memory.
 pub struct DeviceMatrix {
@@ -72,7 +72,7 @@ impl Diagonal {
 
 impl Ring {
     /// [`Self::encode`] as a factor. A device gets the slots, and does the rest itself.
-    pub fn plaintext(&self, period: usize, slots: impl IntoIterator<Item = Complex>, scale: f64) -> Lift {
+    pub fn plaintext(&self, period: usize, slots: impl IntoIterator<Item = Complex>, scale: f64) -> ModUp {
         if self.device.is_none() {
             return self.encode(period, slots, scale).into();
         }
@@ -91,7 +91,7 @@ impl Ring {
         diagonals: &[Diagonal],
         period: usize,
         scale: f64,
-    ) -> Vec<Lift> {
+    ) -> Vec<ModUp> {
         let mut work = self.work().expect("only a ring on a device has matrices");
         let header = [period as u64, matrix.block.address(), matrix.rows as u64, matrix.columns as u64];
         let mut launch = Launch::new(Entry::GatherDiagonal, period.div_ceil(THREADS), header);
@@ -111,7 +111,7 @@ impl Ring {
 }
 
 impl Work<'_> {
-    fn encode(&mut self, blocks: Vec<Block>, period: usize, scale: f64) -> Vec<Lift> {
+    fn encode(&mut self, blocks: Vec<Block>, period: usize, scale: f64) -> Vec<ModUp> {
         assert!(period.is_power_of_two() && (SHORTEST_PERIOD..=self.ring.degree() / 2).contains(&period));
         let (twiddles, factor) = (self.tables.slot_twiddles.address(), scale / period as f64);
         for mut launch in passes(Entry::EncodeSlots, 2 * period).rev() {
@@ -119,6 +119,6 @@ impl Work<'_> {
             launch.values = 4 * period * blocks.len();
             self.turn.launch(launch);
         }
-        blocks.into_iter().map(|block| DeviceLift::Integers(block).into()).collect()
+        blocks.into_iter().map(|block| DeviceModUp::Integers(block).into()).collect()
     }
 }

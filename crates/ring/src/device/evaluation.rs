@@ -6,7 +6,7 @@ use super::driver::{Entry, TILE};
 use super::queue::Launch;
 use super::residence::Work;
 use crate::sum::Source;
-use crate::{Factor, Lift, Poly, Scalar, Sum};
+use crate::{Factor, ModUp, Poly, Scalar, Sum};
 
 /// A factor whose limbs are all on the device.
 #[derive(Clone, Copy)]
@@ -18,7 +18,7 @@ enum Operand<'a> {
 
 /// What stands in for the factors that the kernel cannot read as they are.
 struct Substitutes<'a> {
-    lifts: Vec<(&'a Lift, Poly)>,
+    lifts: Vec<(&'a ModUp, Poly)>,
     copies: Vec<(&'a Poly, Poly)>,
     inner: Vec<Poly>,
 }
@@ -29,7 +29,7 @@ impl Substitutes<'_> {
             Source::One => return Operand::One,
             Source::Scalar(scalar) => return Operand::Scalar(scalar),
             Source::Poly(poly) => find(&self.copies, poly).unwrap_or(poly),
-            Source::Lift(lift) => find(&self.lifts, lift).expect("every lift was evaluated"),
+            Source::ModUp(lift) => find(&self.lifts, lift).expect("every lift was evaluated"),
             Source::Inner(index) => &self.inner[index],
         };
         Operand::Poly(poly, factor.rotation)
@@ -43,10 +43,10 @@ fn find<'a, T>(substitutes: &'a [(&T, Poly)], original: &T) -> Option<&'a Poly> 
 impl Work<'_> {
     /// [`Ring::evaluate_nested`](crate::Ring::evaluate_nested).
     pub fn evaluate(&mut self, basis: &[usize], inner: &[Sum], outer: &[Sum]) -> Vec<Poly> {
-        let (mut lifts, mut copies) = (Vec::<&Lift>::new(), Vec::new());
+        let (mut lifts, mut copies) = (Vec::<&ModUp>::new(), Vec::new());
         for factor in inner.iter().chain(outer).flat_map(|sum| sum.0.as_flattened()) {
             match factor.source {
-                Source::Lift(lift) if !lifts.iter().any(|&known| ptr::eq(known, lift)) => lifts.push(lift),
+                Source::ModUp(lift) if !lifts.iter().any(|&known| ptr::eq(known, lift)) => lifts.push(lift),
                 Source::Poly(poly) if !poly.limbs.is_empty() && find(&copies, poly).is_none() => {
                     copies.push((poly, self.place(poly)));
                 }

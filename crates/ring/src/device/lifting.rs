@@ -8,9 +8,9 @@ use super::queue::Launch;
 use super::residence::Work;
 use super::transform::Transform;
 use crate::lift::Source;
-use crate::{Coefficients, Lift, Poly, Ring, Sum};
+use crate::{Coefficients, ModUp, Poly, Ring, Sum};
 
-pub(crate) enum DeviceLift {
+pub(crate) enum DeviceModUp {
     Integers(Block),
     /// The shares are those of a lift on the CPU.
     Residues {
@@ -19,8 +19,8 @@ pub(crate) enum DeviceLift {
     },
 }
 
-impl From<DeviceLift> for Lift {
-    fn from(lift: DeviceLift) -> Self {
+impl From<DeviceModUp> for ModUp {
+    fn from(lift: DeviceModUp) -> Self {
         Self(Source::Device(lift))
     }
 }
@@ -32,7 +32,7 @@ impl Ring {
         if divisors.is_empty() {
             return polys.each_ref().map(|poly| poly.restrict(basis));
         }
-        let remainders = polys.each_ref().map(|poly| self.lift(poly.restrict(&divisors)));
+        let remainders = polys.each_ref().map(|poly| self.mod_up(poly.restrict(&divisors)));
         let [plus, minus] = [1.0, -1.0].map(|sign| self.over_primes(&self.integer(sign), &divisors));
         self.evaluate(basis, [0, 1].map(|part| Sum::of(&polys[part], &plus).plus(&remainders[part], &minus)))
     }
@@ -40,20 +40,20 @@ impl Ring {
 
 impl Work<'_> {
     /// [`Ring::lift`].
-    pub fn lift(&mut self, poly: &Poly) -> DeviceLift {
-        DeviceLift::Residues { poly: self.place(poly), shares: OnceLock::new() }
+    pub fn mod_up(&mut self, poly: &Poly) -> DeviceModUp {
+        DeviceModUp::Residues { poly: self.place(poly), shares: OnceLock::new() }
     }
 
     /// [`Ring::to_poly`].
     pub fn poly_of(&mut self, coefficients: &Coefficients, basis: &[usize]) -> Poly {
-        let lift = DeviceLift::Integers(self.turn.upload(coefficients.values())).into();
+        let lift = DeviceModUp::Integers(self.turn.upload(coefficients.values())).into();
         self.lifted(&[&lift], basis).remove(0)
     }
 
     /// Each lift modulo the primes of `basis`.
-    pub(super) fn lifted(&mut self, lifts: &[&Lift], basis: &[usize]) -> Vec<Poly> {
-        let placed: Vec<Option<DeviceLift>> = lifts.iter().map(|lift| self.copy_of(lift)).collect();
-        let lifts: Vec<&DeviceLift> = (lifts.iter().zip(&placed))
+    pub(super) fn lifted(&mut self, lifts: &[&ModUp], basis: &[usize]) -> Vec<Poly> {
+        let placed: Vec<Option<DeviceModUp>> = lifts.iter().map(|lift| self.copy_of(lift)).collect();
+        let lifts: Vec<&DeviceModUp> = (lifts.iter().zip(&placed))
             .filter_map(
                 |(lift, copy)| if let Source::Device(own) = &lift.0 { Some(own) } else { copy.as_ref() },
             )
@@ -65,8 +65,8 @@ impl Work<'_> {
         let mut polys = Vec::new();
         for lift in lifts {
             let (own, sources) = match lift {
-                DeviceLift::Integers(block) => (None, std::slice::from_ref(block)),
-                DeviceLift::Residues { poly, shares } => {
+                DeviceModUp::Integers(block) => (None, std::slice::from_ref(block)),
+                DeviceModUp::Residues { poly, shares } => {
                     (Some(poly), &shares.get().expect("they were found")[..])
                 }
             };
@@ -106,20 +106,20 @@ impl Work<'_> {
     }
 
     /// A lift that was made on the CPU, for this device.
-    fn copy_of(&mut self, lift: &Lift) -> Option<DeviceLift> {
+    fn copy_of(&mut self, lift: &ModUp) -> Option<DeviceModUp> {
         match &lift.0 {
             Source::Integers(coefficients) => {
-                Some(DeviceLift::Integers(self.turn.upload(coefficients.values())))
+                Some(DeviceModUp::Integers(self.turn.upload(coefficients.values())))
             }
-            Source::Residues { poly, .. } => Some(self.lift(poly)),
+            Source::Residues { poly, .. } => Some(self.mod_up(poly)),
             Source::Device(_) => None,
         }
     }
 
-    fn find_shares(&mut self, lifts: &[&DeviceLift]) {
+    fn find_shares(&mut self, lifts: &[&DeviceModUp]) {
         let (ring, mut transforms) = (self.ring, Vec::new());
         for lift in lifts {
-            let DeviceLift::Residues { poly, shares } = lift else { continue };
+            let DeviceModUp::Residues { poly, shares } = lift else { continue };
             let share = |(&prime, limb): (&usize, &Arc<Block>)| {
                 let others = poly.basis.iter().filter(|&&other| other != prime);
                 let factor =

@@ -33,7 +33,7 @@ pub use cuda::compile_for_cuda;
 use driver::Opened;
 pub use encoding::{DeviceMatrix, Diagonal, SlotIndex};
 pub use error::DeviceError;
-pub(crate) use lifting::DeviceLift;
+pub(crate) use lifting::DeviceModUp;
 pub(crate) use pool::Block;
 use pool::Pool;
 use queue::{Queue, Turn};

@@ -4,15 +4,15 @@ use super::driver::{Entry, ROTATION_DEGREE, THREADS};
 use super::queue::Launch;
 use super::residence::Work;
 use super::transform::Transform;
-use super::{Block, DeviceLift};
-use crate::{DIGIT_BITS, Factor, Lift, Poly, ROTATION_DIGIT_BITS, Ring, Rotation, RotationKey, Sum};
+use super::{Block, DeviceModUp};
+use crate::{DIGIT_BITS, Factor, ModUp, Poly, ROTATION_DIGIT_BITS, Ring, Rotation, RotationKey, Sum};
 
 impl Ring {
     /// The [digits](Self::digits) modulo each prime of `poly` in turn, as factors.
-    pub fn digit_factors(&self, poly: &Poly) -> Vec<Lift> {
+    pub fn digit_factors(&self, poly: &Poly) -> Vec<ModUp> {
         match self.work() {
             Some(mut work) => work.digits(poly),
-            None => poly.basis.iter().flat_map(|&prime| self.digits(poly, prime)).map(Lift::from).collect(),
+            None => poly.basis.iter().flat_map(|&prime| self.digits(poly, prime)).map(ModUp::from).collect(),
         }
     }
 }
@@ -33,7 +33,7 @@ impl Rotating<'_> {
 }
 
 impl Work<'_> {
-    fn digits(&mut self, poly: &Poly) -> Vec<Lift> {
+    fn digits(&mut self, poly: &Poly) -> Vec<ModUp> {
         let poly = self.place(poly);
         let length = poly.blocks[0].len();
         let header = [length as u64, 2f64.powi(DIGIT_BITS).to_bits()];
@@ -44,7 +44,7 @@ impl Work<'_> {
             transforms.push((Transform::new(prime, limb, &low), 1));
             launch.record([low.address(), high.address()]);
             launch.values += 3 * length;
-            digits.extend([low, high].map(|block| Lift::from(DeviceLift::Integers(block))));
+            digits.extend([low, high].map(|block| ModUp::from(DeviceModUp::Integers(block))));
         }
         self.inverse(transforms);
         self.turn.launch(launch);

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use hushloop_circuit::{Form, Selection, Transformer, calibrate, calibrate_for};
 use hushloop_model::{Cache, Forward, Model};
 use hushloop_plan::{Plan, PlanError, Schemes, Settings};
-use hushloop_runtime::{Escape, Event, simulate};
+use hushloop_runtime::{Event, RangeViolation, simulate};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
@@ -18,7 +18,7 @@ fn one_hots(
     transformer: &Transformer,
     prompt: &[u32],
     tokens: usize,
-) -> (Vec<Option<Vec<f64>>>, Vec<Escape>) {
+) -> (Vec<Option<Vec<f64>>>, Vec<RangeViolation>) {
     let plan = Plan::new(transformer, preset(), prompt.len(), tokens).unwrap();
     let mut vectors = Vec::new();
     let Ok(escapes) = simulate::<Infallible>(&plan, prompt, &[], &mut |event| {
@@ -43,7 +43,7 @@ pub fn assert_same_tokens_by(selection: Selection, model: &Model, prefix: &[u32]
     let mut random = ChaCha8Rng::seed_from_u64(7);
     let mut compared = 0;
     let longest = Plan::new(&transformer, preset(), POSITIONS - prefix.len(), 1).unwrap();
-    assert!(longest.passes().iter().any(|pass| pass.form == Form::Chunk));
+    assert!(longest.passes().iter().any(|pass| pass.form == Form::Prefill));
     for length in [1, 2, 9, 16, 23, POSITIONS - prefix.len() - 3] {
         let prompt: Vec<u32> = (0..length).map(|_| random.random_range(1..vocabulary as u32)).collect();
         let (vectors, escapes) = one_hots(&transformer, &prompt, POSITIONS + 1 - prefix.len() - length);

@@ -96,15 +96,15 @@ pub fn gpt2(
 /// Six heads over two shared ones, for a config that gives `model_type` and `head_dim`. With `offset`, the slowest channel
 /// of every query and key holds that constant.
 pub fn llama(mut config: Value) -> (TempDir, Model) {
-    let (width, hidden, head_width) = (40, 150, config["head_dim"].as_u64().unwrap() as usize);
+    let (width, hidden, head_dim) = (40, 150, config["head_dim"].as_u64().unwrap() as usize);
     let mut checkpoint = Checkpoint::new("model.embed_tokens.weight", 1024, width);
     checkpoint.add("model.norm.weight".into(), &[width], 1.0, 0.2);
     for layer in ["model.layers.0", "model.layers.1"] {
         let attention = [
-            ("q", width, 6 * head_width),
-            ("k", width, 2 * head_width),
-            ("v", width, 2 * head_width),
-            ("o", 6 * head_width, width),
+            ("q", width, 6 * head_dim),
+            ("k", width, 2 * head_dim),
+            ("v", width, 2 * head_dim),
+            ("o", 6 * head_dim, width),
         ];
         let mlp = [("gate", width, hidden), ("up", width, hidden), ("down", hidden, width)];
         for (part, (name, inputs, outputs)) in
@@ -121,14 +121,14 @@ pub fn llama(mut config: Value) -> (TempDir, Model) {
                 if let (Some(offset), "q" | "k", [.., weight, bias]) =
                     (config["offset"].as_f64(), name, &mut checkpoint.tensors[..])
                 {
-                    for channel in (head_width / 2 - 1..outputs).step_by(head_width) {
+                    for channel in (head_dim / 2 - 1..outputs).step_by(head_dim) {
                         weight.2[channel * inputs..][..inputs].iter_mut().for_each(|x| *x /= offset as f32);
                         bias.2[channel] = offset as f32;
                     }
                 }
             }
             if config["model_type"] == "qwen3" && ["q", "k"].contains(&name) {
-                checkpoint.add(format!("{layer}.{part}.{name}_norm.weight"), &[head_width], 1.3, 0.3);
+                checkpoint.add(format!("{layer}.{part}.{name}_norm.weight"), &[head_dim], 1.3, 0.3);
             }
         }
         for norm in ["input", "post_attention"] {

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 
 use axum::body::Bytes;
 use axum::http::StatusCode;
-use hushloop_protocol::{Job, Kind, Output, Reader, RequestReader};
+use hushloop_protocol::{JobHeader, Kind, Output, Reader, RequestReader};
 
 use super::call::Incoming;
 use super::{Call, Refusal, Reply, json};
@@ -54,8 +54,8 @@ pub(super) fn submit(call: &mut Call) -> Reply {
     reply(call, store.job(owner, &added?)?.ok_or_else(|| Refusal::not_found("job"))?)
 }
 
-pub(super) fn require_offered(offer: &Offer, job: &Job) -> Result<(), Refusal> {
-    job.stamp.terms.require_same_model(&offer.terms)?;
+pub(super) fn require_offered(offer: &Offer, job: &JobHeader) -> Result<(), Refusal> {
+    job.stamp.public.require_same_model(&offer.terms)?;
     let (positions, context) = (job.positions(), offer.terms.context);
     if positions > context {
         let message = format!(

@@ -145,7 +145,7 @@ impl<'a> Part<'a> {
                 Ok::<_, Refusal>(call.shared.store.foresee(&job)?)
             }),
             _ => EvaluationKeysReader::new(file)
-                .map(|keys| Ok(keys.stamp().terms.require_same_model(&offer.terms)?)),
+                .map(|keys| Ok(keys.stamp().public.require_same_model(&offer.terms)?)),
         };
         match Reader::new(&self.file, NAME).and_then(verdict) {
             Ok(verdict) => verdict.map_err(Loss::of_content),

@@ -1,6 +1,6 @@
 //! The queue's rows.
 
-use hushloop_protocol::Job;
+use hushloop_protocol::JobHeader;
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
@@ -36,7 +36,7 @@ pub(crate) struct NewJob<'a> {
     pub id: &'a str,
     pub owner: &'a Owner,
     pub idempotency_key: Option<&'a str>,
-    pub header: &'a Job,
+    pub header: &'a JobHeader,
 }
 
 /// How a job would enter the queue.
@@ -103,7 +103,7 @@ impl Store {
             Entry::WithKeys(digest) => digest,
         };
         let NewJob { id, owner, idempotency_key, header } = *job;
-        let Job { stamp, prompt_tokens, new_tokens, .. } = header;
+        let JobHeader { stamp, prompt_tokens, new_tokens, .. } = header;
         let (key_id, request_id) = (stamp.key_id.to_string(), header.request_id.map(|id| id.to_string()));
         database.execute(
             "INSERT INTO jobs (id, owner, idempotency_key, request_digest, keys_digest, key_id, prompt_tokens,

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, SystemTime};
 
-use hushloop_protocol::{Hex, Terms};
+use hushloop_protocol::{Hex, PublicParams};
 use rusqlite::Connection;
 
 pub(crate) use self::jobs::{JobRow, NewJob};
@@ -75,7 +75,7 @@ pub(crate) struct JobFiles {
 
 impl Store {
     /// Opens or makes the folder, and tidies what a crash left.
-    pub fn open(folder: &Path, terms: &Terms, limits: Limits) -> Result<Self, StartError> {
+    pub fn open(folder: &Path, terms: &PublicParams, limits: Limits) -> Result<Self, StartError> {
         let unusable = |error: &dyn std::fmt::Display| StartError::Data(folder.into(), error.to_string());
         let claim = prepare(folder).map_err(|error| unusable(&error))?;
         claim.try_lock().map_err(|error| match error {
@@ -91,7 +91,7 @@ impl Store {
         if let Some(earlier) = store.terms_of_unfinished_jobs().map_err(|error| unusable(&error))? {
             earlier
                 .require_same_model(terms)
-                .map_err(|mismatch| StartError::OtherTerms(folder.into(), mismatch))?;
+                .map_err(|mismatch| StartError::OtherParams(folder.into(), mismatch))?;
         }
         // Only now, so that a start which is refused leaves the folder to the release that wrote it.
         if version == 1 {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 
-use hushloop_protocol::Terms;
+use hushloop_protocol::PublicParams;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
 use super::{FOLDERS, Store, Stored, discard, now, seconds};
@@ -23,7 +23,7 @@ where
 }
 
 impl Store {
-    pub(super) fn terms_of_unfinished_jobs(&self) -> Stored<Option<Terms>> {
+    pub(super) fn terms_of_unfinished_jobs(&self) -> Stored<Option<PublicParams>> {
         let query = "SELECT terms FROM offer WHERE EXISTS (SELECT 1 FROM jobs WHERE ended_at IS NULL)";
         let terms: Option<String> = self.database().query_row(query, [], |row| row.get(0)).optional()?;
         Ok(terms.map(|json| serde_json::from_str(&json)).transpose().map_err(io::Error::from)?)
@@ -31,7 +31,7 @@ impl Store {
 
     /// Records `terms`, and makes files and rows agree. On a tidy folder it writes nothing, so that a
     /// server can start on a full disk.
-    pub(super) fn recover(&self, terms: &Terms) -> Stored<()> {
+    pub(super) fn recover(&self, terms: &PublicParams) -> Stored<()> {
         let database = self.database();
         let terms = serde_json::to_string(terms).map_err(io::Error::from)?;
         if !database.prepare("SELECT 1 FROM offer WHERE terms = ?1")?.exists([&terms])? {

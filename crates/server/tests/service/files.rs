@@ -6,15 +6,15 @@ use std::sync::LazyLock;
 use hushloop_ckks::{Context, SeededCiphertext};
 use hushloop_params::Preset;
 use hushloop_protocol::{
-    Hex, Job, KeyHeader, Kind, Manifest, ManifestHeader, PROMPT_LEVEL, RequestWriter, Stamp, Terms, Writer,
-    write_evaluation_keys,
+    Hex, JobHeader, KeyHeader, Kind, Manifest, ManifestHeader, PROMPT_LEVEL, PublicParams, RequestWriter,
+    Stamp, Writer, write_evaluation_keys,
 };
 
 /// The keys of `stamp(1)`.
 pub static KEYS: LazyLock<Vec<u8>> = LazyLock::new(|| keys(&stamp(1)));
 
-pub fn terms() -> Terms {
-    Terms {
+pub fn terms() -> PublicParams {
+    PublicParams {
         preset: Preset::by_name("insecure-test").unwrap(),
         secure: false,
         model_name: "words".into(),
@@ -25,7 +25,7 @@ pub fn terms() -> Terms {
     }
 }
 
-pub fn manifest(terms: Terms) -> Manifest {
+pub fn manifest(terms: PublicParams) -> Manifest {
     let header = serde_json::json!({ "terms": terms, "prefix": [0], "end_tokens": [] });
     Manifest {
         header: serde_json::from_value::<ManifestHeader>(header).unwrap(),
@@ -38,7 +38,7 @@ pub fn stamp(id: u8) -> Stamp {
 }
 
 pub fn keys(stamp: &Stamp) -> Vec<u8> {
-    let (context, mut file) = (Context::new(stamp.terms.preset), Vec::new());
+    let (context, mut file) = (Context::new(stamp.public.preset), Vec::new());
     let mut zeros = io::repeat(0).take(context.evaluation_key_bytes());
     write_evaluation_keys(&mut file, stamp, &context, |_, section| io::copy(&mut zeros, section).map(drop))
         .unwrap();
@@ -53,8 +53,8 @@ pub fn secret_key(content: &[u8]) -> Vec<u8> {
     file
 }
 
-pub fn job(new_tokens: usize) -> Job {
-    Job {
+pub fn job(new_tokens: usize) -> JobHeader {
+    JobHeader {
         stamp: stamp(1),
         request_id: Some(Hex([2; 16])),
         prefix: vec![0],
@@ -65,8 +65,8 @@ pub fn job(new_tokens: usize) -> Job {
     }
 }
 
-pub fn request(job: &Job) -> Vec<u8> {
-    let (context, mut file) = (Context::new(job.stamp.terms.preset), Vec::new());
+pub fn request(job: &JobHeader) -> Vec<u8> {
+    let (context, mut file) = (Context::new(job.stamp.public.preset), Vec::new());
     let mut bytes = [PROMPT_LEVEL as u8].chain(io::repeat(0));
     let token = [SeededCiphertext::read_from(&context, &mut bytes).unwrap()];
     let mut writer = RequestWriter::new(&mut file, job).unwrap();

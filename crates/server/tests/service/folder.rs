@@ -48,7 +48,7 @@ fn serves_fixture(version: i64, request_id: Value) {
         let database = rusqlite::Connection::open(site.path("data/queue.sqlite")).unwrap();
         database.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0)).unwrap()
     };
-    let other = hushloop_protocol::Terms { vocabulary: 101, ..files::terms() };
+    let other = hushloop_protocol::PublicParams { vocabulary: 101, ..files::terms() };
     assert!(
         site.start_with(&site.settings(Limits::default()), other).is_err() && stored_version() == version
     );
@@ -130,14 +130,14 @@ fn a_start_removes_what_a_crash_left_and_nothing_else() {
 fn a_folder_that_would_come_to_harm_is_refused() {
     let site = Site::new();
     let refusal = |terms| site.start_with(&site.settings(Limits::default()), terms).err();
-    let longer = || hushloop_protocol::Terms { context: 9, ..files::terms() };
-    let other = || hushloop_protocol::Terms { vocabulary: 101, ..files::terms() };
+    let longer = || hushloop_protocol::PublicParams { context: 9, ..files::terms() };
+    let other = || hushloop_protocol::PublicParams { vocabulary: 101, ..files::terms() };
     let service = site.start();
     assert!(matches!(refusal(files::terms()), Some(StartError::InUse(_))));
     service.caller(0).store_keys();
     let job = service.caller(0).new_job(1);
     drop(service);
-    assert!(matches!(refusal(other()), Some(StartError::OtherTerms(..))) && refusal(longer()).is_none());
+    assert!(matches!(refusal(other()), Some(StartError::OtherParams(..))) && refusal(longer()).is_none());
     site.start().caller(0).call("POST", &format!("{job}/cancel")).ok(200);
     assert!(refusal(other()).is_none());
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use hushloop_protocol::{Job, Terms};
+use hushloop_protocol::{JobHeader, PublicParams};
 use hushloop_server::{Expert, Halt, Limits, Service, Settings, StartError, Stopper, Task};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -64,7 +64,7 @@ impl Site {
         self.start_with(&self.settings(Limits::default()), files::terms()).unwrap()
     }
 
-    pub fn start_with(&self, settings: &Settings, terms: Terms) -> Result<Running, StartError> {
+    pub fn start_with(&self, settings: &Settings, terms: PublicParams) -> Result<Running, StartError> {
         let service =
             Service::start(files::manifest(terms), |_| {}, Box::new(Script), &self.path("data"), settings)?;
         let (url, stopper, log) = (service.url().into(), service.stopper(), Arc::<Mutex<String>>::default());
@@ -101,11 +101,11 @@ impl Site {
 struct Script;
 
 impl Expert for Script {
-    fn vet(&self, job: &Job) -> Result<(), String> {
+    fn vet(&self, job: &JobHeader) -> Result<(), String> {
         if job.prefix[0] == 0 { Ok(()) } else { Err("a foreign prefix".into()) }
     }
 
-    fn seconds(&self, job: &Job) -> Option<f64> {
+    fn seconds(&self, job: &JobHeader) -> Option<f64> {
         Some(60.0 * job.new_tokens as f64)
     }
 }
@@ -114,7 +114,7 @@ impl Expert for Script {
 fn obey(task: &mut Task, script: &mpsc::Receiver<Order>) -> Result<(), Halt> {
     let request =
         hushloop_protocol::Reader::open(task.request()).map_err(|error| Halt::Failed(error.to_string()))?;
-    if request.header::<Job>(hushloop_protocol::Kind::Request).unwrap().new_tokens == 6 {
+    if request.header::<JobHeader>(hushloop_protocol::Kind::Request).unwrap().new_tokens == 6 {
         return Err(Halt::Waits("memory".into()));
     }
     assert!(task.keys().is_file());

@@ -1,6 +1,6 @@
 //! A job's life.
 
-use hushloop_protocol::{Hex, Job};
+use hushloop_protocol::{Hex, JobHeader};
 use hushloop_server::Halt;
 use serde_json::json;
 
@@ -129,14 +129,14 @@ fn a_request_that_does_not_match_is_refused_at_submission() {
     let service = site.start();
     let client = service.caller(0);
     client.store_keys();
-    let changed = |change: fn(&mut Job)| {
+    let changed = |change: fn(&mut JobHeader)| {
         let mut job = job(1);
         change(&mut job);
         client.submit(&request(&job))
     };
     changed(|job| job.stamp = files::stamp(2)).refused(400, "keys_not_found");
-    changed(|job| job.stamp.terms.model_digest = Hex([8; 32])).refused(400, "mismatch");
-    changed(|job| (job.stamp.terms.context, job.new_tokens) = (9, 7)).refused(400, "mismatch");
+    changed(|job| job.stamp.public.model_digest = Hex([8; 32])).refused(400, "mismatch");
+    changed(|job| (job.stamp.public.context, job.new_tokens) = (9, 7)).refused(400, "mismatch");
     changed(|job| job.prefix = vec![1]).refused(400, "mismatch");
     changed(|job| job.new_tokens = 7).refused(400, "invalid_file");
 
@@ -149,5 +149,5 @@ fn a_request_that_does_not_match_is_refused_at_submission() {
     client.send("POST", "/v1/jobs", &[], &good).refused(415, "content_type");
     assert!(site.names("jobs").is_empty() && client.get("/v1/jobs")["data"] == json!([]));
     changed(|job| job.prompt_tokens = 6).ok(200);
-    changed(|job| job.stamp.terms.context = 9).ok(200);
+    changed(|job| job.stamp.public.context = 9).ok(200);
 }

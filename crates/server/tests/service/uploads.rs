@@ -148,7 +148,7 @@ fn only_intact_keys_for_this_model_are_stored() {
 
     // The first part is enough to tell.
     let mut stamp = files::stamp(1);
-    stamp.terms.model_digest = Hex([8; 32]);
+    stamp.public.model_digest = Hex([8; 32]);
     refuses(&files::keys(&stamp)[..4096], KEYS.len(), "mismatch");
     assert!(site.names("keys").is_empty() && site.names("uploads").is_empty());
 }

@@ -12,7 +12,8 @@ use minijinja::value::ValueKind;
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 
 use crate::contain::contain;
-use crate::{Message, Template, TextError, terminal_excerpt};
+use crate::{Message, Template, TextError};
+use hushloop_base::terminal_excerpt;
 
 /// Limits far above what published templates need. A unit of fuel pays for one instruction or for 64 bytes, so it
 /// bounds memory as well as time. Each byte of the messages and variables adds to the fuel and to the output.

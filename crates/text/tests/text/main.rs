@@ -3,5 +3,4 @@
 mod allow_list;
 mod chat;
 mod prompt;
-mod terminal;
 mod tokenizer;

@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use hushloop::{Event, Stage};
-use hushloop_text::terminal_safe;
+use hushloop_base::terminal_safe;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use serde_json::Value;
 
@@ -69,7 +69,7 @@ impl Console {
             Event::Progress { stage, share, .. } => self.progress(stage, share),
             Event::PublicText(text) => self.note(&format!(
                 "note: the server can read the text before the prompt, which is not encrypted: {}",
-                hushloop_text::terminal_excerpt(text)
+                hushloop_base::terminal_excerpt(text)
             )),
             Event::Text(text) if !self.json => self.text(&terminal_safe(text)),
             _ => {}

@@ -88,7 +88,7 @@ pub fn unlocking(folder: &Path, options: Options, console: &Console) -> Result<O
     }
     Ok(options.passphrase(ask(&format!(
         "Passphrase for {}",
-        hushloop_text::terminal_excerpt(&path.to_string_lossy())
+        hushloop_base::terminal_excerpt(&path.to_string_lossy())
     ))?))
 }
 

@@ -4,7 +4,7 @@ mod chart;
 mod levels;
 mod ranks;
 
-use hushloop_text::terminal_safe;
+use hushloop_base::terminal_safe;
 
 use self::chart::{Axis, Chart, Point, Quantity, Series};
 use super::Forecast;

@@ -1,4 +1,6 @@
-use hushloop_text::{terminal_excerpt, terminal_safe};
+//! Foreign text in a terminal.
+
+use hushloop_base::{terminal_excerpt, terminal_safe};
 
 #[test]
 fn ordinary_text_is_unchanged() {

@@ -1,7 +1,7 @@
 //! Figures as people read them.
 
 /// With a comma between thousands.
-pub(crate) fn count(value: impl ToString) -> String {
+pub fn count(value: impl ToString) -> String {
     let digits = value.to_string();
     let mut grouped = String::new();
     for (index, digit) in digits.char_indices() {
@@ -14,12 +14,12 @@ pub(crate) fn count(value: impl ToString) -> String {
 }
 
 /// A count and its noun.
-pub(crate) fn plural(value: usize, noun: &str) -> String {
+pub fn plural(value: usize, noun: &str) -> String {
     format!("{} {noun}{}", count(value), if value == 1 { "" } else { "s" })
 }
 
 /// To three figures.
-pub(crate) fn bytes(value: u64) -> String {
+pub fn bytes(value: u64) -> String {
     let power = value.max(1 << 10).ilog2() / 10;
     let scaled = value as f64 / (1u64 << (10 * power)) as f64;
     let decimals = usize::from(scaled < 9.995) + usize::from(scaled < 99.95);
@@ -27,7 +27,7 @@ pub(crate) fn bytes(value: u64) -> String {
 }
 
 /// To two or three figures, which is more than an estimate deserves.
-pub(crate) fn time(seconds: f64) -> String {
+pub fn time(seconds: f64) -> String {
     let (value, unit) = match seconds {
         ..0.1 => (seconds * 1e3, "ms"),
         ..100.0 => (seconds, "s"),
@@ -38,7 +38,8 @@ pub(crate) fn time(seconds: f64) -> String {
     if value < 9.95 { format!("{value:.1} {unit}") } else { format!("{} {unit}", count(value.round())) }
 }
 
-pub(crate) fn percent(share: f64) -> String {
+/// To one decimal.
+pub fn percent(share: f64) -> String {
     format!("{:.1}%", 100.0 * share)
 }
 

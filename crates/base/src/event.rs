@@ -23,7 +23,7 @@ pub enum Event<'a> {
         bootstraps: u64,
         /// The exact count of values that go through tables.
         lookups: u64,
-        /// The cost table's time, scaled by a short measurement of this machine, as in [`plan`](crate::plan).
+        /// The cost table's time, scaled by a short measurement of this machine, as in `plan`.
         estimated_seconds: f64,
         /// The peak memory, now from the calibrated circuit.
         memory_bytes: u64,
@@ -31,7 +31,7 @@ pub enum Event<'a> {
     /// The request has this text before the prompt, in the clear, so the server can read it: a chat template's
     /// opening and any public system text. Not reported for a start token alone.
     PublicText(&'a str),
-    /// A request has been encrypted, and has this random id. [`Options::answering`](crate::Options::answering) takes it.
+    /// A request has been encrypted, and has this random id. `Options::answering` takes it.
     RequestId(&'a str),
     /// A stage has advanced.
     #[non_exhaustive]
@@ -47,6 +47,21 @@ pub enum Event<'a> {
     Token(&'a Token),
     /// The answer's text has grown by this much. It is the model's own, control characters included.
     Text(&'a str),
+}
+
+#[doc(hidden)]
+impl Event<'_> {
+    pub fn accepted(memory_bytes: u64, key_bytes: u64) -> Self {
+        Self::Accepted { memory_bytes, key_bytes }
+    }
+
+    pub fn planned(bootstraps: u64, lookups: u64, estimated_seconds: f64, memory_bytes: u64) -> Self {
+        Self::Planned { bootstraps, lookups, estimated_seconds, memory_bytes }
+    }
+
+    pub fn progress(stage: Stage, share: f64) -> Self {
+        Self::Progress { stage, share }
+    }
 }
 
 /// A part of the work that reports its progress.
@@ -69,6 +84,8 @@ pub enum Stage {
     Generation,
     /// Scoring a text.
     Evaluation,
+    /// Placing the bootstraps of a job.
+    Planning,
     /// Making the further plans that a report shows.
     Report,
     /// Sending the evaluation keys to a server.
@@ -83,7 +100,8 @@ pub enum Stage {
 
 impl Stage {
     /// This stage's progress, as the internal crates report it.
-    pub(crate) fn reporter(self, on_event: &mut dyn FnMut(Event)) -> impl FnMut(f64) {
+    #[doc(hidden)]
+    pub fn reporter(self, on_event: &mut dyn FnMut(Event)) -> impl FnMut(f64) {
         move |share| on_event(Event::Progress { stage: self, share })
     }
 }
@@ -99,6 +117,7 @@ impl fmt::Display for Stage {
             Self::Encryption => "Encrypting",
             Self::Generation => "Generating",
             Self::Evaluation => "Scoring the text",
+            Self::Planning => "Planning",
             Self::Report => "Drawing the report",
             Self::Upload => "Uploading keys",
             Self::Submission => "Sending the request",
