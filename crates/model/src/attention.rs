@@ -1,9 +1,9 @@
 //! Causal attention of new positions over their sequences' caches.
 
+use hushloop_dense::{View, multiply};
 use rayon::prelude::*;
 
 use crate::activation::softmax;
-use crate::product::{View, multiply};
 use crate::{Cache, Config, Matrix, Observer};
 
 /// Positions that share a product with the keys. More would waste work on the masked future.

@@ -25,7 +25,6 @@ mod source;
 mod tensors;
 mod text;
 mod tokenizer;
-mod vectors;
 mod weights;
 
 pub use activation::Activation;
@@ -35,8 +34,6 @@ pub use error::ModelError;
 pub use forward::{Forward, Observer};
 pub use hub::{Hub, Proxies};
 pub use model::Model;
-pub use product::{View, multiply};
 pub use shapes::SHAPES;
 pub use text::TextFiles;
-pub use vectors::vectorized;
 pub use weights::{Layer, Linear, Matrix, Norm};
