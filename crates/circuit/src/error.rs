@@ -1,5 +1,7 @@
 //! Why a model cannot be turned into a circuit.
 
+use hushloop_base::{Cause, ErrorKind};
+
 /// A model or a job that no circuit can serve.
 #[derive(Debug, thiserror::Error)]
 pub enum CircuitError {
@@ -71,6 +73,12 @@ pub enum CircuitError {
     /// The tokenizer failed on the calibration text.
     #[error(transparent)]
     Text(#[from] hushloop_text::TextError),
+}
+
+impl Cause for CircuitError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Model
+    }
 }
 
 impl CircuitError {

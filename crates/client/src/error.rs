@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use hushloop_base::{Cause, ErrorKind};
 use hushloop_protocol::{FileError, Mismatch};
 use hushloop_text::TextError;
 
@@ -89,4 +90,26 @@ pub enum ClientError {
     /// The response answers someone else's request.
     #[error("the response and the keys do not belong together: {0}. Use the keys that encrypted the request")]
     ForeignResponse(Mismatch),
+}
+
+impl Cause for ClientError {
+    fn kind(&self) -> ErrorKind {
+        match self {
+            Self::EmptyPrompt | Self::NoTokens | Self::Temperature(_) => ErrorKind::Prompt,
+            Self::Text(
+                TextError::NoToken { .. }
+                | TextError::NoSystemMessage
+                | TextError::BeyondVocabulary
+                | TextError::ReadsMessage
+                | TextError::Variable { .. },
+            ) => ErrorKind::Prompt,
+            Self::BatchSize(_) | Self::NoTemplate | Self::FixedChat => ErrorKind::Prompt,
+            Self::InBatch(_, error) => error.kind(),
+            Self::TooLong { .. } => ErrorKind::Context,
+            Self::File(_) | Self::Batched | Self::LostSecret(_) | Self::NoManifest(_) => ErrorKind::File,
+            Self::NoPassphrase(_) | Self::WrongPassphrase(_) => ErrorKind::Passphrase,
+            Self::ForeignManifest(..) | Self::ForeignResponse(_) => ErrorKind::Mismatch,
+            Self::Tokenizer(_) | Self::Text(_) | Self::UnknownToken => ErrorKind::Model,
+        }
+    }
 }

@@ -29,10 +29,10 @@ impl Prompt {
         if private.is_empty() {
             return Err(ClientError::EmptyPrompt);
         }
-        if !manifest.terms.has_ids(&prefix) || !manifest.terms.has_ids(&private) {
+        if !manifest.public.has_ids(&prefix) || !manifest.public.has_ids(&private) {
             return Err(ClientError::UnknownToken);
         }
-        let context = manifest.terms.context;
+        let context = manifest.public.context;
         if (prefix.len() + private.len()).saturating_add(new_tokens) > context {
             return Err(ClientError::TooLong {
                 prefix: prefix.len(),

@@ -48,7 +48,7 @@ impl Secret {
     pub fn generate(terms: PublicParams) -> Self {
         let (guard, context) = (NoCoreDumps::new(), Context::new(terms.preset));
         Self {
-            stamp: Stamp { key_id: Hex(rand::random()), terms },
+            stamp: Stamp { key_id: Hex(rand::random()), public: terms },
             key: SecretKey::generate(&context),
             context,
             guard,

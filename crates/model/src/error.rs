@@ -1,5 +1,7 @@
 use std::io;
 
+use hushloop_base::{Cause, ErrorKind};
+
 /// Why a model could not be loaded. Text from a checkpoint or a server is made safe to print.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message documents its variant and fields")]
@@ -140,6 +142,12 @@ pub enum ModelError {
     TokenizerTooLarge { highest: usize, vocabulary: usize },
     #[error(transparent)]
     Tokenizer(#[from] hushloop_text::TextError),
+}
+
+impl Cause for ModelError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Model
+    }
 }
 
 impl ModelError {

@@ -2,6 +2,8 @@
 
 use std::sync::LazyLock;
 
+use hushloop_base::{Cause, ErrorKind};
+
 use crate::TableParams;
 use crate::chain::{Chain, ChainLiteral};
 use crate::security::{KeySecurity, SecretKind};
@@ -15,6 +17,12 @@ pub enum ParamsError {
         /// The start of the name that was asked for.
         name: String,
     },
+}
+
+impl Cause for ParamsError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Params
+    }
 }
 
 const SECURE: &str = "secure-128-v1";

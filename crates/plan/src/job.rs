@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
+use hushloop_base::{Cause, ErrorKind};
 use hushloop_circuit::graph::{Graph, Node};
 use hushloop_circuit::{Padding, Pass, Product, Transformer};
 use hushloop_params::Preset;
@@ -44,6 +45,12 @@ pub enum PlanError {
     /// See [`Unplaceable`].
     #[error(transparent)]
     Unplaceable(#[from] Unplaceable),
+}
+
+impl Cause for PlanError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Model
+    }
 }
 
 /// What a step reads.

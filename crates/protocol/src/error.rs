@@ -2,6 +2,8 @@
 
 use std::io;
 
+use hushloop_base::{Cause, ErrorKind};
+
 use crate::{Kind, VERSION};
 
 /// A fault, and the file that has it.
@@ -12,6 +14,12 @@ pub struct FileError {
     pub file: String,
     /// What is wrong with it.
     pub fault: Fault,
+}
+
+impl Cause for FileError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::File
+    }
 }
 
 /// Each message continues a sentence that starts with the file's name.

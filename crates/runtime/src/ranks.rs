@@ -4,6 +4,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::rc::Rc;
 
+use hushloop_base::{Cause, ErrorKind};
 use hushloop_circuit::Product;
 use hushloop_circuit::graph::{Graph, Op, State};
 use hushloop_ckks::{Ciphertext, ResultCiphertext};
@@ -47,6 +48,12 @@ pub struct Role<'a> {
 #[derive(Debug, thiserror::Error)]
 #[error("a ciphertext could not cross between ranks: {0}. Run the same command again to resume")]
 pub struct Undeliverable(#[from] io::Error);
+
+impl Cause for Undeliverable {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Server
+    }
+}
 
 impl EncryptedRun<'_> {
     /// Runs this rank's part of the next pass, as [`advance`](Self::advance) runs a whole one. Only rank 0 gets tokens.

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use hushloop_base::{Cause, ErrorKind};
 use hushloop_protocol::Mismatch;
 
 /// Each message names the cause and the remedy, and never quotes a token.
@@ -45,4 +46,10 @@ pub enum StartError {
     /// There are too few threads or descriptors.
     #[error("the system refused a thread or a socket: {0}. Raise this process's limits")]
     System(io::Error),
+}
+
+impl Cause for StartError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Server
+    }
 }

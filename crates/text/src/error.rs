@@ -1,5 +1,7 @@
 use std::io;
 
+use hushloop_base::{Cause, ErrorKind};
+
 /// Why a prompt or a tokenizer was refused. No message quotes the prompt.
 #[derive(Debug, thiserror::Error)]
 pub enum TextError {
@@ -83,4 +85,10 @@ pub enum TextError {
     /// The tokenizer cannot be built, or failed on its input.
     #[error("the tokenizer is unusable ({0}); get an intact tokenizer.json from the model's publisher")]
     Tokenizer(String),
+}
+
+impl Cause for TextError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Model
+    }
 }

@@ -40,7 +40,7 @@ fn manifest() -> Manifest {
     };
     Manifest {
         header: ManifestHeader {
-            terms,
+            public: terms,
             prefix: vec![0],
             start_token: false,
             end_tokens: vec![0],

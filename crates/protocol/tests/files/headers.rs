@@ -75,8 +75,8 @@ fn stamps_differ_by_all_but_the_models_name() {
     assert!(matches!(compare("/stamp/terms/model_digest", json!("cd".repeat(32))), Err(Mismatch::Model(..))));
     let longer = job_with("/stamp/terms/context", json!(9)).unwrap().stamp;
     assert!(own.require_same(&longer).is_ok());
-    assert!(matches!(own.terms.require_same(&longer.terms), Err(Mismatch::Context(8, 9))));
+    assert!(matches!(own.public.require_same(&longer.public), Err(Mismatch::Context(8, 9))));
     let mut secure = own.clone();
-    secure.terms.preset = hushloop_params::Preset::secure_default();
+    secure.public.preset = hushloop_params::Preset::secure_default();
     assert!(matches!(own.require_same(&secure), Err(Mismatch::Preset(..))));
 }

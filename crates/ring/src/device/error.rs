@@ -1,5 +1,7 @@
 //! Why a device cannot be used.
 
+use hushloop_base::{Cause, ErrorKind};
+
 use super::Api;
 
 /// A refusal or a failure of a device. None leads to a fall back to the CPU.
@@ -64,6 +66,12 @@ pub enum DeviceError {
         /// The driver's own words.
         cause: String,
     },
+}
+
+impl Cause for DeviceError {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Device
+    }
 }
 
 fn gibibytes(bytes: u64) -> f64 {

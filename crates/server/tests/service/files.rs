@@ -34,7 +34,7 @@ pub fn manifest(terms: PublicParams) -> Manifest {
 }
 
 pub fn stamp(id: u8) -> Stamp {
-    Stamp { key_id: Hex([id; 16]), terms: terms() }
+    Stamp { key_id: Hex([id; 16]), public: terms() }
 }
 
 pub fn keys(stamp: &Stamp) -> Vec<u8> {
