@@ -18,7 +18,7 @@ mod transformer;
 
 pub use calibration::{Calibration, Tuning, calibrate, calibrate_for, calibrate_tuned, calibration_bytes};
 pub use error::CircuitError;
-pub use hushloop_model::vectorized;
+pub use hushloop_dense::vectorized;
 pub use layout::{Layout, check_fit, most_sequences};
 pub use pass::{Form, Padding, Pass, Product};
 pub use selection::Selection;

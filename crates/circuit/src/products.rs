@@ -3,7 +3,7 @@
 //!
 //! One vector reads each weight once, so memory sets its pace. Several go to a matrix kernel.
 
-use hushloop_model::{View, multiply, vectorized};
+use hushloop_dense::{View, multiply, vectorized};
 use rayon::prelude::*;
 
 use crate::linear::Weights;

@@ -1,6 +1,6 @@
 //! What calibration remembers of one softmax's input.
 
-use hushloop_model::vectorized;
+use hushloop_dense::vectorized;
 
 /// The hottest temperature that a softmax may start from. Each further one is half the last.
 const HOTTEST: f64 = 16.0;
