@@ -5,7 +5,7 @@
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use hushloop_ckks::{Context, SecretKey};
-use hushloop_params::{Chain, Preset, TableParams};
+use hushloop_params::{LutParams, Preset};
 use hushloop_ring::profile::{Kind, Rehearsal, Shape};
 use hushloop_ring::{Kernel, Ring, Rotation};
 
@@ -21,7 +21,7 @@ fn calls(criterion: &mut Criterion) {
     for shape in [
         whole(Kind::Forward),
         whole(Kind::Inverse),
-        Shape { inputs: Chain::SPECIAL, targets: 5, ..whole(Kind::Convert) },
+        Shape { inputs: context.preset().chain().special().len(), targets: 5, ..whole(Kind::Convert) },
         Shape { inputs: 8, ..Shape::of(Kind::Dot, TILE) },
         whole(Kind::Encode),
     ] {
@@ -51,11 +51,15 @@ fn key_switch(criterion: &mut Criterion) {
 /// Alone, and with six values that share each pass over the key.
 fn blind_rotation(criterion: &mut Criterion) {
     let preset = Preset::secure_default();
-    let TableParams { rotation_degree, lwe_dimension } = preset.tables();
-    let ring = Ring::new(rotation_degree, &preset.chain().primes()[..Chain::BASE], Kernel::selected());
-    let pair = || [1, 2].map(|seed| ring.uniform(&[seed; _], &TableParams::BASIS));
+    let &LutParams { rotation_degree, lwe_dimension, .. } = preset.lut();
+    let ring = Ring::new(
+        rotation_degree,
+        &preset.chain().primes()[..preset.chain().length_at(0)],
+        Kernel::selected(),
+    );
+    let pair = || [1, 2].map(|seed| ring.uniform(&[seed; _], &preset.lut_basis()));
     let steps = (0..lwe_dimension / 2).map(|_| [(); 3].map(|()| [pair(), pair()]));
-    let key = ring.rotation_key(TableParams::BASIS, steps.collect());
+    let key = ring.rotation_key(preset.lut_basis(), steps.collect());
     let mut group = criterion.benchmark_group("blind rotation");
     for count in [1, 6] {
         let exponents =

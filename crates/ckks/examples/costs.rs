@@ -26,7 +26,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let preset = arguments.next().map_or(Ok(Preset::secure_default()), |name| Preset::by_name(&name))?;
     let mut levels: Vec<usize> = arguments.map(|level| level.parse()).collect::<Result<_, _>>()?;
     if levels.is_empty() {
-        levels = Preset::MEASURED_LEVELS.into();
+        levels = preset.literal().costs.levels.into();
     }
 
     let context = Context::new(preset);

@@ -191,8 +191,8 @@ impl Evaluator {
         }
         let level = a.level().checked_sub(depth).expect("the series needs more levels than its input has");
         let ladder: Vec<_> = (level..=a.level()).rev().map(|level| self.context().basis(level)).collect();
-        let input = Scaled { pair: a.0.clone(), scale: self.chain().scale(a.level()) };
+        let input = Scaled { pair: a.pair.clone(), scale: self.chain().scale(a.level()) };
         let mut powers = Powers::new(self, input, &ladder, Doubling::Add);
-        Ciphertext(in_pool(|| powers.series(coefficients, self.chain().scale(level))))
+        self.ciphertext(in_pool(|| powers.series(coefficients, self.chain().scale(level))))
     }
 }

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::io::{self, Read, Write};
 
-use hushloop_params::Chain;
 use hushloop_ring::Poly;
 
 use crate::Context;
@@ -15,29 +14,37 @@ pub(crate) type Pair = [Poly; 2];
 
 /// An encrypted vector. Clones share their memory.
 #[derive(Clone)]
-pub struct Ciphertext(pub(crate) Pair);
+pub struct Ciphertext {
+    pub(crate) pair: Pair,
+    level: usize,
+}
 
 impl Ciphertext {
+    /// `pair` must have exactly the primes of some level.
+    pub(crate) fn new(context: &Context, pair: Pair) -> Self {
+        Self { level: context.level_of(pair[0].basis()), pair }
+    }
+
     /// How many more products it can take before a bootstrap.
     pub fn level(&self) -> usize {
-        self.0[0].basis().len() - Chain::BASE
+        self.level
     }
 
     /// Its body and its mask.
     pub fn parts(&self) -> &[Poly; 2] {
-        &self.0
+        &self.pair
     }
 
     /// Writes the level and the residues.
     pub fn write_to(&self, context: &Context, writer: &mut dyn Write) -> io::Result<()> {
         writer.write_all(&[self.level() as u8])?;
-        self.0.iter().try_for_each(|part| context.ring.write(part, writer))
+        self.pair.iter().try_for_each(|part| context.ring.write(part, writer))
     }
 
     /// Reads what [`Self::write_to`] wrote, and no further.
     pub fn read_from(context: &Context, reader: &mut dyn Read) -> io::Result<Self> {
         let basis = read_basis(context, reader)?;
-        Ok(Self([context.ring.read(&basis, reader)?, context.ring.read(&basis, reader)?]))
+        Ok(Self::new(context, [context.ring.read(&basis, reader)?, context.ring.read(&basis, reader)?]))
     }
 }
 
@@ -55,28 +62,36 @@ fn read_basis(context: &Context, reader: &mut dyn Read) -> io::Result<Vec<usize>
 
 /// A fresh ciphertext, at half the size.
 #[derive(Clone)]
-pub struct SeededCiphertext(pub(crate) Sample);
+pub struct SeededCiphertext {
+    sample: Sample,
+    level: usize,
+}
 
 impl SeededCiphertext {
+    pub(crate) fn new(context: &Context, sample: Sample) -> Self {
+        Self { level: context.level_of(sample.body.basis()), sample }
+    }
+
     /// The level at which it was encrypted.
     pub fn level(&self) -> usize {
-        self.0.body.basis().len() - Chain::BASE
+        self.level
     }
 
     /// The form to compute on.
     pub fn expand(&self, context: &Context) -> Ciphertext {
-        Ciphertext(self.0.expand(&context.ring))
+        Ciphertext::new(context, self.sample.expand(&context.ring))
     }
 
     /// Writes the level, the seed and the residues.
     pub fn write_to(&self, context: &Context, writer: &mut dyn Write) -> io::Result<()> {
         writer.write_all(&[self.level() as u8])?;
-        self.0.write_to(&context.ring, writer)
+        self.sample.write_to(&context.ring, writer)
     }
 
     /// Reads what [`Self::write_to`] wrote, and no further.
     pub fn read_from(context: &Context, reader: &mut dyn Read) -> io::Result<Self> {
-        Sample::read_from(&context.ring, &read_basis(context, reader)?, reader).map(Self)
+        Sample::read_from(&context.ring, &read_basis(context, reader)?, reader)
+            .map(|sample| Self::new(context, sample))
     }
 }
 
@@ -87,7 +102,7 @@ impl SeededCiphertext {
 pub struct ResultCiphertext(pub(crate) Pair);
 
 impl ResultCiphertext {
-    /// The largest prime that every level has.
+    /// The first prime of slots-to-coefficients. Every level has it, and it is larger than the bottom prime.
     pub(crate) const PRIME: usize = 1;
 
     pub(crate) fn scale(context: &Context) -> f64 {

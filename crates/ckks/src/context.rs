@@ -58,7 +58,12 @@ impl Context {
     /// The primes of a ciphertext at `level`.
     pub(crate) fn basis(&self, level: usize) -> Vec<usize> {
         assert!(level <= self.preset.levels(), "{} has no level {level}", self.preset.name());
-        (0..Chain::BASE + level).collect()
+        (0..self.chain().length_at(level)).collect()
+    }
+
+    /// The level of a ciphertext with these primes, of which none is special.
+    pub(crate) fn level_of(&self, basis: &[usize]) -> usize {
+        basis.len() - self.chain().length_at(0)
     }
 
     /// Encodes at the scale of `level`. Slots beyond `values` are 0.

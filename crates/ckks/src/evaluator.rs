@@ -85,27 +85,31 @@ impl Evaluator {
         self.context.chain()
     }
 
+    pub(crate) fn ciphertext(&self, pair: Pair) -> Ciphertext {
+        Ciphertext::new(&self.context, pair)
+    }
+
     /// `a + b`.
     pub fn add(&self, a: &Ciphertext, b: &Ciphertext) -> Ciphertext {
         let level = a.level().min(b.level());
-        let (a, b) = (self.lower(a, level).0, self.lower(b, level).0);
+        let (a, b) = (self.lower(a, level).pair, self.lower(b, level).pair);
         let sums = [0, 1].map(|part| Sum::of(&a[part], Factor::ONE).plus(&b[part], Factor::ONE));
-        Ciphertext(self.ring().evaluate(a[0].basis(), sums))
+        self.ciphertext(self.ring().evaluate(a[0].basis(), sums))
     }
 
     /// Adds `constant` to every slot.
     pub fn add_constant(&self, a: &Ciphertext, constant: f64) -> Ciphertext {
-        Ciphertext(self.plus(&a.0, &self.ring().integer(constant * self.chain().scale(a.level()))))
+        self.ciphertext(self.plus(&a.pair, &self.ring().integer(constant * self.chain().scale(a.level()))))
     }
 
     /// Adds a vector. Slots beyond `values` get 0.
     pub fn add_values(&self, a: &Ciphertext, values: &[f64]) -> Ciphertext {
-        Ciphertext(self.plus(&a.0, &self.context.encode(self.ring(), values, a.level())))
+        self.ciphertext(self.plus(&a.pair, &self.context.encode(self.ring(), values, a.level())))
     }
 
     /// Multiplies every slot, and its noise, by an integer. It spends no level.
     pub fn multiply_integer(&self, a: &Ciphertext, factor: i64) -> Ciphertext {
-        Ciphertext(self.times(&a.0, &self.ring().integer(factor as f64), a.0[0].basis()))
+        self.ciphertext(self.times(&a.pair, &self.ring().integer(factor as f64), a.pair[0].basis()))
     }
 
     /// The same values at a level that is no higher. A change of level adds the noise of one rescale.
@@ -122,7 +126,7 @@ impl Evaluator {
     /// Multiplies by a vector. Slots beyond `values` become 0. It spends one level.
     pub fn multiply_values(&self, a: &Ciphertext, values: &[f64]) -> Ciphertext {
         let plaintext = self.context.encode(self.ring(), values, a.level());
-        self.rescale(&self.times(&a.0, &plaintext, a.0[0].basis()), a.level())
+        self.rescale(&self.times(&a.pair, &plaintext, a.pair[0].basis()), a.level())
     }
 
     /// The sum of the products, folded as by [`Self::fold`]. It spends one level and one relinearisation.
@@ -130,8 +134,10 @@ impl Evaluator {
     pub fn sum_of_products(&self, pairs: &[(&Ciphertext, &Ciphertext)], fold: &[isize]) -> Ciphertext {
         let level = pairs.iter().map(|(a, b)| a.level().min(b.level())).min().expect("no products to sum");
         in_pool(|| {
-            let products =
-                pairs.par_iter().map(|(a, b)| (self.lower(a, level).0, self.lower(b, level).0)).collect();
+            let products = pairs
+                .par_iter()
+                .map(|(a, b)| (self.lower(a, level).pair, self.lower(b, level).pair))
+                .collect();
             let sum =
                 self.quadratic(&Quadratic { products, ..Quadratic::default() }, &self.context.basis(level));
             self.rescale(&self.fold_pair(sum, fold), level)
@@ -147,8 +153,8 @@ impl Evaluator {
     /// level's scale, so it can only be added to others like it, and then [finished](Self::finish_squares).
     pub fn last_square(&self, a: &Ciphertext) -> Ciphertext {
         assert_eq!(a.level(), 0, "a higher level has a prime to spend");
-        let square = Quadratic { products: vec![(a.0.clone(), a.0.clone())], ..Quadratic::default() };
-        in_pool(|| Ciphertext(self.settle(&self.quadratic(&square, &self.context.basis(0)))))
+        let square = Quadratic { products: vec![(a.pair.clone(), a.pair.clone())], ..Quadratic::default() };
+        in_pool(|| self.ciphertext(self.settle(&self.quadratic(&square, &self.context.basis(0)))))
     }
 
     /// [`Self::finish`] of a sum of [last squares](Self::last_square), times `factor`.
@@ -161,19 +167,19 @@ impl Evaluator {
         let spent =
             self.chain().product(basis.iter().copied().filter(|&prime| prime != ResultCiphertext::PRIME));
         let factor = self.ring().integer(unit * ResultCiphertext::scale(&self.context) * spent);
-        ResultCiphertext(self.divide(&self.times(&a.0, &factor, basis), &[ResultCiphertext::PRIME]))
+        ResultCiphertext(self.divide(&self.times(&a.pair, &factor, basis), &[ResultCiphertext::PRIME]))
     }
 
     /// `constant·a` at a lower level.
     fn scale_to(&self, a: &Ciphertext, constant: f64, level: usize) -> Ciphertext {
         let squared = self.chain().scale(level + 1).powi(2);
         let factor = self.ring().integer(constant * squared / self.chain().scale(a.level()));
-        self.rescale(&self.times(&a.0, &factor, &self.context.basis(level + 1)), level + 1)
+        self.rescale(&self.times(&a.pair, &factor, &self.context.basis(level + 1)), level + 1)
     }
 
     /// Takes a product at `level`, which has the square of that level's scale, to the level below.
     pub(crate) fn rescale(&self, product: &Pair, level: usize) -> Ciphertext {
-        Ciphertext(self.divide(product, &self.context.basis(level_below(level))))
+        self.ciphertext(self.divide(product, &self.context.basis(level_below(level))))
     }
 
     pub(crate) fn times<'a>(&self, pair: &'a Pair, factor: impl Into<Factor<'a>>, basis: &[usize]) -> Pair {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hushloop_params::{Chain, KeyPurpose, Preset};
+use hushloop_params::{KeyPurpose, Preset};
 use hushloop_ring::{Complex, Factor, ModUp, Poly, SHORTEST_PERIOD, Sum};
 use rayon::prelude::*;
 
@@ -58,7 +58,7 @@ impl Evaluator {
         let &Diagonals { outputs, step, count, period, fill } = matrix;
         assert!(step.is_power_of_two() && period.is_power_of_two() && count > 0);
         let level = inputs.iter().map(|input| input.level()).min().expect("a matrix product needs an input");
-        let babies = baby_steps(inputs.len(), outputs, count, level);
+        let babies = baby_steps(self.preset(), inputs.len(), outputs, count, level);
         let rotated: Vec<Vec<Pair>> =
             inputs.par_iter().map(|input| self.rotations(self.lower(input, level), step, babies)).collect();
         let terms = |first: usize| {
@@ -143,7 +143,7 @@ impl Evaluator {
     fn rotations(&self, a: Ciphertext, step: usize, count: usize) -> Vec<Pair> {
         let (slots, routes) = (self.preset().slots(), self.routes(a.level()));
         let has_key = |multiple: usize| routes[multiple * step % slots] == multiple * step % slots;
-        let mut pairs = vec![a.0];
+        let mut pairs = vec![a.pair];
         let mut digits = BTreeMap::new();
         for index in 1..count {
             let parent = if has_key(index) { 0 } else { index & (index - 1) };
@@ -198,8 +198,10 @@ impl Evaluator {
 
 /// The power of two that takes the fewest rotations, within the working memory. All outputs share the
 /// baby steps, and all inputs the giant steps. Giant steps win a tie, as they add no noise.
-fn baby_steps(inputs: usize, outputs: usize, diagonals: usize, level: usize) -> usize {
-    let fits = |babies: &usize| inputs * (babies - 1) * 2 * (Chain::BASE + level) <= Preset::WORKING_LIMBS;
+fn baby_steps(preset: &Preset, inputs: usize, outputs: usize, diagonals: usize, level: usize) -> usize {
+    let fits = |babies: &usize| {
+        inputs * (babies - 1) * 2 * preset.chain().length_at(level) <= preset.working_limbs()
+    };
     let candidates = (0..=diagonals.ilog2()).map(|bit| 1 << bit).filter(fits);
     candidates.min_by_key(|&babies| inputs * babies + outputs * diagonals.div_ceil(babies)).unwrap_or(1)
 }

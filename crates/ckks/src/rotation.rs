@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use hushloop_params::{Chain, KeyPurpose};
+use hushloop_params::KeyPurpose;
 use hushloop_ring::Sum;
 
 use crate::ciphertext::Pair;
@@ -13,12 +13,12 @@ impl Evaluator {
     /// `out[i] = a[i + steps]`, cyclically. A power of two takes one key switch, and so does its negative up
     /// to the preset's `right_rotation_level`.
     pub fn rotate(&self, a: &Ciphertext, steps: isize) -> Ciphertext {
-        Ciphertext(in_pool(|| self.settle(&self.rotate_and_add(&a.0, steps, None))))
+        self.ciphertext(in_pool(|| self.settle(&self.rotate_and_add(&a.pair, steps, None))))
     }
 
     /// `a += rotate(a, k)` for each `k` of `steps` in turn.
     pub fn rotate_and_sum(&self, a: &Ciphertext, steps: &[isize]) -> Ciphertext {
-        Ciphertext(in_pool(|| self.settle(&self.fold_pair(a.0.clone(), steps))))
+        self.ciphertext(in_pool(|| self.settle(&self.fold_pair(a.pair.clone(), steps))))
     }
 
     /// The result may be extended.
@@ -37,7 +37,7 @@ impl Evaluator {
             return self.ring().evaluate(&self.extended(&pair[0]), [0, 1].map(sum));
         }
 
-        let routes = self.routes(self.ordinary(&pair[0]).len() - Chain::BASE);
+        let routes = self.routes(self.context().level_of(&self.ordinary(&pair[0])));
         let mut pair = pair.clone();
         while remaining != 0 {
             let key = routes[remaining];
@@ -50,7 +50,7 @@ impl Evaluator {
     /// For each rotation, one key of a shortest sequence that makes it up at `level`.
     pub(crate) fn routes(&self, level: usize) -> &[usize] {
         self.routes[level].get_or_init(|| {
-            let keys: Vec<usize> = self.keys.rotations(Chain::BASE + level).collect();
+            let keys: Vec<usize> = self.keys.rotations(self.chain().length_at(level)).collect();
             let mut routes = vec![0; self.preset().slots()];
             let mut frontier = VecDeque::from([0]);
             while let Some(reached) = frontier.pop_front() {

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
-use hushloop_params::{KeyPurpose, KeySpec, SPARSE_WEIGHT, SecretKind};
+use hushloop_params::{KeyPurpose, KeySpec, SecretKind};
 use hushloop_ring::{Coefficients, Factor, Ring, Sum};
 use zeroize::Zeroizing;
 
@@ -72,12 +72,13 @@ impl SecretKey {
         assert!(values.iter().all(|value| value.is_finite()), "a value to encrypt is not finite");
         let basis = self.context.basis(level);
         let message = self.context.encode(&self.ring, values, level);
-        SeededCiphertext(self.secret.encrypt(&self.context.ring, Sum::of(&message, Factor::ONE), &basis))
+        let sample = self.secret.encrypt(&self.context.ring, Sum::of(&message, Factor::ONE), &basis);
+        SeededCiphertext::new(&self.context, sample)
     }
 
     /// Every slot, with its noise. That noise can reveal the secret to whoever has the ciphertext.
     pub fn decrypt(&self, ciphertext: &Ciphertext) -> Vec<f64> {
-        self.open(&ciphertext.0, &[0, 1], self.context.chain().scale(ciphertext.level()))
+        self.open(&ciphertext.pair, &[0, 1], self.context.chain().scale(ciphertext.level()))
     }
 
     /// As [`Self::decrypt`], for a finished ciphertext.
@@ -125,7 +126,8 @@ impl SecretKey {
 
     /// The secret under which a bootstrap raises the modulus. It lives only while keys are made.
     fn sparse_secret(&self) -> Secret {
-        let coefficients = with_entropy(|generator| self.ring.sparse_ternary(SPARSE_WEIGHT, generator));
+        let weight = self.context.preset().bootstrap().sparse_weight;
+        let coefficients = with_entropy(|generator| self.ring.sparse_ternary(weight, generator));
         Secret::new(self.context.preset(), &self.ring, SecretKind::SparseTernary, &coefficients)
     }
 

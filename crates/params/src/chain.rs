@@ -2,56 +2,49 @@
 
 use std::ops::Range;
 
-/// The sizes, in bits, from which a [`Chain`] is derived.
-pub(crate) struct ChainLiteral {
-    pub log_degree: u32,
-    pub bottom: u32,
-    pub slots_to_coefficients: u32,
-    pub scale: u32,
-    pub levels: usize,
-    pub modular_reduction: u32,
-    pub coefficients_to_slots: [u32; Chain::COEFFICIENTS_TO_SLOTS],
-    pub special: u32,
-}
+use crate::PresetLiteral;
+use crate::primes::PrimeSearch;
 
-/// The moduli of a preset. A prime is named everywhere by its index in [`Chain::primes`].
-///
-/// From index 0: the bottom prime, two primes for slots-to-coefficients, one for each usable level,
-/// nine for the modular reduction (EvalMod), three for coefficients-to-slots, then the special primes.
-#[derive(Debug)]
-pub struct Chain {
-    primes: Vec<u64>,
-    scales: Vec<f64>,
-    digits: Vec<Range<usize>>,
-}
+/// The most primes that one base conversion of `hushloop-ring` starts from.
+pub(crate) const MOST_CONVERTED_PRIMES: usize = 9;
 
 /// How far the special primes' product must exceed a digit, in bits. Four bits would make the noise
 /// of the keys equal to that of rounding; six make it negligible.
 const DIGIT_MARGIN: f64 = 6.0;
 
-impl Chain {
-    /// Primes of a ciphertext at level 0: the bottom one, and those that slots-to-coefficients spends.
-    pub const BASE: usize = 3;
-    /// Primes that the modular reduction spends, on eight products. The second product spends two.
-    pub const MODULAR_REDUCTION: usize = 9;
-    /// Primes of the chain that coefficients-to-slots spends. Its first stage borrows a special prime.
-    pub const COEFFICIENTS_TO_SLOTS: usize = 3;
-    /// Special primes, whose product `P` divides the noise of a key switch.
-    pub const SPECIAL: usize = 7;
+/// The modulus chain of a preset. A prime is named everywhere by its index in [`Chain::primes`].
+///
+/// From index 0 it holds the bottom prime, the primes of slots-to-coefficients, one prime for each usable level,
+/// those of the modular reduction (EvalMod), those of coefficients-to-slots, and then the special primes.
+#[derive(Debug)]
+pub struct Chain {
+    primes: Vec<u64>,
+    scales: Vec<f64>,
+    digits: Vec<Range<usize>>,
+    /// The indices of the usable levels' primes. The primes of the modular reduction follow them.
+    usable: Range<usize>,
+    /// The indices of the primes of coefficients-to-slots. The special primes follow them.
+    to_slots: Range<usize>,
+}
 
-    pub(crate) fn new(literal: &ChainLiteral) -> Self {
-        let mut search = PrimeSearch { step: 2 << literal.log_degree, taken: Vec::new() };
-        let mut below =
-            |bits: u32, count: usize| -> Vec<u64> { (0..count).map(|_| search.below(1 << bits)).collect() };
-        let special = below(literal.special, Self::SPECIAL);
-        // The noise of the first square weighs most, so it is held at a scale 4 bits above the others.
-        // Its own square must then shed more than one prime can hold.
+impl Chain {
+    /// Finds the primes, if there are enough of each size. Stored keys depend on the order of this search.
+    pub(crate) fn new(preset: &PresetLiteral) -> Option<Self> {
+        let (literal, mut search) = (&preset.chain, PrimeSearch::new(preset.log_degree));
+        let special = search.of_sizes(&vec![literal.special; literal.special_count])?;
+
+        // The modular reduction first squares its input. The noise of that square weighs most, so it is held at a
+        // scale 4 bits above the others. The next product must then shed more bits than one prime can hold, and
+        // spends two primes of about half the size. Each later product spends one of the full size.
         let size = literal.modular_reduction;
-        let (full, halves, first) = (below(size, 6), below(size / 2 + 3, 2), below(size - 5, 1));
-        // One half goes first, where it fills a digit that would otherwise leave too much for the last.
+        let later_products = preset.bootstrap.series_depth - 1 + preset.bootstrap.double_angles;
+        let full = search.of_sizes(&vec![size; later_products])?;
+        let halves = search.of_sizes(&[size / 2 + 3; 2])?;
+        let first = search.of_sizes(&[size - 5])?;
+        // One half is stored first, where it fills a digit that would otherwise leave too much for the last digit.
         let reduction = [&halves[..1], &full, &halves[1..], &first].concat();
-        let to_coefficients = below(literal.slots_to_coefficients, Self::BASE - 1);
-        let bottom = below(literal.bottom, 1);
+        let to_coefficients = search.of_sizes(literal.slots_to_coefficients)?;
+        let bottom = search.of_sizes(&[literal.bottom])?;
 
         // A product at level l has scale `scales[l]² / q_l`. Each prime is chosen to steer that back
         // to the target, so that deviations do not double from level to level.
@@ -60,23 +53,38 @@ impl Chain {
         let mut usable = vec![0; literal.levels];
         for level in (1..=literal.levels).rev() {
             let squared = scales[level] * scales[level];
-            usable[level - 1] = search.below((squared / target) as u64);
+            usable[level - 1] = search.below((squared / target) as u64)?;
             scales[level - 1] = squared / usable[level - 1] as f64;
         }
 
-        let to_slots = literal.coefficients_to_slots.map(|bits| search.below(1 << bits)).into();
-        let primes = [bottom, to_coefficients, usable, reduction, to_slots, special].concat();
-        let mut chain = Self { primes, scales, digits: Vec::new() };
+        let to_slots = search.of_sizes(literal.coefficients_to_slots)?;
+        let base = bottom.len() + to_coefficients.len();
+        let below_transform = base + usable.len() + reduction.len();
+        let mut chain = Self {
+            usable: base..base + usable.len(),
+            to_slots: below_transform..below_transform + to_slots.len(),
+            primes: [bottom, to_coefficients, usable, reduction, to_slots, special].concat(),
+            scales,
+            digits: Vec::new(),
+        };
         chain.digits = chain.split_into_digits();
-        chain
+        Some(chain)
+    }
+
+    /// The size of the largest digit whose noise the special primes can divide away.
+    pub(crate) fn most_digit_bits(&self) -> f64 {
+        self.bits(self.special()) - DIGIT_MARGIN
     }
 
     fn split_into_digits(&self) -> Vec<Range<usize>> {
-        let limit = self.bits(self.special()) - DIGIT_MARGIN;
+        let can_grow = |digit: &Range<usize>| {
+            digit.len() < MOST_CONVERTED_PRIMES
+                && self.bits(digit.start..=digit.end) <= self.most_digit_bits()
+        };
         let mut digits: Vec<Range<usize>> = Vec::new();
         for index in 0..self.length() {
             match digits.last_mut() {
-                Some(digit) if self.bits(digit.start..=index) <= limit => digit.end += 1,
+                Some(digit) if can_grow(digit) => digit.end += 1,
                 _ => digits.push(index..index + 1),
             }
         }
@@ -90,7 +98,13 @@ impl Chain {
 
     /// The number of primes that are not special.
     pub fn length(&self) -> usize {
-        self.primes.len() - Self::SPECIAL
+        self.to_slots.end
+    }
+
+    /// The number of primes of a ciphertext at `level`, which are the first of the chain. Level 0 has the bottom
+    /// prime and those that slots-to-coefficients spends, so it can still be bootstrapped.
+    pub fn length_at(&self, level: usize) -> usize {
+        self.usable.start + level
     }
 
     /// The indices of the special primes.
@@ -99,14 +113,17 @@ impl Chain {
     }
 
     /// The indices of the modular reduction's primes. It spends them from the last to the first.
-    pub fn modular_reduction(&self) -> [usize; Self::MODULAR_REDUCTION] {
-        let start = self.coefficients_to_slots().start - Self::MODULAR_REDUCTION;
-        [1, 2, 3, 4, 5, 6, 0, 7, 8].map(|offset| start + offset)
+    pub fn modular_reduction(&self) -> Vec<usize> {
+        let mut indices = Vec::from_iter(self.usable.end..self.to_slots.start);
+        // The half-size prime that is stored first is spent together with the other one, so it moves next to it.
+        let count = indices.len();
+        indices[..count - 2].rotate_left(1);
+        indices
     }
 
     /// The indices of the primes of coefficients-to-slots, which spends them from the last to the first.
     pub fn coefficients_to_slots(&self) -> Range<usize> {
-        self.length() - Self::COEFFICIENTS_TO_SLOTS..self.length()
+        self.to_slots.clone()
     }
 
     /// The product of some primes, to the precision of `f64`.
@@ -137,35 +154,4 @@ impl Chain {
     pub fn bits(&self, indices: impl IntoIterator<Item = usize>) -> f64 {
         indices.into_iter().map(|index| (self.primes[index] as f64).log2()).sum()
     }
-}
-
-/// Hands out distinct primes that are 1 modulo `step`.
-struct PrimeSearch {
-    step: u64,
-    taken: Vec<u64>,
-}
-
-impl PrimeSearch {
-    fn below(&mut self, bound: u64) -> u64 {
-        let mut candidate = (bound - 2) / self.step * self.step + 1;
-        while self.taken.contains(&candidate) || !is_prime(candidate) {
-            candidate -= self.step;
-        }
-        self.taken.push(candidate);
-        candidate
-    }
-}
-
-/// Miller-Rabin for odd `n > 23`. These bases make it exact below 2^61.
-fn is_prime(n: u64) -> bool {
-    let multiply = |a: u64, b: u64| (u128::from(a) * u128::from(b) % u128::from(n)) as u64;
-    let twos = (n - 1).trailing_zeros();
-    let odd = (n - 1) >> twos;
-    [2, 3, 5, 7, 11, 13, 17, 19, 23].into_iter().all(|base| {
-        let power = (0..=odd.ilog2())
-            .rev()
-            .fold(1, |x, bit| multiply(multiply(x, x), if odd >> bit & 1 == 1 { base } else { 1 }));
-        let squares = std::iter::successors(Some(power), |&x| Some(multiply(x, x)));
-        power == 1 || squares.take(twos as usize).any(|x| x == n - 1)
-    })
 }

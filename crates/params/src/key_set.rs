@@ -64,16 +64,17 @@ pub struct FourierStage {
     pub stride: usize,
     /// How many it mixes.
     pub radix: usize,
-    /// Its baby steps: it rotates by `stride` times each of `1..=babies`, the last being the giant step.
+    /// The baby steps of its baby-step giant-step (BSGS) product. It rotates by `stride` times each of
+    /// `1..=babies`, and the last of those rotations is the giant step.
     pub babies: usize,
 }
 
 impl FourierStage {
-    /// Splits a transform of `2^bits` slots as evenly as can be, from the finest stage to the coarsest.
-    fn split<const COUNT: usize>(bits: u32) -> [Self; COUNT] {
+    /// Splits a transform of `2^bits` slots into `count` stages as evenly as can be, from the finest stage to the coarsest.
+    fn split(bits: u32, count: usize) -> impl Iterator<Item = Self> {
         let mut stride = 1;
-        std::array::from_fn(|index| {
-            let radix = 1 << ((bits as usize + index) / COUNT);
+        (0..count).map(move |index| {
+            let radix = 1 << ((bits as usize + index) / count);
             // There are `2·radix - 1` diagonals. More baby steps would be a little faster, but each is a key.
             let stage = Self { stride, radix, babies: if radix <= 8 { 5.min(radix) } else { 8 } };
             stride *= radix;
@@ -87,9 +88,9 @@ impl FourierStage {
 }
 
 impl Preset {
-    /// The stages of slots-to-coefficients, from the finest, which runs first.
-    pub fn to_coefficients_stages(&self) -> [FourierStage; 3] {
-        FourierStage::split(self.slots().ilog2())
+    /// The three stages of slots-to-coefficients, from the finest, which runs first.
+    pub fn to_coefficients_stages(&self) -> Vec<FourierStage> {
+        FourierStage::split(self.slots().ilog2(), 3).collect()
     }
 
     /// The first and coarsest stage of coefficients-to-slots, which is merged with raising the modulus.
@@ -106,17 +107,18 @@ impl Preset {
 
     /// The other stages of coefficients-to-slots, each with the index of the prime that it spends. They run
     /// from the last, which is the coarsest, to the first.
-    pub fn to_slots_stages(&self) -> [(FourierStage, usize); Chain::COEFFICIENTS_TO_SLOTS] {
-        let stages =
-            FourierStage::split::<{ Chain::COEFFICIENTS_TO_SLOTS }>(self.raising_stage().stride.ilog2());
-        std::array::from_fn(|index| (stages[index], self.chain().coefficients_to_slots().start + index))
+    pub fn to_slots_stages(&self) -> Vec<(FourierStage, usize)> {
+        let primes = self.chain().coefficients_to_slots();
+        FourierStage::split(self.raising_stage().stride.ilog2(), primes.len()).zip(primes).collect()
     }
 
     /// Whether a bootstrap or a polynomial needs this key. All others only rotate.
     pub fn bootstrap_needs(&self, purpose: KeyPurpose) -> bool {
         let KeyPurpose::Rotation(steps) = purpose else { return true };
-        let stages =
-            self.to_coefficients_stages().into_iter().chain(self.to_slots_stages().map(|stage| stage.0));
+        let stages = self
+            .to_coefficients_stages()
+            .into_iter()
+            .chain(self.to_slots_stages().into_iter().map(|stage| stage.0));
         stages.flat_map(FourierStage::rotations).any(|needed| needed == steps)
     }
 
@@ -132,12 +134,16 @@ impl Preset {
         need(KeyPurpose::Relinearisation, below_transform);
         need(KeyPurpose::Conjugation, below_transform + 1);
         for step in (0..self.slots().ilog2()).map(|bit| 1 << bit) {
-            need(KeyPurpose::Rotation(step), Chain::BASE + self.levels());
-            need(KeyPurpose::Rotation(self.slots() - step), Chain::BASE + self.right_rotation_level());
+            need(KeyPurpose::Rotation(step), self.chain().length_at(self.levels()));
+            need(
+                KeyPurpose::Rotation(self.slots() - step),
+                self.chain().length_at(self.right_rotation_level()),
+            );
         }
 
-        let to_coefficients = self.to_coefficients_stages().map(|stage| (stage, Chain::BASE - 1));
-        for (stage, last_prime) in to_coefficients.into_iter().chain(self.to_slots_stages()) {
+        let last_of_level_0 = self.chain().length_at(0) - 1;
+        let to_coefficients = self.to_coefficients_stages().into_iter().map(|stage| (stage, last_of_level_0));
+        for (stage, last_prime) in to_coefficients.chain(self.to_slots_stages()) {
             stage.rotations().for_each(|steps| need(KeyPurpose::Rotation(steps), last_prime + 1));
         }
         need(KeyPurpose::ToSparse, 1);

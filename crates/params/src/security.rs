@@ -8,18 +8,13 @@ use crate::key_set::KeyPurpose;
 /// The standard deviation of the noise in every key and fresh ciphertext.
 pub const NOISE_DEVIATION: f64 = 3.2;
 
-/// The number of non-zero coefficients of the secret under which a bootstrap raises the modulus.
-pub const SPARSE_WEIGHT: usize = 32;
-
-/// `K`: a bootstrap removes fewer than this many multiples of the bottom prime from a coefficient.
-pub const OVERFLOW_BOUND: i32 = 16;
-
 /// The largest modulus in bits for 128-bit classical security, at dimensions 2^10 to 2^16. From Bossuat
-/// et al., *Security Guidelines for Implementing Homomorphic Encryption*.
+/// et al., *Security Guidelines for Implementing Homomorphic Encryption*, <https://eprint.iacr.org/2024/463>.
 const UNIFORM_LIMITS: [u32; 7] = [26, 53, 106, 214, 430, 868, 1747];
 
-/// The same for weight 32, at dimensions 2^12 to 2^16. From the tables of jdumezy/sparse-key-estimate.
-const SPARSE_LIMITS: [u32; 5] = [19, 37, 77, 164, 349];
+/// The same for sparse secrets, by Hamming weight, at dimensions 2^12 to 2^16. From the tables of
+/// jdumezy/sparse-key-estimate.
+const SPARSE_LIMITS: &[(usize, [u32; 5])] = &[(32, [19, 37, 77, 164, 349])];
 
 /// The least dimension, the largest modulus in bits and the least noise of the one set with a binary secret that
 /// the table holds. The lattice estimator's runs in gladia-research-group/perseus rate it at 133 bits.
@@ -73,7 +68,9 @@ impl KeySecurity {
     pub fn limit(&self) -> Option<u32> {
         let (table, first): (&[u32], u32) = match (self.kind, self.weight) {
             (SecretKind::UniformTernary, None) => (&UNIFORM_LIMITS, 10),
-            (SecretKind::SparseTernary, Some(SPARSE_WEIGHT)) => (&SPARSE_LIMITS, 12),
+            (SecretKind::SparseTernary, Some(weight)) => {
+                (&SPARSE_LIMITS.iter().find(|row| row.0 == weight)?.1, 12)
+            }
             (SecretKind::Binary, None) => {
                 let (dimension, bits, noise) = BINARY_SET;
                 return (self.dimension >= dimension && self.noise >= noise).then_some(bits);
@@ -91,6 +88,17 @@ impl KeySecurity {
 }
 
 impl Preset {
+    /// Whether every key meets the table for 128-bit classical security.
+    pub fn is_secure(&self) -> bool {
+        self.keys().iter().chain(&self.lut_keys()).all(KeySecurity::is_secure)
+    }
+
+    /// Whether anything may be encrypted modulo these primes under a secret of this kind and size. Only a preset
+    /// for tests admits what the security table does not.
+    pub fn admits(&self, kind: SecretKind, dimension: usize, primes: &[usize]) -> bool {
+        self.literal.is_for_tests || self.security(kind, dimension, primes.iter().copied()).is_secure()
+    }
+
     /// One entry for each secret of CKKS, covering every key of [`Preset::key_set`] that is encrypted under it.
     pub fn keys(&self) -> Vec<KeySecurity> {
         let describe = |kind: SecretKind| {
@@ -103,14 +111,30 @@ impl Preset {
         [SecretKind::UniformTernary, SecretKind::SparseTernary].map(describe).into()
     }
 
-    pub(crate) fn security(
+    /// One entry for each secret that only the evaluation of lookup tables uses.
+    pub fn lut_keys(&self) -> Vec<KeySecurity> {
+        let (lut, basis, kind) = (self.lut(), self.lut_basis(), SecretKind::UniformTernary);
+        vec![
+            self.security(kind, lut.rotation_degree, basis),
+            self.security(kind, lut.narrow_degree(), [basis[0]]),
+            KeySecurity {
+                dimension: lut.lwe_dimension,
+                log_modulus: lut.lwe_bits,
+                kind: SecretKind::Binary,
+                weight: None,
+                noise: lut.lwe_deviation,
+            },
+        ]
+    }
+
+    fn security(
         &self,
         kind: SecretKind,
         dimension: usize,
         primes: impl IntoIterator<Item = usize>,
     ) -> KeySecurity {
         let log_modulus = self.chain().bits(primes).ceil() as u32;
-        let weight = (kind == SecretKind::SparseTernary).then_some(SPARSE_WEIGHT);
+        let weight = (kind == SecretKind::SparseTernary).then_some(self.bootstrap().sparse_weight);
         KeySecurity { dimension, log_modulus, kind, weight, noise: NOISE_DEVIATION }
     }
 }

@@ -1,6 +1,6 @@
 //! The presets against trial division, the security table and their pinned digests.
 
-use hushloop_params::{Chain, Cost, KeyPurpose, KeySecurity, Preset, SecretKind};
+use hushloop_params::{Cost, KeyPurpose, KeySecurity, Preset, PresetLiteral, SecretKind};
 
 fn presets() -> [&'static Preset; 2] {
     Preset::NAMES.map(|name| Preset::by_name(name).unwrap())
@@ -16,8 +16,8 @@ fn released_presets_never_change() {
         blake3::hash(text.as_bytes()).to_hex()[..16].to_string()
     });
     assert_eq!(digests, ["38fd937ae8200531", "7076de8afffc04da"]);
-    let tables = presets().map(|preset| (preset.tables().rotation_degree, preset.tables().lwe_dimension));
-    assert_eq!(tables, [(4096, 840), (512, 16)]);
+    let luts = presets().map(|preset| (preset.lut().rotation_degree, preset.lut().lwe_dimension));
+    assert_eq!(luts, [(4096, 840), (512, 16)]);
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn a_product_lands_on_the_next_scale_and_scales_do_not_drift() {
     for preset in presets() {
         let chain = preset.chain();
         for level in 1..=preset.levels() {
-            let prime = chain.primes()[Chain::BASE + level - 1] as f64;
+            let prime = chain.primes()[chain.length_at(level) - 1] as f64;
             assert_eq!(chain.scale(level - 1), chain.scale(level) * chain.scale(level) / prime);
             assert!((chain.scale(level - 1) / chain.scale(preset.levels()) - 1.0).abs() < 1e-3);
         }
@@ -55,7 +55,7 @@ fn every_key_of_the_default_is_within_the_security_table() {
     let moduli: Vec<_> = preset.keys().iter().map(|key| (key.dimension, key.log_modulus)).collect();
     assert_eq!(moduli, [(65536, 1693), (65536, 92)]);
     let moduli: Vec<_> =
-        preset.table_keys().iter().map(|key| (key.dimension, key.log_modulus, key.limit())).collect();
+        preset.lut_keys().iter().map(|key| (key.dimension, key.log_modulus, key.limit())).collect();
     assert_eq!(moduli, [(4096, 100, Some(106)), (2048, 50, Some(53)), (840, 28, Some(28))]);
     assert!(preset.is_secure());
     assert!(!Preset::by_name("insecure-test").unwrap().is_secure());
@@ -66,7 +66,7 @@ fn the_table_refuses_what_it_does_not_cover() {
     let kind = SecretKind::UniformTernary;
     let edge = KeySecurity { dimension: 65536, log_modulus: 1747, kind, weight: None, noise: 3.2 };
     assert!(edge.is_secure());
-    let binary = Preset::secure_default().table_keys().remove(2);
+    let binary = Preset::secure_default().lut_keys().remove(2);
     assert!(!KeySecurity { noise: 1000.0, ..binary }.is_secure());
     assert!(!KeySecurity { dimension: 838, ..binary }.is_secure());
     assert!(!KeySecurity { log_modulus: 1748, ..edge }.is_secure());
@@ -78,6 +78,7 @@ fn the_table_refuses_what_it_does_not_cover() {
 #[test]
 fn an_unknown_name_lists_the_known_ones() {
     let message = Preset::by_name("fast\u{1b}").unwrap_err().to_string();
+    assert!(message.ends_with("use secure-128-v1, or insecure-test for tests that need no secrecy"));
     assert!(Preset::NAMES.iter().all(|name| message.contains(name)) && !message.contains('\u{1b}'));
 }
 
@@ -89,4 +90,31 @@ fn costs_grow_with_the_level_and_memory_is_bounded() {
         assert!((0..preset.levels()).all(|level| preset.seconds(op, level) < preset.seconds(op, level + 1)));
     }
     assert!(preset.evaluator_bytes() < 7 << 30, "{}", preset.evaluator_bytes());
+}
+
+#[test]
+fn a_literal_that_breaks_a_rule_is_refused_with_that_rule() {
+    type Change = fn(&mut PresetLiteral);
+    let cases: [(Change, &str); 14] = [
+        (|literal| literal.chain.levels = 19, "security table"),
+        (|literal| literal.log_degree = 15, "security table"),
+        (|literal| literal.bootstrap.sparse_weight = 30, "security table"),
+        (|literal| literal.lut.lwe_deviation = 3.2, "security table"),
+        (|literal| literal.log_degree = 64, "degree"),
+        (|literal| literal.chain.special = 60, "20 to 50 bits"),
+        (|literal| literal.chain.scale = 20, "too few primes"),
+        (|literal| literal.chain.special_count = 8, "special primes"),
+        (|literal| literal.chain.slots_to_coefficients = &[50], "2 or 3 primes"),
+        (|literal| literal.chain.coefficients_to_slots = &[], "needs a prime"),
+        (|literal| literal.right_rotation_level = 18, "top level"),
+        (|literal| literal.lut.lwe_dimension = 841, "even"),
+        (|literal| literal.bootstrap.noise = f64::NAN, "positive"),
+        (|literal| literal.costs.rotation = &[1.0], "one entry for each"),
+    ];
+    for (change, rule) in cases {
+        let mut literal = *Preset::secure_default().literal();
+        change(&mut literal);
+        let message = Preset::new(literal).unwrap_err().to_string();
+        assert!(message.contains(rule), "{message}");
+    }
 }

@@ -4,7 +4,7 @@ use hushloop_ckks::Ciphertext;
 use hushloop_ring::{Complex, Factor, ModUp, Sum};
 
 use crate::keys::Keys;
-use crate::rings::{BASIS, Pair, Rings};
+use crate::rings::{Pair, Rings};
 
 /// Results that are put in place at a time. Each takes a polynomial of the large ring meanwhile.
 const REPACKED_AT_ONCE: usize = 8;
@@ -22,7 +22,7 @@ impl Bridge<'_> {
     /// This is the one row of slots-to-coefficients that the value needs. A polynomial's constant coefficient is
     /// the mean of its slots, so a product with a mask brings it there, and averages the noise of its copies.
     pub fn extract(&self, input: &Ciphertext, value: usize, origin: f64, unit: f64) -> Pair {
-        let Rings { preset, large, small, .. } = self.rings;
+        let Rings { preset, basis, large, small, .. } = self.rings;
         let copies = self.owners.iter().filter(|&&owner| owner == Some(value)).count();
         assert!(copies > 0, "a value has no slot");
         let gain = unit * self.rings.modulus() / preset.chain().scale(input.level());
@@ -31,15 +31,15 @@ impl Bridge<'_> {
 
         let ([body, rest], shift) = (input.parts(), large.integer(self.rings.turns(-origin * unit)));
         let pair =
-            large.evaluate(&BASIS, [Sum::of(body, &mask).plus(&shift, Factor::ONE), Sum::of(rest, &mask)]);
+            large.evaluate(basis, [Sum::of(body, &mask).plus(&shift, Factor::ONE), Sum::of(rest, &mask)]);
         let switched = self.keys.to_small.apply(large, &pair).map(|part| small.project(&part));
-        self.keys.trace.isolate(small, &switched)
+        self.keys.trace.isolate(small, basis, &switched)
     }
 
     /// A ciphertext at the bottom prime, under the secret of CKKS, with each result in the coefficients that a
     /// bootstrap moves to its slots.
     pub fn repack(&self, results: &[Pair]) -> Pair {
-        let Rings { preset, large, .. } = self.rings;
+        let Rings { preset, basis, large, .. } = self.rings;
         let owner = |position: usize| {
             let exponent = large.exponent(position);
             let slot = exponent.reverse_bits() >> (usize::BITS - preset.slots().ilog2());
@@ -47,7 +47,7 @@ impl Bridge<'_> {
         };
         let owners: Vec<Option<usize>> = (0..large.degree()).map(owner).collect();
 
-        let mut total = large.evaluate(&BASIS, [Sum::default(), Sum::default()]);
+        let mut total = large.evaluate(basis, [Sum::default(), Sum::default()]);
         for (batch, results) in results.chunks(REPACKED_AT_ONCE).enumerate() {
             let places =
                 |value: usize| ModUp::from(large.coefficients(|at| f64::from(owners[at] == Some(value))));
@@ -59,13 +59,13 @@ impl Bridge<'_> {
                     .zip(&places)
                     .fold(start, |sum, (result, places)| sum.plus(&result[part], places))
             };
-            total = large.evaluate(&BASIS, [0, 1].map(sum));
+            total = large.evaluate(basis, [0, 1].map(sum));
         }
 
         let switched = self.keys.to_large.apply(large, &total);
         let bottom = large.times_primes(&large.integer(1.0), &[0]);
         let widened =
-            large.evaluate(&[0, BASIS[0], BASIS[1]], switched.each_ref().map(|part| Sum::of(part, &bottom)));
+            large.evaluate(&[0, basis[0], basis[1]], switched.each_ref().map(|part| Sum::of(part, &bottom)));
         widened.map(|part| large.divide(&part, &[0]))
     }
 }

@@ -9,7 +9,7 @@ use hushloop_ring::{Factor, ROTATION_DIGIT_BITS, Ring, RotationKey, RotationStep
 use rayon::prelude::*;
 
 use crate::lwe::{BinarySecret, LweKey};
-use crate::rings::{BASIS, NARROW_BASIS, Rings};
+use crate::rings::Rings;
 use crate::switching::{SwitchingKey, TraceKeys};
 
 /// The samples of one step of a blind rotation: three cases of two rows.
@@ -31,12 +31,12 @@ pub(crate) struct Keys {
 /// The bytes that [`write_keys`] writes.
 pub fn key_bytes(context: &Context) -> u64 {
     let rings = Rings::new(context);
-    let steps = context.preset().tables().lwe_dimension as u64 / 2;
-    2 * SwitchingKey::bytes(&rings.large, &BASIS)
-        + TraceKeys::bytes(&rings.small)
-        + SwitchingKey::bytes(&rings.small, &NARROW_BASIS)
+    let steps = context.preset().lut().lwe_dimension as u64 / 2;
+    2 * SwitchingKey::bytes(&rings.large, &rings.basis)
+        + TraceKeys::bytes(&rings.small, &rings.basis)
+        + SwitchingKey::bytes(&rings.small, &rings.narrow_basis)
         + LweKey::bytes(&rings)
-        + steps * STEP_SAMPLES * Sample::bytes(&rings.small, &BASIS)
+        + steps * STEP_SAMPLES * Sample::bytes(&rings.small, &rings.basis)
 }
 
 /// Makes and writes the keys for table lookups under `key`. The three further secrets that they pass through
@@ -48,12 +48,12 @@ pub fn write_keys(key: &SecretKey, sink: &mut dyn Write) -> io::Result<()> {
         (Secret::new(rings.preset, ring, SecretKind::UniformTernary, &coefficients), coefficients)
     };
     let ((small, _), (narrow, narrow_coefficients)) = (draw(&rings.small), draw(&rings.narrow));
-    let binary = BinarySecret::generate(rings.preset.tables().lwe_dimension);
+    let binary = BinarySecret::generate(rings.preset.lut().lwe_dimension);
 
-    SwitchingKey::write(&rings.large, &BASIS, large.poly().into(), &small, sink)?;
-    SwitchingKey::write(&rings.large, &BASIS, small.poly().into(), large, sink)?;
-    TraceKeys::write(&rings.small, &small, sink)?;
-    SwitchingKey::write(&rings.small, &NARROW_BASIS, small.poly().into(), &narrow, sink)?;
+    SwitchingKey::write(&rings.large, &rings.basis, large.poly().into(), &small, sink)?;
+    SwitchingKey::write(&rings.large, &rings.basis, small.poly().into(), large, sink)?;
+    TraceKeys::write(&rings.small, &rings.basis, &small, sink)?;
+    SwitchingKey::write(&rings.small, &rings.narrow_basis, small.poly().into(), &narrow, sink)?;
     LweKey::write(&rings, &narrow_coefficients, &binary, sink)?;
     for &[first, second] in binary.0.as_chunks().0 {
         let cases = [first * (1 - second), (1 - first) * second, first * second];
@@ -69,29 +69,30 @@ pub fn write_keys(key: &SecretKey, sink: &mut dyn Write) -> io::Result<()> {
 fn rotation_rows(rings: &Rings, secret: &Secret, holds: u32) -> [Sample; 2] {
     let ring = rings.small.for_secrets();
     let gadget = (rings.modulus() / 2f64.powi(ROTATION_DIGIT_BITS)).round() * f64::from(holds);
-    let message = ring.to_poly(&ring.coefficients(|position| gadget * f64::from(position == 0)), &BASIS);
+    let message =
+        ring.to_poly(&ring.coefficients(|position| gadget * f64::from(position == 0)), &rings.basis);
     [Factor::ONE, secret.poly().into()]
-        .map(|row| secret.encrypt(&rings.small, Sum::of(&message, row), &BASIS))
+        .map(|row| secret.encrypt(&rings.small, Sum::of(&message, row), &rings.basis))
 }
 
 impl Keys {
     pub fn read(rings: &Rings, source: &mut dyn Read) -> io::Result<Self> {
         Ok(Self {
-            to_small: SwitchingKey::read(&rings.large, &BASIS, source)?,
-            to_large: SwitchingKey::read(&rings.large, &BASIS, source)?,
-            trace: TraceKeys::read(&rings.small, source)?,
-            to_narrow: SwitchingKey::read(&rings.small, &NARROW_BASIS, source)?,
+            to_small: SwitchingKey::read(&rings.large, &rings.basis, source)?,
+            to_large: SwitchingKey::read(&rings.large, &rings.basis, source)?,
+            trace: TraceKeys::read(&rings.small, &rings.basis, source)?,
+            to_narrow: SwitchingKey::read(&rings.small, &rings.narrow_basis, source)?,
             to_binary: LweKey::read(rings, source)?,
             rotation: {
-                let steps =
-                    (0..rings.preset.tables().lwe_dimension / 2).map(|_| read_step(&rings.small, source));
-                rings.small.rotation_key(BASIS, steps.collect::<io::Result<_>>()?)
+                let steps = (0..rings.preset.lut().lwe_dimension / 2)
+                    .map(|_| read_step(&rings.small, &rings.basis, source));
+                rings.small.rotation_key(rings.basis, steps.collect::<io::Result<_>>()?)
             },
         })
     }
 }
 
-fn read_step(ring: &Ring, source: &mut dyn Read) -> io::Result<RotationStep> {
-    let mut row = || Sample::read_from(ring, &BASIS, source).map(|sample| sample.expand(ring));
+fn read_step(ring: &Ring, basis: &[usize], source: &mut dyn Read) -> io::Result<RotationStep> {
+    let mut row = || Sample::read_from(ring, basis, source).map(|sample| sample.expand(ring));
     Ok([[row()?, row()?], [row()?, row()?], [row()?, row()?]])
 }

@@ -7,12 +7,11 @@
 use std::f64::consts::TAU;
 
 use hushloop_approx::{Cell, Table, Window};
-use hushloop_params::TableParams;
 use hushloop_ring::{Factor, Poly, Rotation, Scalar, Sum};
 use rayon::prelude::*;
 
 use crate::keys::Keys;
-use crate::rings::{BASIS, NARROW_BASIS, Pair, Rings};
+use crate::rings::{Pair, Rings};
 
 /// An input's distance from the middle of the range, in half-widths, is divided by this to give its share of the
 /// modulus. Slopes are integers, so a larger number makes them finer. It also brings the input nearer to the
@@ -56,7 +55,7 @@ impl<'a> EncodedTable<'a> {
 
     /// The prescale with which results come back.
     pub fn prescale(&self) -> f64 {
-        TableParams::PRESCALE / self.table.largest()
+        self.rings.preset.lut().prescale / self.table.largest()
     }
 
     /// The share of the modulus that a bootstrap's sine turns into `y`.
@@ -78,7 +77,7 @@ impl<'a> EncodedTable<'a> {
             }
         };
         let lines: Vec<(f64, f64)> = (0..ring.degree()).map(line).collect();
-        let poly = |value: &dyn Fn(usize) -> f64| ring.to_poly(&ring.coefficients(value), &BASIS);
+        let poly = |value: &dyn Fn(usize) -> f64| ring.to_poly(&ring.coefficients(value), &rings.basis);
 
         // The rounding of the zoom moves no index by more than a quarter of a cell from the window's middle.
         let middle = ring.degree() / 2;
@@ -96,7 +95,7 @@ impl<'a> EncodedTable<'a> {
 
     /// The table's value at each input. All are constant polynomials, and share each pass over the rotation key.
     pub fn look_up(&self, keys: &Keys, inputs: &[Pair]) -> Vec<Pair> {
-        let ring = &self.rings.small;
+        let Rings { small: ring, basis, .. } = self.rings;
         // By window, and then by input.
         let mut results: Vec<Vec<Pair>> = Vec::new();
         for window in &self.windows {
@@ -107,7 +106,7 @@ impl<'a> EncodedTable<'a> {
                 for (inner, ones) in &window.deferred {
                     cells.iter_mut().zip(&results[*inner][at]).for_each(|(sum, part)| sum.push(part, ones));
                 }
-                Rotation { pair: ring.evaluate(&BASIS, cells), shift, exponents }
+                Rotation { pair: ring.evaluate(basis, cells), shift, exponents }
             };
             let rotations: Vec<Rotation> = match ring.device() {
                 // A device gets its values from one thread, but each index is switched on the host.
@@ -115,18 +114,18 @@ impl<'a> EncodedTable<'a> {
                 None => inputs.iter().enumerate().map(rotation).collect(),
             };
             let selected = ring.blind_rotate(&keys.rotation, &rotations);
-            results.push(selected.iter().map(|pair| keys.trace.isolate(ring, pair)).collect());
+            results.push(selected.iter().map(|pair| keys.trace.isolate(ring, basis, pair)).collect());
         }
         results.pop().expect("a table has a window")
     }
 
     /// The exponents that bring the cell of `x` to the constant coefficient.
     fn index(&self, keys: &Keys, window: &EncodedWindow, [body, mask]: &Pair) -> (usize, Vec<usize>) {
-        let Rings { small, narrow, .. } = self.rings;
+        let Rings { small, narrow, basis, narrow_basis, .. } = self.rings;
         let sums =
             [Sum::of(body, &window.zoom).plus(&window.offset, Factor::ONE), Sum::of(mask, &window.zoom)];
-        let index = small.evaluate(&BASIS, sums).map(|part| small.divide(&part, &NARROW_BASIS));
+        let index = small.evaluate(basis, sums).map(|part| small.divide(&part, narrow_basis));
         let index = keys.to_narrow.apply(small, &index).map(|part| narrow.project(&part));
-        keys.to_binary.extract(self.rings, &index).exponents(2 * small.degree())
+        keys.to_binary.extract(self.rings, &index).exponents(self.rings.preset.lut())
     }
 }

@@ -1,20 +1,18 @@
 //! The three rings of a trip.
 
 use hushloop_ckks::Context;
-use hushloop_params::{Preset, TableParams};
+use hushloop_params::Preset;
 use hushloop_ring::{Poly, Ring};
 
 /// `[body, mask]`, which decrypts to `body + mask·s`.
 pub(crate) type Pair = [Poly; 2];
 
-/// The primes of everything between the two ends of a trip. Their product is `Q`.
-pub(crate) const BASIS: [usize; 2] = TableParams::BASIS;
-
-/// The one prime of the narrow ring.
-pub(crate) const NARROW_BASIS: [usize; 1] = [BASIS[0]];
-
 pub(crate) struct Rings {
     pub preset: &'static Preset,
+    /// The primes of everything between the two ends of a scheme switch. Their product is `Q`.
+    pub basis: [usize; 2],
+    /// The one prime of the narrow ring.
+    pub narrow_basis: [usize; 1],
     /// That of CKKS.
     pub large: Ring,
     /// The one that is rotated.
@@ -26,14 +24,15 @@ pub(crate) struct Rings {
 impl Rings {
     pub fn new(context: &Context) -> Self {
         let (preset, large) = (context.preset(), context.ring().clone());
-        let [small, narrow] = [preset.tables().rotation_degree, preset.tables().narrow_degree()]
-            .map(|degree| large.subring(degree));
-        Self { preset, large, small, narrow }
+        let [small, narrow] =
+            [preset.lut().rotation_degree, preset.lut().narrow_degree()].map(|degree| large.subring(degree));
+        let basis = preset.lut_basis();
+        Self { preset, basis, narrow_basis: [basis[0]], large, small, narrow }
     }
 
     /// `Q`, to the precision of `f64`.
     pub fn modulus(&self) -> f64 {
-        self.preset.chain().product(BASIS)
+        self.preset.chain().product(self.basis)
     }
 
     /// The integer that stands for this share of `Q`. Whole turns are dropped.

@@ -8,7 +8,7 @@ use std::io::{self, Read, Write};
 use hushloop_ckks::rlwe::{Sample, Secret};
 use hushloop_ring::{DIGIT_BITS, Factor, Poly, Ring, Sum};
 
-use crate::rings::{BASIS, Pair};
+use crate::rings::Pair;
 
 /// Two samples for each prime: the old secret times the weight of its low digit, and of its high one.
 pub(crate) struct SwitchingKey(Vec<Pair>);
@@ -62,28 +62,28 @@ impl SwitchingKey {
 pub(crate) struct TraceKeys(Vec<SwitchingKey>);
 
 impl TraceKeys {
-    pub fn bytes(ring: &Ring) -> u64 {
-        u64::from(ring.degree().ilog2()) * SwitchingKey::bytes(ring, &BASIS)
+    pub fn bytes(ring: &Ring, basis: &[usize]) -> u64 {
+        u64::from(ring.degree().ilog2()) * SwitchingKey::bytes(ring, basis)
     }
 
-    pub fn write(ring: &Ring, secret: &Secret, sink: &mut dyn Write) -> io::Result<()> {
+    pub fn write(ring: &Ring, basis: &[usize], secret: &Secret, sink: &mut dyn Write) -> io::Result<()> {
         let conjugate: Poly = ring.for_secrets().conjugate(secret.poly());
         let rotated = (0..ring.degree().ilog2() - 1).map(|bit| Factor::from(secret.poly()).rotated(1 << bit));
         (rotated.chain([Factor::from(&conjugate)]))
-            .try_for_each(|old| SwitchingKey::write(ring, &BASIS, old, secret, sink))
+            .try_for_each(|old| SwitchingKey::write(ring, basis, old, secret, sink))
     }
 
-    pub fn read(ring: &Ring, source: &mut dyn Read) -> io::Result<Self> {
-        let keys = (0..ring.degree().ilog2()).map(|_| SwitchingKey::read(ring, &BASIS, source));
+    pub fn read(ring: &Ring, basis: &[usize], source: &mut dyn Read) -> io::Result<Self> {
+        let keys = (0..ring.degree().ilog2()).map(|_| SwitchingKey::read(ring, basis, source));
         keys.collect::<io::Result<_>>().map(Self)
     }
 
     /// The constant coefficient of `pair`'s message, as a constant polynomial. The other coefficients vanish
     /// with their noise, since the sum over all automorphisms is exact.
-    pub fn isolate(&self, ring: &Ring, pair: &Pair) -> Pair {
+    pub fn isolate(&self, ring: &Ring, basis: &[usize], pair: &Pair) -> Pair {
         let (conjugation, rotations) = self.0.split_last().expect("there is a key for conjugation");
         let share = ring.reciprocal(ring.degree());
-        let mut sum = ring.evaluate(&BASIS, pair.each_ref().map(|part| Sum::of(part, &share)));
+        let mut sum = ring.evaluate(basis, pair.each_ref().map(|part| Sum::of(part, &share)));
         for (bit, key) in rotations.iter().enumerate() {
             sum = key.rotate_and_add(ring, &sum, 1 << bit, Some(&sum));
         }

@@ -37,7 +37,7 @@ pub(crate) struct BootstrapTables {
     to_coefficients: [Stage; 3],
     raising: RaisingStage,
     /// The stages that follow the raising one, from the last to run.
-    to_slots: [Stage; Chain::COEFFICIENTS_TO_SLOTS],
+    to_slots: Vec<Stage>,
     reduction: Reduction,
     /// `i` and `-i` in every slot.
     imaginary_units: [Poly; 2],
@@ -53,10 +53,11 @@ impl BootstrapTables {
         let reduction = Reduction::new(preset);
 
         // From twice the scale of level 0, to the bottom prime over the message ratio.
-        let gain = chain.product(0..Chain::BASE) / preset.noise().message_ratio / (2.0 * chain.scale(0));
+        let gain =
+            chain.product(0..chain.length_at(0)) / preset.noise().message_ratio / (2.0 * chain.scale(0));
         let to_coefficients = [0, 1, 2].map(|index| {
             let scale = gain.cbrt() * TO_COEFFICIENTS_SHARES[index];
-            let basis = with_special(Chain::BASE - index / 2);
+            let basis = with_special(primes_before_stage(chain, index));
             Stage::new(
                 context,
                 Direction::ToCoefficients,
@@ -72,7 +73,7 @@ impl BootstrapTables {
         let first = chain.product([0]) * (preset.slots() as f64).sqrt() * growth(preset.raising_stage());
         let between = TO_SLOTS_HEADROOM * reduction.input_unit() / 2.0;
         let raising = RaisingStage::new(context, keys, between / first);
-        let to_slots = preset.to_slots_stages().map(|(stage, prime)| {
+        let to_slots = preset.to_slots_stages().into_iter().map(|(stage, prime)| {
             let headroom = if stage.stride == 1 { TO_SLOTS_HEADROOM } else { 1.0 };
             let scale = chain.product([prime]) / growth(stage) / headroom;
             Stage::new(context, Direction::ToSlots, stage, scale, &with_special(prime + 1))
@@ -84,8 +85,14 @@ impl BootstrapTables {
                 &with_special(chain.length()),
             )
         });
-        Self { to_coefficients, raising, to_slots, reduction, imaginary_units }
+        Self { to_coefficients, raising, to_slots: to_slots.collect(), reduction, imaginary_units }
     }
+}
+
+/// How many primes a ciphertext has before stage `index` of slots-to-coefficients. The last stages spend one each.
+/// If the preset has only two primes for the three stages, the first stage does not rescale.
+fn primes_before_stage(chain: &Chain, index: usize) -> usize {
+    chain.length_at(0).min(1 + TO_COEFFICIENTS_SHARES.len() - index)
 }
 
 impl Evaluator {
@@ -148,7 +155,7 @@ impl Evaluator {
     /// Twice the boosted vectors, as the real and imaginary parts of one ciphertext at level 0.
     fn pack(&self, vectors: &[(&Ciphertext, u32)]) -> Pair {
         let boosted = |(vector, prescale): (&Ciphertext, u32), factor: i64| {
-            self.multiply_integer(&self.lower(vector, 0), factor * i64::from(prescale)).0
+            self.multiply_integer(&self.lower(vector, 0), factor * i64::from(prescale)).pair
         };
         match *vectors {
             [only] => boosted(only, 2),
@@ -165,12 +172,12 @@ impl Evaluator {
         }
     }
 
-    /// Three stages on two primes. The result has the bottom prime only.
+    /// Moves the slots into the coefficients, in three stages. The result has the bottom prime only.
     fn slots_to_coefficients(&self, packed: &Pair) -> Pair {
-        let [fine, middle, coarse] = &self.tables.to_coefficients;
-        let pair = self.settle(&fine.apply(self, packed));
-        let pair = self.divide(&middle.apply(self, &pair), &[0, 1]);
-        self.divide(&coarse.apply(self, &pair), &[0])
+        self.tables.to_coefficients.iter().enumerate().fold(packed.clone(), |pair, (index, stage)| {
+            let left = Vec::from_iter(0..primes_before_stage(self.chain(), index + 1));
+            self.divide(&stage.apply(self, &pair), &left)
+        })
     }
 
     /// The stages after the raising one. Gives the real part, and the imaginary part too if `count` is 2.
@@ -179,7 +186,7 @@ impl Evaluator {
             let basis = self.ordinary(&pair[0]);
             self.divide(pair, &basis[..basis.len() - 1])
         };
-        let [last, earlier @ ..] = &self.tables.to_slots;
+        let (last, earlier) = self.tables.to_slots.split_first().expect("a preset has such a stage");
         let slots =
             last.apply(self, &earlier.iter().rfold(raised, |pair, stage| rescale(&stage.apply(self, &pair))));
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use hushloop_circuit::attending::Pairing;
 use hushloop_circuit::graph::{Node, Op, State, Value};
-use hushloop_params::{Chain, Preset};
+use hushloop_params::Preset;
 
 use crate::{Instruction, Plan, Schedule};
 
@@ -216,7 +216,9 @@ impl Tasks {
 
 /// A ciphertext on the wire.
 fn packed_bytes(preset: &Preset, level: usize) -> u64 {
-    let bits: u32 =
-        preset.chain().primes()[..Chain::BASE + level].iter().map(|prime| prime.ilog2() + 1).sum();
+    let bits: u32 = preset.chain().primes()[..preset.chain().length_at(level)]
+        .iter()
+        .map(|prime| prime.ilog2() + 1)
+        .sum();
     u64::from(bits) * preset.degree() as u64 / 4
 }
