@@ -46,21 +46,21 @@ impl Ring {
         if let Some(mut work) = self.work() {
             return work.evaluate(basis, inner, outer);
         }
-        let mut lifts: Vec<&ModUp> = Vec::new();
+        let mut mod_ups: Vec<&ModUp> = Vec::new();
         for factor in inner.iter().chain(outer).flat_map(|sum| sum.0.as_flattened()) {
-            if let Source::ModUp(lift) = factor.source
-                && !lifts.iter().any(|&known| std::ptr::eq(known, lift))
+            if let Source::ModUp(mod_up) = factor.source
+                && !mod_ups.iter().any(|&known| std::ptr::eq(known, mod_up))
             {
-                lifts.push(lift);
+                mod_ups.push(mod_up);
             }
         }
 
-        // Primes are dealt out in turn, since those of a lift's own digit are neighbours and cost less.
+        // Primes are dealt out in turn, since those that a ModUp starts from are neighbours and cost less.
         let tasks = basis.len().div_ceil(PRIMES_PER_TASK).next_multiple_of(rayon::current_num_threads());
         let task = |first: usize| {
             let primes: Vec<usize> = basis.iter().copied().skip(first).step_by(tasks).collect();
-            self.with_lifted(&primes, &lifts, |prime, lifted| {
-                self.evaluate_limbs(prime, lifted, inner, outer)
+            self.with_raised_limbs(&primes, &mod_ups, |prime, raised| {
+                self.evaluate_limbs(prime, raised, inner, outer)
             })
         };
         let mut by_task: Vec<_> = (0..tasks).into_par_iter().with_max_len(1).map(task).collect();
@@ -73,24 +73,26 @@ impl Ring {
             .collect()
     }
 
-    /// Calls `work` for each prime, with the limbs there of the lifts that had none.
-    fn with_lifted<T>(
+    /// Calls `work` for each prime, with the limb modulo that prime of each ModUp that had none.
+    fn with_raised_limbs<T>(
         &self,
         primes: &[usize],
-        lifts: &[&ModUp],
+        mod_ups: &[&ModUp],
         work: impl Fn(usize, &[(&ModUp, Limb)]) -> T,
     ) -> Vec<T> {
-        let convert = |lift: &&ModUp| {
-            let missing = primes.iter().copied().filter(|&prime| lift.known_limb(prime).is_none());
-            self.convert(lift, &missing.collect::<Vec<_>>()).into_iter()
+        let convert = |mod_up: &&ModUp| {
+            let missing = primes.iter().copied().filter(|&prime| mod_up.known_limb(prime).is_none());
+            self.convert(mod_up, &missing.collect::<Vec<_>>()).into_iter()
         };
-        let mut converted: Vec<_> = lifts.iter().map(convert).collect();
+        let mut converted: Vec<_> = mod_ups.iter().map(convert).collect();
         let at_prime = |&prime: &usize| {
-            let lifted: Vec<(&ModUp, Limb)> = (lifts.iter().zip(&mut converted))
-                .filter(|(lift, _)| lift.known_limb(prime).is_none())
-                .map(|(&lift, converted)| (lift, self.lifted_limb(lift, prime, converted.next().flatten())))
+            let raised: Vec<(&ModUp, Limb)> = (mod_ups.iter().zip(&mut converted))
+                .filter(|(mod_up, _)| mod_up.known_limb(prime).is_none())
+                .map(|(&mod_up, converted)| {
+                    (mod_up, self.raised_limb(mod_up, prime, converted.next().flatten()))
+                })
                 .collect();
-            work(prime, &lifted)
+            work(prime, &raised)
         };
         primes.iter().map(at_prime).collect()
     }
@@ -98,7 +100,7 @@ impl Ring {
     fn evaluate_limbs(
         &self,
         prime: usize,
-        lifted: &[(&ModUp, Limb)],
+        raised: &[(&ModUp, Limb)],
         inner: &[Sum],
         outer: &[Sum],
     ) -> Vec<Buffer> {
@@ -107,7 +109,7 @@ impl Ring {
         let [inner, outer]: [Vec<Vec<[Resolved; 2]>>; 2] = [inner, outer].map(|sums| {
             (sums.iter().map(|sum| sum.0.iter().filter(|term| !term.iter().any(vanishes))))
                 .map(|terms| {
-                    terms.map(|term| term.map(|factor| self.resolve(factor, prime, lifted))).collect()
+                    terms.map(|term| term.map(|factor| self.resolve(factor, prime, raised))).collect()
                 })
                 .collect()
         });
@@ -140,7 +142,7 @@ impl Ring {
         }
     }
 
-    fn resolve<'a>(&self, factor: Factor<'a>, prime: usize, lifted: &'a [(&ModUp, Limb)]) -> Resolved<'a> {
+    fn resolve<'a>(&self, factor: Factor<'a>, prime: usize, raised: &'a [(&ModUp, Limb)]) -> Resolved<'a> {
         let limb: &Limb = match factor.source {
             Source::One => return Resolved::Constant([1.0; _]),
             Source::Scalar(scalar) => {
@@ -148,8 +150,8 @@ impl Ring {
             }
             Source::Inner(index) => return Resolved::Inner(index),
             Source::Poly(poly) => poly.limb(prime),
-            Source::ModUp(lift) => lift.known_limb(prime).unwrap_or_else(|| {
-                &lifted.iter().find(|(known, _)| std::ptr::eq(*known, lift)).expect("it was just made").1
+            Source::ModUp(mod_up) => mod_up.known_limb(prime).unwrap_or_else(|| {
+                &raised.iter().find(|(known, _)| std::ptr::eq(*known, mod_up)).expect("it was just made").1
             }),
         };
         Resolved::Limb(limb.operand(2 * factor.rotation))

@@ -1,4 +1,4 @@
-//! One prime: exact scalar arithmetic, and the table of its transform.
+//! One prime: exact scalar arithmetic, and the twiddles of its number-theoretic transform (NTT).
 
 use crate::buffer::Buffer;
 
@@ -50,6 +50,11 @@ impl Modulus {
     /// The inverse of `a`, or 0 if there is none.
     pub fn invert(&self, a: u64) -> u64 {
         self.power(a, self.value - 2)
+    }
+
+    /// What an inverse NTT of `length` values multiplies by, for the coefficients to come out times `factor`.
+    pub fn over_length(&self, factor: u64, length: usize) -> f64 {
+        self.centre(self.multiply(factor, self.value - self.value / length as u64))
     }
 
     /// Maps a residue in `[0, q)` to `(-q/2, q/2)`.

@@ -4,52 +4,36 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use crate::backend::{Backend, Work};
 use crate::buffer::{Buffer, Limb};
-use crate::device::DeviceTables;
 use crate::kernel::{Forward, Inverse, Kernel, LEAF, SwapPairs};
 use crate::modulus::Modulus;
-use crate::{Coefficients, Poly, embedding};
-
-/// The fewest slots that can stand for a periodic vector.
-pub const SHORTEST_PERIOD: usize = LEAF / 2;
-
-pub(crate) struct Tables {
-    pub moduli: Vec<Modulus>,
-    /// `inverses[i][j]` is the inverse of prime `j` modulo prime `i`.
-    pub inverses: Vec<Vec<u64>>,
-    pub slot_twiddles: Buffer,
-}
+use crate::precomputed::Precomputed;
+use crate::{Coefficients, Poly, Scalar};
 
 /// Polynomials modulo `X^N + 1` and any subset of a list of primes.
 #[derive(Clone)]
 pub struct Ring {
-    pub(crate) tables: Arc<Tables>,
+    pub(crate) precomputed: Arc<Precomputed>,
     pub(crate) kernel: Kernel,
     pub(crate) degree: usize,
     pub(crate) wipes: bool,
-    pub(crate) device: Option<Arc<DeviceTables>>,
+    /// Where the operations go, if they do not run on the CPU.
+    pub(crate) backend: Option<Arc<Backend>>,
 }
-
-/// A constant, as its residue modulo every prime of a ring.
-#[derive(Clone)]
-pub struct Scalar(pub(crate) Vec<u64>);
 
 impl Ring {
     /// The degree is a power of two from 64 up. The primes are under 2^50 and are 1 modulo twice that.
     pub fn new(degree: usize, primes: &[u64], kernel: Kernel) -> Self {
         assert!(degree.is_power_of_two() && degree >= LEAF);
-        let moduli: Vec<Modulus> = primes.par_iter().map(|&prime| Modulus::new(prime, degree)).collect();
-        let inverses = (moduli.iter())
-            .map(|modulus| primes.iter().map(|&prime| modulus.invert(prime)).collect())
-            .collect();
-        let tables = Tables { moduli, inverses, slot_twiddles: embedding::twiddle_table(degree) };
-        Self { tables: Arc::new(tables), kernel, degree, wipes: false, device: None }
+        let precomputed = Arc::new(Precomputed::new(degree, primes));
+        Self { precomputed, kernel, degree, wipes: false, backend: None }
     }
 
     /// The same ring, for work on secrets: all that it makes, temporaries too, is zeroed when dropped.
     /// It never uses a device.
     pub fn for_secrets(&self) -> Self {
-        Self { wipes: true, device: None, ..self.clone() }
+        Self { wipes: true, backend: None, ..self.clone() }
     }
 
     /// The degree `N`.
@@ -58,7 +42,12 @@ impl Ring {
     }
 
     pub(crate) fn modulus(&self, prime: usize) -> &Modulus {
-        &self.tables.moduli[prime]
+        &self.precomputed.moduli[prime]
+    }
+
+    /// Starts one operation on the device, if there is one.
+    pub(crate) fn work(&self) -> Option<Work<'_>> {
+        self.backend.as_deref().map(|backend| backend.work(self.degree))
     }
 
     pub(crate) fn buffer(&self, length: usize) -> Buffer {
@@ -69,7 +58,7 @@ impl Ring {
     pub fn integer(&self, value: f64) -> Scalar {
         assert!(value.is_finite(), "a constant is not finite");
         let residue = |modulus: &Modulus| modulus.canonical(value.round() % modulus.value as f64);
-        Scalar(self.tables.moduli.iter().map(residue).collect())
+        Scalar(self.precomputed.moduli.iter().map(residue).collect())
     }
 
     /// `scalar` times the product of some primes.
@@ -79,7 +68,7 @@ impl Ring {
 
     /// `scalar` over the product of some primes, modulo each of the others.
     pub fn over_primes(&self, scalar: &Scalar, primes: &[usize]) -> Scalar {
-        self.scale(scalar, primes, |own, prime| self.tables.inverses[own][prime])
+        self.scale(scalar, primes, |own, prime| self.precomputed.inverses[own][prime])
     }
 
     fn scale(&self, scalar: &Scalar, primes: &[usize], factor: impl Fn(usize, usize) -> u64) -> Scalar {
@@ -128,8 +117,7 @@ impl Ring {
         let (modulus, limb) = (self.modulus(prime), poly.limb(prime));
         let mut values = self.buffer(limb.len());
         values.copy_from_slice(limb);
-        let inverse_length = modulus.value - modulus.value / limb.len() as u64;
-        let factor = modulus.centre(modulus.multiply(factor, inverse_length));
+        let factor = modulus.over_length(factor, limb.len());
         let twiddles = &modulus.twiddles;
         self.kernel.run(Inverse { values: &mut values, factor, prime: modulus.value, twiddles });
         values
@@ -142,7 +130,7 @@ impl Ring {
         let first = poly.basis[0];
         let mut values = self.interpolate(poly, first, 1);
         if let Some(&second) = poly.basis.get(1) {
-            let (modulus, inverse) = (self.modulus(second), self.tables.inverses[second][first]);
+            let (modulus, inverse) = (self.modulus(second), self.precomputed.inverses[second][first]);
             for (low, residue) in values.iter_mut().zip(self.interpolate(poly, second, 1).iter()) {
                 let difference = ((residue - *low) as i64).rem_euclid(modulus.value as i64) as u64;
                 let high = modulus.centre(modulus.multiply(difference, inverse));
@@ -162,6 +150,6 @@ impl Ring {
             self.kernel.run(SwapPairs { out: &mut limb, source });
             limb
         };
-        Poly::new(&poly.basis, poly.limbs.par_iter().map(swapped).collect())
+        Poly::new(&poly.basis, poly.host_limbs().par_iter().map(swapped).collect())
     }
 }

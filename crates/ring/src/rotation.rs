@@ -1,41 +1,19 @@
-//! Blind rotation: multiplying a pair of polynomials by a power of `X` that a key hides.
+//! TFHE's blind rotation: multiplying a ring-LWE ciphertext by a power of `X` that a key hides (Chillotti, Gama,
+//! Georgieva and Izabachène, <https://eprint.iacr.org/2018/421>).
 //!
-//! The hidden bits are taken two at a time (Bourse et al., *Fast Homomorphic Evaluation of Deep Discretized
-//! Neural Networks*), which halves the transforms. The pair stays in evaluation form throughout: the
-//! evaluations of any power of `X` are a rotation of those of `X^(±2^v)`, so they are read in place.
+//! The hidden bits are taken two at a time, which halves the transforms (Bourse, Minelli, Minihold and Paillier,
+//! <https://eprint.iacr.org/2017/1114>). For bits `s`, `t` with exponents `a`, `b`, and the external product `⊡`:
+//!
+//! ```text
+//! acc += acc ⊡ [(X^a - 1)·RGSW(s(1 - t)) + (X^b - 1)·RGSW((1 - s)t) + (X^(a+b) - 1)·RGSW(st)]
+//! ```
+//!
+//! The accumulator stays in evaluation form throughout. The evaluations of any power of `X` are a rotation of those
+//! of some `X^(±2^v)`, so they are read in place.
 
 use crate::buffer::Buffer;
 use crate::kernel::{ExternalProduct, Forward, Inverse, TopDigit};
-use crate::{Factor, Poly, Ring, Sum};
-
-/// A step sees this many leading bits of each coefficient, as its only digit.
-pub const ROTATION_DIGIT_BITS: i32 = 46;
-
-/// One step of a rotation key, for two hidden bits, indexed by `[case][row][part]`.
-///
-/// The cases are: the first bit alone is set, the second alone, or both. With `μ` 1 in the case that holds and
-/// otherwise 0, and `g` the modulus over `2^ROTATION_DIGIT_BITS`, row 0 hides `g·μ`, and row 1 that times the secret.
-pub type RotationStep = [[[Poly; 2]; 2]; 3];
-
-/// All that rotating by one hidden vector of bits takes, modulo two primes.
-pub struct RotationKey {
-    pub(crate) basis: [usize; 2],
-    pub(crate) steps: Vec<RotationStep>,
-    /// `X^(2^v) - 1` and `X^(-2^v) - 1` for each `v` in turn, up to the one that gives 0.
-    pub(crate) powers: Vec<Poly>,
-    /// For each exponent `e`, the one of `powers` and the rotation of it that give `X^e - 1`.
-    pub(crate) routes: Vec<(usize, usize)>,
-}
-
-/// A pair that is to be multiplied by `X^(shift + Σ exponents[i]·bit[i])`. Exponents are under `2N`.
-pub struct Rotation {
-    /// The accumulator.
-    pub pair: [Poly; 2],
-    /// The public part of the exponent.
-    pub shift: usize,
-    /// One for each hidden bit.
-    pub exponents: Vec<usize>,
-}
+use crate::{Factor, Poly, ROTATION_DIGIT_BITS, Ring, Rotation, RotationKey, RotationStep, Sum};
 
 impl Ring {
     /// Prepares the steps of a key modulo `basis`. They must be on this ring's device, if it has one.
@@ -101,7 +79,7 @@ impl<'a> Stepper<'a> {
             let (prime, other) = (key.basis[at], key.basis[1 - at]);
             let modulus = ring.modulus(prime);
             let inverse_length = modulus.invert(ring.degree() as u64);
-            modulus.centre(modulus.multiply(ring.tables.inverses[prime][other], inverse_length))
+            modulus.centre(modulus.multiply(ring.precomputed.inverses[prime][other], inverse_length))
         });
         let buffers = || [(); 2].map(|()| ring.buffer(ring.degree()));
         Self { ring, key, factors, scratch: buffers(), digits: buffers() }

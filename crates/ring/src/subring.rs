@@ -1,6 +1,6 @@
 //! Subrings, and the small digits by which keys switch to and from them without a special prime.
 
-use crate::{Coefficients, Factor, Poly, Ring, SHORTEST_PERIOD, Scalar, Sum};
+use crate::{Coefficients, Factor, ModUp, Poly, Ring, SHORTEST_PERIOD, Scalar, Sum};
 
 /// [`Ring::digits`] splits each residue at this bit.
 pub const DIGIT_BITS: i32 = 25;
@@ -14,7 +14,7 @@ impl Ring {
 
     /// The inverse of `count` modulo every prime.
     pub fn reciprocal(&self, count: usize) -> Scalar {
-        Scalar(self.tables.moduli.iter().map(|modulus| modulus.invert(count as u64)).collect())
+        Scalar(self.precomputed.moduli.iter().map(|modulus| modulus.invert(count as u64)).collect())
     }
 
     /// Keeps those coefficients of a polynomial of a larger ring that belong to this one.
@@ -26,6 +26,14 @@ impl Ring {
         });
         let [projected] = self.evaluate(poly.basis(), [mean]);
         projected
+    }
+
+    /// The [digits](Self::digits) modulo each prime of `poly` in turn, as factors.
+    pub fn digit_factors(&self, poly: &Poly) -> Vec<ModUp> {
+        match self.work() {
+            Some(mut work) => work.digits(poly, DIGIT_BITS),
+            None => poly.basis.iter().flat_map(|&prime| self.digits(poly, prime)).map(ModUp::from).collect(),
+        }
     }
 
     /// The centred coefficients modulo one prime as `low + 2^DIGIT_BITS · high`, with both parts small.

@@ -127,9 +127,9 @@ fn base_conversion_and_division_are_exact() {
         for count in [1, 2, 3, 8] {
             let modulus = primes[..count].iter().fold(1i128, |x, &prime| x.saturating_mul(prime.into()));
             let remainder = |x: i128| centred(x, modulus.min(1 << 120));
-            let lift = ring.mod_up(product.restrict(&all[..count]));
-            let [lifted] = ring.evaluate(&all, [Sum::of(&lift, Factor::ONE)]);
-            expect(&ring, &lifted, &remainder);
+            let mod_up = ring.mod_up(product.restrict(&all[..count]));
+            let [raised] = ring.evaluate(&all, [Sum::of(&mod_up, Factor::ONE)]);
+            expect(&ring, &raised, &remainder);
             expect(&ring, &ring.divide(&product, &all[count..]), &|x| (x - remainder(x)) / modulus);
         }
     }
@@ -143,8 +143,8 @@ fn slots_are_values_at_the_roots_of_unity() {
         for (period, scale) in [(32, 1e13), (64, 1e13), (256, 1e13), (256, 1e20)] {
             let slots: Vec<_> =
                 (0..period).map(|_| Complex::new(generator.random(), generator.random())).collect();
-            let lift = ModUp::from(ring.encode(period, slots.iter().copied(), scale));
-            let [poly] = ring.evaluate(&[0, 1], [Sum::of(&lift, Factor::ONE)]);
+            let mod_up = ModUp::from(ring.encode(period, slots.iter().copied(), scale));
+            let [poly] = ring.evaluate(&[0, 1], [Sum::of(&mod_up, Factor::ONE)]);
             let coefficients = ring.to_coefficients(&poly);
             let decoded = ring.decode(ring.to_coefficients(&poly), scale);
             let mut power = 1;

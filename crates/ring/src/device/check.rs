@@ -1,9 +1,9 @@
-//! Every kernel against the CPU, for a device that is new to the program.
+//! The parity suite: every kernel of a device against the CPU. Tests run it, and so can a user with a new device.
 
+use hushloop_gpu::program::ROTATION_DEGREE;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha20Rng;
 
-use super::driver::ROTATION_DEGREE;
 use super::{Device, DeviceError, DeviceMatrix, Diagonal, SlotIndex};
 use crate::kernel::MOST_SHARES;
 use crate::{Complex, Factor, ModUp, Poly, Ring, Rotation, SHORTEST_PERIOD, Sum};
@@ -44,7 +44,7 @@ pub fn check_kernels(ring: &Ring, device: &Device) -> Result<Vec<KernelCheck>, D
     let compare = |(name, case): (&'static str, Case)| {
         let mut check = KernelCheck { name, residues: 0, wrong: 0 };
         for (expected, got) in case(ring, &inputs).iter().zip(case(&other, &placed)) {
-            assert!(got.limbs.is_empty(), "the {name} did not run on the device");
+            assert!(got.host_limbs().is_empty(), "the {name} did not run on the device");
             let got = ring.fetch(&got)?;
             for &prime in &expected.basis {
                 let (modulus, expected, got) = (ring.modulus(prime), expected.limb(prime), got.limb(prime));
@@ -59,15 +59,15 @@ pub fn check_kernels(ring: &Ring, device: &Device) -> Result<Vec<KernelCheck>, D
 }
 
 fn all(ring: &Ring) -> Vec<usize> {
-    (0..ring.tables.moduli.len()).collect()
+    (0..ring.precomputed.moduli.len()).collect()
 }
 
-/// Every lift modulo every prime, from one evaluation.
-fn each(ring: &Ring, lifts: &[ModUp]) -> Vec<Poly> {
+/// Every ModUp modulo every prime, from one evaluation.
+fn each(ring: &Ring, mod_ups: &[ModUp]) -> Vec<Poly> {
     ring.evaluate_nested(
         &all(ring),
         &[],
-        &Vec::from_iter(lifts.iter().map(|lift| Sum::of(lift, Factor::ONE))),
+        &Vec::from_iter(mod_ups.iter().map(|mod_up| Sum::of(mod_up, Factor::ONE))),
     )
 }
 

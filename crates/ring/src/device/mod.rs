@@ -1,186 +1,70 @@
 //! Polynomials on a GPU, through CUDA or OpenCL.
 //!
-//! [`Ring::on`](crate::Ring::on) gives a ring whose operations launch kernels and whose results stay on the
-//! device. They have the same residues as the CPU's.
+//! [`Ring::on`] gives a ring whose operations launch kernels and whose results stay on the device. They have the same
+//! residues as the CPU's, which [`check_kernels`] verifies. The devices themselves belong to `hushloop-gpu`.
 
 mod check;
-mod choice;
-#[cfg(feature = "cuda")]
-mod cuda;
-mod driver;
-mod encoding;
-mod error;
-mod evaluation;
-mod lifting;
-#[cfg(feature = "opencl")]
-mod opencl;
-mod pool;
-mod queue;
-mod residence;
-mod rotation;
 #[cfg(test)]
 mod tests;
-mod transform;
 
-use std::fmt;
-use std::ops::Sub;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 pub use check::{KernelCheck, check_kernels};
-pub use choice::Api;
-#[cfg(feature = "cuda")]
-pub use cuda::compile_for_cuda;
-use driver::Opened;
-pub use encoding::{DeviceMatrix, Diagonal, SlotIndex};
-pub use error::DeviceError;
-pub(crate) use lifting::DeviceModUp;
-pub(crate) use pool::Block;
-use pool::Pool;
-use queue::{Queue, Turn};
-pub(crate) use residence::DeviceTables;
+use hushloop_gpu::Block;
+pub use hushloop_gpu::{Api, Device, DeviceError, DeviceMatrix, Diagonal, SlotIndex, Traffic};
 
-/// An open device with its compiled kernels and its pool of memory. Clones share it.
-#[derive(Clone)]
-pub struct Device(Arc<Shared>);
+use crate::backend::Backend;
+use crate::{ModUp, Poly, Ring};
 
-struct Shared {
-    api: Api,
-    ordinal: usize,
-    name: String,
-    is_processor: bool,
-    shares_host_memory: bool,
-    /// Never locked while the pool is.
-    queue: Mutex<Queue>,
-    pool: Mutex<Pool>,
-}
-
-/// What a device has been given since it was opened.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traffic {
-    /// Kernel launches.
-    pub launches: u64,
-    /// What the kernels read and wrote in the device's memory, with each operand counted once a launch.
-    pub kernel_bytes: u64,
-    /// The launches' arguments: addresses and constants.
-    pub argument_bytes: u64,
-    /// All else that went to the device.
-    pub uploaded_bytes: u64,
-    /// All that came back.
-    pub downloaded_bytes: u64,
-}
-
-impl Sub for Traffic {
-    type Output = Self;
-
-    fn sub(self, earlier: Self) -> Self {
-        Self {
-            launches: self.launches - earlier.launches,
-            kernel_bytes: self.kernel_bytes - earlier.kernel_bytes,
-            argument_bytes: self.argument_bytes - earlier.argument_bytes,
-            uploaded_bytes: self.uploaded_bytes - earlier.uploaded_bytes,
-            downloaded_bytes: self.downloaded_bytes - earlier.downloaded_bytes,
-        }
+impl Ring {
+    /// The same ring, with its arithmetic and its results on `device`. Operands that are not there yet are
+    /// copied for each use, so lasting ones should be [placed](Self::place).
+    ///
+    /// Operations only launch work. [`Device::status`] and all that reads a result report a failure.
+    pub fn on(&self, device: &Device) -> Self {
+        Self { backend: Some(Arc::new(Backend::new(device, &self.precomputed, self.degree))), ..self.clone() }
     }
-}
 
-impl Device {
-    /// Loads the driver and compiles the kernels. Without an `ordinal`, it takes the process's local rank under
-    /// Open MPI or Slurm, modulo the number of devices, or else the first.
-    pub fn open(api: Api, ordinal: Option<usize>) -> Result<Self, DeviceError> {
-        let open: Option<fn(_) -> Result<Opened, DeviceError>> = match api {
-            #[cfg(feature = "cuda")]
-            Api::Cuda => Some(cuda::open),
-            #[cfg(feature = "opencl")]
-            Api::OpenCl => Some(opencl::open),
-            #[cfg(not(all(feature = "cuda", feature = "opencl")))]
-            _ => None,
+    /// Where its arithmetic runs, unless on the CPU.
+    pub fn device(&self) -> Option<&Device> {
+        self.backend.as_ref().map(|backend| &backend.device)
+    }
+
+    /// The same polynomial, on this ring's device if it has one.
+    pub fn place(&self, poly: &Poly) -> Poly {
+        self.work().map_or_else(|| poly.clone(), |mut work| work.place(poly))
+    }
+
+    /// The same polynomial in the host's memory. It waits for the device that holds it.
+    pub fn fetch(&self, poly: &Poly) -> Result<Poly, DeviceError> {
+        if poly.blocks().is_empty() {
+            return Ok(poly.clone());
+        }
+        let download = |block: &Arc<Block>| {
+            let mut limb = self.buffer(block.length());
+            block.device().turn().download(block, &mut limb).map(|()| limb)
         };
-        Ok(Self::new(api, open.ok_or(DeviceError::NotBuilt(api))?(ordinal)?))
+        Ok(Poly::new(&poly.basis, poly.blocks().iter().map(download).collect::<Result<_, _>>()?))
     }
 
-    fn new(api: Api, opened: Opened) -> Self {
-        let Opened { driver, ordinal, name, is_processor, shares_host_memory } = opened;
-        let (queue, pool) = (Mutex::new(Queue::new(driver)), Mutex::default());
-        Self(Arc::new(Shared { api, ordinal, name, is_processor, shares_host_memory, queue, pool }))
+    /// As [`Self::fetch`], but zeros if the device has failed, which it goes on reporting.
+    pub fn fetch_or_zero(&self, poly: &Poly) -> Poly {
+        let zeros = |block: &Arc<Block>| {
+            let mut limb = self.buffer(block.length());
+            limb.fill(0.0);
+            limb
+        };
+        self.fetch(poly).unwrap_or_else(|_| Poly::new(&poly.basis, poly.blocks().iter().map(zeros).collect()))
     }
 
-    /// Whether its pool comes out of the machine's own memory.
-    pub fn shares_host_memory(&self) -> bool {
-        self.0.shares_host_memory
-    }
-
-    /// Checks that [`Self::reserve`] could have `bytes`, and takes none.
-    pub fn require(&self, bytes: u64) -> Result<(), DeviceError> {
-        let mut turn = self.turn();
-        let (free, pool) = (turn.queue.ask(|driver| driver.free_bytes())?, self.pool());
-        let available = free + if pool.used == 0 { pool.capacity } else { 0 };
-        if bytes <= available { Ok(()) } else { Err(self.shortage(bytes, available)) }
-    }
-
-    /// Takes `bytes` for the pool, in place of an idle pool or beside one that is in use.
-    pub fn reserve(&self, bytes: u64) -> Result<(), DeviceError> {
-        self.release()?;
-        let mut turn = self.turn();
-        let available = turn.queue.ask(|driver| driver.free_bytes())?;
-        if bytes <= available { turn.grow(bytes) } else { Err(self.shortage(bytes, available)) }
-    }
-
-    /// Gives the pool back, unless it is in use. A pool that ran out is forgotten with it.
-    pub fn release(&self) -> Result<(), DeviceError> {
-        let mut turn = self.turn();
-        if self.pool().used == 0 {
-            turn.queue.then(|_| Ok(()));
-            turn.queue.failure.take_if(|failure| matches!(failure, DeviceError::TooLittleMemory { .. }));
-            turn.queue.then(|driver| driver.release());
-            *self.pool() = Pool::default();
-        }
-        turn.queue.status()
-    }
-
-    /// The most of the present pool that has been in use, in bytes.
-    pub fn peak_bytes(&self) -> u64 {
-        self.pool().peak
-    }
-
-    /// The first failure so far. It does not wait.
-    pub fn status(&self) -> Result<(), DeviceError> {
-        self.turn().queue.status()
-    }
-
-    /// Waits for all work, and gives the first failure.
-    pub fn finish(&self) -> Result<(), DeviceError> {
-        let mut turn = self.turn();
-        turn.queue.then(|driver| driver.finish());
-        turn.queue.status()
-    }
-
-    /// The counters.
-    pub fn traffic(&self) -> Traffic {
-        self.turn().queue.traffic
-    }
-
-    fn turn(&self) -> Turn<'_> {
-        Turn { device: self, queue: self.0.queue.lock().unwrap_or_else(PoisonError::into_inner) }
-    }
-
-    fn pool(&self) -> MutexGuard<'_, Pool> {
-        self.0.pool.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn shortage(&self, needed: u64, available: u64) -> DeviceError {
-        DeviceError::TooLittleMemory { name: self.to_string(), needed, available }
-    }
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Shared { api, ordinal, name, is_processor, .. } = &*self.0;
-        write!(out, "{}:{ordinal} ({name}{})", api.feature(), if *is_processor { ", a CPU" } else { "" })
-    }
-}
-
-impl fmt::Debug for Device {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, out)
+    /// [`Self::plaintext`] of some diagonals of a matrix, which must be on this ring's device.
+    pub fn diagonals(
+        &self,
+        matrix: &DeviceMatrix,
+        diagonals: &[Diagonal],
+        period: usize,
+        scale: f64,
+    ) -> Vec<ModUp> {
+        self.work().expect("only a ring on a device has matrices").diagonals(matrix, diagonals, period, scale)
     }
 }

@@ -2,7 +2,9 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::driver::{Address, Driver, Entry};
+use hushloop_gpu::driver::{Address, Driver, Opened};
+use hushloop_gpu::program::Entry;
+
 use super::*;
 use crate::{Kernel, Ring, Sum};
 
@@ -71,7 +73,7 @@ impl Driver for Faulty {
 }
 
 /// Takes some 7 KiB of the pool.
-fn job(device: &Device, reserved: u64) -> Result<(), DeviceError> {
+fn compute(device: &Device, reserved: u64) -> Result<(), DeviceError> {
     device.reserve(reserved)?;
     let ring = Ring::new(64, &[257, 641, 769], Kernel::selected()).on(device);
     let poly = ring.uniform(&[1; 32], &[0, 1, 2]);
@@ -84,10 +86,10 @@ fn job(device: &Device, reserved: u64) -> Result<(), DeviceError> {
 fn a_failure_of_any_call_is_reported_and_is_the_last_call() {
     // The pool is too small, so that its growth can fail too.
     let (device, calls) = Faulty::device(usize::MAX, 1 << 20);
-    job(&device, 1024).unwrap();
+    compute(&device, 1024).unwrap();
     for fails_at in 0..calls.load(Ordering::Relaxed) {
         let (device, calls) = Faulty::device(fails_at, 1 << 20);
-        assert_eq!((job(&device, 1024), calls.load(Ordering::Relaxed)), (Err(fault()), fails_at + 1));
+        assert_eq!((compute(&device, 1024), calls.load(Ordering::Relaxed)), (Err(fault()), fails_at + 1));
         assert_eq!(device.status(), Err(fault()), "call {fails_at}");
     }
     let device = Faulty::device(0, 1 << 20).0;
@@ -95,9 +97,9 @@ fn a_failure_of_any_call_is_reported_and_is_the_last_call() {
 }
 
 #[test]
-fn a_job_that_outgrows_the_device_fails_and_leaves_it_usable() {
+fn work_that_outgrows_the_device_fails_and_leaves_it_usable() {
     let device = Faulty::device(usize::MAX, 4096).0;
-    assert!(matches!(job(&device, 2048), Err(DeviceError::TooLittleMemory { available: 4096, .. })));
+    assert!(matches!(compute(&device, 2048), Err(DeviceError::TooLittleMemory { available: 4096, .. })));
     assert_eq!(device.require(4096), Ok(()));
     assert_eq!(device.reserve(4096), Ok(()));
 }

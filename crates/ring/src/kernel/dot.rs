@@ -1,8 +1,8 @@
 //! Pointwise kernels. Sums of products are all the arithmetic there is outside the transforms.
 
-use super::Job;
+use super::Loop;
 use super::field::{Field, ROUNDER, Residues};
-use super::lanes::{Lanes, Line};
+use super::simd::{Line, Simd};
 
 /// The values that [`Dot`] handles in one step.
 pub(crate) const STRIP: usize = 32;
@@ -36,7 +36,7 @@ impl<'a> Operand<'a> {
 
     /// `V::UNROLL` lines from `position`.
     #[inline(always)]
-    fn strip<V: Lanes>(self, position: usize) -> &'a [Line] {
+    fn strip<V: Simd>(self, position: usize) -> &'a [Line] {
         let start = self.start(position);
         let values = &self.values[start..start + 8 * V::UNROLL];
         prefetch_ahead::<V>(values);
@@ -45,7 +45,7 @@ impl<'a> Operand<'a> {
 }
 
 #[inline(always)]
-fn prefetch_ahead<V: Lanes>(strip: &[f64]) {
+fn prefetch_ahead<V: Simd>(strip: &[f64]) {
     for line in 0..V::UNROLL {
         V::prefetch(strip.as_ptr().wrapping_add(LOOKAHEAD + 8 * line));
     }
@@ -61,7 +61,7 @@ pub(super) struct Accumulator<V> {
     low: V,
 }
 
-impl<V: Lanes> Accumulator<V> {
+impl<V: Simd> Accumulator<V> {
     /// `start` and the rests must sum to at most 14·2^49.
     #[inline(always)]
     pub fn new(start: V) -> Self {
@@ -91,9 +91,9 @@ pub(crate) struct Dot<'a> {
     pub prime: u64,
 }
 
-impl Job for Dot<'_> {
+impl Loop for Dot<'_> {
     #[inline(always)]
-    fn run<V: Lanes>(self) {
+    fn run<V: Simd>(self) {
         let field = Residues::<V>::new(self.prime);
         for (step, out) in self.out.as_chunks_mut().0.chunks_exact_mut(V::UNROLL).enumerate() {
             let position = self.start + step * 8 * V::UNROLL;
@@ -136,9 +136,9 @@ pub(crate) struct Convert<'a, 'b> {
     pub targets: &'a mut [Conversion<'b>],
 }
 
-impl Job for Convert<'_, '_> {
+impl Loop for Convert<'_, '_> {
     #[inline(always)]
-    fn run<V: Lanes>(self) {
+    fn run<V: Simd>(self) {
         let (rounder, width) = (V::splat(ROUNDER), 8 * V::UNROLL);
         let mut fields = Vec::new();
         for target in self.targets.iter() {
@@ -185,9 +185,9 @@ pub(crate) struct SwapPairs<'a> {
     pub source: &'a [f64],
 }
 
-impl Job for SwapPairs<'_> {
+impl Loop for SwapPairs<'_> {
     #[inline(always)]
-    fn run<V: Lanes>(self) {
+    fn run<V: Simd>(self) {
         for (out, source) in self.out.as_chunks_mut().0.iter_mut().zip(self.source.as_chunks().0) {
             V::load(source).swap_pairs().store(out);
         }

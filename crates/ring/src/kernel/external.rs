@@ -1,9 +1,9 @@
 //! The two pointwise loops of a blind rotation's step.
 
-use super::Job;
+use super::Loop;
 use super::dot::{Accumulator, Operand};
 use super::field::{Field, ROUNDER, Residues};
-use super::lanes::{Lanes, Line};
+use super::simd::{Line, Simd};
 
 /// How far ahead the key is prefetched, in values. It comes from main memory, in twelve streams.
 const LOOKAHEAD: usize = 64;
@@ -17,9 +17,9 @@ pub(crate) struct TopDigit<'a> {
     pub base: f64,
 }
 
-impl Job for TopDigit<'_> {
+impl Loop for TopDigit<'_> {
     #[inline(always)]
-    fn run<V: Lanes>(self) {
+    fn run<V: Simd>(self) {
         let [(first, over_first), (second, over_second)] = self.shares;
         let (rounder, base) = (V::splat(ROUNDER), V::splat(self.base));
         let lines = first.as_chunks().0.iter().zip(second.as_chunks().0);
@@ -46,9 +46,9 @@ fn line(values: &[f64], position: usize) -> &Line {
     &values[position..position + 8].as_chunks().0[0]
 }
 
-impl Job for ExternalProduct<'_> {
+impl Loop for ExternalProduct<'_> {
     #[inline(always)]
-    fn run<V: Lanes>(self) {
+    fn run<V: Simd>(self) {
         let field = Residues::<V>::new(self.prime);
         let [body, mask] = self.parts;
         let lines = body.as_chunks_mut().0.iter_mut().zip(mask.as_chunks_mut().0);

@@ -1,12 +1,12 @@
 //! The two number systems of the transforms: residues held in `f64`, and complex numbers.
 
-use super::lanes::Lanes;
+use super::simd::Simd;
 
 /// Adding and then subtracting this rounds a value under 2^51 in magnitude to an integer.
 pub(super) const ROUNDER: f64 = (3u64 << 51) as f64;
 
 /// What the passes of an inverse transform need of their numbers.
-pub(super) trait Field<V: Lanes>: Copy {
+pub(super) trait Field<V: Simd>: Copy {
     /// `value / twiddle`, for a vector of the twiddle table.
     fn divide(self, value: V, twiddle: V) -> V;
     /// Stops a sum from growing.
@@ -21,7 +21,7 @@ pub(super) struct Residues<V> {
     rounder: V,
 }
 
-impl<V: Lanes> Residues<V> {
+impl<V: Simd> Residues<V> {
     #[inline(always)]
     pub fn new(prime: u64) -> Self {
         let prime = prime as f64;
@@ -36,7 +36,7 @@ impl<V: Lanes> Residues<V> {
     }
 }
 
-impl<V: Lanes> Field<V> for Residues<V> {
+impl<V: Simd> Field<V> for Residues<V> {
     /// Each twiddle lies beside its inverse.
     #[inline(always)]
     fn divide(self, value: V, twiddle: V) -> V {
@@ -54,7 +54,7 @@ impl<V: Lanes> Field<V> for Residues<V> {
 #[derive(Clone, Copy)]
 pub(super) struct Complexes;
 
-impl<V: Lanes> Field<V> for Complexes {
+impl<V: Simd> Field<V> for Complexes {
     /// Twiddles have magnitude 1, so this multiplies by the conjugate.
     #[inline(always)]
     fn divide(self, value: V, twiddle: V) -> V {

@@ -1,11 +1,12 @@
-//! The inner loops, each written once over eight lanes of `f64`, and the choice of instructions.
+//! The inner loops, each written once over SIMD vectors of eight `f64`, and the choice of instructions.
 //!
 //! Every kernel performs the same operations in the same order, so all give the same bits.
 
 mod dot;
 mod external;
 mod field;
-mod lanes;
+mod shapes;
+mod simd;
 mod transform;
 #[cfg(target_arch = "x86_64")]
 mod x86;
@@ -14,16 +15,16 @@ use std::sync::LazyLock;
 
 pub(crate) use dot::{Conversion, Convert, Dot, GROUP, MOST_SHARES, Operand, STRIP, SwapPairs};
 pub(crate) use external::{ExternalProduct, TopDigit};
-use lanes::{Lanes, Portable};
+use simd::{Portable, Simd};
 pub(crate) use transform::{Encode, Forward, Inverse, LEAF, transpose_leaves};
 
-use crate::profile::{Shaped, Timer};
+use crate::tally::{Shaped, Timer};
 
-/// A loop that can run on any instruction set.
-pub(crate) trait Job {
+/// An inner loop with its operands, which can run on any instruction set.
+pub(crate) trait Loop {
     /// Must be `#[inline(always)]`, as must all that it calls: only code that is inlined into the
     /// dispatcher is compiled with the wide instructions.
-    fn run<V: Lanes>(self);
+    fn run<V: Simd>(self);
 }
 
 /// An instruction set that this CPU has.
@@ -73,14 +74,14 @@ impl Kernel {
         }
     }
 
-    pub(crate) fn run(self, job: impl Job + Shaped) {
-        let _timer = Timer::start(&job);
+    pub(crate) fn run(self, call: impl Loop + Shaped) {
+        let _timer = Timer::start(&call);
         match self.0 {
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx512(proof) => proof.run(job),
+            Instructions::Avx512(proof) => proof.run(call),
             #[cfg(target_arch = "x86_64")]
-            Instructions::Avx2(proof) => proof.run(job),
-            Instructions::Portable => job.run::<Portable>(),
+            Instructions::Avx2(proof) => proof.run(call),
+            Instructions::Portable => call.run::<Portable>(),
         }
     }
 }

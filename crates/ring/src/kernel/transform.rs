@@ -5,9 +5,9 @@
 //! and the fourth; to save a second one, the coefficients of each leaf are kept transposed. Above the
 //! leaves, radix-4 passes run depth first, so that most of them work within the first-level cache.
 
-use super::Job;
+use super::Loop;
 use super::field::{Complexes, Field, ROUNDER, Residues};
-use super::lanes::{Lanes, Line};
+use super::simd::{Line, Simd};
 
 /// The values in a leaf, and so the shortest transform.
 pub(crate) const LEAF: usize = 64;
@@ -45,7 +45,7 @@ macro_rules! butterflies {
 }
 
 #[inline(always)]
-fn load_rows<V: Lanes>(lines: &[Line]) -> [V; 8] {
+fn load_rows<V: Simd>(lines: &[Line]) -> [V; 8] {
     let mut rows = [V::splat(0.0); 8];
     for (row, line) in rows.iter_mut().zip(&lines[..8]) {
         *row = V::load(line);
@@ -55,7 +55,7 @@ fn load_rows<V: Lanes>(lines: &[Line]) -> [V; 8] {
 
 /// Asks for the leaf that will be needed a few leaves after the one that starts at `leaf`.
 #[inline(always)]
-fn prefetch_leaf<V: Lanes>(leaf: &Line) {
+fn prefetch_leaf<V: Simd>(leaf: &Line) {
     for line in 0..8 {
         V::prefetch(leaf.as_ptr().wrapping_add(4 * LEAF + 8 * line));
     }
@@ -63,14 +63,14 @@ fn prefetch_leaf<V: Lanes>(leaf: &Line) {
 
 /// Asks for what a pass will need a few steps after it needs these lines.
 #[inline(always)]
-fn prefetch_pass<V: Lanes>(lines: [&Line; 7]) {
+fn prefetch_pass<V: Simd>(lines: [&Line; 7]) {
     for line in lines {
         V::prefetch(line.as_ptr().wrapping_add(LEAF));
     }
 }
 
 #[inline(always)]
-fn store_rows<V: Lanes>(rows: [V; 8], lines: &mut [Line]) {
+fn store_rows<V: Simd>(rows: [V; 8], lines: &mut [Line]) {
     for (row, line) in rows.iter().zip(&mut lines[..8]) {
         row.store(line);
     }
@@ -100,9 +100,9 @@ pub(crate) struct Forward<'a> {
     pub twiddles: &'a [f64],
 }
 
-impl Job for Forward<'_> {
+impl Loop for Forward<'_> {
     #[inline(always)]
-    fn run<V: Lanes>(self) {
+    fn run<V: Simd>(self) {
         let field = Residues::<V>::new(self.prime);
         let (lines, table) = (self.values.as_chunks_mut().0, self.twiddles.as_chunks().0);
         let length = lines.len();
@@ -148,7 +148,7 @@ impl Job for Forward<'_> {
 
 /// Takes values up to `q`, and gives values up to `2.9·q`.
 #[inline(always)]
-fn forward_leaf<V: Lanes>(field: Residues<V>, mut rows: [V; 8], table: &[Line]) -> [V; 8] {
+fn forward_leaf<V: Simd>(field: Residues<V>, mut rows: [V; 8], table: &[Line]) -> [V; 8] {
     butterflies!([1, 2, 4], |distance, row| {
         let product = field.multiply(rows[row + distance], V::splat(table[0][distance + row % distance]));
         (rows[row], rows[row + distance]) = (rows[row].add(product), rows[row].sub(product));
@@ -164,7 +164,7 @@ fn forward_leaf<V: Lanes>(field: Residues<V>, mut rows: [V; 8], table: &[Line]) 
 
 /// Takes values up to `2.9·q`, and gives values up to `2.4·q`, or reduced ones if it is the `LAST`.
 #[inline(always)]
-fn forward_pass<V: Lanes, const LAST: bool>(field: Residues<V>, block: &mut [Line], table: &[Line]) {
+fn forward_pass<V: Simd, const LAST: bool>(field: Residues<V>, block: &mut [Line], table: &[Line]) {
     let quarter = block.len() / 4;
     let [inner, outer_low, outer_high] = pass_twiddles(table, quarter);
     let [a, b, c, d] = quarters(block);
@@ -191,7 +191,7 @@ fn forward_pass<V: Lanes, const LAST: bool>(field: Residues<V>, block: &mut [Lin
 
 /// Runs every inverse pass whose block begins at line `start`. Residues stay within `q`.
 #[inline(always)]
-fn inverse_passes<V: Lanes>(field: impl Field<V>, lines: &mut [Line], start: usize, table: &[Line]) {
+fn inverse_passes<V: Simd>(field: impl Field<V>, lines: &mut [Line], start: usize, table: &[Line]) {
     let mut size = lines.len();
     if size.ilog2().is_multiple_of(2) {
         size /= 2;
@@ -237,7 +237,7 @@ fn inverse_passes<V: Lanes>(field: impl Field<V>, lines: &mut [Line], start: usi
 
 /// The first half of an inverse leaf, up to and including its transposition. Gives residues up to `2q`.
 #[inline(always)]
-fn inverse_half_leaf<V: Lanes>(field: impl Field<V>, lines: &[Line], table: &[Line]) -> [V; 8] {
+fn inverse_half_leaf<V: Simd>(field: impl Field<V>, lines: &[Line], table: &[Line]) -> [V; 8] {
     let mut rows: [V; 8] = load_rows(lines);
     butterflies!([4, 2, 1], |distance, row| {
         let (sum, difference) = (rows[row].add(rows[row + distance]), rows[row].sub(rows[row + distance]));
@@ -255,9 +255,9 @@ pub(crate) struct Inverse<'a> {
     pub twiddles: &'a [f64],
 }
 
-impl Job for Inverse<'_> {
+impl Loop for Inverse<'_> {
     #[inline(always)]
-    fn run<V: Lanes>(self) {
+    fn run<V: Simd>(self) {
         let field = Residues::<V>::new(self.prime);
         let (lines, table) = (self.values.as_chunks_mut().0, self.twiddles.as_chunks().0);
         let factor = V::splat(self.factor);
@@ -290,9 +290,9 @@ pub(crate) struct Encode<'a> {
     pub twiddles: &'a [f64],
 }
 
-impl Job for Encode<'_> {
+impl Loop for Encode<'_> {
     #[inline(always)]
-    fn run<V: Lanes>(self) {
+    fn run<V: Simd>(self) {
         let (lines, table) = (self.values.as_chunks_mut().0, self.twiddles.as_chunks().0);
         let (factor, rounder) = (V::splat(self.factor), V::splat(ROUNDER));
         let coarse_rounder = V::splat(ROUNDER * (1u64 << 40) as f64);

@@ -1,16 +1,16 @@
-//! Eight lanes as one AVX-512 register, or as two AVX2 registers.
+//! A vector of eight `f64` as one AVX-512 register, or as two AVX2 registers.
 //!
-//! The vector types are private, and reach a [`Job`] only through `run` on a proof that the CPU has
+//! The vector types are private, and reach a [`Loop`] only through `run` on a proof that the CPU has
 //! their instructions. Every use of an intrinsic here rests on that.
-#![allow(unsafe_code)]
+#![allow(unsafe_code, reason = "SIMD intrinsics")]
 
 use std::arch::x86_64::*;
 
-use super::Job;
-use super::lanes::{Lanes, Line};
+use super::Loop;
+use super::simd::{Line, Simd};
 
 macro_rules! proof {
-    ($name:ident, $lanes:ty, $($feature:tt),+) => {
+    ($name:ident, $vector:ty, $($feature:tt),+) => {
         /// Exists only if the CPU has these instructions.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub(super) struct $name(());
@@ -20,13 +20,13 @@ macro_rules! proof {
                 ($(is_x86_feature_detected!($feature))&&+).then_some(Self(()))
             }
 
-            pub fn run(self, job: impl Job) {
+            pub fn run(self, call: impl Loop) {
                 $(#[target_feature(enable = $feature)])+
-                fn enabled(job: impl Job) {
-                    job.run::<$lanes>();
+                fn enabled(call: impl Loop) {
+                    call.run::<$vector>();
                 }
                 // SAFETY: `self` came from `detect`.
-                unsafe { enabled(job) }
+                unsafe { enabled(call) }
             }
         }
     };
@@ -49,7 +49,7 @@ macro_rules! intrinsics {
 #[derive(Clone, Copy)]
 struct Avx512(__m512d);
 
-impl Lanes for Avx512 {
+impl Simd for Avx512 {
     const UNROLL: usize = 4;
 
     intrinsics! {
@@ -95,7 +95,7 @@ macro_rules! halves {
     };
 }
 
-impl Lanes for Avx2 {
+impl Simd for Avx2 {
     const UNROLL: usize = 2;
 
     intrinsics! {

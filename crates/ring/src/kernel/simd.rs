@@ -1,11 +1,11 @@
-//! Eight lanes of `f64`, and their portable form.
+//! SIMD vectors of eight `f64`, and their portable form.
 
 use std::array::from_fn;
 
 /// The memory of one vector.
 pub(crate) type Line = [f64; 8];
 
-pub(crate) trait Lanes: Copy {
+pub(crate) trait Simd: Copy {
     /// How many independent sums fit the registers: 1, 2 or 4.
     const UNROLL: usize;
 
@@ -21,11 +21,11 @@ pub(crate) trait Lanes: Copy {
     fn mul_sub(self, b: Self, c: Self) -> Self;
     /// `c - self·b`, rounded once.
     fn neg_mul_add(self, b: Self, c: Self) -> Self;
-    /// Exchanges each even lane with the next.
+    /// Exchanges each even element with the next.
     fn swap_pairs(self) -> Self;
-    /// Copies each even lane over the next.
+    /// Copies each even element over the next.
     fn evens(self) -> Self;
-    /// Copies each odd lane over the one before.
+    /// Copies each odd element over the one before.
     fn odds(self) -> Self;
     fn transpose(rows: [Self; 8]) -> [Self; 8];
     /// Asks for the cache line at an address, which need not be valid.
@@ -35,16 +35,16 @@ pub(crate) trait Lanes: Copy {
 #[derive(Clone, Copy)]
 pub(crate) struct Portable(Line);
 
-macro_rules! lanewise {
-    ($(fn $name:ident($this:ident $(, $other:ident)*) = |$lane:ident| $value:expr;)*) => {$(
+macro_rules! elementwise {
+    ($(fn $name:ident($this:ident $(, $other:ident)*) = |$element:ident| $value:expr;)*) => {$(
         #[inline(always)]
         fn $name($this $(, $other: Self)*) -> Self {
-            Self(from_fn(|$lane| $value))
+            Self(from_fn(|$element| $value))
         }
     )*};
 }
 
-impl Lanes for Portable {
+impl Simd for Portable {
     const UNROLL: usize = 1;
 
     #[inline(always)]
@@ -62,7 +62,7 @@ impl Lanes for Portable {
         *line = self.0;
     }
 
-    lanewise! {
+    elementwise! {
         fn add(self, other) = |i| self.0[i] + other.0[i];
         fn sub(self, other) = |i| self.0[i] - other.0[i];
         fn mul(self, other) = |i| self.0[i] * other.0[i];

@@ -16,8 +16,9 @@ use opencl3::memory::{Buffer, CL_MEM_READ_WRITE, ClMem};
 use opencl3::program::Program;
 use opencl3::types::{CL_BLOCKING, CL_NON_BLOCKING};
 
-use super::driver::{self, Address, Driver, Entry, Opened, THREADS, TRANSFER_BYTES, TRANSFERS};
-use super::{Api, DeviceError, choice};
+use crate::driver::{Address, Driver, Opened, TRANSFER_BYTES, TRANSFERS};
+use crate::program::{self, Entry, THREADS};
+use crate::{Api, DeviceError, choice};
 
 /// The buffers that a kernel takes. Drivers commonly limit each to a quarter of the memory.
 const REGIONS: usize = 4;
@@ -65,10 +66,10 @@ fn choose(mut listed: Vec<Listed>, wanted: Option<usize>) -> Result<(usize, List
     if chosen.has_doubles { Ok((ordinal, chosen)) } else { Err(DeviceError::NoDoublePrecision(chosen.name)) }
 }
 
-pub(super) fn open(wanted: Option<usize>) -> Result<Opened, DeviceError> {
+pub(crate) fn open(wanted: Option<usize>) -> Result<Opened, DeviceError> {
     let (ordinal, Listed { id, name, is_processor, .. }) = choose(list()?, wanted)?;
     let context = Context::from_device(&id).map_err(failed("open the device"))?;
-    let program = Program::create_and_build_from_source(&context, &driver::source(), "-cl-std=CL1.2")
+    let program = Program::create_and_build_from_source(&context, &program::source(), "-cl-std=CL1.2")
         .map_err(failed("compile the kernels"))?;
     let kernels: Result<_, _> = Entry::NAMES.iter().map(|name| Kernel::create(&program, name)).collect();
     let driver = OpenCl {

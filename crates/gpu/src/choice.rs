@@ -1,52 +1,13 @@
-//! Which driver, and which of its devices.
+//! Which of a driver's devices a process takes.
 
-use std::fmt;
-
-use super::DeviceError;
+use crate::{Api, DeviceError};
 
 /// What launchers set to a process's number on its own machine: Open MPI's variable, then Slurm's.
 const LOCAL_RANKS: [&str; 2] = ["OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"];
 
-/// A way to reach devices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Api {
-    /// NVIDIA's driver, with kernels that NVRTC compiles.
-    Cuda,
-    /// Any OpenCL 1.2 driver.
-    OpenCl,
-}
-
-impl Api {
-    /// Its cargo feature, and its name on the command line.
-    pub fn feature(self) -> &'static str {
-        self.either("cuda", "opencl")
-    }
-
-    pub(super) fn driver(self) -> &'static str {
-        self.either(
-            "NVIDIA's driver",
-            "an OpenCL loader (Debian: ocl-icd-libopencl1) and the device's driver",
-        )
-    }
-
-    pub(super) fn lister(self) -> &'static str {
-        self.either("nvidia-smi", "clinfo")
-    }
-
-    fn either(self, cuda: &'static str, opencl: &'static str) -> &'static str {
-        if self == Self::Cuda { cuda } else { opencl }
-    }
-}
-
-impl fmt::Display for Api {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(self.either("CUDA", "OpenCL"))
-    }
-}
-
 /// Which of `count` devices to take: the one that is `wanted`, or else the one of this process's local rank.
 #[cfg_attr(not(any(feature = "cuda", feature = "opencl")), expect(dead_code, reason = "no driver is built"))]
-pub(super) fn ordinal(api: Api, wanted: Option<usize>, count: usize) -> Result<usize, DeviceError> {
+pub(crate) fn ordinal(api: Api, wanted: Option<usize>, count: usize) -> Result<usize, DeviceError> {
     ordinal_in(|name| std::env::var(name).ok(), api, wanted, count)
 }
 

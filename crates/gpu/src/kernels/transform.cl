@@ -38,49 +38,49 @@ FUNCTION u32 twiddle_of(Pass pass, u32 bit, u32 index) {
     return distance + ((pass.origin + spread(pass, index)) & (distance - 1));
 }
 
-// The first of a thread's eight values, which differ in the three bits from `window` on.
-FUNCTION u32 first_of_eight(u32 thread, u32 window) {
-    return (thread >> window << (window + 3)) | (thread & ((1u << window) - 1));
+// The first of a thread's eight values, which differ in the three bits from `low_bit` on.
+FUNCTION u32 first_of_eight(u32 thread, u32 low_bit) {
+    return (thread >> low_bit << (low_bit + 3)) | (thread & ((1u << low_bit) - 1));
 }
 
 // Up to three stages from `from` on. Takes values up to 3q. Gives values up to 3q, or 5q if they are the last.
 FUNCTION void forward_round(LOCAL double *tile, Pass pass, u32 from, u32 thread, Field field,
                             GLOBAL const double *twiddles) {
-    u32 window = min(from, pass.end - 3), base = first_of_eight(thread, window);
+    u32 low_bit = min(from, pass.end - 3), base = first_of_eight(thread, low_bit);
     double values[8];
-    UNROLLED for (u32 k = 0; k < 8; k++) values[k] = tile[banked(base + (k << window))];
+    UNROLLED for (u32 k = 0; k < 8; k++) values[k] = tile[banked(base + (k << low_bit))];
     UNROLLED for (u32 stage = 0; stage < 3; stage++) {
-        if (window + stage < from) continue;
+        if (low_bit + stage < from) continue;
         UNROLLED for (u32 pair = 0; pair < 4; pair++) {
             u32 within = pair & ((1u << stage) - 1), low = 2 * pair - within, high = low + (1u << stage);
-            double twiddle = twiddles[twiddle_of(pass, window + stage, base + (within << window))];
+            double twiddle = twiddles[twiddle_of(pass, low_bit + stage, base + (within << low_bit))];
             double kept = stage == 0 ? reduce(field, values[low]) : values[low];
             double product = multiply(field, values[high], twiddle);
             values[low] = kept + product;
             values[high] = kept - product;
         }
     }
-    UNROLLED for (u32 k = 0; k < 8; k++) tile[banked(base + (k << window))] = values[k];
+    UNROLLED for (u32 k = 0; k < 8; k++) tile[banked(base + (k << low_bit))] = values[k];
 }
 
 // Undoes up to three stages below `until`. Values stay within q. Each twiddle lies beside its inverse.
 FUNCTION void inverse_round(LOCAL double *tile, Pass pass, u32 until, u32 thread, Field field,
                             GLOBAL const double *twiddles) {
-    u32 window = until < 3 ? 0 : until - 3, base = first_of_eight(thread, window);
+    u32 low_bit = until < 3 ? 0 : until - 3, base = first_of_eight(thread, low_bit);
     double values[8];
-    UNROLLED for (u32 k = 0; k < 8; k++) values[k] = tile[banked(base + (k << window))];
+    UNROLLED for (u32 k = 0; k < 8; k++) values[k] = tile[banked(base + (k << low_bit))];
     UNROLLED for (u32 step = 0; step < 3; step++) {
         u32 stage = 2 - step;
-        if (window + stage >= until || window + stage < pass.first) continue;
+        if (low_bit + stage >= until || low_bit + stage < pass.first) continue;
         UNROLLED for (u32 pair = 0; pair < 4; pair++) {
             u32 within = pair & ((1u << stage) - 1), low = 2 * pair - within, high = low + (1u << stage);
-            double twiddle = twiddles[twiddle_of(pass, window + stage, base + (within << window)) ^ 1];
+            double twiddle = twiddles[twiddle_of(pass, low_bit + stage, base + (within << low_bit)) ^ 1];
             double x = values[low], y = values[high];
             values[low] = reduce(field, x + y);
             values[high] = multiply(field, x - y, twiddle);
         }
     }
-    UNROLLED for (u32 k = 0; k < 8; k++) tile[banked(base + (k << window))] = values[k];
+    UNROLLED for (u32 k = 0; k < 8; k++) tile[banked(base + (k << low_bit))] = values[k];
 }
 
 // Integers under 2^50 q to reduced evaluations: the low pass, then the high one.

@@ -2,7 +2,7 @@
 
 use hushloop_base::{Cause, ErrorKind};
 
-use super::Api;
+use crate::Api;
 
 /// A refusal or a failure of a device. None leads to a fall back to the CPU.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

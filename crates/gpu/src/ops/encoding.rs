@@ -1,11 +1,9 @@
 //! Encoding on a device: of slots from the host, and of the diagonals of a matrix that stays there.
 
-use super::driver::{Entry, THREADS};
-use super::queue::Launch;
-use super::residence::Work;
 use super::transform::passes;
-use super::{Block, Device, DeviceModUp};
-use crate::{Complex, ModUp, Ring, SHORTEST_PERIOD};
+use crate::program::{Entry, THREADS};
+use crate::queue::Launch;
+use crate::{Block, Device, Turn};
 
 /// A matrix of weights in a device's memory.
 pub struct DeviceMatrix {
@@ -70,55 +68,38 @@ impl Diagonal {
     }
 }
 
-impl Ring {
-    /// [`Self::encode`] as a factor. A device gets the slots, and does the rest itself.
-    pub fn plaintext(&self, period: usize, slots: impl IntoIterator<Item = Complex>, scale: f64) -> ModUp {
-        if self.device.is_none() {
-            return self.encode(period, slots, scale).into();
-        }
-        let mut values: Vec<[f64; 2]> =
-            slots.into_iter().take(period).map(|slot| [slot.re, slot.im]).collect();
-        values.resize(period, [0.0; 2]);
-        let mut work = self.work().expect("there is a device");
-        let block = work.turn.upload(values.as_flattened());
-        work.encode(vec![block], period, scale).remove(0)
-    }
-
-    /// [`Self::plaintext`] of some diagonals of a matrix, which must be on this ring's device.
-    pub fn diagonals(
-        &self,
+impl Turn<'_> {
+    /// One period of the slots of each diagonal, as complex numbers. `matrix` must be on this device.
+    pub fn gather_diagonals(
+        &mut self,
         matrix: &DeviceMatrix,
         diagonals: &[Diagonal],
         period: usize,
-        scale: f64,
-    ) -> Vec<ModUp> {
-        let mut work = self.work().expect("only a ring on a device has matrices");
+    ) -> Vec<Block> {
         let header = [period as u64, matrix.block.address(), matrix.rows as u64, matrix.columns as u64];
         let mut launch = Launch::new(Entry::GatherDiagonal, period.div_ceil(THREADS), header);
         let gather = |diagonal: &Diagonal| {
-            let block = work.turn.block(2 * period);
+            let block = self.block(2 * period);
             launch.record(
                 [block.address()].into_iter().chain(diagonal.row.words()).chain(diagonal.column.words()),
             );
             launch.extend([diagonal.first_column as u64, diagonal.width as u64, diagonal.vacant.into()]);
-            launch.values += block.len() + period / 2;
+            launch.values += block.length() + period / 2;
             block
         };
         let blocks = diagonals.iter().map(gather).collect();
-        work.turn.launch(launch);
-        work.encode(blocks, period, scale)
+        self.queue.launch(launch);
+        blocks
     }
-}
 
-impl Work<'_> {
-    fn encode(&mut self, blocks: Vec<Block>, period: usize, scale: f64) -> Vec<ModUp> {
-        assert!(period.is_power_of_two() && (SHORTEST_PERIOD..=self.ring.degree() / 2).contains(&period));
-        let (twiddles, factor) = (self.tables.slot_twiddles.address(), scale / period as f64);
+    /// Turns each block of `period` complex slots, in place, into the integer coefficients whose slots are nearest to
+    /// `scale` times those. `twiddles` are those of the canonical embedding.
+    pub fn encode(&mut self, blocks: &[Block], twiddles: &Block, period: usize, scale: f64) {
+        let (twiddles, factor) = (twiddles.address(), scale / period as f64);
         for mut launch in passes(Entry::EncodeSlots, 2 * period).rev() {
             blocks.iter().for_each(|block| launch.record([twiddles, block.address(), factor.to_bits()]));
             launch.values = 4 * period * blocks.len();
-            self.turn.launch(launch);
+            self.queue.launch(launch);
         }
-        blocks.into_iter().map(|block| DeviceModUp::Integers(block).into()).collect()
     }
 }

@@ -9,8 +9,9 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUevent_flags, 
 use cudarc::nvrtc;
 use cudarc::nvrtc::sys::{nvrtcProgram, nvrtcResult};
 
-use super::driver::{self, Address, Driver, Entry, Opened, THREADS, TRANSFER_BYTES, TRANSFERS};
-use super::{Api, DeviceError, choice};
+use crate::driver::{Address, Driver, Opened, TRANSFER_BYTES, TRANSFERS};
+use crate::program::{self, Entry, THREADS};
+use crate::{Api, DeviceError, choice};
 
 fn failed<E: Display>(action: &'static str) -> impl Fn(E) -> DeviceError {
     move |error| DeviceError::Failed { api: Api::Cuda, action, cause: error.to_string() }
@@ -74,7 +75,7 @@ impl Compiler {
         } else {
             ("compute", nvrtc::sys::nvrtcGetPTXSize, nvrtc::sys::nvrtcGetPTX)
         };
-        let source = CString::new(driver::source()).expect("the source is text");
+        let source = CString::new(program::source()).expect("the source is text");
         let options = [format!("--gpu-architecture={form}_{target}"), "--fmad=false".into()];
         let program = nvrtc::result::create_program(&source, None).map_err(failed("start its compiler"))?;
         // SAFETY: the program and its source live until it is destroyed, and the image has the size that NVRTC asks.
@@ -109,7 +110,7 @@ fn driver_version() -> String {
     }
 }
 
-pub(super) fn open(wanted: Option<usize>) -> Result<Opened, DeviceError> {
+pub(crate) fn open(wanted: Option<usize>) -> Result<Opened, DeviceError> {
     // SAFETY: this only tries to load NVIDIA's library.
     if !unsafe { sys::is_culib_present() } {
         return Err(DeviceError::NoDriver(Api::Cuda));

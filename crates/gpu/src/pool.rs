@@ -5,14 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use super::Device;
-use super::driver::Address;
+use crate::driver::Address;
 
 /// Every block is a multiple of the shortest limb, which keeps all of them aligned.
-pub(super) const GRAIN: u64 = 512;
+pub(crate) const GRAIN: u64 = 512;
 
 #[derive(Default)]
-pub(super) struct Pool {
+pub(crate) struct Pool {
     /// By size. The last one in is the likeliest to be in the device's cache. Nearly all blocks are limbs
     /// of a few lengths, so neighbours are never joined.
     free: BTreeMap<u64, Vec<Address>>,
@@ -41,33 +40,10 @@ impl Pool {
         self.peak = self.peak.max(self.used);
         Some(address)
     }
-}
 
-/// A part of the pool.
-pub(crate) struct Block {
-    pub(super) device: Device,
-    /// None after the device has failed, when nothing is launched any more.
-    pub(super) start: Option<Address>,
-    pub(super) bytes: u64,
-}
-
-impl Block {
-    pub(super) fn address(&self) -> Address {
-        self.start.unwrap_or_default()
-    }
-
-    /// The `f64` values that it holds.
-    pub(crate) fn len(&self) -> usize {
-        self.bytes as usize / size_of::<f64>()
-    }
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        if let Some(start) = self.start {
-            let mut pool = self.device.pool();
-            pool.used -= self.bytes;
-            pool.free.entry(self.bytes).or_default().push(start);
-        }
+    /// Takes back what [`Self::take`] gave.
+    pub fn give_back(&mut self, start: Address, bytes: u64) {
+        self.used -= bytes;
+        self.free.entry(bytes).or_default().push(start);
     }
 }
