@@ -83,7 +83,7 @@ fn rotations_and_folds_by_any_amount() {
             p.expect(&e.rotate(&a, steps), level, &rotated(&x, steps), 21.0);
         }
         for steps in [&[][..], &[0], &[1, 2, 4], &[31, 62, -8, 2048]] {
-            p.expect(&e.fold(&a, steps), level, &folded(&x, steps), 20.0);
+            p.expect(&e.rotate_and_sum(&a, steps), level, &folded(&x, steps), 20.0);
         }
     }
     let (a, steps) = (p.encrypt(&x, 3), [-1, 64, 7]);
