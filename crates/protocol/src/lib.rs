@@ -1,5 +1,5 @@
 //! What client and server exchange, as files: the manifest, evaluation keys, requests and responses.
-//! The server's checkpoints share their container.
+//! The server's checkpoints share their container. [`wire`] has the JSON that goes with them over HTTP.
 //!
 //! It must not know weights or secrets: the client fills the container of a secret key itself.
 //! Every file that it reads is untrusted. Internal to `hushloop`, with no stable interface, but the
@@ -13,6 +13,7 @@ mod keys;
 mod manifest;
 mod output;
 mod stamp;
+pub mod wire;
 
 pub use checkpoint::{CheckpointHeader, CheckpointReader, FinishedToken, Origin, save_checkpoint};
 pub use container::{BLOCK_BYTES, Header, Kind, Reader, SectionName, VERSION, Writer};

@@ -5,10 +5,11 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use hushloop_protocol::wire::is_token;
+
 use crate::{Settings, StartError, log};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const MAX_TOKEN_BYTES: usize = 1024;
 const MAX_NAME_BYTES: usize = 64;
 
 /// Whose keys and jobs a call sees. It is the client's name in the token file, or else a hash of the token.
@@ -38,11 +39,6 @@ impl Credential {
     fn owner(&self) -> Owner {
         Owner(self.name.clone().unwrap_or_else(|| self.hash.to_hex()[..32].into()))
     }
-}
-
-/// Whether `text` can travel as a bearer token.
-pub fn is_token(text: &str) -> bool {
-    (1..=MAX_TOKEN_BYTES).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 impl Access {

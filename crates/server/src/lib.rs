@@ -16,9 +16,8 @@ mod service;
 mod settings;
 mod store;
 mod turns;
-pub mod wire;
 
-pub use access::{Credential, is_token, read_tokens};
+pub use access::{Credential, read_tokens};
 pub use error::StartError;
 pub use offer::Expert;
 pub use queue::{Halt, Task};

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 
+use hushloop_protocol::wire::JobStatus;
+
 use crate::service::{Shared, lock};
 use crate::store::{JobFiles, JobRow, Stored, discard};
-use crate::wire::State;
 use crate::{log, turns};
 
 /// How often a job that waits for memory or for the disk tries again.
@@ -228,16 +229,16 @@ fn attempt(
     });
 
     let cancelled = lock(&shared.board.news).wanted.is_none();
-    let (state, reason) = match outcome {
-        _ if cancelled => (State::Cancelled, None),
+    let (status, reason) = match outcome {
+        _ if cancelled => (JobStatus::Cancelled, None),
         Err(Halt::Waits(want)) => return task.wait_for(&want, &format!("waits for {want}")).is_err(),
         Err(Halt::Interrupted) => return true,
-        Err(Halt::Failed(reason)) => (State::Failed, Some(reason)),
-        Ok(()) => (State::Completed, None),
+        Err(Halt::Failed(reason)) => (JobStatus::Failed, Some(reason)),
+        Ok(()) => (JobStatus::Completed, None),
     };
     // For a cancelled job this only removes what the task wrote before it noticed.
-    if task.record(|_| store.end_job(id, state, reason.as_deref())).is_ok() {
-        task.log(&reason.map_or(state.name().into(), |reason| format!("failed: {reason}")));
+    if task.record(|_| store.end_job(id, status, reason.as_deref())).is_ok() {
+        task.log(&reason.map_or(status.name().into(), |reason| format!("failed: {reason}")));
     }
     if matches!(store.job(&job.owner, id), Ok(None)) {
         discard(task.response());

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
+use hushloop_protocol::wire::JobStatus;
 use hushloop_protocol::{Reader, RequestReader};
 
 use crate::access::Owner;
 use crate::queue::Pace;
 use crate::service::{Shared, lock};
 use crate::store::{JobRow, Stored};
-use crate::wire::State;
 
 pub(crate) struct Turns(Mutex<Ledger>);
 
@@ -63,7 +63,7 @@ pub(crate) fn lineup(shared: &Shared) -> Stored<Vec<(JobRow, Pace)>> {
         // A job that waits for memory does not use up its client's turn.
         *next += usize::from(!is_running && pace.waiting_for.is_none());
         let turn = ledger.served.iter().position(|owner| *owner == job.owner);
-        ((!is_running, job.yields, job.status != State::InProgress, round, turn, place), job, pace)
+        ((!is_running, job.yields, job.status != JobStatus::InProgress, round, turn, place), job, pace)
     };
     let mut ranked: Vec<_> = jobs.into_iter().enumerate().map(rank).collect();
     ranked.sort_by_key(|(rank, ..)| *rank);
@@ -73,7 +73,7 @@ pub(crate) fn lineup(shared: &Shared) -> Stored<Vec<(JobRow, Pace)>> {
 /// That of each unfinished job, by its id.
 pub(crate) fn standings(shared: &Shared) -> Stored<HashMap<String, Standing>> {
     let lineup = lineup(shared)?;
-    let first = usize::from(lineup.first().is_some_and(|(job, _)| job.status != State::InProgress));
+    let first = usize::from(lineup.first().is_some_and(|(job, _)| job.status != JobStatus::InProgress));
     let mut ledger = lock(&shared.turns.0);
     let (mut standings, mut ahead) = (HashMap::new(), Some(0.0));
     for (position, (job, pace)) in (first..).zip(lineup) {

@@ -4,3 +4,4 @@ mod checkpoint;
 mod container;
 mod headers;
 mod output;
+mod wire;

@@ -9,11 +9,11 @@ use axum::body::{Body, Bytes, HttpBody};
 use axum::http::StatusCode;
 use axum::response::{AppendHeaders, IntoResponse};
 use hushloop_protocol::Hex;
+use hushloop_protocol::wire::FILE_CONTENT;
 use hyper::body::Frame;
 use tokio::io::{AsyncRead, ReadBuf};
 
 use super::{Call, Refusal, Reply, jobs};
-use crate::wire::FILE_CONTENT;
 
 const FRAME_BYTES: usize = 128 << 10;
 

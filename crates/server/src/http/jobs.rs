@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 
 use axum::body::Bytes;
 use axum::http::StatusCode;
+use hushloop_protocol::wire::{FILE_CONTENT, Job, JobStatus, List};
 use hushloop_protocol::{JobHeader, Kind, Output, Reader, RequestReader};
 
 use super::call::Incoming;
@@ -12,7 +13,6 @@ use super::{Call, Refusal, Reply, json};
 use crate::offer::Offer;
 use crate::store::{JobRow, NewJob, discard, new_id, seconds};
 use crate::turns::{Standing, standings};
-use crate::wire::{self, FILE_CONTENT, List, Problem, State};
 
 pub(super) const NAME: &str = "the request";
 const PAGE: usize = 100;
@@ -81,9 +81,9 @@ pub(super) fn show(call: &mut Call) -> Reply {
 
 pub(super) fn cancel(call: &mut Call) -> Reply {
     let before = find(call)?;
-    call.shared.store.end_job(&before.id, State::Cancelled, None)?;
+    call.shared.store.end_job(&before.id, JobStatus::Cancelled, None)?;
     let job = find(call)?;
-    if job.status != State::Cancelled {
+    if job.status != JobStatus::Cancelled {
         let message = format!("the job has {} already, so there is nothing to cancel", job.status.name());
         return Err(Refusal::conflict("job_ended", message));
     }
@@ -112,36 +112,36 @@ pub(super) fn reply(call: &Call, job: JobRow) -> Reply {
     Ok(json(&describe(call, job, &standings(&call.shared)?)))
 }
 
-fn describe(call: &Call, job: JobRow, standings: &HashMap<String, Standing>) -> wire::Job {
-    // The job may have ended since its row was read.
-    let last_seen = Standing { position: usize::from(job.status == State::Queued), seconds_to_start: None };
-    let standing = (!job.status.has_ended()).then(|| *standings.get(&job.id).unwrap_or(&last_seen));
-    let pace = if job.status.has_ended() { Default::default() } else { call.shared.board.pace(&job.id) };
-    let ended_as = |status| job.ended_at.filter(|_| job.status == status);
-    let problem =
-        |message| Problem { message, family: "server_error".into(), param: None, code: "job_failed".into() };
-    wire::Job {
-        object: "job".into(),
-        status: job.status,
-        prompt_tokens: job.prompt_tokens,
-        new_tokens: job.new_tokens,
-        tokens_done: job.tokens_done,
-        progress: pace.progress.unwrap_or(job.tokens_done as f64 / job.new_tokens as f64),
-        seconds_left: pace.seconds_left,
-        waiting_for: pace.waiting_for,
-        queue_position: standing.map(|standing| standing.position),
-        seconds_to_start: standing.and_then(|standing| standing.seconds_to_start),
-        created_at: job.created_at,
-        in_progress_at: job.started_at,
-        completed_at: ended_as(State::Completed),
-        failed_at: ended_as(State::Failed),
-        cancelled_at: ended_as(State::Cancelled),
-        expires_at: job.ended_at.map(|time| time + seconds(call.shared.limits.keep)),
-        errors: job.error.map(|message| List::whole(vec![problem(message)])),
-        key_id: job.key_id,
-        request_id: job.request_id,
-        id: job.id,
+fn describe(call: &Call, row: JobRow, standings: &HashMap<String, Standing>) -> Job {
+    let mut job = Job::new(row.id, row.status, row.key_id);
+    job.request_id = row.request_id;
+    job.prompt_tokens = row.prompt_tokens;
+    job.new_tokens = row.new_tokens;
+    job.tokens_done = row.tokens_done;
+    job.progress = row.tokens_done as f64 / row.new_tokens as f64;
+    job.error = row.error;
+
+    let ended_as = |status| row.ended_at.filter(|_| row.status == status);
+    job.created_at = row.created_at;
+    job.in_progress_at = row.started_at;
+    job.completed_at = ended_as(JobStatus::Completed);
+    job.failed_at = ended_as(JobStatus::Failed);
+    job.cancelled_at = ended_as(JobStatus::Cancelled);
+    job.expires_at = row.ended_at.map(|time| time + seconds(call.shared.limits.keep));
+
+    if !row.status.has_ended() {
+        // The job may have ended since its row was read, and then it has no standing.
+        let last_seen =
+            Standing { position: usize::from(row.status == JobStatus::Queued), seconds_to_start: None };
+        let standing = standings.get(&job.id).unwrap_or(&last_seen);
+        job.queue_position = Some(standing.position);
+        job.seconds_to_start = standing.seconds_to_start;
+        let live = call.shared.board.pace(&job.id);
+        job.progress = live.progress.unwrap_or(job.progress);
+        job.seconds_left = live.seconds_left;
+        job.waiting_for = live.waiting_for;
     }
+    job
 }
 
 /// A body as a reader, which hashes and copies what is read from it.

@@ -1,7 +1,8 @@
 //! A client's stored evaluation keys. They can be listed and deleted, but not read back.
 
+use hushloop_protocol::wire::List;
+
 use super::{Call, Refusal, Reply, json};
-use crate::wire::List;
 
 const WHAT: &str = "key set";
 

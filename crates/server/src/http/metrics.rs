@@ -5,11 +5,11 @@ use std::sync::Arc;
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::IntoResponse;
+use hushloop_protocol::wire::JobStatus;
 
 use super::{Reply, blocking, caller};
 use crate::access::{Caller, Owner};
 use crate::service::Shared;
-use crate::wire;
 
 pub(super) async fn report(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Reply {
     let owner = match caller(&shared, &headers)? {
@@ -33,9 +33,9 @@ fn figures(shared: &Shared, owner: Option<&Owner>) -> Reply {
     let single = |value| [(String::new(), value)];
 
     let totals = shared.store.job_totals(owner)?;
-    let jobs = wire::State::ALL.map(|state| {
-        let count = totals.iter().find(|total| total.0 == state).map_or(0, |total| total.1);
-        (format!("{{status=\"{}\"}}", state.name()), count)
+    let jobs = JobStatus::ALL.map(|status| {
+        let count = totals.iter().find(|total| total.0 == status).map_or(0, |total| total.1);
+        (format!("{{status=\"{}\"}}", status.name()), count)
     });
     family("jobs", "gauge", "Stored jobs.", &jobs);
     let tokens = totals.iter().map(|total| total.2).sum();

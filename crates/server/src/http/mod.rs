@@ -2,6 +2,7 @@
 //! when its client leaves.
 
 mod call;
+mod checksum;
 mod connection;
 mod download;
 mod jobs;

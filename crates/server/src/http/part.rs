@@ -6,10 +6,10 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use axum::http::StatusCode;
 use hushloop_protocol::{BLOCK_BYTES, EvaluationKeysReader, Fault, FileError, Kind, Reader, RequestReader};
 
+use super::checksum::Checksum;
 use super::traffic::Hold;
 use super::{Call, Refusal, jobs};
 use crate::store::{NewJob, Upload};
-use crate::wire::Checksum;
 
 const NAME: &str = "the upload";
 /// A long part without a checksum is recorded this often, so that a crash loses no more of it.

@@ -6,11 +6,11 @@ use std::io;
 use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use hushloop_protocol::wire::{Problem, Refused};
 use hushloop_protocol::{Fault, FileError, Kind, Mismatch};
 
 use super::{JSON, json};
 use crate::store::StoreError;
-use crate::wire::{Problem, Refused};
 
 pub(super) struct Refusal(Box<Parts>);
 

@@ -3,12 +3,12 @@
 use std::fs::File;
 use std::io::Seek;
 
+use hushloop_protocol::wire::job_of_upload;
 use hushloop_protocol::{Kind, Reader, RequestReader};
 
 use super::part::Loss;
 use super::{Call, Refusal, Reply, jobs, uploads};
 use crate::store::{NewJob, Upload};
-use crate::wire::job_of_upload;
 
 pub(super) fn create(call: &mut Call) -> Reply {
     let (length, most) = (uploads::length(call)?, call.shared.offer.request_bytes);

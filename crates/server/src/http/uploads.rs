@@ -7,13 +7,14 @@ use axum::extract::State;
 use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use hushloop_protocol::Kind;
+use hushloop_protocol::wire::{TUS_CONTENT, TUS_VERSION};
 
+use super::checksum::Checksum;
 use super::part::Part;
 use super::traffic::Hold;
 use super::{Call, Refusal, Reply};
 use crate::service::Shared;
 use crate::store::Upload;
-use crate::wire::{Checksum, TUS_CONTENT, TUS_VERSION};
 
 const MAX_METADATA_BYTES: usize = 4096;
 

@@ -1,13 +1,13 @@
 //! The queue's rows.
 
 use hushloop_protocol::JobHeader;
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
+use hushloop_protocol::wire::JobStatus;
+use rusqlite::types::FromSqlError;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
 use super::keys::digest_of;
 use super::{Store, StoreError, Stored, discard, now};
 use crate::access::Owner;
-use crate::wire::State;
 
 /// A job that was cut off this often without saving any work lets the others go first. It may be what
 /// brings the process down, but it is never given up, since the cause may lie elsewhere.
@@ -22,7 +22,7 @@ pub(crate) struct JobRow {
     pub request_id: Option<String>,
     pub prompt_tokens: usize,
     pub new_tokens: usize,
-    pub status: State,
+    pub status: JobStatus,
     pub tokens_done: usize,
     pub error: Option<String>,
     pub created_at: i64,
@@ -45,11 +45,10 @@ enum Entry {
     WithKeys(String),
 }
 
-impl FromSql for State {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        let name = value.as_str()?;
-        Self::ALL.into_iter().find(|state| state.name() == name).ok_or(FromSqlError::InvalidType)
-    }
+/// A status is stored under its name in JSON.
+fn status_in(row: &Row, column: usize) -> rusqlite::Result<JobStatus> {
+    let name = row.get_ref(column)?.as_str()?;
+    Ok(JobStatus::ALL.into_iter().find(|status| status.name() == name).ok_or(FromSqlError::InvalidType)?)
 }
 
 fn select(database: &Connection, condition: &str, values: impl Params) -> Stored<Vec<JobRow>> {
@@ -62,7 +61,7 @@ fn select(database: &Connection, condition: &str, values: impl Params) -> Stored
             key_id: row.get(4)?,
             prompt_tokens: row.get(5)?,
             new_tokens: row.get(6)?,
-            status: row.get(7)?,
+            status: status_in(row, 7)?,
             tokens_done: row.get(8)?,
             error: row.get(9)?,
             created_at: row.get(10)?,
@@ -174,7 +173,7 @@ impl Store {
     }
 
     /// Ends a job unless it has ended, and removes what only running it needs.
-    pub fn end_job(&self, id: &str, status: State, error: Option<&str>) -> Stored<()> {
+    pub fn end_job(&self, id: &str, status: JobStatus, error: Option<&str>) -> Stored<()> {
         self.making_room(|| self.record_end(id, status, error))?;
         let files = self.job_files(id);
         discard(&files.request);
@@ -182,7 +181,7 @@ impl Store {
         Ok(())
     }
 
-    fn record_end(&self, id: &str, status: State, error: Option<&str>) -> Stored<()> {
+    fn record_end(&self, id: &str, status: JobStatus, error: Option<&str>) -> Stored<()> {
         let mut database = self.database();
         let transaction = database.transaction()?;
         let change = "UPDATE jobs SET status = ?2, error = ?3, ended_at = ?4,
@@ -205,13 +204,14 @@ impl Store {
         Ok(())
     }
 
-    /// For each state that occurs, the number of jobs and of their finished tokens: one owner's, or everyone's.
-    pub fn job_totals(&self, owner: Option<&Owner>) -> Stored<Vec<(State, u64, u64)>> {
+    /// For each status that occurs, the number of jobs and of their finished tokens: one owner's, or everyone's.
+    pub fn job_totals(&self, owner: Option<&Owner>) -> Stored<Vec<(JobStatus, u64, u64)>> {
         let database = self.database();
         let mut query = database.prepare_cached(
             "SELECT status, count(*), sum(tokens_done) FROM jobs WHERE owner = coalesce(?1, owner) GROUP BY status",
         )?;
-        let rows = query.query_map([owner.map(|owner| &owner.0)], |row| row.try_into())?;
+        let totals_of = |row: &Row| Ok((status_in(row, 0)?, row.get(1)?, row.get(2)?));
+        let rows = query.query_map([owner.map(|owner| &owner.0)], totals_of)?;
         Ok(rows.collect::<Result<_, _>>()?)
     }
 }

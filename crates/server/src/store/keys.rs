@@ -3,11 +3,11 @@
 use std::fs::{self, File};
 
 use hushloop_protocol::Kind;
+use hushloop_protocol::wire::{StoredKeys, job_of_upload};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::{Store, StoreError, Stored, discard, new_id, now, seconds, sync_name};
 use crate::access::Owner;
-use crate::wire;
 
 pub(crate) struct Upload {
     pub id: String,
@@ -21,7 +21,7 @@ pub(crate) struct Upload {
 impl Upload {
     /// The kind of file that it must be.
     pub fn kind(&self) -> Kind {
-        if wire::job_of_upload(&self.id).is_some() { Kind::Request } else { Kind::EvaluationKeys }
+        if job_of_upload(&self.id).is_some() { Kind::Request } else { Kind::EvaluationKeys }
     }
 }
 
@@ -127,13 +127,13 @@ impl Store {
         Ok(())
     }
 
-    pub fn keys(&self, owner: &Owner) -> Stored<Vec<wire::Keys>> {
+    pub fn keys(&self, owner: &Owner) -> Stored<Vec<StoredKeys>> {
         let database = self.database();
         let mut query = database.prepare_cached(
             "SELECT digest, key_id, bytes, created_at, used_at + ?2 FROM keys WHERE owner = ?1 ORDER BY rowid",
         )?;
         let rows = query.query_map(params![owner.0, seconds(self.limits.keep)], |row| {
-            Ok(wire::Keys {
+            Ok(StoredKeys {
                 id: row.get(0)?,
                 object: "keys".into(),
                 key_id: row.get(1)?,

@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
+use hushloop_protocol::wire::upload_checksum;
 use hushloop_protocol::{Hex, KeyHeader, Kind, Writer};
-use hushloop_server::wire::upload_checksum;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
 use crate::files::{self, KEYS};
