@@ -68,7 +68,8 @@ impl Prompts {
         self.list.get(lane).unwrap_or(self.first())
     }
 
-    /// That prompt's private tokens, with as many copies of the first one before it as make it the longest's length.
+    /// The private tokens of a lane's prompt, padded in front to the longest prompt's length with copies of its first
+    /// token.
     ///
     /// Position 0 keeps its place, so without a prefix it is the second token that is copied. A prompt that has none
     /// borrows a token that differs from its own, since a repeat of position 0 can blow up as that position does.

@@ -52,7 +52,7 @@ impl Client {
         &self.manifest
     }
 
-    /// The mark of this key set.
+    /// The id and the public parameters of this key set.
     pub fn stamp(&self) -> &Stamp {
         &self.stamp
     }

@@ -1,11 +1,11 @@
 //! What a decrypted one-hot vector says.
 
-/// How far an entry of a clean vector may be from 0 or 1. It is well above the noise of selection,
-/// and bounds the share of any other token in what was fed back.
+/// How far an entry of a clean vector may be from 0 or 1. It is well above the noise of the
+/// encrypted argmax, and bounds the share of any other token in what was fed back.
 const TOLERANCE: f64 = 0.002;
 /// The most tokens that may share the mass in a near tie.
 const MAX_TIED: usize = 16;
-/// Selection's last rounds push shares towards 0 or 1, which can lose mass but not add any.
+/// The last rounds of the encrypted argmax push shares towards 0 or 1, which can lose mass but not add any.
 const MAX_MASS: f64 = 1.01;
 /// A top entry below this cannot be told from noise.
 const MIN_TOP: f64 = 2.0 * TOLERANCE;
@@ -20,7 +20,7 @@ pub enum Reading {
     Ok(u32),
     /// A blend of a few tokens, led by this one.
     NearTie(u32),
-    /// Nothing that selection can produce from values within their ranges.
+    /// Nothing that the encrypted argmax can produce from values within their ranges.
     OutOfRange,
 }
 
@@ -30,7 +30,7 @@ impl Reading {
         if Self::is_healthy(health) { Self::of(one_hot, vocabulary) } else { Self::OutOfRange }
     }
 
-    /// Whether a step's health vector shows no alarm.
+    /// Whether a step's health vector shows no range violation.
     pub fn is_healthy(health: &[f64]) -> bool {
         health.iter().all(|x| x.abs() <= MAX_HEALTH)
     }
@@ -80,7 +80,7 @@ mod tests {
     }
 
     #[test]
-    fn an_alarm_overrules_a_clean_vector() {
+    fn a_range_violation_overrules_a_clean_vector() {
         let read = |health| Reading::checked(&[vec![0.0, 1.0]], &[1.0, health], 2);
         assert_eq!(read(-1.9), Reading::Ok(1));
         assert_eq!([2.1, -2.1, f64::NAN].map(read), [Reading::OutOfRange; 3]);

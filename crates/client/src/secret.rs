@@ -45,10 +45,10 @@ pub(crate) struct Secret {
 }
 
 impl Secret {
-    pub fn generate(terms: PublicParams) -> Self {
-        let (guard, context) = (NoCoreDumps::new(), Context::new(terms.preset));
+    pub fn generate(public: PublicParams) -> Self {
+        let (guard, context) = (NoCoreDumps::new(), Context::new(public.preset));
         Self {
-            stamp: Stamp { key_id: Hex(rand::random()), public: terms },
+            stamp: Stamp { key_id: Hex(rand::random()), public: public },
             key: SecretKey::generate(&context),
             context,
             guard,

@@ -25,13 +25,13 @@ const NAME: &str = "the file";
 static CONTEXT: LazyLock<Arc<Context>> =
     LazyLock::new(|| Context::new(Preset::by_name("insecure-test").unwrap()));
 
-fn terms() -> Value {
+fn public_params() -> Value {
     json!({ "preset": "insecure-test", "secure": false, "model_name": "words", "model_digest": "07".repeat(32),
             "vocabulary": 100, "context": 8 })
 }
 
 fn stamp() -> Value {
-    json!({ "key_id": "01".repeat(16), "terms": terms() })
+    json!({ "key_id": "01".repeat(16), "terms": public_params() })
 }
 
 fn job() -> Value {
@@ -95,9 +95,9 @@ pub fn container(input: &[u8]) -> bool {
 pub fn manifest_seeds() -> Vec<Vec<u8>> {
     let slot = json!({ "before": "user: ", "trim_start": true, "trim_end": false });
     let chat = json!({ "plain": { "prompt": slot, "after": "\n" }, "with_system": null });
-    let header = json!({ "terms": terms(), "prefix": [0], "end_tokens": [0, 99], "chat": chat });
+    let header = json!({ "terms": public_params(), "prefix": [0], "end_tokens": [0, 99], "chat": chat });
     let template = json!({ "source": "{{ messages[0].content }}", "tokens": { "bos_token": "<s>" } });
-    let later = json!({ "terms": terms(), "prefix": [0], "start_token": true, "end_tokens": [], "template": template });
+    let later = json!({ "terms": public_params(), "prefix": [0], "start_token": true, "end_tokens": [], "template": template });
     let sections = || vec![(*b"tokenize", "{\"é\":1}".into())];
     [header, later].map(|header| Recipe { header, sections: sections() }.encode()).into()
 }

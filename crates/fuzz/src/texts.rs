@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hushloop_text::{Message, Template, Tokenizer, Variables, read_prompt};
+use hushloop_text::{Message, StreamDecoder, Template, Tokenizer, Variables, read_prompt};
 
 use crate::accepted;
 
@@ -28,7 +28,7 @@ pub fn tokenizer(input: &[u8]) -> bool {
     };
     for ids in ["ab a b", "é <s>\n"].into_iter().filter_map(|text| accepted(tokenizer.encode(text))) {
         assert!(ids.iter().all(|&id| (id as usize) < tokenizer.id_limit()));
-        let mut stream = tokenizer.stream();
+        let mut stream = StreamDecoder::new(&tokenizer);
         ids.iter().for_each(|&id| drop(accepted(stream.push(id))));
         accepted(stream.finish());
     }

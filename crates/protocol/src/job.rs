@@ -6,25 +6,18 @@ use std::iter::repeat_n;
 use hushloop_ckks::{Context, ResultCiphertext, SeededCiphertext};
 use serde::{Deserialize, Serialize};
 
-use crate::{FileError, Header, Hex, Kind, Reader, SectionName, Stamp, Writer};
-
-/// The level of a request's ciphertexts. It is part of the format.
-pub const PROMPT_LEVEL: usize = 2;
+use crate::{FileError, Header, Hex, Kind, PROMPT_LEVEL, Reader, SectionName, Stamp, Writer, versions};
 
 /// The most prompts in a batch.
 pub const MAX_BATCH: usize = 64;
 
-/// The highest sampling temperature. Selection's ranges widen with it.
+/// The highest sampling temperature. The ranges of the encrypted argmax widen with it.
 pub const MAX_TEMPERATURE: f64 = 2.0;
 
 /// A request's sampling noise is clipped at this, and divided by [`NOISE_UNIT`].
 pub const NOISE_LIMIT: f64 = 24.0;
 /// See [`NOISE_LIMIT`].
 pub const NOISE_UNIT: f64 = 32.0;
-
-/// A response's health vector is multiplied by this. It needs few bits, and so has room for an alarm that is this many
-/// times louder before it overflows into the other prompts of a batch.
-pub const HEALTH_UNIT: f64 = 1.0 / 65536.0;
 
 const PROMPT_TOKEN: SectionName = *b"prompt  ";
 const NOISE: SectionName = *b"noise   ";
@@ -54,7 +47,8 @@ pub struct JobHeader {
 }
 
 impl JobHeader {
-    /// The sequences that each vector interleaves: entry `i` of lane `l` is entry `i·lanes + l`.
+    /// The number of lanes. A lane holds one prompt of a batch, and each vector interleaves them: entry `i` of
+    /// lane `l` is at index `i·lanes + l`.
     pub fn lanes(&self) -> usize {
         self.batch.len().next_power_of_two()
     }
@@ -211,7 +205,7 @@ impl<R: Read> ResponseReader<R> {
 
     /// What its health vectors are multiplied by.
     pub fn health_unit(&self) -> f64 {
-        if self.reader.version() < 3 { 1.0 } else { HEALTH_UNIT }
+        versions::health_unit(self.reader.version())
     }
 
     /// Reads the next of the job's new tokens, and not a byte beyond it.

@@ -27,9 +27,9 @@ impl Scheme {
     }
 }
 
-/// The sections of the evaluation keys for these terms, with their lengths. `context` is that of their preset.
-pub fn key_sections(terms: &PublicParams, context: &Context) -> Vec<(Scheme, u64)> {
-    let tables = terms.tables.then(|| (Scheme::Tfhe, hushloop_tfhe::key_bytes(context)));
+/// The sections of the evaluation keys for these public parameters, with their lengths. `context` is that of their preset.
+pub fn key_sections(public: &PublicParams, context: &Context) -> Vec<(Scheme, u64)> {
+    let tables = public.tables.then(|| (Scheme::Tfhe, hushloop_tfhe::key_bytes(context)));
     [(Scheme::Ckks, context.evaluation_key_bytes())].into_iter().chain(tables).collect()
 }
 

@@ -8,21 +8,27 @@
 mod checkpoint;
 mod container;
 mod error;
+mod hex;
 mod job;
 mod keys;
+mod kind;
 mod manifest;
 mod output;
-mod stamp;
+mod public_params;
+mod versions;
 pub mod wire;
 
 pub use checkpoint::{CheckpointHeader, CheckpointReader, FinishedToken, Origin, save_checkpoint};
-pub use container::{BLOCK_BYTES, Header, Kind, Reader, SectionName, VERSION, Writer};
+pub use container::{BLOCK_BYTES, Header, Reader, SectionName, Writer};
 pub use error::{Fault, FileError};
+pub use hex::Hex;
 pub use job::{
-    HEALTH_UNIT, JobHeader, MAX_BATCH, MAX_TEMPERATURE, NOISE_LIMIT, NOISE_UNIT, PROMPT_LEVEL, RequestReader,
-    RequestWriter, ResponseReader, ResponseWriter,
+    JobHeader, MAX_BATCH, MAX_TEMPERATURE, NOISE_LIMIT, NOISE_UNIT, RequestReader, RequestWriter,
+    ResponseReader, ResponseWriter,
 };
 pub use keys::{EvaluationKeysReader, KeyHeader, Scheme, key_sections, write_evaluation_keys};
+pub use kind::Kind;
 pub use manifest::{Manifest, ManifestHeader};
 pub use output::{Output, free_bytes};
-pub use stamp::{Hex, MAX_CONTEXT, Mismatch, PublicParams, Stamp, presentable_name};
+pub use public_params::{MAX_CONTEXT, Mismatch, PROMPT_LEVEL, PublicParams, Stamp, presentable_name};
+pub use versions::{HEALTH_UNIT, VERSION};

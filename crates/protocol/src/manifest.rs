@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use hushloop_text::{Chat, Template};
+use hushloop_text::{FixedChat, Template};
 use serde::{Deserialize, Serialize};
 
 use crate::{FileError, Header, Kind, PublicParams, Reader, SectionName, Writer};
@@ -29,9 +29,9 @@ pub struct ManifestHeader {
     /// The model's chat template, which the client runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub template: Option<Template>,
-    /// What versions 1 and 2 hold in its place.
+    /// What format versions 1 and 2 hold in place of the template.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub chat: Option<Chat>,
+    pub chat: Option<FixedChat>,
 }
 
 impl Header for ManifestHeader {

@@ -7,14 +7,11 @@ use std::path::Path;
 
 use hushloop_protocol::wire::is_token;
 
+use crate::owner::Owner;
 use crate::{Settings, StartError, log};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_NAME_BYTES: usize = 64;
-
-/// Whose keys and jobs a call sees. It is the client's name in the token file, or else a hash of the token.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Owner(pub String);
 
 pub(crate) enum Caller {
     Client(Owner),

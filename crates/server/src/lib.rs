@@ -7,14 +7,19 @@
 //! `openapi.json`.
 
 mod access;
+mod board;
 mod error;
 mod http;
+mod lock;
 mod log;
 mod offer;
+mod owner;
 mod queue;
 mod service;
 mod settings;
+mod shared;
 mod store;
+mod traffic;
 mod turns;
 
 pub use access::{Credential, read_tokens};

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::SystemTime;
 
-use crate::access::Owner;
+use crate::owner::Owner;
 
 /// `text` after the time in UTC and the client that it concerns, if any.
 pub(crate) fn line(client: Option<&Owner>, text: impl Display) -> String {

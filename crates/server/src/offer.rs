@@ -12,12 +12,12 @@ pub trait Expert: Send + Sync {
     /// Says why the model cannot answer it, if so.
     fn vet(&self, job: &JobHeader) -> Result<(), String>;
 
-    /// Its time on a typical machine. The queue scales that by the pace of the jobs that it has seen.
+    /// Its time on a typical machine. The queue scales that by the speed of the jobs that it has seen.
     fn seconds(&self, job: &JobHeader) -> Option<f64>;
 }
 
 pub(crate) struct Offer {
-    pub terms: PublicParams,
+    pub public: PublicParams,
     pub expert: Box<dyn Expert>,
     /// The manifest as a file.
     pub file: Bytes,
@@ -32,17 +32,17 @@ impl Offer {
     pub fn new(manifest: Manifest, expert: Box<dyn Expert>) -> std::io::Result<Self> {
         let mut file = Vec::new();
         manifest.write(&mut file)?;
-        let terms = &manifest.header.public;
-        let context = Context::new(terms.preset);
+        let public = &manifest.header.public;
+        let context = Context::new(public.preset);
         // The header takes at most a block, and checksums far less than a thousandth.
         let framed = |bytes: u64| bytes + bytes / 1000 + BLOCK_BYTES as u64;
         Ok(Self {
             key_bytes: context.evaluation_key_bytes()
-                ..=framed(PublicParams { tables: true, ..terms.clone() }.key_bytes(&context)),
-            request_bytes: framed(terms.most_request_bytes()),
+                ..=framed(PublicParams { tables: true, ..public.clone() }.key_bytes(&context)),
+            request_bytes: framed(public.most_request_bytes()),
             file: file.into(),
             context,
-            terms: manifest.header.public,
+            public: manifest.header.public,
             expert,
         })
     }

@@ -1,21 +1,14 @@
 //! Running the jobs, one at a time, since one job uses every processor.
 
-use std::collections::HashMap;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
-use std::sync::{Condvar, Mutex};
-use std::time::Duration;
 
 use hushloop_protocol::wire::JobStatus;
 
-use crate::service::{Shared, lock};
+use crate::board::Progress;
+use crate::log;
+use crate::shared::Shared;
 use crate::store::{JobFiles, JobRow, Stored, discard};
-use crate::{log, turns};
-
-/// How often a job that waits for memory or for the disk tries again.
-const RETRY: Duration = Duration::from_secs(2);
-/// Lines beyond these are dropped until the worker has logged the earlier ones.
-const MAX_NOTES: usize = 100;
 
 /// Why a job did not complete.
 #[derive(Debug)]
@@ -26,71 +19,6 @@ pub enum Halt {
     Failed(String),
     /// A method of its [`Task`] said so: it was cancelled, or the service is stopping.
     Interrupted,
-}
-
-/// What changes too often to be stored, and means nothing after a restart.
-#[derive(Clone, Default)]
-pub(crate) struct Pace {
-    pub progress: Option<f64>,
-    pub seconds_left: Option<f64>,
-    pub waiting_for: Option<String>,
-}
-
-/// Where the worker and the handlers leave word for each other.
-#[derive(Default)]
-pub(crate) struct Board {
-    news: Mutex<News>,
-    changed: Condvar,
-}
-
-#[derive(Default)]
-struct News {
-    paces: HashMap<String, Pace>,
-    /// The job that the worker has in hand, until it is cancelled.
-    wanted: Option<String>,
-    notes: Vec<String>,
-    unseen: bool,
-    stopping: bool,
-}
-
-impl Board {
-    pub fn pace(&self, id: &str) -> Pace {
-        lock(&self.news).paces.get(id).cloned().unwrap_or_default()
-    }
-
-    /// Leaves a line for the log, and has the worker look at the queue.
-    pub fn note(&self, line: String) {
-        self.tell(|news| news.notes.extend((news.notes.len() < MAX_NOTES).then_some(line)));
-    }
-
-    /// To be called once the cancellation is stored. Says whether the worker had the job in hand.
-    pub fn cancel(&self, id: &str) -> bool {
-        self.tell(|news| {
-            news.paces.remove(id);
-            news.wanted.take_if(|wanted| wanted == id).is_some()
-        })
-    }
-
-    pub fn stop(&self) {
-        self.tell(|news| news.stopping = true);
-    }
-
-    fn tell<T>(&self, change: impl FnOnce(&mut News) -> T) -> T {
-        let mut news = lock(&self.news);
-        news.unseen = true;
-        self.changed.notify_all();
-        change(&mut news)
-    }
-
-    fn rest(&self) {
-        let woken = self.changed.wait_timeout_while(lock(&self.news), RETRY, |news| !news.unseen);
-        woken.unwrap_or_else(|poison| poison.into_inner()).0.unseen = false;
-    }
-
-    fn flush(&self, log: &mut dyn FnMut(&str)) {
-        let notes = std::mem::take(&mut lock(&self.news).notes);
-        notes.iter().for_each(|line| log(line));
-    }
 }
 
 /// One job, as the function that runs it sees it.
@@ -135,12 +63,12 @@ impl Task<'_> {
         self.shared.turns.begin(self.job);
         self.record(|task| task.shared.store.start_job(&task.job.id))?;
         self.log("started");
-        self.set_pace(Pace::default())
+        self.report(Progress::default())
     }
 
     /// Tells how far the job is, and asks whether to go on.
     pub fn progress(&mut self, share: f64, seconds_left: f64) -> Result<(), Halt> {
-        self.set_pace(Pace { progress: Some(share), seconds_left: Some(seconds_left), waiting_for: None })
+        self.report(Progress { share: Some(share), seconds_left: Some(seconds_left), waiting_for: None })
     }
 
     /// A checkpoint is on the disk, and so is a response with `tokens_done` tokens, unless that is none.
@@ -156,21 +84,16 @@ impl Task<'_> {
     }
 
     fn wait_for(&mut self, want: &str, line: &str) -> Result<(), Halt> {
-        let pace = self.shared.board.pace(&self.job.id);
-        if pace.waiting_for.is_none() {
+        let progress = self.shared.board.progress(&self.job.id);
+        if progress.waiting_for.is_none() {
             self.log(line);
         }
-        self.set_pace(Pace { seconds_left: None, waiting_for: Some(want.into()), ..pace })
+        self.report(Progress { seconds_left: None, waiting_for: Some(want.into()), ..progress })
     }
 
-    fn set_pace(&mut self, pace: Pace) -> Result<(), Halt> {
+    fn report(&mut self, progress: Progress) -> Result<(), Halt> {
         self.shared.board.flush(self.log);
-        let mut news = lock(&self.shared.board.news);
-        if news.stopping || news.wanted.is_none() {
-            return Err(Halt::Interrupted);
-        }
-        news.paces.insert(self.job.id.clone(), pace);
-        Ok(())
+        if self.shared.board.report(&self.job.id, progress) { Ok(()) } else { Err(Halt::Interrupted) }
     }
 
     /// Makes a change to the store, waiting for as long as the disk refuses it.
@@ -187,20 +110,21 @@ pub(crate) fn work(
     run: &mut dyn FnMut(&mut Task) -> Result<(), Halt>,
     log: &mut dyn FnMut(&str),
 ) {
-    while !lock(&shared.board.news).stopping {
-        let jobs = turns::lineup(shared).unwrap_or_else(|error| {
+    while !shared.board.is_stopping() {
+        let jobs = shared.turns.lineup(&shared.store, &shared.board).unwrap_or_else(|error| {
             log(&log::line(None, format_args!("cannot read the queue: {error}")));
             Vec::new()
         });
         shared.board.flush(log);
         // A job that is newly found to wait passes its turn to its client's next, which changes the order.
-        let starts_to_wait = |job: &JobRow, before: &Pace| {
-            before.waiting_for.is_none() && shared.board.pace(&job.id).waiting_for.is_some()
+        let starts_to_wait = |job: &JobRow, before: &Progress| {
+            before.waiting_for.is_none() && shared.board.progress(&job.id).waiting_for.is_some()
         };
-        let moved =
-            jobs.iter().any(|(job, pace)| attempt(shared, job, run, log) || starts_to_wait(job, pace));
+        let moved = jobs
+            .iter()
+            .any(|(job, progress)| attempt(shared, job, run, log) || starts_to_wait(job, progress));
         shared.turns.end();
-        lock(&shared.board.news).wanted = None;
+        shared.board.hold(None);
         if !moved {
             shared.board.rest();
         }
@@ -216,7 +140,7 @@ fn attempt(
 ) -> bool {
     let (store, id) = (&shared.store, &job.id[..]);
     // From here a cancellation reaches the task. An earlier one shows in the store.
-    lock(&shared.board.news).wanted = Some(id.into());
+    shared.board.hold(Some(id));
     if !store.job(&job.owner, id).is_ok_and(|job| job.is_some_and(|job| !job.status.has_ended())) {
         return false;
     }
@@ -228,7 +152,7 @@ fn attempt(
         ))
     });
 
-    let cancelled = lock(&shared.board.news).wanted.is_none();
+    let cancelled = shared.board.is_cancelled();
     let (status, reason) = match outcome {
         _ if cancelled => (JobStatus::Cancelled, None),
         Err(Halt::Waits(want)) => return task.wait_for(&want, &format!("waits for {want}")).is_err(),
@@ -243,6 +167,6 @@ fn attempt(
     if matches!(store.job(&job.owner, id), Ok(None)) {
         discard(task.response());
     }
-    lock(&shared.board.news).paces.remove(id);
+    shared.board.forget(id);
     true
 }

@@ -1,35 +1,23 @@
-//! Starting and stopping, and what the two halves of the service share.
+//! Starting and stopping the service.
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use hushloop_protocol::Manifest;
 use tokio::sync::oneshot;
 
 use crate::access::Access;
-use crate::http::{Listener, Traffic, tls_acceptor};
+use crate::board::Board;
+use crate::http::{Listener, tls_acceptor};
 use crate::offer::{Expert, Offer};
-use crate::queue::{self, Board};
+use crate::queue;
+use crate::shared::Shared;
 use crate::store::Store;
+use crate::traffic::Traffic;
 use crate::turns::Turns;
-use crate::{Halt, Limits, Settings, StartError, Task};
-
-pub(crate) struct Shared {
-    pub access: Access,
-    pub board: Board,
-    pub limits: Limits,
-    pub offer: Offer,
-    pub store: Store,
-    pub traffic: Traffic,
-    pub turns: Turns,
-}
-
-/// No lock here guards a change that a panic could leave half done, so poison means nothing.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::{Halt, Settings, StartError, Task};
 
 /// A service that answers requests until it is dropped. Its jobs run in [`Service::work`].
 pub struct Service {

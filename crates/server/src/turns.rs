@@ -6,10 +6,11 @@ use std::sync::Mutex;
 use hushloop_protocol::wire::JobStatus;
 use hushloop_protocol::{Reader, RequestReader};
 
-use crate::access::Owner;
-use crate::queue::Pace;
-use crate::service::{Shared, lock};
-use crate::store::{JobRow, Stored};
+use crate::Expert;
+use crate::board::{Board, Progress};
+use crate::lock::lock;
+use crate::owner::Owner;
+use crate::store::{JobRow, Store, Stored};
 
 pub(crate) struct Turns(Mutex<Ledger>);
 
@@ -19,8 +20,8 @@ struct Ledger {
     running: Option<String>,
     /// The planner's seconds for each unfinished job that it has been asked about, if it could tell.
     estimates: HashMap<String, Option<f64>>,
-    /// This machine's seconds for one of the planner's, as last seen.
-    slowness: f64,
+    /// The seconds that this machine takes for each second of the planner's estimate, as last seen.
+    speed_factor: f64,
 }
 
 /// Where an unfinished job is in the queue.
@@ -33,7 +34,7 @@ pub(crate) struct Standing {
 
 impl Turns {
     pub fn new(served: Vec<Owner>) -> Self {
-        Self(Mutex::new(Ledger { served, running: None, estimates: HashMap::new(), slowness: 1.0 }))
+        Self(Mutex::new(Ledger { served, running: None, estimates: HashMap::new(), speed_factor: 1.0 }))
     }
 
     /// Sends the job's owner to the back of the line.
@@ -47,68 +48,74 @@ impl Turns {
     pub fn end(&self) {
         lock(&self.0).running = None;
     }
-}
 
-/// Everyone's unfinished jobs, in the order in which they would run if no more came.
-///
-/// Each round takes the oldest job of every client, starting with the client that has waited longest for a turn.
-pub(crate) fn lineup(shared: &Shared) -> Stored<Vec<(JobRow, Pace)>> {
-    let jobs = shared.store.unfinished_jobs()?;
-    let ledger = lock(&shared.turns.0);
-    let mut rounds = HashMap::new();
-    let rank = |(place, job): (usize, JobRow)| {
-        let (pace, is_running) = (shared.board.pace(&job.id), ledger.running.as_ref() == Some(&job.id));
-        let next: &mut usize = rounds.entry(job.owner.clone()).or_default();
-        let round = *next;
-        // A job that waits for memory does not use up its client's turn.
-        *next += usize::from(!is_running && pace.waiting_for.is_none());
-        let turn = ledger.served.iter().position(|owner| *owner == job.owner);
-        ((!is_running, job.yields, job.status != JobStatus::InProgress, round, turn, place), job, pace)
-    };
-    let mut ranked: Vec<_> = jobs.into_iter().enumerate().map(rank).collect();
-    ranked.sort_by_key(|(rank, ..)| *rank);
-    Ok(ranked.into_iter().map(|(_, job, pace)| (job, pace)).collect())
-}
-
-/// That of each unfinished job, by its id.
-pub(crate) fn standings(shared: &Shared) -> Stored<HashMap<String, Standing>> {
-    let lineup = lineup(shared)?;
-    let first = usize::from(lineup.first().is_some_and(|(job, _)| job.status != JobStatus::InProgress));
-    let mut ledger = lock(&shared.turns.0);
-    let (mut standings, mut ahead) = (HashMap::new(), Some(0.0));
-    for (position, (job, pace)) in (first..).zip(lineup) {
-        let done = pace.progress.unwrap_or(job.tokens_done as f64 / job.new_tokens as f64);
-        let planned = ledger.estimates.get(&job.id).copied().flatten().map(|whole| whole * (1.0 - done));
-        if let Some((left, planned)) = pace.seconds_left.zip(planned.filter(|&planned| planned > 0.0)) {
-            ledger.slowness = left / planned;
-        }
-        let is_held = pace.waiting_for.is_some();
-        let seconds_to_start = ahead.filter(|_| position > 0 && !is_held);
-        let own = match is_held {
-            // Nobody knows how long a full disk stays full. A job that lacks memory lets the others pass.
-            true => (position > 0).then_some(0.0),
-            false => pace.seconds_left.or(planned.map(|seconds| seconds * ledger.slowness)),
+    /// Everyone's unfinished jobs, in the order in which they would run if no more came.
+    ///
+    /// Each round takes the oldest job of every client, starting with the client that has waited longest for a turn.
+    pub fn lineup(&self, store: &Store, board: &Board) -> Stored<Vec<(JobRow, Progress)>> {
+        let jobs = store.unfinished_jobs()?;
+        let ledger = lock(&self.0);
+        let mut rounds = HashMap::new();
+        let rank = |(place, job): (usize, JobRow)| {
+            let (progress, is_running) = (board.progress(&job.id), ledger.running.as_ref() == Some(&job.id));
+            let next: &mut usize = rounds.entry(job.owner.clone()).or_default();
+            let round = *next;
+            // A job that waits for memory does not use up its client's turn.
+            *next += usize::from(!is_running && progress.waiting_for.is_none());
+            let turn = ledger.served.iter().position(|owner| *owner == job.owner);
+            (
+                (!is_running, job.yields, job.status != JobStatus::InProgress, round, turn, place),
+                job,
+                progress,
+            )
         };
-        ahead = ahead.zip(own).map(|(ahead, own)| ahead + own);
-        standings.insert(job.id, Standing { position, seconds_to_start });
+        let mut ranked: Vec<_> = jobs.into_iter().enumerate().map(rank).collect();
+        ranked.sort_by_key(|(rank, ..)| *rank);
+        Ok(ranked.into_iter().map(|(_, job, progress)| (job, progress)).collect())
     }
-    Ok(standings)
-}
 
-/// Has the planner estimate one job that another waits behind, and says whether there was one to estimate.
-pub(crate) fn estimate_next(shared: &Shared) -> bool {
-    let mut lineup = lineup(shared).unwrap_or_default();
-    let mut ledger = lock(&shared.turns.0);
-    ledger.estimates.retain(|id, _| lineup.iter().any(|(job, _)| job.id == *id));
-    lineup.pop();
-    let Some((job, _)) = lineup.into_iter().find(|(job, _)| !ledger.estimates.contains_key(&job.id)) else {
-        return false;
-    };
-    // A job that makes the planner panic is not tried again.
-    ledger.estimates.insert(job.id.clone(), None);
-    drop(ledger);
-    let request = Reader::open(&shared.store.job_files(&job.id).request).and_then(RequestReader::new);
-    let seconds = request.ok().and_then(|request| shared.offer.expert.seconds(request.job()));
-    lock(&shared.turns.0).estimates.insert(job.id, seconds);
-    true
+    /// The standing of each unfinished job, by its id.
+    pub fn standings(&self, store: &Store, board: &Board) -> Stored<HashMap<String, Standing>> {
+        let lineup = self.lineup(store, board)?;
+        let first = usize::from(lineup.first().is_some_and(|(job, _)| job.status != JobStatus::InProgress));
+        let mut ledger = lock(&self.0);
+        let (mut standings, mut ahead) = (HashMap::new(), Some(0.0));
+        for (position, (job, progress)) in (first..).zip(lineup) {
+            let done = progress.share.unwrap_or(job.tokens_done as f64 / job.new_tokens as f64);
+            let planned = ledger.estimates.get(&job.id).copied().flatten().map(|whole| whole * (1.0 - done));
+            if let Some((left, planned)) = progress.seconds_left.zip(planned.filter(|&planned| planned > 0.0))
+            {
+                ledger.speed_factor = left / planned;
+            }
+            let is_held = progress.waiting_for.is_some();
+            let seconds_to_start = ahead.filter(|_| position > 0 && !is_held);
+            let own = match is_held {
+                // Nobody knows how long a full disk stays full. A job that lacks memory lets the others pass.
+                true => (position > 0).then_some(0.0),
+                false => progress.seconds_left.or(planned.map(|seconds| seconds * ledger.speed_factor)),
+            };
+            ahead = ahead.zip(own).map(|(ahead, own)| ahead + own);
+            standings.insert(job.id, Standing { position, seconds_to_start });
+        }
+        Ok(standings)
+    }
+
+    /// Has the planner estimate one job that another waits behind, and says whether there was one to estimate.
+    pub fn estimate_next(&self, store: &Store, board: &Board, expert: &dyn Expert) -> bool {
+        let mut lineup = self.lineup(store, board).unwrap_or_default();
+        let mut ledger = lock(&self.0);
+        ledger.estimates.retain(|id, _| lineup.iter().any(|(job, _)| job.id == *id));
+        lineup.pop();
+        let Some((job, _)) = lineup.into_iter().find(|(job, _)| !ledger.estimates.contains_key(&job.id))
+        else {
+            return false;
+        };
+        // A job that makes the planner panic is not tried again.
+        ledger.estimates.insert(job.id.clone(), None);
+        drop(ledger);
+        let request = Reader::open(&store.job_files(&job.id).request).and_then(RequestReader::new);
+        let seconds = request.ok().and_then(|request| expert.seconds(request.job()));
+        lock(&self.0).estimates.insert(job.id, seconds);
+        true
+    }
 }

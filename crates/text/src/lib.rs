@@ -1,12 +1,12 @@
-//! Text in and text out: reading a prompt, a chat template, token ids and back, and printing safely.
+//! Text in and text out: reading a prompt, applying a chat template, and turning text into token ids and back.
 //!
 //! This crate knows nothing of weights or cryptography. It is internal to `hushloop` and has no stable
 //! interface.
 
 mod allow_list;
-mod chat;
 mod contain;
 mod error;
+mod fixed_chat;
 mod jinja;
 mod post_processor;
 mod prompt;
@@ -16,8 +16,8 @@ mod template;
 mod tokenizer;
 
 pub use allow_list::QWEN_WORDS;
-pub use chat::Chat;
 pub use error::TextError;
+pub use fixed_chat::FixedChat;
 pub use jinja::Variables;
 pub use prompt::read_prompt;
 pub use rendered::{Message, Rendered};

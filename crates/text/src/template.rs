@@ -23,7 +23,7 @@ pub struct Template {
 impl Template {
     /// What transformers' `apply_chat_template` writes with `add_generation_prompt`.
     pub fn apply(&self, messages: &[Message], variables: &Variables) -> Result<Rendered, TextError> {
-        let program = Program::new(self, variables)?;
+        let program = Program::new(&self.source, &self.tokens, variables)?;
         let stand_ins: Vec<String> = (0..messages.len()).map(stand_in).collect();
         let frame = Frame::find(&program, messages, |_| true).map_err(|error| {
             // A template may refuse a system message, or drop it.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::contain::contain;
 use crate::post_processor::Around;
-use crate::{StreamDecoder, TextError, allow_list};
+use crate::{TextError, allow_list};
 
 /// A name that no vocabulary has, so that needing it is an error that can be told from others.
 const NO_TOKEN: &str = "<no token for this character>";
@@ -251,11 +251,6 @@ impl Tokenizer {
             let runs = ids.split(|&id| self.inner.id_to_token(id).is_none());
             Ok(runs.map(decode).collect::<tokenizers::Result<Vec<_>>>()?.join("\u{fffd}"))
         })
-    }
-
-    /// A decoder for tokens that arrive one at a time.
-    pub fn stream(&self) -> StreamDecoder<'_> {
-        StreamDecoder::new(self)
     }
 }
 

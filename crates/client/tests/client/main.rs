@@ -29,7 +29,7 @@ fn manifest() -> Manifest {
         "model": { "type": "WordLevel", "vocab": words, "unk_token": "start" },
         "pre_tokenizer": { "type": "Whitespace" },
     });
-    let terms = PublicParams {
+    let public = PublicParams {
         preset: preset(),
         secure: false,
         model_name: "words".into(),
@@ -40,7 +40,7 @@ fn manifest() -> Manifest {
     };
     Manifest {
         header: ManifestHeader {
-            public: terms,
+            public: public,
             prefix: vec![0],
             start_token: false,
             end_tokens: vec![0],

@@ -6,11 +6,9 @@ use std::path::Path;
 
 use zeroize::Zeroizing;
 
-use super::{
-    BLOCK_BYTES, Checksum, END, Header, Kind, MAGIC, PREAMBLE_BYTES, SECTION_HEAD_BYTES, SectionName,
-    VERSION, checksum,
-};
-use crate::{Fault, FileError};
+use super::{BLOCK_BYTES, Checksum, END, Header, PREAMBLE_BYTES, SECTION_HEAD_BYTES, SectionName, checksum};
+use crate::kind::MAGIC;
+use crate::{Fault, FileError, Kind, versions};
 
 const CHECKSUM_BYTES: usize = size_of::<Checksum>();
 
@@ -200,7 +198,7 @@ impl<R: Read> Pieces<R> {
         };
         let kind = Kind::claimed_by(&preamble).ok_or_else(|| Fault::unacceptable("its kind is unknown"))?;
         let version = u32::from_le_bytes(array(&preamble, 12));
-        if !(1..=VERSION).contains(&version) {
+        if !versions::is_readable(version) {
             return Err(Fault::Version(version));
         }
         let length = u64::from_le_bytes(array(&preamble, 16));

@@ -4,7 +4,9 @@ use std::io::{self, Write};
 
 use zeroize::Zeroizing;
 
-use super::{BLOCK_BYTES, Checksum, END, Kind, MAGIC, SectionName, VERSION, checksum};
+use super::{BLOCK_BYTES, Checksum, END, SectionName, checksum};
+use crate::kind::MAGIC;
+use crate::{Kind, VERSION};
 
 /// Writes a header, then sections, then the end mark. It holds one block in memory.
 pub struct Writer<W> {

@@ -18,9 +18,9 @@ fn fixture(version: u32) -> PathBuf {
 }
 
 fn job() -> JobHeader {
-    let terms = json!({ "preset": "insecure-test", "secure": false, "model_name": "words",
+    let public = json!({ "preset": "insecure-test", "secure": false, "model_name": "words",
                         "model_digest": "07".repeat(32), "vocabulary": 100, "context": 8 });
-    let stamp = json!({ "key_id": "01".repeat(16), "terms": terms });
+    let stamp = json!({ "key_id": "01".repeat(16), "terms": public });
     serde_json::from_value(json!({ "stamp": stamp, "prefix": [0], "prompt_tokens": 1, "new_tokens": 2 }))
         .unwrap()
 }

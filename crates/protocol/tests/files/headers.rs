@@ -2,11 +2,11 @@ use hushloop_protocol::{Fault, FileError, JobHeader, Kind, ManifestHeader, Misma
 use serde_json::{Value, json};
 
 fn job() -> Value {
-    let terms = json!({
+    let public = json!({
         "preset": "insecure-test", "secure": false, "model_name": "tiny", "model_digest": "ab".repeat(32),
         "vocabulary": 3000, "context": 8,
     });
-    json!({ "stamp": { "key_id": "01".repeat(16), "terms": terms }, "prefix": [0], "prompt_tokens": 3, "new_tokens": 4, "temperature": 0.5 })
+    json!({ "stamp": { "key_id": "01".repeat(16), "terms": public }, "prefix": [0], "prompt_tokens": 3, "new_tokens": 4, "temperature": 0.5 })
 }
 
 fn request(header: &Value) -> Reader<std::io::Cursor<Vec<u8>>> {

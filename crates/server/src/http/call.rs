@@ -11,9 +11,10 @@ use http_body_util::BodyExt;
 use tokio::runtime::Handle;
 
 use super::Refusal;
-use crate::access::Owner;
 use crate::log;
-use crate::service::Shared;
+use crate::owner::Owner;
+use crate::shared::Shared;
+use crate::traffic::{Hold, Transfer};
 
 /// How often a handler that waits for its body asks whether it should give way.
 const GLANCE: Duration = Duration::from_millis(500);
@@ -46,6 +47,18 @@ impl Call {
     /// Leaves a line about this client for the log.
     pub fn note(&self, text: impl std::fmt::Display) {
         self.shared.board.note(log::line(Some(&self.owner), text));
+    }
+
+    /// Counts this call among its client's transfers, for as long as the result is kept.
+    pub fn transfer(&self) -> Result<Transfer, Refusal> {
+        let transfer = self.shared.traffic.transfer(&self.owner);
+        transfer.ok_or_else(|| Refusal::busy("transfers under way for this token"))
+    }
+
+    /// Takes the sole right to change an upload, for as long as the result is kept.
+    pub fn hold(&self, upload: &str) -> Result<Hold, Refusal> {
+        let message = "another request is writing this upload. Try again shortly";
+        self.shared.traffic.hold(upload).ok_or_else(|| Refusal::new(StatusCode::LOCKED, "locked", message))
     }
 
     pub fn query(&self, name: &str) -> Option<&str> {

@@ -26,8 +26,8 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
 use super::{Admitted, Refusal, router};
-use crate::service::Shared;
-use crate::{Limits, StartError, log, turns};
+use crate::shared::Shared;
+use crate::{Limits, StartError, log};
 
 /// The most that a request's line and headers may take, and the most that a connection buffers.
 const BUFFER_BYTES: usize = 128 << 10;
@@ -112,7 +112,9 @@ async fn expire(shared: Arc<Shared>) {
 async fn estimate(shared: Arc<Shared>) {
     loop {
         let planner = shared.clone();
-        if !tokio::task::spawn_blocking(move || turns::estimate_next(&planner)).await.unwrap_or(false) {
+        let estimate =
+            move || planner.turns.estimate_next(&planner.store, &planner.board, &*planner.offer.expert);
+        if !tokio::task::spawn_blocking(estimate).await.unwrap_or(false) {
             sleep(ESTIMATE_INTERVAL).await;
         }
     }

@@ -11,14 +11,14 @@ use hushloop_protocol::{JobHeader, Kind, Output, Reader, RequestReader};
 use super::call::Incoming;
 use super::{Call, Refusal, Reply, json};
 use crate::offer::Offer;
-use crate::store::{JobRow, NewJob, discard, new_id, seconds};
-use crate::turns::{Standing, standings};
+use crate::store::{JobRow, NewJob, Stored, discard, new_id, seconds};
+use crate::turns::Standing;
 
 pub(super) const NAME: &str = "the request";
 const PAGE: usize = 100;
 
 pub(super) fn submit(call: &mut Call) -> Reply {
-    let _transfer = call.shared.traffic.transfer(&call.owner)?;
+    let _transfer = call.transfer()?;
     call.require_content(FILE_CONTENT)?;
     let shared = call.shared.clone();
     let (store, offer) = (&shared.store, &shared.offer);
@@ -55,8 +55,8 @@ pub(super) fn submit(call: &mut Call) -> Reply {
 }
 
 pub(super) fn require_offered(offer: &Offer, job: &JobHeader) -> Result<(), Refusal> {
-    job.stamp.public.require_same_model(&offer.terms)?;
-    let (positions, context) = (job.positions(), offer.terms.context);
+    job.stamp.public.require_same_model(&offer.public)?;
+    let (positions, context) = (job.positions(), offer.public.context);
     if positions > context {
         let message = format!(
             "the job takes {positions} positions, and this server's context has {context}. \
@@ -70,7 +70,7 @@ pub(super) fn require_offered(offer: &Offer, job: &JobHeader) -> Result<(), Refu
 pub(super) fn list(call: &mut Call) -> Reply {
     let rows = call.shared.store.jobs(&call.owner, call.query("after"), PAGE + 1)?;
     let has_more = rows.len() > PAGE;
-    let standings = standings(&call.shared)?;
+    let standings = standings(call)?;
     let jobs = rows.into_iter().take(PAGE).map(|job| describe(call, job, &standings)).collect();
     Ok(json(&List { has_more, ..List::whole(jobs) }))
 }
@@ -109,7 +109,11 @@ pub(super) fn find(call: &Call) -> Result<JobRow, Refusal> {
 }
 
 pub(super) fn reply(call: &Call, job: JobRow) -> Reply {
-    Ok(json(&describe(call, job, &standings(&call.shared)?)))
+    Ok(json(&describe(call, job, &standings(call)?)))
+}
+
+fn standings(call: &Call) -> Stored<HashMap<String, Standing>> {
+    call.shared.turns.standings(&call.shared.store, &call.shared.board)
 }
 
 fn describe(call: &Call, row: JobRow, standings: &HashMap<String, Standing>) -> Job {
@@ -136,8 +140,8 @@ fn describe(call: &Call, row: JobRow, standings: &HashMap<String, Standing>) -> 
         let standing = standings.get(&job.id).unwrap_or(&last_seen);
         job.queue_position = Some(standing.position);
         job.seconds_to_start = standing.seconds_to_start;
-        let live = call.shared.board.pace(&job.id);
-        job.progress = live.progress.unwrap_or(job.progress);
+        let live = call.shared.board.progress(&job.id);
+        job.progress = live.share.unwrap_or(job.progress);
         job.seconds_left = live.seconds_left;
         job.waiting_for = live.waiting_for;
     }

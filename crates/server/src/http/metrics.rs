@@ -8,13 +8,14 @@ use axum::response::IntoResponse;
 use hushloop_protocol::wire::JobStatus;
 
 use super::{Reply, blocking, caller};
-use crate::access::{Caller, Owner};
-use crate::service::Shared;
+use crate::access::Caller;
+use crate::owner::Owner;
+use crate::shared::Shared;
 
 pub(super) async fn report(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Reply {
     let owner = match caller(&shared, &headers)? {
         Caller::Client(owner) => {
-            shared.traffic.pace(&owner).await;
+            shared.traffic.throttle(&owner).await;
             Some(owner).filter(|_| !shared.access.is_open())
         }
         Caller::Operator => None,

@@ -11,7 +11,6 @@ mod metrics;
 mod part;
 mod refusal;
 mod requests;
-mod traffic;
 mod uploads;
 
 use std::net::IpAddr;
@@ -32,10 +31,10 @@ use serde_json::json;
 use self::call::Call;
 pub(crate) use self::connection::{Listener, tls_acceptor};
 use self::refusal::Refusal;
-pub(crate) use self::traffic::Traffic;
-use crate::access::{Caller, Owner};
+use crate::access::Caller;
 use crate::log;
-use crate::service::Shared;
+use crate::owner::Owner;
+use crate::shared::Shared;
 
 const JSON: &str = "application/json";
 
@@ -95,7 +94,7 @@ impl Handler<((),), Arc<Shared>> for Guarded {
                 Ok(Caller::Operator) => return Refusal::metrics_only().into_response(),
                 Err(refusal) => return refusal.into_response(),
             };
-            shared.traffic.pace(&owner).await;
+            shared.traffic.throttle(&owner).await;
             let mut call = Call::new(shared.clone(), owner.clone(), request);
             let mut response = blocking(&shared, Some(&owner), move || self.0(&mut call)).await;
             response.extensions_mut().insert(Admitted);

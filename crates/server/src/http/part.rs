@@ -7,9 +7,9 @@ use axum::http::StatusCode;
 use hushloop_protocol::{BLOCK_BYTES, EvaluationKeysReader, Fault, FileError, Kind, Reader, RequestReader};
 
 use super::checksum::Checksum;
-use super::traffic::Hold;
 use super::{Call, Refusal, jobs};
 use crate::store::{NewJob, Upload};
+use crate::traffic::Hold;
 
 const NAME: &str = "the upload";
 /// A long part without a checksum is recorded this often, so that a crash loses no more of it.
@@ -145,7 +145,7 @@ impl<'a> Part<'a> {
                 Ok::<_, Refusal>(call.shared.store.foresee(&job)?)
             }),
             _ => EvaluationKeysReader::new(file)
-                .map(|keys| Ok(keys.stamp().public.require_same_model(&offer.terms)?)),
+                .map(|keys| Ok(keys.stamp().public.require_same_model(&offer.public)?)),
         };
         match Reader::new(&self.file, NAME).and_then(verdict) {
             Ok(verdict) => verdict.map_err(Loss::of_content),

@@ -20,11 +20,11 @@ pub(super) fn create(call: &mut Call) -> Reply {
 
 /// The job's id follows from the upload's, so a repeated call finds the job that the first one made.
 pub(super) fn submit(call: &mut Call) -> Reply {
-    let _transfer = call.shared.traffic.transfer(&call.owner)?;
+    let _transfer = call.transfer()?;
     let (store, missing) = (&call.shared.store, || Refusal::not_found("upload of a request"));
     let id = job_of_upload(call.id()).ok_or_else(missing)?;
     let look = || store.upload(&call.owner, call.id());
-    let _hold = look()?.map(|upload| call.shared.traffic.hold(&upload.id)).transpose()?;
+    let _hold = look()?.map(|upload| call.hold(&upload.id)).transpose()?;
     if let Some(upload) = look()? {
         if upload.received < upload.length {
             let message =

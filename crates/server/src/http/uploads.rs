@@ -11,10 +11,10 @@ use hushloop_protocol::wire::{TUS_CONTENT, TUS_VERSION};
 
 use super::checksum::Checksum;
 use super::part::Part;
-use super::traffic::Hold;
 use super::{Call, Refusal, Reply};
-use crate::service::Shared;
+use crate::shared::Shared;
 use crate::store::Upload;
+use crate::traffic::Hold;
 
 const MAX_METADATA_BYTES: usize = 4096;
 
@@ -81,7 +81,7 @@ pub(super) fn terminate(call: &mut Call) -> Reply {
 }
 
 pub(super) fn append(call: &mut Call) -> Reply {
-    let _transfer = call.shared.traffic.transfer(&call.owner)?;
+    let _transfer = call.transfer()?;
     let (upload, hold) = held(call)?;
     call.require_content(TUS_CONTENT)?;
     if call.required_number("Upload-Offset")? != upload.received {
@@ -123,7 +123,7 @@ fn find(call: &Call) -> Result<Upload, Refusal> {
 /// The caller's upload, once no other request is changing it.
 fn held(call: &Call) -> Result<(Upload, Hold), Refusal> {
     require_version(call)?;
-    let hold = call.shared.traffic.hold(&find(call)?.id)?;
+    let hold = call.hold(&find(call)?.id)?;
     Ok((find(call)?, hold))
 }
 

@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
 use super::keys::digest_of;
 use super::{Store, StoreError, Stored, discard, now};
-use crate::access::Owner;
+use crate::owner::Owner;
 
 /// A job that was cut off this often without saving any work lets the others go first. It may be what
 /// brings the process down, but it is never given up, since the cause may lie elsewhere.

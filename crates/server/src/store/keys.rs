@@ -7,7 +7,7 @@ use hushloop_protocol::wire::{StoredKeys, job_of_upload};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::{Store, StoreError, Stored, discard, new_id, now, seconds, sync_name};
-use crate::access::Owner;
+use crate::owner::Owner;
 
 pub(crate) struct Upload {
     pub id: String,

@@ -8,6 +8,7 @@ mod jobs;
 mod keys;
 mod requests;
 mod reserve;
+mod schema;
 mod upkeep;
 
 use std::fs::{self, File, TryLockError};
@@ -21,14 +22,10 @@ use rusqlite::Connection;
 
 pub(crate) use self::jobs::{JobRow, NewJob};
 pub(crate) use self::keys::Upload;
-use crate::access::Owner;
-use crate::service::lock;
+use crate::lock::lock;
+use crate::owner::Owner;
 use crate::{Limits, StartError};
 
-/// The version of the schema and of the folder's layout.
-const VERSION: i64 = 2;
-/// What turns a database of version 1 into one of version 2.
-const FROM_VERSION_1: &str = "ALTER TABLE jobs ADD COLUMN request_id TEXT;";
 const DATABASE: &str = "queue.sqlite";
 const FOLDERS: [&str; 3] = ["keys", "uploads", "jobs"];
 /// What uploads and requests leave free, so that the database can still grow.
@@ -75,31 +72,28 @@ pub(crate) struct JobFiles {
 
 impl Store {
     /// Opens or makes the folder, and tidies what a crash left.
-    pub fn open(folder: &Path, terms: &PublicParams, limits: Limits) -> Result<Self, StartError> {
+    pub fn open(folder: &Path, public: &PublicParams, limits: Limits) -> Result<Self, StartError> {
         let unusable = |error: &dyn std::fmt::Display| StartError::Data(folder.into(), error.to_string());
         let claim = prepare(folder).map_err(|error| unusable(&error))?;
         claim.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => StartError::InUse(folder.into()),
             TryLockError::Error(error) => unusable(&error),
         })?;
-        let connected = reserve::drawing_on(folder, || Ok(connect(&folder.join(DATABASE))?));
+        let connected = reserve::drawing_on(folder, || Ok(schema::connect(&folder.join(DATABASE))?));
         let (database, version) = connected.map_err(|error| unusable(&error))?;
-        if !(1..=VERSION).contains(&version) {
+        if !(1..=schema::VERSION).contains(&version) {
             return Err(StartError::Version(folder.into(), version));
         }
         let store = Self { folder: folder.into(), limits, database: Mutex::new(database), claim };
-        if let Some(earlier) = store.terms_of_unfinished_jobs().map_err(|error| unusable(&error))? {
+        if let Some(earlier) = store.params_of_unfinished_jobs().map_err(|error| unusable(&error))? {
             earlier
-                .require_same_model(terms)
+                .require_same_model(public)
                 .map_err(|mismatch| StartError::OtherParams(folder.into(), mismatch))?;
         }
-        // Only now, so that a start which is refused leaves the folder to the release that wrote it.
-        if version == 1 {
-            store
-                .making_room(|| Ok(upgrade(&mut store.database(), FROM_VERSION_1)?))
-                .map_err(|error| unusable(&error))?;
-        }
-        store.making_room(|| store.recover(terms)).map_err(|error| unusable(&error))?;
+        // The upgrade comes after the checks, so that a start which is refused changes nothing.
+        let upgrade = || Ok(schema::upgrade(&mut store.database(), version)?);
+        store.making_room(upgrade).map_err(|error| unusable(&error))?;
+        store.making_room(|| store.recover(public)).map_err(|error| unusable(&error))?;
         // A disk that is too full for it now is tried again whenever things expire.
         let _ = store.refill_reserve();
         Ok(store)
@@ -149,24 +143,6 @@ fn prepare(folder: &Path) -> io::Result<File> {
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
     FOLDERS.iter().try_for_each(|name| builder.recursive(true).create(folder.join(name)))?;
     File::options().append(true).create(true).open(folder.join("lock"))
-}
-
-fn connect(path: &Path) -> rusqlite::Result<(Connection, i64)> {
-    // SQLite would read a relative path that starts with `file:` as a URI.
-    let mut database = Connection::open(Path::new(".").join(path))?;
-    database
-        .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")?;
-    match database.pragma_query_value(None, "user_version", |row| row.get(0))? {
-        0 => upgrade(&mut database, include_str!("schema.sql")).map(|()| (database, VERSION)),
-        version => Ok((database, version)),
-    }
-}
-
-/// Runs the statements that bring the schema to the present version, all or none.
-fn upgrade(database: &mut Connection, statements: &str) -> rusqlite::Result<()> {
-    let transaction = database.transaction()?;
-    transaction.execute_batch(&format!("{statements} PRAGMA user_version = {VERSION}"))?;
-    transaction.commit()
 }
 
 /// An id that nobody can guess.

@@ -7,7 +7,7 @@ use rusqlite::{Connection, params};
 use super::jobs::NewJob;
 use super::{Store, StoreError, Stored, Upload, discard, now, sync_name};
 use crate::Limits;
-use crate::access::Owner;
+use crate::owner::Owner;
 
 /// A request that has had no bytes for so many seconds may be dropped to make room for another.
 const ABANDONED_AFTER: i64 = 60;

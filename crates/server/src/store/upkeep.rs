@@ -8,7 +8,7 @@ use hushloop_protocol::PublicParams;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
 use super::{FOLDERS, Store, Stored, discard, now, seconds};
-use crate::access::Owner;
+use crate::owner::Owner;
 
 /// How the names of this service's files start. It removes no others.
 const OWN_NAMES: [&str; 5] = ["keys_", "upload_", "request_", "job_", ".hushloop-partial-"];
@@ -23,19 +23,19 @@ where
 }
 
 impl Store {
-    pub(super) fn terms_of_unfinished_jobs(&self) -> Stored<Option<PublicParams>> {
+    pub(super) fn params_of_unfinished_jobs(&self) -> Stored<Option<PublicParams>> {
         let query = "SELECT terms FROM offer WHERE EXISTS (SELECT 1 FROM jobs WHERE ended_at IS NULL)";
-        let terms: Option<String> = self.database().query_row(query, [], |row| row.get(0)).optional()?;
-        Ok(terms.map(|json| serde_json::from_str(&json)).transpose().map_err(io::Error::from)?)
+        let public: Option<String> = self.database().query_row(query, [], |row| row.get(0)).optional()?;
+        Ok(public.map(|json| serde_json::from_str(&json)).transpose().map_err(io::Error::from)?)
     }
 
-    /// Records `terms`, and makes files and rows agree. On a tidy folder it writes nothing, so that a
+    /// Records the public parameters, and makes files and rows agree. On a tidy folder it writes nothing, so that a
     /// server can start on a full disk.
-    pub(super) fn recover(&self, terms: &PublicParams) -> Stored<()> {
+    pub(super) fn recover(&self, public: &PublicParams) -> Stored<()> {
         let database = self.database();
-        let terms = serde_json::to_string(terms).map_err(io::Error::from)?;
-        if !database.prepare("SELECT 1 FROM offer WHERE terms = ?1")?.exists([&terms])? {
-            database.execute("REPLACE INTO offer (rowid, terms) VALUES (1, ?1)", [&terms])?;
+        let public = serde_json::to_string(public).map_err(io::Error::from)?;
+        if !database.prepare("SELECT 1 FROM offer WHERE terms = ?1")?.exists([&public])? {
+            database.execute("REPLACE INTO offer (rowid, terms) VALUES (1, ?1)", [&public])?;
         }
 
         let mut named = HashSet::new();

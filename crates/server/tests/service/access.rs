@@ -62,7 +62,7 @@ fn all_that_can_be_seen(caller: &Caller, names: [&str; 3]) -> Vec<Reply> {
 fn one_token_sees_the_same_whether_or_not_another_has_keys_and_jobs() {
     let site = Site::new();
     let limits = Limits { keys: 2, queue: 1, ..Limits::default() };
-    let service = site.start_with(&site.settings(limits), files::terms()).unwrap();
+    let service = site.start_with(&site.settings(limits), files::public_params()).unwrap();
     let (owner, other) = (service.caller(0), service.caller(1));
     let before = all_that_can_be_seen(&other, ["upload_0", "0", "job_0"]);
 
@@ -108,10 +108,11 @@ fn without_tokens_it_serves_loopback_only() {
     let site = Site::new();
     let open = Settings { port: 0, ..Settings::default() };
     for host in ["0.0.0.0", "[::]"] {
-        let refusal = site.start_with(&Settings { host: host.into(), ..open.clone() }, files::terms()).err();
+        let refusal =
+            site.start_with(&Settings { host: host.into(), ..open.clone() }, files::public_params()).err();
         assert!(matches!(refusal, Some(StartError::Exposed(_))) && !site.path("data").exists());
     }
-    let service = site.start_with(&open, files::terms()).unwrap();
+    let service = site.start_with(&open, files::public_params()).unwrap();
     let under = |host| service.caller_with(None).send("GET", "/v1/jobs", &[("Host", host)], b"");
     for host in ["localhost:8750", "127.0.0.1", "[::1]:80"] {
         under(host).ok(200);
@@ -132,7 +133,8 @@ fn a_bad_token_file_never_opens_the_server_and_is_never_quoted() {
     ];
     for content in words.into_iter().chain(names.map(str::as_bytes)) {
         fs::write(site.path("tokens"), content).unwrap();
-        let refusal = site.start_with(&site.settings(Limits::default()), files::terms()).err().unwrap();
+        let refusal =
+            site.start_with(&site.settings(Limits::default()), files::public_params()).err().unwrap();
         assert!(
             matches!(refusal, StartError::Tokens(..)) && !refusal.to_string().contains("privat"),
             "{refusal}"

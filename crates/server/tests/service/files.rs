@@ -13,7 +13,7 @@ use hushloop_protocol::{
 /// The keys of `stamp(1)`.
 pub static KEYS: LazyLock<Vec<u8>> = LazyLock::new(|| keys(&stamp(1)));
 
-pub fn terms() -> PublicParams {
+pub fn public_params() -> PublicParams {
     PublicParams {
         preset: Preset::by_name("insecure-test").unwrap(),
         secure: false,
@@ -25,8 +25,8 @@ pub fn terms() -> PublicParams {
     }
 }
 
-pub fn manifest(terms: PublicParams) -> Manifest {
-    let header = serde_json::json!({ "terms": terms, "prefix": [0], "end_tokens": [] });
+pub fn manifest(public: PublicParams) -> Manifest {
+    let header = serde_json::json!({ "terms": public, "prefix": [0], "end_tokens": [] });
     Manifest {
         header: serde_json::from_value::<ManifestHeader>(header).unwrap(),
         tokenizer_json: "{}".into(),
@@ -34,7 +34,7 @@ pub fn manifest(terms: PublicParams) -> Manifest {
 }
 
 pub fn stamp(id: u8) -> Stamp {
-    Stamp { key_id: Hex([id; 16]), public: terms() }
+    Stamp { key_id: Hex([id; 16]), public: public_params() }
 }
 
 pub fn keys(stamp: &Stamp) -> Vec<u8> {

@@ -31,8 +31,11 @@ fn copy(from: &Path, to: &Path) {
 }
 
 fn keeping_forever(site: &Site) -> Running {
-    site.start_with(&site.settings(Limits { keep: Duration::MAX, ..Limits::default() }), files::terms())
-        .unwrap()
+    site.start_with(
+        &site.settings(Limits { keep: Duration::MAX, ..Limits::default() }),
+        files::public_params(),
+    )
+    .unwrap()
 }
 
 #[test]
@@ -48,7 +51,7 @@ fn serves_fixture(version: i64, request_id: Value) {
         let database = rusqlite::Connection::open(site.path("data/queue.sqlite")).unwrap();
         database.pragma_query_value(None, "user_version", |row| row.get::<_, i64>(0)).unwrap()
     };
-    let other = hushloop_protocol::PublicParams { vocabulary: 101, ..files::terms() };
+    let other = hushloop_protocol::PublicParams { vocabulary: 101, ..files::public_params() };
     assert!(
         site.start_with(&site.settings(Limits::default()), other).is_err() && stored_version() == version
     );
@@ -129,11 +132,11 @@ fn a_start_removes_what_a_crash_left_and_nothing_else() {
 #[test]
 fn a_folder_that_would_come_to_harm_is_refused() {
     let site = Site::new();
-    let refusal = |terms| site.start_with(&site.settings(Limits::default()), terms).err();
-    let longer = || hushloop_protocol::PublicParams { context: 9, ..files::terms() };
-    let other = || hushloop_protocol::PublicParams { vocabulary: 101, ..files::terms() };
+    let refusal = |public| site.start_with(&site.settings(Limits::default()), public).err();
+    let longer = || hushloop_protocol::PublicParams { context: 9, ..files::public_params() };
+    let other = || hushloop_protocol::PublicParams { vocabulary: 101, ..files::public_params() };
     let service = site.start();
-    assert!(matches!(refusal(files::terms()), Some(StartError::InUse(_))));
+    assert!(matches!(refusal(files::public_params()), Some(StartError::InUse(_))));
     service.caller(0).store_keys();
     let job = service.caller(0).new_job(1);
     drop(service);
@@ -143,12 +146,12 @@ fn a_folder_that_would_come_to_harm_is_refused() {
 
     let database = site.path("data/queue.sqlite");
     rusqlite::Connection::open(&database).unwrap().pragma_update(None, "user_version", 3).unwrap();
-    assert!(matches!(refusal(files::terms()), Some(StartError::Version(_, 3))));
+    assert!(matches!(refusal(files::public_params()), Some(StartError::Version(_, 3))));
     fs::write(&database, [1; 4096]).unwrap();
-    assert!(matches!(refusal(files::terms()), Some(StartError::Data(..))));
+    assert!(matches!(refusal(files::public_params()), Some(StartError::Data(..))));
     fs::write(&database, "").unwrap();
-    assert!(matches!(refusal(files::terms()), Some(StartError::Data(..))));
+    assert!(matches!(refusal(files::public_params()), Some(StartError::Data(..))));
     fs::remove_file(&database).unwrap();
-    assert!(matches!(refusal(files::terms()), Some(StartError::Data(..))));
+    assert!(matches!(refusal(files::public_params()), Some(StartError::Data(..))));
     assert_eq!(site.names("keys").len(), 1);
 }

@@ -61,12 +61,12 @@ impl Site {
     }
 
     pub fn start(&self) -> Running {
-        self.start_with(&self.settings(Limits::default()), files::terms()).unwrap()
+        self.start_with(&self.settings(Limits::default()), files::public_params()).unwrap()
     }
 
-    pub fn start_with(&self, settings: &Settings, terms: PublicParams) -> Result<Running, StartError> {
+    pub fn start_with(&self, settings: &Settings, public: PublicParams) -> Result<Running, StartError> {
         let service =
-            Service::start(files::manifest(terms), |_| {}, Box::new(Script), &self.path("data"), settings)?;
+            Service::start(files::manifest(public), |_| {}, Box::new(Script), &self.path("data"), settings)?;
         let (url, stopper, log) = (service.url().into(), service.stopper(), Arc::<Mutex<String>>::default());
         let ((orders, script), lines) = (mpsc::channel(), log.clone());
         let worker = thread::spawn(move || {

@@ -9,7 +9,7 @@ use crate::files::{self, KEYS};
 use crate::harness::{FILE, Order, PART, Reply, Running, Site, TUS, eventually};
 
 fn start(site: &Site, limits: Limits) -> Running {
-    site.start_with(&site.settings(limits), files::terms()).unwrap()
+    site.start_with(&site.settings(limits), files::public_params()).unwrap()
 }
 
 #[test]

@@ -41,14 +41,15 @@ fn the_parts_outlast_a_restart_and_make_one_job_however_often_they_are_submitted
 fn a_request_that_cannot_be_answered_is_refused_early_and_not_kept() {
     let site = Site::new();
     let limits = Limits { keys: 1, queue: 1, ..Limits::default() };
-    let service = site.start_with(&site.settings(limits), files::terms()).unwrap();
+    let service = site.start_with(&site.settings(limits), files::public_params()).unwrap();
     let (client, good) = (service.caller(0), request(&job(1)));
     let send = |part: &[u8]| client.append(&new_upload(&client, good.len()), 0, part);
     send(&good[..4096]).refused(400, "keys_not_found");
     client.store_keys();
     send(&files::secret_key(b"a secret")).refused(400, "secret_key");
     send(&files::KEYS[..4096]).refused(400, "invalid_file");
-    send(&request(&hushloop_protocol::Job { prefix: vec![1], ..job(1) })[..4096]).refused(400, "mismatch");
+    send(&request(&hushloop_protocol::JobHeader { prefix: vec![1], ..job(1) })[..4096])
+        .refused(400, "mismatch");
     create(&client, 1 << 40).refused(413, "too_large");
 
     let (mut damaged, upload) = (good.clone(), new_upload(&client, good.len()));
@@ -65,7 +66,7 @@ fn a_request_that_cannot_be_answered_is_refused_early_and_not_kept() {
 fn abandoned_requests_are_bounded_and_make_room_for_new_ones() {
     let site = Site::new();
     let limits = Limits { queue: 1, ..Limits::default() };
-    let service = site.start_with(&site.settings(limits), files::terms()).unwrap();
+    let service = site.start_with(&site.settings(limits), files::public_params()).unwrap();
     let client = service.caller(0);
     for _ in 0..16 {
         new_upload(&client, 100);

@@ -12,7 +12,7 @@ use minijinja::value::ValueKind;
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 
 use crate::contain::contain;
-use crate::{Message, Template, TextError};
+use crate::{Message, TextError};
 use hushloop_base::terminal_excerpt;
 
 /// Limits far above what published templates need. A unit of fuel pays for one instruction or for 64 bytes, so it
@@ -72,11 +72,16 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    pub fn new(template: &Template, variables: &Variables) -> Result<Self, TextError> {
-        if template.source.len() > MOST_SOURCE_BYTES {
+    /// `tokens` are the variables that spell special tokens, such as `bos_token`.
+    pub fn new(
+        source: &str,
+        tokens: &BTreeMap<String, String>,
+        variables: &Variables,
+    ) -> Result<Self, TextError> {
+        if source.len() > MOST_SOURCE_BYTES {
             return Err(TextError::Template(format!("it is over {MOST_SOURCE_BYTES} bytes long")));
         }
-        let environment = guarded(|| environment(template, variables))?;
+        let environment = guarded(|| environment(source, tokens, variables))?;
         Ok(Self { environment, variable_bytes: variables.bytes })
     }
 
@@ -132,7 +137,11 @@ fn has_width(rest: &str) -> bool {
     rest.split('}').next().is_some_and(|field| field.contains(':'))
 }
 
-fn environment(template: &Template, variables: &Variables) -> Result<Environment<'static>, Error> {
+fn environment(
+    source: &str,
+    tokens: &BTreeMap<String, String>,
+    variables: &Variables,
+) -> Result<Environment<'static>, Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_recursion_limit(MOST_DEPTH);
@@ -153,12 +162,12 @@ fn environment(template: &Template, variables: &Variables) -> Result<Environment
         matches!(value.kind(), ValueKind::Undefined | ValueKind::Seq | ValueKind::String | ValueKind::Map)
     });
 
-    template.tokens.iter().for_each(|(name, token)| environment.add_global(name.clone(), token.as_str()));
+    tokens.iter().for_each(|(name, token)| environment.add_global(name.clone(), token.as_str()));
     environment.add_global("add_generation_prompt", true);
     environment.add_global("tools", ());
     environment.add_global("documents", ());
     variables.values.iter().for_each(|(name, value)| environment.add_global(name.clone(), value.clone()));
-    environment.add_template_owned(NAME, without_generation_tags(&template.source))?;
+    environment.add_template_owned(NAME, without_generation_tags(source))?;
     Ok(environment)
 }
 

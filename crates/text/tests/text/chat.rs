@@ -1,6 +1,6 @@
 //! Chat templates, against the text that Jinja writes and the tokens of that whole text.
 
-use hushloop_text::{Chat, Message, Rendered, Template, TextError, Variables};
+use hushloop_text::{FixedChat, Message, Rendered, Template, TextError, Variables};
 use serde_json::{Map, Value, json};
 
 use crate::tokenizer::{build, settings};
@@ -191,7 +191,7 @@ fn the_fixed_text_of_an_earlier_manifest_is_applied() {
     let slot = |before| json!({"before": before, "trim_start": true, "trim_end": false});
     let turn = |before| json!({"prompt": slot(before), "after": "<end>"});
     let chat = json!({"plain": turn("user: "), "with_system": [slot("<end>"), turn(" user: ")]});
-    let chat: Chat = serde_json::from_value(chat).unwrap();
+    let chat: FixedChat = serde_json::from_value(chat).unwrap();
     assert_eq!(parts(chat.apply(None, Message::user(" a "))), ["user:", " a <end>"]);
     assert_eq!(parts(chat.apply(Some(system("b", true)), Message::user("a"))), ["<end>", "b user: a<end>"]);
 }

@@ -1,4 +1,4 @@
-use hushloop_text::{TextError, Tokenizer};
+use hushloop_text::{StreamDecoder, TextError, Tokenizer};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Map, Value, json};
@@ -65,7 +65,7 @@ fn an_id_without_a_token_is_shown_as_a_replacement_character() {
 #[test]
 fn a_stream_holds_back_part_of_a_character() {
     let tokenizer = build(&settings());
-    let mut stream = tokenizer.stream();
+    let mut stream = StreamDecoder::new(&tokenizer);
     assert_eq!([AB, 0xe6, 0x9d, 0xb1, 0xe6].map(|id| stream.push(id).unwrap()), ["ab", "", "", "東", ""]);
     assert_eq!(stream.finish().unwrap(), "\u{fffd}");
 }
@@ -81,7 +81,7 @@ fn a_stream_continues_a_text_and_so_keeps_its_first_space() {
     for decoder in [steps, metaspace] {
         let tokenizer = build(&json!({"model": model, "decoder": decoder}));
         assert_eq!(tokenizer.decode(&[1, 2]).unwrap(), "ab");
-        let mut stream = tokenizer.stream();
+        let mut stream = StreamDecoder::new(&tokenizer);
         assert_eq!([1, 2, 99, 1].map(|id| stream.push(id).unwrap()).concat(), " ab\u{fffd} a");
     }
 }
@@ -91,7 +91,7 @@ fn a_stream_of_any_bytes_adds_up_to_their_lossy_text() {
     let (tokenizer, mut rng) = (build(&settings()), ChaCha8Rng::seed_from_u64(2));
     for _ in 0..300 {
         let bytes: [u8; 12] = rng.random();
-        let mut stream = tokenizer.stream();
+        let mut stream = StreamDecoder::new(&tokenizer);
         let text: String = bytes.iter().map(|&byte| stream.push(byte.into()).unwrap()).collect();
         assert_eq!(text + &stream.finish().unwrap(), String::from_utf8_lossy(&bytes));
     }

@@ -1,10 +1,14 @@
-//! What ties a file to its preset, its model and its key.
+//! The public parameters and the key id, which tie a file to its preset, its model and its keys.
 
 use std::fmt;
-use std::str::FromStr;
 
 use hushloop_params::Preset;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::Hex;
+
+/// The level of a request's ciphertexts. It is part of the format.
+pub const PROMPT_LEVEL: usize = 2;
 
 /// The most positions that a manifest may offer. With the next two, it bounds what a header can make
 /// its reader allocate or print.
@@ -12,42 +16,7 @@ pub const MAX_CONTEXT: usize = 1 << 20;
 const MAX_VOCABULARY: usize = 1 << 20;
 const MAX_NAME_CHARACTERS: usize = 128;
 
-/// Bytes that appear in JSON and in messages as hexadecimal digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Hex<const N: usize>(pub [u8; N]);
-
-impl<const N: usize> fmt::Display for Hex<N> {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.pad(&self.0.map(|byte| format!("{byte:02x}")).concat())
-    }
-}
-
-impl<const N: usize> Serialize for Hex<N> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl<const N: usize> FromStr for Hex<N> {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.chars().map(|c| c.to_digit(16)).collect::<Option<Vec<u32>>>() {
-            Some(digits) if digits.len() == 2 * N => {
-                Ok(Self(std::array::from_fn(|i| (digits[2 * i] << 4 | digits[2 * i + 1]) as u8)))
-            }
-            _ => Err(format!("an identifier is not {} hexadecimal digits", 2 * N)),
-        }
-    }
-}
-
-impl<'de, const N: usize> Deserialize<'de> for Hex<N> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
-    }
-}
-
-/// What a manifest fixes, repeated in every file that descends from it.
+/// The public parameters that a manifest fixes. Keys, requests and responses repeat them, under the name `terms`.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PublicParams {
@@ -64,7 +33,7 @@ pub struct PublicParams {
     pub vocabulary: usize,
     /// The most positions that prefix, prompt and new tokens may take together.
     pub context: usize,
-    /// Whether the evaluation keys include those for table lookups. Keys serve their model either way.
+    /// Whether the evaluation keys include the TFHE keys for lookup tables. Keys serve their model either way.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tables: bool,
 }
@@ -90,17 +59,16 @@ pub fn presentable_name(name: &str) -> String {
 }
 
 impl PublicParams {
-    /// The ciphertexts that hold one token of each of `lanes` sequences, as one-hot vectors.
+    /// The ciphertexts that hold one token from each of a batch's `lanes`, as one-hot vectors.
     pub fn ciphertexts_per_token(&self, lanes: usize) -> usize {
         (self.vocabulary * lanes).div_ceil(self.preset.slots())
     }
 
-    /// What a server takes of a request, without its framing: one prompt that fills the context, at a word a residue.
+    /// The largest request that a server accepts, without its framing. That is one prompt which fills the context,
+    /// counted at 64 bits for each residue.
     pub fn most_request_bytes(&self) -> u64 {
-        // A request holds one half of each ciphertext.
-        (self.context * self.ciphertexts_per_token(1)) as u64
-            * self.preset.ciphertext_bytes(crate::PROMPT_LEVEL)
-            / 2
+        // A request holds one of each ciphertext's two polynomials, and a seed for the other.
+        (self.context * self.ciphertexts_per_token(1)) as u64 * self.preset.ciphertext_bytes(PROMPT_LEVEL) / 2
     }
 
     /// Checks that `other` has the same preset and model, which is all that keys depend on.
@@ -110,7 +78,7 @@ impl PublicParams {
         }
         if (self.model_digest, self.vocabulary) != (other.model_digest, other.vocabulary) {
             let [own, other] =
-                [self, other].map(|terms| format!("{} ({:.12})", terms.model_name, terms.model_digest));
+                [self, other].map(|public| format!("{} ({:.12})", public.model_name, public.model_digest));
             return Err(Mismatch::Model(own, other));
         }
         Ok(())
@@ -158,7 +126,7 @@ impl PublicParams {
     }
 }
 
-/// The mark of one key set.
+/// What identifies one key set: its id and its public parameters.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Stamp {

@@ -9,7 +9,7 @@ use crate::{Message, Rendered, TextError};
 /// What a template wrote for one question, up to where the model's answer starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Chat {
+pub struct FixedChat {
     /// The turn when no system message is given.
     plain: Turn,
     /// The turn with a system message, if the template takes one.
@@ -24,7 +24,7 @@ struct Turn {
     after: String,
 }
 
-impl Chat {
+impl FixedChat {
     /// Writes the fixed text around the messages.
     pub fn apply(&self, system: Option<Message>, prompt: Message) -> Result<Rendered, TextError> {
         match (system, &self.with_system) {

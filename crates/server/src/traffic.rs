@@ -8,10 +8,9 @@ use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 
-use super::Refusal;
 use crate::Limits;
-use crate::access::Owner;
-use crate::service::lock;
+use crate::lock::lock;
+use crate::owner::Owner;
 
 /// A client that has been quiet may spend this much of its rate at once.
 const BURST: Duration = Duration::from_secs(1);
@@ -35,14 +34,14 @@ struct Client {
 }
 
 /// Counts against its client's transfers until it is dropped.
-pub(super) struct Transfer {
+pub(crate) struct Transfer {
     _counted: Arc<()>,
 }
 
 type Wanted = std::sync::atomic::AtomicBool;
 
 /// The sole right to change one upload, until it is dropped.
-pub(super) struct Hold(Arc<Wanted>);
+pub(crate) struct Hold(Arc<Wanted>);
 
 impl Hold {
     /// Whether another request waits for the upload. After a cut, that is the same client on a new connection.
@@ -58,7 +57,7 @@ impl Traffic {
     }
 
     /// Waits for as long as `owner` is ahead of its rate.
-    pub(super) async fn pace(&self, owner: &Owner) {
+    pub async fn throttle(&self, owner: &Owner) {
         let now = Instant::now();
         let ahead = self.client(owner, |client| {
             client.due = client.due.max(now) + Duration::from_secs(1) / Limits::REQUESTS_PER_SECOND;
@@ -73,15 +72,16 @@ impl Traffic {
         }
     }
 
-    pub(super) fn transfer(&self, owner: &Owner) -> Result<Transfer, Refusal> {
+    /// None if `owner` has too many transfers under way.
+    pub fn transfer(&self, owner: &Owner) -> Option<Transfer> {
         self.client(owner, |client| {
             let allowed = Arc::strong_count(&client.transfers) <= Limits::TRANSFERS;
             allowed.then(|| Transfer { _counted: client.transfers.clone() })
         })
-        .ok_or_else(|| Refusal::busy("transfers under way for this token"))
     }
 
-    pub(super) fn hold(&self, upload: &str) -> Result<Hold, Refusal> {
+    /// None if another request does not let go of the upload in time.
+    pub fn hold(&self, upload: &str) -> Option<Hold> {
         let start = Instant::now();
         while start.elapsed() < PATIENCE {
             let mut held = lock(&self.held);
@@ -91,26 +91,22 @@ impl Traffic {
                 None => {
                     let hold = Hold(Arc::default());
                     held.insert(upload.into(), Arc::downgrade(&hold.0));
-                    return Ok(hold);
+                    return Some(hold);
                 }
             }
             drop(held);
             thread::sleep(Duration::from_millis(20));
         }
-        Err(Refusal::new(
-            StatusCode::LOCKED,
-            "locked",
-            "another request is writing this upload. Try again shortly",
-        ))
+        None
     }
 
-    pub(super) fn count(&self, status: StatusCode) {
+    pub fn count(&self, status: StatusCode) {
         if let Some(counter) = self.responses.get(usize::from(status.as_u16() / 100)) {
             counter.fetch_add(1, Ordering::Relaxed);
         }
     }
 
-    pub(super) fn responses(&self, class: usize) -> u64 {
+    pub fn responses(&self, class: usize) -> u64 {
         self.responses[class].load(Ordering::Relaxed)
     }
 }
