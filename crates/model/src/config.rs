@@ -1,13 +1,6 @@
 //! A model's shape, in words that belong to no one family.
 
-use std::path::Path;
-
-use hushloop_base::terminal_excerpt;
-use serde_json::Value;
-
-use crate::settings::Settings;
-use crate::source::{CONFIG, File};
-use crate::{Activation, ModelError, family, shapes};
+use crate::Activation;
 
 /// What a norm divides by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,24 +11,25 @@ pub enum NormKind {
     Rms,
 }
 
-/// The shape and settings of a decoder-only transformer.
+/// The shape and settings of a decoder-only transformer. Where a field's name is not that of Llama's `config.json`,
+/// its comment gives that name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
-    /// The number of token ids.
+    /// The number of token ids: `vocab_size`.
     pub vocabulary: usize,
     /// Channels of the residual stream.
     pub hidden_size: usize,
-    /// The number of blocks.
+    /// The number of blocks: `num_hidden_layers`.
     pub layers: usize,
-    /// Attention heads in a block.
+    /// Attention heads in a block: `num_attention_heads`.
     pub heads: usize,
-    /// Heads of keys and values. Head `h` reads number `h / (heads / kv_heads)`.
+    /// Heads of keys and values: `num_key_value_heads`. Head `h` reads number `h / (heads / kv_heads)`.
     pub kv_heads: usize,
     /// Channels of one head.
     pub head_dim: usize,
     /// Channels inside the MLP.
     pub intermediate_size: usize,
-    /// The longest sequence.
+    /// The longest sequence: `max_position_embeddings`.
     pub positions: usize,
     /// The kind of every norm on the residual stream.
     pub norm: NormKind,
@@ -48,48 +42,33 @@ pub struct Config {
     /// For rotary positions, `head_dim / 2` angles with any scaling applied. At position `p`, channels `j`
     /// and `j + head_dim / 2` of each query and key turn by `p * angles[j]`, from the first to the second.
     pub rotary: Option<Vec<f64>>,
-    /// What the rotary embedding multiplies both query and key by: 1 except under YaRN. The turn leaves it out,
+    /// What the rotary embedding multiplies both query and key by: 1 except under YaRN. The rotation leaves it out,
     /// and [`score_scale`](Self::score_scale) holds its square.
     pub attention_factor: f32,
-    /// Whether each head's query and key pass an RMS norm before they are turned.
+    /// Whether each head's query and key pass an RMS norm before the rotary embedding.
     pub head_norms: bool,
     /// Each layer's [`window`](Self::window).
-    pub windows: Vec<Option<usize>>,
+    pub sliding_windows: Vec<Option<usize>>,
     /// The token at position 0.
     pub start_token: u32,
     /// The tokens that end a text.
     pub end_tokens: Vec<u32>,
     /// Whether attention scores are divided by the square root of `head_dim`.
-    pub scale_by_width: bool,
+    pub scale_by_head_dim: bool,
     /// Whether attention scores are divided by the layer's number, counted from 1.
     pub scale_by_depth: bool,
 }
 
 impl Config {
-    /// The shape of a well-known model: one of [`SHAPES`](crate::SHAPES).
-    pub fn shape(name: &str) -> Result<Self, ModelError> {
-        let Some(Value::Object(fields)) = shapes::settings(name) else {
-            return Err(ModelError::UnknownShape(terminal_excerpt(name)));
-        };
-        Ok(family::read(&Settings(fields))?.0)
-    }
-
-    /// Reads a `config.json`, or the one in a folder. No weights are needed.
-    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ModelError> {
-        let path = path.as_ref();
-        let file = if path.is_dir() { File::map(&path.join(CONFIG)) } else { File::map(path) }?;
-        Ok(family::read(&Settings(file.json()?))?.0)
-    }
-
     /// The most positions that a query attends to in `layer`, its own included, if there is a limit.
     pub fn window(&self, layer: usize) -> Option<usize> {
-        self.windows.get(layer).copied().flatten()
+        self.sliding_windows.get(layer).copied().flatten()
     }
 
     /// What the product of a query and a key is multiplied by in `layer`.
     pub fn score_scale(&self, layer: usize) -> f32 {
-        let by_width = if self.scale_by_width { (self.head_dim as f32).sqrt() } else { 1.0 };
+        let by_head_dim = if self.scale_by_head_dim { (self.head_dim as f32).sqrt() } else { 1.0 };
         let by_depth = if self.scale_by_depth { (layer + 1) as f32 } else { 1.0 };
-        self.attention_factor * self.attention_factor / (by_width * by_depth)
+        self.attention_factor * self.attention_factor / (by_head_dim * by_depth)
     }
 }

@@ -1,3 +1,5 @@
+//! Why a model cannot be loaded.
+
 use std::io;
 
 use hushloop_base::{Cause, ErrorKind};
@@ -99,10 +101,9 @@ pub enum ModelError {
     #[error("{file} is truncated or damaged ({cause}); delete it and copy or download it again")]
     Damaged { file: String, cause: String },
     #[error(
-        "unsupported architecture: {0}; use a GPT-2, Llama, Mistral, Qwen2 or Qwen3 language model, such as \
-         openai-community/gpt2"
+        "unsupported architecture: {what}; use a {families} language model, such as openai-community/gpt2"
     )]
-    UnsupportedArchitecture(String),
+    UnsupportedArchitecture { what: String, families: String },
     #[error(
         "the model is quantised (config.json has `{0}`); use the checkpoint that it was made from, in float32, \
          float16 or bfloat16"

@@ -4,36 +4,7 @@ use rayon::prelude::*;
 
 use crate::attention::attend;
 use crate::product::PackedLinear;
-use crate::{Cache, Config, Layer, Matrix, Model, Norm, NormKind};
-
-/// Sees the input of every nonlinear function during [`Forward::extend`].
-///
-/// Rows are the new tokens of that call, in batch order.
-#[allow(unused_variables)]
-pub trait Observer {
-    /// Each row's variance at a norm, or its mean square at an RMS norm, without epsilon. `site` is
-    /// `2 * layer` before attention, `2 * layer + 1` before the MLP, and `2 * layers` before the head.
-    fn variance(&mut self, site: usize, rows: &[f32]) {}
-
-    /// Each head's mean square before its norm, without epsilon: `[rows, heads]` and `[rows, kv_heads]`. Only
-    /// called if [`Config::head_norms`].
-    fn head_squares(&mut self, layer: usize, query: &Matrix, key: &Matrix) {}
-
-    /// One row's query for all heads, after norm and rotation, and its scores `[heads, attended positions]`
-    /// before the softmax. Both carry the score scale. Rows come in order.
-    fn scores(&mut self, layer: usize, row: usize, query: &[f32], scores: &[f32]) {}
-
-    /// The activation's input `[rows, hidden]`, which in a gated MLP is the gate's output.
-    fn hidden(&mut self, layer: usize, before_activation: &Matrix) {}
-
-    /// What the activation's output is multiplied by, `[rows, hidden]`. Only called if [`Config::gated`].
-    fn gated(&mut self, layer: usize, up: &Matrix) {}
-
-    /// The state `[rows, width]` after the final norm.
-    fn final_state(&mut self, state: &Matrix) {}
-}
-
-impl Observer for () {}
+use crate::{Cache, Config, Layer, Matrix, Model, Norm, NormKind, Observer};
 
 /// A model's weights, arranged for passes.
 pub struct Forward<'a> {
@@ -117,9 +88,9 @@ impl<'a> Forward<'a> {
         self.logits(&self.final_states(batch, observer)) // [rows, vocabulary]
     }
 
-    /// The same as [`extend`](Self::extend) without the head: the state `[rows, width]` after the final norm.
+    /// The same as [`extend`](Self::extend) without the head: the state `[rows, hidden_size]` after the final norm.
     pub fn final_states(&self, batch: &mut [(&mut Cache, &[u32])], observer: &mut dyn Observer) -> Matrix {
-        let mut x = self.embed(batch); // [rows, width]
+        let mut x = self.embed(batch); // [rows, hidden_size]
         let turns = self.turns(batch);
         for layer in 0..self.config.layers {
             let block = match &self.blocks {
@@ -146,7 +117,7 @@ impl<'a> Forward<'a> {
         batch.iter().flat_map(|(cache, tokens)| cache.len()..cache.len() + tokens.len()).map(at).collect()
     }
 
-    /// The logits of final states, `[rows, width]`, that have passed their norm.
+    /// The logits of final states, `[rows, hidden_size]`, that have passed their norm.
     pub fn logits(&self, final_states: &Matrix) -> Matrix {
         self.head.apply(final_states)
     }
@@ -166,7 +137,7 @@ impl<'a> Forward<'a> {
         Matrix { rows: data.len() / self.config.hidden_size, columns: self.config.hidden_size, data }
     }
 
-    fn norm(&self, x: &Matrix, norm: &Norm, site: usize, observer: &mut dyn Observer) -> Matrix {
+    fn norm(&self, x: &Matrix, norm: &Norm, index: usize, observer: &mut dyn Observer) -> Matrix {
         let mut normed = x.clone();
         let normalise = |row: &mut [f32]| {
             let count = row.len() as f64;
@@ -182,7 +153,7 @@ impl<'a> Forward<'a> {
             variance
         };
         let variances: Vec<f32> = normed.data.par_chunks_mut(x.columns).map(normalise).collect();
-        observer.variance(site, &variances);
+        observer.variance(index, &variances);
         normed
     }
 
@@ -215,15 +186,16 @@ impl<'a> Forward<'a> {
     }
 
     fn mlp(&self, layer: usize, block: &Block, x: &Matrix, observer: &mut dyn Observer) -> Matrix {
-        let mut hidden = block.gate.as_ref().unwrap_or(&block.up).apply(x); // [rows, hidden]
-        observer.hidden(layer, &hidden);
-        hidden.data.par_chunks_mut(hidden.columns).for_each(|row| self.config.activation.apply_all(row));
+        let mut intermediate = block.gate.as_ref().unwrap_or(&block.up).apply(x); // [rows, intermediate_size]
+        observer.hidden(layer, &intermediate);
+        let rows = intermediate.data.par_chunks_mut(intermediate.columns);
+        rows.for_each(|row| self.config.activation.apply_all(row));
         if block.gate.is_some() {
             let up = block.up.apply(x);
             observer.gated(layer, &up);
-            hidden.data.iter_mut().zip(&up.data).for_each(|(hidden, up)| *hidden *= up);
+            intermediate.data.iter_mut().zip(&up.data).for_each(|(gate, up)| *gate *= up);
         }
-        block.down.apply(&hidden)
+        block.down.apply(&intermediate)
     }
 
     /// Applies an RMS norm to each head, and returns the mean squares `[rows, heads]`.

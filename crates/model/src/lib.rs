@@ -4,7 +4,7 @@
 //! This crate knows nothing of cryptography. It is internal to `hushloop` and has no stable interface.
 //!
 //! Only `family` knows how a model family spells its settings and tensors. The rest works on [`Config`]
-//! and [`Layer`].
+//! and [`Layer`]. `docs/adding-a-model.md` tells how to add a family.
 
 mod activation;
 mod attention;
@@ -14,9 +14,11 @@ mod checkpoint;
 mod config;
 mod error;
 mod family;
+mod file_names;
 mod forward;
 mod hub;
 mod model;
+mod observer;
 mod product;
 mod random;
 mod settings;
@@ -31,9 +33,10 @@ pub use activation::Activation;
 pub use cache::Cache;
 pub use config::{Config, NormKind};
 pub use error::ModelError;
-pub use forward::{Forward, Observer};
+pub use forward::Forward;
 pub use hub::{Hub, Proxies};
 pub use model::Model;
+pub use observer::Observer;
 pub use shapes::SHAPES;
 pub use text::TextFiles;
 pub use weights::{Layer, Linear, Matrix, Norm};

@@ -7,9 +7,10 @@ use hushloop_text::{Message, Rendered, Template, Tokenizer, Variables};
 
 use crate::chat::Chat;
 use crate::checkpoint::Checkpoint;
+use crate::file_names::CONFIG;
 use crate::random::{self, Random};
 use crate::settings::Settings;
-use crate::source::{CONFIG, Origin, RANDOM};
+use crate::source::{Origin, RANDOM};
 use crate::text::TextFiles;
 use crate::weights::Weights;
 use crate::{Activation, Config, Hub, Layer, Matrix, ModelError, Norm, NormKind, family};
@@ -154,10 +155,10 @@ impl Model {
         self.weights.final_norm(&self.config)
     }
 
-    /// Each token's vector: `[vocabulary, width]`.
+    /// Each token's vector: `[vocabulary, hidden_size]`.
     pub fn token_embedding(&self) -> Matrix {
-        let &Config { vocabulary, width, .. } = &self.config;
-        let mut matrix = Matrix::zeros(vocabulary, width);
+        let &Config { vocabulary, hidden_size, .. } = &self.config;
+        let mut matrix = Matrix::zeros(vocabulary, hidden_size);
         (0..vocabulary).for_each(|token| matrix.row_mut(token).copy_from_slice(&self.token_vector(token)));
         matrix
     }
@@ -168,7 +169,7 @@ impl Model {
         self.weights.token_vector(&self.config, token)
     }
 
-    /// The vectors whose products with the final state are the logits: `[vocabulary, width]`.
+    /// The vectors whose products with the final state are the logits: `[vocabulary, hidden_size]`.
     pub fn head(&self) -> Matrix {
         self.weights.head(&self.config)
     }
@@ -195,24 +196,24 @@ fn digest(config: &Config, tokenizer_json: &str, weights: &blake3::Hash) -> [u8;
     // Naming every field makes a new one a compile error here.
     let &Config {
         vocabulary,
-        width,
+        hidden_size,
         layers,
         heads,
         head_dim,
-        hidden,
+        intermediate_size,
         positions,
         norm_epsilon,
         activation,
         start_token,
         ref end_tokens,
-        scale_by_width,
+        scale_by_head_dim,
         scale_by_depth,
         kv_heads,
         norm,
         gated,
         ref rotary,
         head_norms,
-        ref windows,
+        ref sliding_windows,
         attention_factor,
     } = config;
     let activation = match activation {
@@ -220,9 +221,10 @@ fn digest(config: &Config, tokenizer_json: &str, weights: &blake3::Hash) -> [u8;
         Activation::GeluTanh => 1,
         Activation::Silu => 2,
     };
-    let sizes = [vocabulary, width, layers, heads, head_dim, hidden, positions].map(|size| size as u32);
+    let sizes = [vocabulary, hidden_size, layers, heads, head_dim, intermediate_size, positions]
+        .map(|size| size as u32);
     let settings =
-        [norm_epsilon.to_bits(), activation, scale_by_width.into(), scale_by_depth.into(), start_token];
+        [norm_epsilon.to_bits(), activation, scale_by_head_dim.into(), scale_by_depth.into(), start_token];
 
     let mut hasher = blake3::Hasher::new_derive_key("hushloop model digest 1");
     hasher.update(weights.as_bytes());
@@ -233,7 +235,7 @@ fn digest(config: &Config, tokenizer_json: &str, weights: &blake3::Hash) -> [u8;
     // What GPT-2 lacks is hashed only where it is used. Angles are rounded, since libraries differ in the last
     // bit of a power.
     let extras = [heads - kv_heads, (norm == NormKind::Rms).into(), gated.into(), head_norms.into()];
-    let extras = extras.into_iter().chain(windows.iter().map(|window| window.unwrap_or(0)));
+    let extras = extras.into_iter().chain(sliding_windows.iter().map(|window| window.unwrap_or(0)));
     let angles = rotary.iter().flatten().map(|&angle| (angle as f32).to_bits());
     let factor = (attention_factor != 1.0).then_some(attention_factor.to_bits());
     let extras: Vec<u32> = extras.map(|size| size as u32).chain(angles).chain(factor).collect();

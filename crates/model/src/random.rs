@@ -25,7 +25,7 @@ pub(crate) struct Random;
 
 impl Weights for Random {
     fn layer(&self, config: &Config, index: usize) -> Layer {
-        let &Config { width, hidden, head_dim, .. } = config;
+        let &Config { hidden_size, intermediate_size, head_dim, .. } = config;
         let (queries, keys) = (config.heads * head_dim, config.kv_heads * head_dim);
         let branch = (2.0 / config.layers as f32).sqrt();
         let linear = |name: &str, inputs: usize, outputs: usize, gain: f32| Linear {
@@ -34,17 +34,17 @@ impl Weights for Random {
         };
         Layer {
             attention_norm: norm(config, &format!("{index} attention norm")),
-            query: linear("query", width, queries, 1.0),
-            key: linear("key", width, keys, 1.0),
-            value: linear("value", width, keys, 1.0),
+            query: linear("query", hidden_size, queries, 1.0),
+            key: linear("key", hidden_size, keys, 1.0),
+            value: linear("value", hidden_size, keys, 1.0),
             query_norm: config.head_norms.then(|| gain(&format!("{index} query norm"), head_dim)),
             key_norm: config.head_norms.then(|| gain(&format!("{index} key norm"), head_dim)),
             // Attention's output is much the same at every position, so more of it would favour one token.
-            output: linear("output", queries, width, 0.5 * branch),
+            output: linear("output", queries, hidden_size, 0.5 * branch),
             mlp_norm: norm(config, &format!("{index} mlp norm")),
-            gate: config.gated.then(|| linear("gate", width, hidden, 1.0)),
-            up: linear("up", width, hidden, 1.0),
-            down: linear("down", hidden, width, branch),
+            gate: config.gated.then(|| linear("gate", hidden_size, intermediate_size, 1.0)),
+            up: linear("up", hidden_size, intermediate_size, 1.0),
+            down: linear("down", intermediate_size, hidden_size, branch),
         }
     }
 

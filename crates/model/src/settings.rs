@@ -13,6 +13,11 @@ impl Settings {
         self.0.get(field).filter(|value| !value.is_null())
     }
 
+    /// Whether the field is there and null. For a few settings, transformers gives that another meaning than absence.
+    pub fn is_null(&self, field: &str) -> bool {
+        self.0.get(field).is_some_and(Value::is_null)
+    }
+
     /// The field as `convert` accepts it, or as it accepts `default` when the field is absent.
     pub fn read<T>(
         &self,

@@ -17,12 +17,12 @@ pub const SHAPES: [&str; 8] = [
 /// The settings that matter in the model's published `config.json`.
 pub(crate) fn settings(name: &str) -> Option<Value> {
     let llama = |kind: &str, sizes: [usize; 7], epsilon: f64, base: f64, [start, end]: [u32; 2]| {
-        let [layers, width, hidden, heads, kv_heads, vocabulary, positions] = sizes;
+        let [layers, hidden_size, intermediate_size, heads, kv_heads, vocabulary, positions] = sizes;
         json!({
-            "model_type": kind, "num_hidden_layers": layers, "hidden_size": width, "intermediate_size": hidden,
-            "num_attention_heads": heads, "num_key_value_heads": kv_heads, "vocab_size": vocabulary,
-            "max_position_embeddings": positions, "rms_norm_eps": epsilon, "rope_theta": base,
-            "bos_token_id": start, "eos_token_id": end,
+            "model_type": kind, "num_hidden_layers": layers, "hidden_size": hidden_size,
+            "intermediate_size": intermediate_size, "num_attention_heads": heads, "num_key_value_heads": kv_heads,
+            "vocab_size": vocabulary, "max_position_embeddings": positions, "rms_norm_eps": epsilon,
+            "rope_theta": base, "bos_token_id": start, "eos_token_id": end,
         })
     };
     Some(match name {

@@ -8,13 +8,10 @@ use hushloop_base::terminal_excerpt;
 use memmap2::Mmap;
 use serde_json::{Map, Value};
 
+use crate::file_names::{CONFIG, INDEX, TOKENIZER, WEIGHTS};
 use crate::hub::{self, Repository};
 use crate::{Hub, ModelError};
 
-pub(crate) const CONFIG: &str = "config.json";
-pub(crate) const TOKENIZER: &str = "tokenizer.json";
-const WEIGHTS: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
 const PICKLE_ENDINGS: [&str; 4] = [".pt", ".pth", ".ckpt", ".pkl"];
 
 pub(crate) const RANDOM: &str = "random:";

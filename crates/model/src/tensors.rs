@@ -9,9 +9,11 @@ use rayon::prelude::*;
 use safetensors::tensor::TensorInfo;
 use safetensors::{Dtype, SafeTensors};
 
-use crate::family::Shapes;
 use crate::source::File;
 use crate::{Matrix, ModelError};
+
+/// Tensors' names and shapes.
+pub(crate) type Shapes = Vec<(String, Vec<usize>)>;
 
 struct Entry {
     file: usize,

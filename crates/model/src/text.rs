@@ -4,8 +4,9 @@ use hushloop_text::Template;
 use serde_json::{Map, Value};
 
 use crate::chat::Chat;
+use crate::file_names::{CONFIG, TOKENIZER};
 use crate::settings::Settings;
-use crate::source::{CONFIG, Origin, Source, TOKENIZER};
+use crate::source::{Origin, Source};
 use crate::tokenizer::TokenizerConfig;
 use crate::{Config, Hub, ModelError, random};
 

@@ -68,9 +68,9 @@ impl Norm {
 pub struct Layer {
     /// The norm before attention.
     pub attention_norm: Norm,
-    /// `[width, heads * head_dim]`, head by head, without the score scale.
+    /// `[hidden_size, heads * head_dim]`, head by head, without the score scale.
     pub query: Linear,
-    /// `[width, kv_heads * head_dim]`, head by head.
+    /// `[hidden_size, kv_heads * head_dim]`, head by head.
     pub key: Linear,
     /// Laid out like `key`.
     pub value: Linear,
@@ -78,14 +78,14 @@ pub struct Layer {
     pub query_norm: Option<Vec<f32>>,
     /// The same for keys.
     pub key_norm: Option<Vec<f32>>,
-    /// `[heads * head_dim, width]`.
+    /// `[heads * head_dim, hidden_size]`.
     pub output: Linear,
     /// The norm before the MLP.
     pub mlp_norm: Norm,
-    /// `[width, hidden]`, if [`Config::gated`].
+    /// `[hidden_size, intermediate_size]`, if [`Config::gated`].
     pub gate: Option<Linear>,
-    /// `[width, hidden]`.
+    /// `[hidden_size, intermediate_size]`.
     pub up: Linear,
-    /// `[hidden, width]`.
+    /// `[intermediate_size, hidden_size]`.
     pub down: Linear,
 }

@@ -1,8 +1,8 @@
 //! GPT-2 and its descendants.
 
-use super::{MOST_CHANNELS, MOST_LAYERS, MOST_ROWS, Names, Naming, Shapes};
+use super::{Architecture, MOST_CHANNELS, MOST_LAYERS, MOST_ROWS, Names, Naming};
 use crate::settings::Settings;
-use crate::tensors::Tensors;
+use crate::tensors::{Shapes, Tensors};
 use crate::{Config, Layer, Linear, ModelError, Norm, NormKind};
 
 const DEFAULT_BOUNDARY_TOKEN: u32 = 50256;
@@ -12,22 +12,22 @@ struct Gpt2 {
     tied: bool,
 }
 
-pub(super) fn read(settings: &Settings) -> Result<(Config, Box<dyn Naming>), ModelError> {
+pub(super) fn read(settings: &Settings) -> Result<Architecture, ModelError> {
     let vocabulary = settings.size("vocab_size", 50257, MOST_ROWS)?;
-    let width = settings.size("n_embd", 768, MOST_CHANNELS)?;
+    let hidden_size = settings.size("n_embd", 768, MOST_CHANNELS)?;
     let heads = settings.read("n_head", 12, &format!("a divisor of n_embd, which is {width}"), |value| {
-        usize::try_from(value.as_u64()?).ok().filter(|&heads| width.is_multiple_of(heads))
+        usize::try_from(value.as_u64()?).ok().filter(|&heads| hidden_size.is_multiple_of(heads))
     })?;
     let layers = settings.size("n_layer", 12, MOST_LAYERS)?;
     let end_tokens = settings.end_tokens(vocabulary, &[DEFAULT_BOUNDARY_TOKEN])?;
     let config = Config {
         vocabulary,
-        width,
+        hidden_size,
         layers,
         heads,
         kv_heads: heads,
-        head_dim: width / heads,
-        hidden: settings.size("n_inner", 4 * width, 4 * MOST_CHANNELS)?,
+        head_dim: hidden_size / heads,
+        intermediate_size: settings.size("n_inner", 4 * hidden_size, 4 * MOST_CHANNELS)?,
         positions: settings.size("n_positions", 1024, MOST_ROWS)?,
         norm: NormKind::Layer,
         norm_epsilon: settings.epsilon("layer_norm_epsilon", 1e-5)?,
@@ -36,10 +36,10 @@ pub(super) fn read(settings: &Settings) -> Result<(Config, Box<dyn Naming>), Mod
         rotary: None,
         attention_factor: 1.0,
         head_norms: false,
-        windows: vec![None; layers],
+        sliding_windows: vec![None; layers],
         start_token: settings.start_token(vocabulary, &end_tokens)?,
         end_tokens,
-        scale_by_width: settings.flag("scale_attn_weights", true)?,
+        scale_by_head_dim: settings.flag("scale_attn_weights", true)?,
         scale_by_depth: settings.flag("scale_attn_by_inverse_layer_idx", false)?,
     };
     Ok((config, Box::new(Gpt2 { tied: settings.flag("tie_word_embeddings", true)? })))
@@ -58,21 +58,21 @@ impl Naming for Gpt2 {
     }
 
     fn shapes(&self, config: &Config) -> Shapes {
-        let &Config { width, hidden, positions, .. } = config;
-        let mut shapes = vec![(POSITION_EMBEDDING.to_owned(), vec![positions, width])];
+        let &Config { hidden_size, intermediate_size, positions, .. } = config;
+        let mut shapes = vec![(POSITION_EMBEDDING.to_owned(), vec![positions, hidden_size])];
         let mut with_bias = |name: &str, shape: &[usize]| {
             shapes.push((format!("{name}.weight"), shape.to_vec()));
             shapes.push((format!("{name}.bias"), vec![shape[shape.len() - 1]]));
         };
         for layer in 0..config.layers {
-            with_bias(&format!("h.{layer}.ln_1"), &[width]);
-            with_bias(&format!("h.{layer}.attn.c_attn"), &[width, 3 * width]);
-            with_bias(&format!("h.{layer}.attn.c_proj"), &[width, width]);
-            with_bias(&format!("h.{layer}.ln_2"), &[width]);
-            with_bias(&format!("h.{layer}.mlp.c_fc"), &[width, hidden]);
-            with_bias(&format!("h.{layer}.mlp.c_proj"), &[hidden, width]);
+            with_bias(&format!("h.{layer}.ln_1"), &[hidden_size]);
+            with_bias(&format!("h.{layer}.attn.c_attn"), &[hidden_size, 3 * hidden_size]);
+            with_bias(&format!("h.{layer}.attn.c_proj"), &[hidden_size, hidden_size]);
+            with_bias(&format!("h.{layer}.ln_2"), &[hidden_size]);
+            with_bias(&format!("h.{layer}.mlp.c_fc"), &[hidden_size, intermediate_size]);
+            with_bias(&format!("h.{layer}.mlp.c_proj"), &[intermediate_size, hidden_size]);
         }
-        with_bias("ln_f", &[width]);
+        with_bias("ln_f", &[hidden_size]);
         shapes
     }
 
@@ -84,23 +84,23 @@ impl Naming for Gpt2 {
     }
 
     fn layer(&self, config: &Config, tensors: &Tensors, index: usize) -> Layer {
-        let &Config { width, hidden, .. } = config;
+        let &Config { hidden_size, intermediate_size, .. } = config;
         let linear = |name: &str, outputs: std::ops::Range<usize>| Linear {
             weight: tensors.columns(&format!("h.{index}.{name}.weight"), outputs.clone()),
             bias: tensors.vector(&format!("h.{index}.{name}.bias"))[outputs].to_vec(),
         };
         Layer {
             attention_norm: norm(tensors, &format!("h.{index}.ln_1")),
-            query: linear("attn.c_attn", 0..width),
-            key: linear("attn.c_attn", width..2 * width),
-            value: linear("attn.c_attn", 2 * width..3 * width),
+            query: linear("attn.c_attn", 0..hidden_size),
+            key: linear("attn.c_attn", hidden_size..2 * hidden_size),
+            value: linear("attn.c_attn", 2 * hidden_size..3 * hidden_size),
             query_norm: None,
             key_norm: None,
-            output: linear("attn.c_proj", 0..width),
+            output: linear("attn.c_proj", 0..hidden_size),
             mlp_norm: norm(tensors, &format!("h.{index}.ln_2")),
             gate: None,
-            up: linear("mlp.c_fc", 0..hidden),
-            down: linear("mlp.c_proj", 0..width),
+            up: linear("mlp.c_fc", 0..intermediate_size),
+            down: linear("mlp.c_proj", 0..hidden_size),
         }
     }
 

@@ -1,86 +1,94 @@
 //! How each family of checkpoints spells its settings and tensors.
 //!
-//! A new family is a module here that gives a [`Config`] and a [`Naming`].
+//! A family is one file here and one row of [`FAMILIES`]. It turns a `config.json` into a [`Config`] and a [`Naming`].
+//! `docs/adding-a-model.md` has the recipe.
 
 mod gpt2;
 mod llama;
+mod mistral;
+mod qwen;
+
+// The parts that families share.
+mod llama_like;
+mod naming;
 mod rotary;
+mod sliding_window;
+
+use std::path::Path;
 
 use hushloop_base::terminal_excerpt;
+use serde_json::Value;
 
+pub(crate) use self::naming::{Names, Naming};
+use crate::file_names::CONFIG;
 use crate::settings::Settings;
-use crate::tensors::Tensors;
-use crate::{Config, Layer, ModelError, Norm};
-use llama::Variant;
+use crate::source::File;
+use crate::{Config, ModelError, shapes};
+
+const FAMILIES: &[Family] = &[
+    Family { model_type: "gpt2", name: "GPT-2", read: gpt2::read },
+    Family { model_type: "llama", name: "Llama", read: llama::read },
+    Family { model_type: "mistral", name: "Mistral", read: mistral::read },
+    Family { model_type: "qwen2", name: "Qwen2", read: qwen::read_qwen2 },
+    Family { model_type: "qwen3", name: "Qwen3", read: qwen::read_qwen3 },
+];
+
+struct Family {
+    /// As in `config.json`. In lower case, the names of the family's classes start with it too.
+    model_type: &'static str,
+    /// For messages.
+    name: &'static str,
+    read: fn(&Settings) -> Result<Architecture, ModelError>,
+}
+
+/// What a `config.json` says: the model's shape, and where its weights are.
+pub(crate) type Architecture = (Config, Box<dyn Naming>);
 
 /// Bounds far above any published model. They keep products of sizes from overflowing.
 const MOST_CHANNELS: usize = 1 << 20;
 const MOST_ROWS: usize = 1 << 24;
 const MOST_LAYERS: usize = 1 << 10;
 
-/// Each `model_type`, which also starts its class names, and which variant of Llama it is.
-const FAMILIES: [(&str, Option<Variant>); 5] = [
-    ("gpt2", None),
-    ("llama", Some(Variant::Llama)),
-    ("mistral", Some(Variant::Mistral)),
-    ("qwen2", Some(Variant::Qwen2)),
-    ("qwen3", Some(Variant::Qwen3)),
-];
 /// How the name of a class that predicts tokens may end.
 const LANGUAGE_MODEL_CLASSES: [&str; 4] = ["forcausallm", "lmheadmodel", "model", "doubleheadsmodel"];
 /// What the name of a class holds if it was trained for something else.
 const OTHER_TASKS: [&str; 3] = ["classification", "questionanswering", "maskedlm"];
 
-/// Tensors' names and shapes.
-pub(crate) type Shapes = Vec<(String, Vec<usize>)>;
+impl Config {
+    /// The shape of a well-known model: one of [`SHAPES`](crate::SHAPES).
+    pub fn shape(name: &str) -> Result<Self, ModelError> {
+        let Some(Value::Object(fields)) = shapes::settings(name) else {
+            return Err(ModelError::UnknownShape(terminal_excerpt(name)));
+        };
+        Ok(read(&Settings(fields))?.0)
+    }
 
-/// Where a family keeps each weight. Names are without [`Names::prefix`].
-pub(crate) trait Naming: Send + Sync {
-    fn names(&self) -> Names;
-
-    /// Every tensor that the model reads, but for the token embedding and the head.
-    fn shapes(&self, config: &Config) -> Shapes;
-
-    /// Whether a stored tensor is known to have no effect on the result.
-    fn is_idle(&self, name: &str) -> bool;
-
-    fn layer(&self, config: &Config, tensors: &Tensors, index: usize) -> Layer;
-
-    fn final_norm(&self, tensors: &Tensors) -> Norm;
-}
-
-/// The names that are needed outside a family's module.
-pub(crate) struct Names {
-    /// What only some ways of saving put before a tensor's name.
-    pub prefix: &'static str,
-    /// What comes before the number of a block.
-    pub blocks: &'static str,
-    /// The setting that counts the blocks.
-    pub depth: &'static str,
-    pub token_embedding: &'static str,
-    pub position_embedding: Option<&'static str>,
-    /// Whether the token embedding may serve as the head.
-    pub tied: bool,
+    /// Reads a `config.json`, or the one in a folder. No weights are needed.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ModelError> {
+        let path = path.as_ref();
+        let file = if path.is_dir() { File::map(&path.join(CONFIG)) } else { File::map(path) }?;
+        Ok(read(&Settings(file.json()?))?.0)
+    }
 }
 
 /// Reads a `config.json`. An absent setting has the value that transformers gives it.
-pub(crate) fn read(settings: &Settings) -> Result<(Config, Box<dyn Naming>), ModelError> {
-    let refuse = |what: String| Err(ModelError::UnsupportedArchitecture(terminal_excerpt(&what)));
+pub(crate) fn read(settings: &Settings) -> Result<Architecture, ModelError> {
+    let refuse = |what: String| Err(unsupported(&what));
     let class = settings.get("architectures").and_then(|classes| classes.get(0)?.as_str());
     let lower = class.unwrap_or_default().to_ascii_lowercase();
     let kind = settings.get("model_type");
-    if let Some(kind) = kind.filter(|&kind| FAMILIES.iter().all(|family| kind != family.0)) {
+    if let Some(kind) = kind.filter(|&kind| FAMILIES.iter().all(|family| kind != family.model_type)) {
         return refuse(format!("config.json has model_type {kind}"));
     }
     if kind.is_none() && class.is_none() {
         return refuse("config.json names no model_type".into());
     }
     // As in transformers, `model_type` decides, however a converter or a training wrapper spelled the class.
-    let family = FAMILIES.iter().find(|(name, _)| match kind {
-        Some(kind) => kind == name && !OTHER_TASKS.iter().any(|task| lower.contains(task)),
-        None => lower.strip_prefix(name).is_some_and(|end| LANGUAGE_MODEL_CLASSES.contains(&end)),
+    let family = FAMILIES.iter().find(|Family { model_type, .. }| match kind {
+        Some(kind) => kind == model_type && !OTHER_TASKS.iter().any(|task| lower.contains(task)),
+        None => lower.strip_prefix(model_type).is_some_and(|end| LANGUAGE_MODEL_CLASSES.contains(&end)),
     });
-    let Some(&(_, variant)) = family else {
+    let Some(family) = family else {
         return refuse(format!("config.json describes a {}", class.unwrap_or_default()));
     };
     if settings.flag("add_cross_attention", false)? {
@@ -92,8 +100,13 @@ pub(crate) fn read(settings: &Settings) -> Result<(Config, Box<dyn Naming>), Mod
         return Err(ModelError::Quantised(field));
     }
     settings.read("is_causal", true, "true", |value| (value == true).then_some(()))?;
-    match variant {
-        None => gpt2::read(settings),
-        Some(variant) => llama::read(settings, variant),
-    }
+    (family.read)(settings)
+}
+
+/// The refusal of a model that belongs to no family here. `what` says what it is instead.
+fn unsupported(what: &str) -> ModelError {
+    let names = Vec::from_iter(FAMILIES.iter().map(|family| family.name));
+    let (last, others) = names.split_last().expect("there are families");
+    let families = format!("{} or {last}", others.join(", "));
+    ModelError::UnsupportedArchitecture { what: terminal_excerpt(what), families }
 }

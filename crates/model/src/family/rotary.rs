@@ -72,16 +72,14 @@ pub(super) fn read(settings: &Settings, head_dim: usize, positions: usize) -> Re
     Ok(Rotary { angles, attention_factor: 1.0 })
 }
 
-/// YaRN (Peng et al., arXiv 2309.00071), as transformers computes it. A pair that turns more than `beta_fast`
+/// YaRN ([Peng et al.](https://arxiv.org/abs/2309.00071)), as transformers computes it. A pair that turns more than `beta_fast`
 /// times in the `trained` positions is kept, one that turns less than `beta_slow` times is slowed by `factor`,
 /// and those between are blended by their index.
 fn yarn(rope: &Settings, plain: Vec<f64>, trained: f64, positions: usize) -> Result<Rotary, ModelError> {
-    // For two settings, transformers gives a null another meaning than absence.
-    let is_null = |field| rope.0.get(field).is_some_and(Value::is_null);
     let factor =
-        if is_null("factor") { positions as f64 / trained } else { number(rope, "factor", None, 1.0)? };
-    let truncate = !is_null("truncate") && rope.flag("truncate", true)?;
-    // For these, it reads zero as absence.
+        if rope.is_null("factor") { positions as f64 / trained } else { number(rope, "factor", None, 1.0)? };
+    let truncate = !rope.is_null("truncate") && rope.flag("truncate", true)?;
+    // For these settings, transformers reads zero as absence.
     let given = |field| number(rope, field, Some(0.0), 0.0).map(|value| (value > 0.0).then_some(value));
     let base =
         rope.read("rope_theta", DEFAULT_BASE, "above 1", |value| value.as_f64().filter(|&b| b > 1.0))?;

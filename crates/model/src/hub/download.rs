@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::Repository;
 use super::http::{Answer, Failure, Identity};
 use super::names::Segment;
-use crate::source::CONFIG;
+use crate::file_names::CONFIG;
 
 /// A download is flushed this often, so that no flush is so long that a waiting process takes it for a stall.
 const FLUSH_BYTES: u64 = 1 << 26;

@@ -12,7 +12,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde_json::Value;
 
 use super::names::{Revision, Segment};
-use crate::source::{CONFIG, TOKENIZER};
+use crate::file_names::{CONFIG, TOKENIZER};
 
 /// Ample time to fetch a model's settings and tokenizer in one go.
 const ONE_DOWNLOAD: Duration = Duration::from_secs(60);

@@ -16,8 +16,9 @@ fn shapes_have_their_published_parameter_counts() {
     for (name, published) in SHAPES.into_iter().zip(millions) {
         let c = Config::shape(name).unwrap();
         let attention = 2 * (c.heads + c.kv_heads) * c.head_dim;
-        let block = c.width * (attention + if c.gated { 3 } else { 2 } * c.hidden);
-        let ends = c.width * (c.vocabulary + if c.rotary.is_some() { c.vocabulary } else { c.positions });
+        let block = c.hidden_size * (attention + if c.gated { 3 } else { 2 } * c.intermediate_size);
+        let ends =
+            c.hidden_size * (c.vocabulary + if c.rotary.is_some() { c.vocabulary } else { c.positions });
         let found = (c.layers * block + ends) as f64 / 1e6;
         assert!((found / published - 1.0).abs() < 0.002, "{name}: {found}");
         assert_eq!(random(name).config(), &c);
