@@ -48,7 +48,7 @@ impl Secret {
     pub fn generate(public: PublicParams) -> Self {
         let (guard, context) = (NoCoreDumps::new(), Context::new(public.preset));
         Self {
-            stamp: Stamp { key_id: Hex(rand::random()), public: public },
+            stamp: Stamp { key_id: Hex(rand::random()), public },
             key: SecretKey::generate(&context),
             context,
             guard,

@@ -40,7 +40,7 @@ fn manifest() -> Manifest {
     };
     Manifest {
         header: ManifestHeader {
-            public: public,
+            public,
             prefix: vec![0],
             start_token: false,
             end_tokens: vec![0],

@@ -15,9 +15,10 @@ struct Gpt2 {
 pub(super) fn read(settings: &Settings) -> Result<Architecture, ModelError> {
     let vocabulary = settings.size("vocab_size", 50257, MOST_ROWS)?;
     let hidden_size = settings.size("n_embd", 768, MOST_CHANNELS)?;
-    let heads = settings.read("n_head", 12, &format!("a divisor of n_embd, which is {width}"), |value| {
-        usize::try_from(value.as_u64()?).ok().filter(|&heads| hidden_size.is_multiple_of(heads))
-    })?;
+    let heads =
+        settings.read("n_head", 12, &format!("a divisor of n_embd, which is {hidden_size}"), |value| {
+            usize::try_from(value.as_u64()?).ok().filter(|&heads| hidden_size.is_multiple_of(heads))
+        })?;
     let layers = settings.size("n_layer", 12, MOST_LAYERS)?;
     let end_tokens = settings.end_tokens(vocabulary, &[DEFAULT_BOUNDARY_TOKEN])?;
     let config = Config {
