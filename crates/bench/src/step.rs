@@ -63,7 +63,7 @@ pub struct KernelTime {
 /// Makes keys, and runs the last step of `plan` on a cache of fresh encryptions. A step's time does not depend on
 /// its data. The secret stays in `host`, and the step runs in `context`. `progress` gets the share that is done.
 pub fn step(
-    plan: &Plan,
+    plan: &Arc<Plan>,
     host: &Arc<Context>,
     context: &Arc<Context>,
     progress: &mut dyn FnMut(f64),
@@ -72,7 +72,7 @@ pub fn step(
     let tables = plan.uses_tables().then(|| TableEvaluator::with_fresh_keys_in(&secret, context));
     let evaluators = Evaluators { ckks: secret.evaluator_in(context), tables };
     let prompt = vec![vec![secret.encrypt(&[], PROMPT_LEVEL); plan.token_pieces()]; plan.request_vectors()];
-    let mut run = EncryptedRun::new(plan, &evaluators, prompt);
+    let mut run = EncryptedRun::new(plan.clone(), &evaluators, prompt);
     run.skip_to_last_step(&|level| secret.encrypt(&[], level).expand(context));
     // Time counts for a stage only if the device has caught up at its end.
     let finish = || context.device().map_or(Ok(()), Device::finish);
@@ -83,7 +83,9 @@ pub fn step(
     for index in run.passes_done()..plan.passes().len() {
         let schedule = plan.schedule(index, 0);
         instructions.extend(
-            schedule.instructions().map(|(own, node)| (node.stage.name, schedule.barrier_width(own, node))),
+            schedule
+                .instructions()
+                .map(|(own, node)| (node.stage.kind.name(), schedule.barrier_width(own, node))),
         );
     }
     let (mut instructions, skipped) = (instructions.into_iter(), plan.share_before(run.passes_done()));

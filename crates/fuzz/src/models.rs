@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::{fs, panic};
 
-use hushloop_circuit::{Calibration, calibrate};
 use hushloop_model::{Config, Model};
+use hushloop_nn::{Calibration, calibrate};
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 

@@ -3,8 +3,8 @@
 use std::io::{self, Read, Write};
 use std::sync::{Arc, LazyLock};
 
-use hushloop_circuit::Transformer;
 use hushloop_ckks::{Ciphertext, Context, Evaluator, ResultCiphertext, SecretKey, SeededCiphertext};
+use hushloop_nn::Transformer;
 use hushloop_params::Preset;
 use hushloop_plan::Plan;
 use hushloop_protocol::{
@@ -239,10 +239,10 @@ pub fn checkpoint_seeds() -> Vec<Vec<u8>> {
 
 /// The order of a state's vectors is free, so it is its second writing that must equal the first.
 pub fn checkpoint(input: &[u8]) -> bool {
-    static CIRCUIT: LazyLock<Transformer> = LazyLock::new(|| {
-        Transformer::outline(crate::models::SMALL.config(), 2, 8, CONTEXT.preset().slots()).unwrap()
+    static PLAN: LazyLock<Arc<Plan>> = LazyLock::new(|| {
+        let circuit = Transformer::outline(crate::models::SMALL.config(), 2, 8, CONTEXT.preset().slots());
+        Arc::new(Plan::new(Arc::new(circuit.unwrap()), CONTEXT.preset(), 2, 2).unwrap())
     });
-    static PLAN: LazyLock<Plan> = LazyLock::new(|| Plan::new(&CIRCUIT, CONTEXT.preset(), 2, 2).unwrap());
     static KEYS: LazyLock<Evaluators> = LazyLock::new(|| Evaluators {
         ckks: Evaluator::read_keys(&CONTEXT, &mut io::repeat(0), &mut |_| {}).unwrap(),
         tables: Some(TableEvaluator::read_keys(&CONTEXT, &mut io::repeat(0)).unwrap()),
@@ -251,7 +251,7 @@ pub fn checkpoint(input: &[u8]) -> bool {
         let (mut recipe, reader) = open(input, Kind::Checkpoint, ZEROS)?;
         let checkpoint = accepted(CheckpointReader::new(reader))?;
         let context = context_of(&checkpoint.header().job.stamp)?;
-        let mut run = EncryptedRun::new(&PLAN, &KEYS, vec![vec![fresh_ciphertext()]; 2]);
+        let mut run = EncryptedRun::new(PLAN.clone(), &KEYS, vec![vec![fresh_ciphertext()]; 2]);
         let tokens = accepted(checkpoint.load(context, |state| run.restore(state, 0)))?;
         assert!(run.tokens_done() <= run.passes_done() && run.passes_done() <= PLAN.passes().len());
 

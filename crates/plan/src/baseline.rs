@@ -2,7 +2,7 @@
 //!
 //! It counts the bootstraps of that paper's circuit on that paper's parameters: 2^14 slots and 13 levels.
 
-use hushloop_model::{Config, NormKind};
+use hushloop_graph::ModelShape;
 
 use crate::Settings;
 
@@ -51,18 +51,18 @@ pub struct BaselineStep {
 
 impl Baseline {
     /// Reads the constants off a shape, by the rules that the rows of Table 1 follow.
-    pub fn of(config: &Config) -> Self {
-        let block_width = config.hidden_size.next_power_of_two();
+    pub fn of(shape: &ModelShape) -> Self {
+        let block_width = shape.hidden_size.next_power_of_two();
         let derived = Self {
-            layers: config.layers as u64,
-            pieces: config.intermediate_size.div_ceil(block_width) as u64,
-            logits: config.vocabulary.div_ceil(SLOTS) as u64,
+            layers: shape.layers as u64,
+            pieces: shape.intermediate_size.div_ceil(block_width) as u64,
+            logits: shape.vocabulary.div_ceil(SLOTS) as u64,
             block: (SLOTS / block_width).max(1),
-            norm: if config.norm == NormKind::Layer { LAYER_NORM } else { RMS_NORM },
+            norm: if shape.has_layer_norm { LAYER_NORM } else { RMS_NORM },
             surplus: 0,
         };
         // Table 1 departs from those rules for GPT-2 small and for Mistral-7B.
-        match (config.layers, config.hidden_size, config.intermediate_size, derived.logits) {
+        match (shape.layers, shape.hidden_size, shape.intermediate_size, derived.logits) {
             (12, 768, 3072, 4) => Self { pieces: 4, surplus: 3, ..derived },
             (32, 4096, 14336, 2) => Self { logits: 3, ..derived },
             _ => derived,

@@ -1,9 +1,6 @@
 //! The time of an instruction, from the preset's cost table.
 
-use hushloop_circuit::Form;
-use hushloop_circuit::graph::{Node, Op};
-use hushloop_circuit::linear::LinearMap;
-use hushloop_circuit::lookup::Lookup;
+use hushloop_graph::{Form, LinearMap, Lookup, Node, Op};
 use hushloop_params::{Cost, Preset};
 
 /// A rescale with no key switch takes about this share of a product of ciphertexts.
@@ -47,10 +44,10 @@ impl Costs {
             }
             Op::Scale(_) => clock.rescale(),
             Op::AddPlaintext(_) => clock.times(1, Cost::PlainProduct),
-            Op::MultiplyPlaintext(_, fold) => clock.mask() + clock.fold(fold),
-            Op::Products(fold) => clock.times(1, Cost::Multiplication) + clock.fold(fold),
-            Op::Rotate(step) => clock.fold(&[*step]),
-            Op::RotateAndSum(steps) => clock.fold(steps),
+            Op::MultiplyPlaintext(_, rotations) => clock.mask() + clock.rotate_and_sum(rotations),
+            Op::Products(rotations) => clock.times(1, Cost::Multiplication) + clock.rotate_and_sum(rotations),
+            Op::Rotate(step) => clock.rotate_and_sum(&[*step]),
+            Op::RotateAndSum(steps) => clock.rotate_and_sum(steps),
             Op::Series(series) => {
                 // Baby and giant steps, at levels about halfway down.
                 let products = 2 * series.coefficients().len().isqrt() + series.depth();
@@ -63,7 +60,8 @@ impl Costs {
             Op::Linear(map) => clock.linear(map),
             Op::Scores { pairing, group, .. } => {
                 let keys = clock.times(usize::from(pairing.form == Form::Prefill), Cost::Rotation);
-                let product = clock.times(1, Cost::Multiplication) + clock.fold(&pairing.over_channels());
+                let product =
+                    clock.times(1, Cost::Multiplication) + clock.rotate_and_sum(&pairing.over_channels());
                 let packing = at(clock.level - 1).mask() + at(clock.level - 2).times(1, Cost::Rotation);
                 pairing.group(*group).len() as f64 * (keys + product + packing)
             }
@@ -72,10 +70,10 @@ impl Costs {
                 let unpacking =
                     if pairing.masks_weights() { clock.times(1, Cost::Rotation) + clock.mask() } else { 0.0 };
                 let values = last.times(usize::from(pairing.form == Form::Prefill), Cost::Rotation);
-                let pair = unpacking + clock.fold(&pairing.to_channels()) + values + last.rescale();
+                let pair = unpacking + clock.rotate_and_sum(&pairing.to_channels()) + values + last.rescale();
                 pairing.pairs().len() as f64 * pair
                     + last.times(1, Cost::Multiplication)
-                    + last.fold(&pairing.over_places())
+                    + last.rotate_and_sum(&pairing.over_segments())
             }
             Op::Token { .. }
             | Op::Noise { .. }
@@ -110,7 +108,7 @@ impl Clock<'_> {
     }
 
     /// A rotation without a key of its own is composed from powers of two.
-    fn fold(self, steps: &[isize]) -> f64 {
+    fn rotate_and_sum(self, steps: &[isize]) -> f64 {
         let keys = |&step: &isize| {
             let step = step * self.lanes as isize;
             let has_own_keys = step >= 0 || self.level <= self.preset.right_rotation_level();
@@ -127,9 +125,12 @@ impl Clock<'_> {
         let encoded = (map.diagonal_period() * self.lanes) as f64 / self.preset.slots() as f64;
         let products = encoded * self.times(diagonals, Cost::PlainProduct)
             + (1.0 - encoded) * self.times(diagonals, Cost::PeriodicProduct);
-        let shifts = inputs as f64 * self.fold(&[-(map.shift() as isize)]);
-        let steps =
-            self.times(2 * diagonals.isqrt(), Cost::Rotation) + outputs as f64 * self.fold(&map.gather());
-        shifts + products + steps + Self { level: self.level - map.depth(), ..self }.fold(&map.spread())
+        let shifts = inputs as f64 * self.rotate_and_sum(&[-(map.shift() as isize)]);
+        let steps = self.times(2 * diagonals.isqrt(), Cost::Rotation)
+            + outputs as f64 * self.rotate_and_sum(&map.gather());
+        shifts
+            + products
+            + steps
+            + Self { level: self.level - map.depth(), ..self }.rotate_and_sum(&map.spread())
     }
 }

@@ -5,11 +5,12 @@
 //! multiple of the positions that one holds. So the count is a sum of steps, and the planner is asked once for each.
 
 use std::fmt;
+use std::sync::Arc;
 
-use hushloop_circuit::Transformer;
+use hushloop_graph::Circuit;
 use hushloop_params::Preset;
 
-use crate::job::checked_job;
+use crate::planner::Planner;
 use crate::{PlanError, Settings};
 
 /// `B(n)`: a constant, and what is added once `n` exceeds each threshold.
@@ -21,50 +22,54 @@ pub struct Law {
 
 /// Derives the law for contexts up to `max_context`, which is also what a job without dead-work removal reserves.
 pub fn bootstrap_law(
-    transformer: &Transformer,
+    circuit: Arc<dyn Circuit>,
     preset: &'static Preset,
     settings: Settings,
     max_context: usize,
 ) -> Result<Law, PlanError> {
-    let (start, prefix) = (transformer.first_ordinary(), transformer.prefix());
+    let (start, prefix) = (circuit.first_ordinary(), circuit.prefix());
     let first = start + 1;
-    let job =
-        checked_job(transformer, preset, first - prefix, max_context.saturating_sub(first) + 1, settings)?;
-    let layout = transformer.layout();
+    let planner =
+        Planner::new(circuit, preset, first - prefix, max_context.saturating_sub(first) + 1, settings)?;
+    let layout = planner.circuit.layout();
 
     let counts: Vec<(usize, u64)> = if settings.cache {
-        let can_differ = |&n: &usize| job.representative(&job.choosing(n - 1)).positions.end == n;
-        let contexts: Vec<usize> = (first..=job.context).filter(can_differ).collect();
-        let prices = job.prices(&contexts.iter().map(|n| job.choosing(n - 1)).collect::<Vec<_>>())?;
+        let can_differ = |&n: &usize| planner.representative(&planner.choosing(n - 1)).positions.end == n;
+        let contexts: Vec<usize> = (first..=planner.context).filter(can_differ).collect();
+        let prices = planner.prices(&contexts.iter().map(|n| planner.choosing(n - 1)).collect::<Vec<_>>())?;
         contexts.into_iter().zip(prices.iter().map(|price| price.bootstraps())).collect()
     } else {
         // A step is a private position 0, every whole block's chunk, the rest of its own block, and its last position.
-        let opening = job.prices(&Vec::from_iter((prefix == 0).then(|| job.opening())))?;
-        let whole =
-            |block: usize| job.chunk(start.max(block * layout.places())..(block + 1) * layout.places());
-        let blocks = start / layout.places()..(job.context - 1) / layout.places();
-        let whole = job.prices(&blocks.clone().map(whole).collect::<Vec<_>>())?;
+        let position_zero =
+            planner.prices(&Vec::from_iter((prefix == 0).then(|| planner.position_zero())))?;
+        let whole = |block: usize| {
+            planner.prefill(
+                start.max(block * layout.tokens_per_block())..(block + 1) * layout.tokens_per_block(),
+            )
+        };
+        let blocks = start / layout.tokens_per_block()..(planner.context - 1) / layout.tokens_per_block();
+        let whole = planner.prices(&blocks.clone().map(whole).collect::<Vec<_>>())?;
         let own = |n: usize| {
-            let start = start.max((n - 1) / layout.places() * layout.places());
+            let start = start.max((n - 1) / layout.tokens_per_block() * layout.tokens_per_block());
             (start < n - 1)
-                .then(|| job.chunk(start..n - 1))
+                .then(|| planner.prefill(start..n - 1))
                 .into_iter()
-                .chain([job.choosing(n - 1)])
+                .chain([planner.choosing(n - 1)])
                 .collect::<Vec<_>>()
         };
         let count = |n: usize| {
-            let before = &whole[..(n - 1) / layout.places() - blocks.start];
+            let before = &whole[..(n - 1) / layout.tokens_per_block() - blocks.start];
             Ok((
                 n,
-                opening
+                position_zero
                     .iter()
                     .chain(before)
-                    .chain(&job.prices(&own(n))?)
+                    .chain(&planner.prices(&own(n))?)
                     .map(|price| price.bootstraps())
                     .sum(),
             ))
         };
-        (first..=job.context).map(count).collect::<Result<_, PlanError>>()?
+        (first..=planner.context).map(count).collect::<Result<_, PlanError>>()?
     };
     let rise = |pair: &[(usize, u64)]| (pair[1].0 - 1, pair[1].1 as i64 - pair[0].1 as i64);
     Ok(Law {

@@ -6,23 +6,25 @@
 mod baseline;
 mod cost;
 mod division;
-mod job;
+mod error;
 mod law;
 mod memory;
-mod passes;
 mod placement;
+mod plan;
+mod planner;
 mod price;
 mod schedule;
 mod settings;
 
 pub use baseline::{Baseline, BaselineStep};
 pub use division::{Act, Division, Holding, Item, Portion, Prediction, Sections, Task};
-pub use job::{Plan, PlanError, Step, StepKind};
+pub use error::PlanError;
 pub use law::{Law, bootstrap_law};
 pub use placement::Unplaceable;
+pub use plan::{Plan, Step, StepKind, THREAD_SCALING};
 pub use price::{Choice, StageCost};
 pub use schedule::{Instruction, Schedule};
-pub use settings::{Placement, Schemes, Settings};
+pub use settings::{Optimization, Placement, Schemes, Settings};
 
 /// The level of a token's one-hot vector, which pays for its embedding and no more.
 pub const PROMPT_LEVEL: usize = 2;

@@ -1,23 +1,9 @@
-//! The memory that a job's ciphertexts take.
+//! The memory that the ciphertexts of one pass take.
 
-use hushloop_circuit::Layout;
-use hushloop_circuit::graph::Op;
+use hushloop_graph::Op;
 use hushloop_params::Preset;
 
-use crate::passes::Job;
-use crate::{PROMPT_LEVEL, Schedule};
-
-/// The cache at its fullest, and the request.
-pub(crate) fn resting_bytes(job: &Job) -> u64 {
-    let (transformer, prefix) = (job.transformer, job.transformer.prefix());
-    let graph = transformer.graph(&job.choosing(prefix));
-    let stored = graph.nodes().iter().filter_map(|node| match node.op {
-        Op::Store { depth, .. } => Some(job.preset.ciphertext_bytes(depth)),
-        _ => None,
-    });
-    let blocks = written_blocks(transformer.layout(), prefix, job.context);
-    stored.sum::<u64>() * blocks as u64 + request_bytes(job)
-}
+use crate::Schedule;
 
 /// The most that a pass holds at once.
 pub(crate) fn working_bytes(preset: &Preset, schedule: &Schedule) -> u64 {
@@ -26,7 +12,7 @@ pub(crate) fn working_bytes(preset: &Preset, schedule: &Schedule) -> u64 {
         // The powers of a series, or one block's rotations and weights.
         let scratch = match &node.op {
             Op::Series(series) => 2 * series.coefficients().len().isqrt() + series.depth(),
-            Op::Mix { pairing, .. } => 2 * pairing.pairs().len().min(pairing.layout.places()),
+            Op::Mix { pairing, .. } => 2 * pairing.pairs().len().min(pairing.layout.tokens_per_block()),
             _ => node.inputs.len(),
         };
         sizes[node.outputs.clone()].fill(preset.ciphertext_bytes(instruction.level - node.op.depth()));
@@ -35,16 +21,4 @@ pub(crate) fn working_bytes(preset: &Preset, schedule: &Schedule) -> u64 {
         held -= instruction.frees.iter().map(|&value| sizes[value]).sum::<u64>();
     }
     peak
-}
-
-pub(crate) fn written_blocks(layout: Layout, prefix: usize, context: usize) -> usize {
-    context.div_ceil(layout.places()) - prefix / layout.places()
-}
-
-/// A prompt's ciphertexts are seeded, so half as large.
-pub(crate) fn request_bytes(job: &Job) -> u64 {
-    let noise = if job.transformer.samples() { job.context + 1 - job.prompt_end } else { 0 };
-    let tokens = job.prompt_end - job.transformer.prefix() + noise;
-    let pieces = job.transformer.layout().pieces(job.transformer.config().vocabulary);
-    (tokens * pieces) as u64 * job.preset.ciphertext_bytes(PROMPT_LEVEL) / 2
 }

@@ -3,19 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hushloop_circuit::Pass;
-use hushloop_circuit::graph::{Graph, Op, Stage};
+use hushloop_graph::{Graph, Op, Stage, StageKind};
 
+use crate::cost::Costs;
 use crate::memory::working_bytes;
-use crate::passes::Job;
 use crate::placement::{Comparison, Decisions, Problem};
-use crate::{Schedule, Unplaceable};
+use crate::{Schedule, Settings, Unplaceable};
 
 /// What one part of the model takes in a step.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StageCost {
     /// What the part does.
-    pub name: &'static str,
+    pub kind: StageKind,
     /// Its bootstraps, those that end a trip through a table included.
     pub bootstraps: u64,
     /// The values that it sends through tables.
@@ -52,18 +51,18 @@ pub(crate) struct Price {
 }
 
 impl Price {
-    pub fn of(job: &Job, pass: &Pass) -> Result<Arc<Self>, Unplaceable> {
-        let (graph, costs) = (job.transformer.graph(pass), job.costs());
+    pub fn of(graph: &Graph, costs: Costs, settings: Settings) -> Result<Arc<Self>, Unplaceable> {
         let pricing = |node: &_, level, bootstraps| (costs.seconds(node, level, bootstraps) * 1e9) as u64;
-        let problem =
-            Problem { graph: &graph, top: job.preset.levels(), settings: job.settings, pricing: &pricing };
+        let problem = Problem { graph, top: costs.preset.levels(), settings, pricing: &pricing };
         let (decisions, comparisons) = problem.solve()?;
-        let (schedule, taken) = (Schedule::new(&graph, job.settings, &decisions), decisions.by_node(&graph));
+        let (schedule, taken) = (Schedule::new(graph, settings, &decisions), decisions.by_node(graph));
 
-        let choices =
-            comparisons.iter().map(|&compared| choice(job, &graph, compared, taken[compared.node])).collect();
+        let choices = comparisons
+            .iter()
+            .map(|&compared| choice(costs, graph, compared, taken[compared.node]))
+            .collect();
         let mut price = Self {
-            working_bytes: working_bytes(job.preset, &schedule),
+            working_bytes: working_bytes(costs.preset, &schedule),
             decisions,
             choices,
             ..Self::default()
@@ -71,7 +70,7 @@ impl Price {
         for (instruction, node) in schedule.instructions() {
             let width = schedule.barrier_width(instruction, node);
             price.charge(&StageCost {
-                name: node.stage.name,
+                kind: node.stage.kind,
                 bootstraps: width as u64,
                 lookups: if let Op::Lookup(lookup) = &node.op { costs.values(lookup) as u64 } else { 0 },
                 seconds: costs.seconds(node, instruction.level, instruction.bootstraps),
@@ -96,7 +95,7 @@ impl Price {
     }
 
     pub fn charge(&mut self, cost: &StageCost) {
-        match self.stages.iter_mut().find(|stage| stage.name == cost.name) {
+        match self.stages.iter_mut().find(|stage| stage.kind == cost.kind) {
             Some(stage) => {
                 stage.bootstraps += cost.bootstraps;
                 stage.lookups += cost.lookups;
@@ -107,7 +106,12 @@ impl Price {
     }
 }
 
-fn choice(job: &Job, graph: &Graph, Comparison { node, costs }: Comparison, by_table: bool) -> Choice {
+fn choice(
+    costs: Costs,
+    graph: &Graph,
+    Comparison { node, costs: sides }: Comparison,
+    by_table: bool,
+) -> Choice {
     let before = graph.nodes()[..node].iter().rev();
     let lookup =
         { before }.find_map(|node| if let Op::Lookup(lookup) = &node.op { Some(lookup) } else { None });
@@ -115,9 +119,9 @@ fn choice(job: &Job, graph: &Graph, Comparison { node, costs }: Comparison, by_t
     Choice {
         stage: graph.nodes()[node].stage,
         function: lookup.function.name,
-        values: job.costs().values(lookup),
-        rotations: job.costs().rotations(lookup),
+        values: costs.values(lookup),
+        rotations: costs.rotations(lookup),
         by_table,
-        seconds: costs.map(|cost| Some(cost? as f64 / 1e9)),
+        seconds: sides.map(|cost| Some(cost? as f64 / 1e9)),
     }
 }

@@ -1,7 +1,7 @@
 //! One pass as it will run: the nodes that its decisions leave, each at the lowest level that serves its readers,
 //! where operations are cheapest.
 
-use hushloop_circuit::graph::{Graph, Node, Op, Value};
+use hushloop_graph::{Graph, Node, Op, Value};
 
 use crate::Settings;
 use crate::placement::{Decisions, Variant, live_nodes, need, needs};

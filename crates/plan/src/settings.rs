@@ -1,25 +1,55 @@
 //! The choices that change a job's cost and not its tokens.
 
-/// How bootstraps are placed.
+/// How bootstraps are placed. Both ways fix them before the run, and give the same tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Placement {
-    /// AR-HE's threshold rule.
+    /// AR-HE's threshold rule: a bootstrap wherever the next stage could not run without one.
     Rule,
     /// ROSETTA's shortest path, which never costs more.
     #[default]
     Search,
 }
 
-/// Who evaluates `1/x` and `1/sqrt(x)`.
+/// Which scheme evaluates `1/x` and `1/sqrt(x)`. Until `Options::schemes` names one, lookup tables serve only a
+/// model that cannot run without them, and keys that have them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Schemes {
-    /// The cheaper scheme: for each one under the search, and for a whole pass under the rule.
+    /// Whichever is quicker: for each function under [`Placement::Search`], and for a whole pass under
+    /// [`Placement::Rule`]. With keys that have none for lookup tables, it is CKKS.
     #[default]
     Auto,
-    /// Polynomials and iterations.
+    /// Polynomials and iterations in CKKS.
     Ckks,
-    /// Tables.
+    /// Lookup tables in TFHE.
     Tfhe,
+}
+
+/// One of AR-HE's optimizations. None of them changes the tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Optimization {
+    /// Skipping work that the output cannot depend on: reserved state, and what the causal mask zeroes.
+    DeadWork,
+    /// Refreshing several operands with one bootstrap.
+    Packing,
+    /// Keeping an encrypted KV cache: the keys and values of past positions.
+    Cache,
+}
+
+impl Optimization {
+    /// All of them, in the order in which the ablation adds them.
+    pub const ALL: &[Self] = &[Self::DeadWork, Self::Packing, Self::Cache];
+
+    /// Its name on the command line: `dead-work`, `packing` or `cache`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DeadWork => "dead-work",
+            Self::Packing => "packing",
+            Self::Cache => "cache",
+        }
+    }
 }
 
 /// How a job is planned.
@@ -60,6 +90,15 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The flag that turns `optimization` on.
+    pub fn switch(&mut self, optimization: Optimization) -> &mut bool {
+        match optimization {
+            Optimization::DeadWork => &mut self.dead_work,
+            Optimization::Packing => &mut self.packing,
+            Optimization::Cache => &mut self.cache,
+        }
+    }
+
     /// The vectors that share one bootstrap.
     pub(crate) fn sharing(&self) -> usize {
         if self.packing { 2 } else { 1 }

@@ -1,6 +1,7 @@
 //! The law against the counts that the paper prints.
 
 use hushloop_model::Config;
+use hushloop_nn::shape_of;
 use hushloop_plan::{Baseline, BaselineStep, Settings};
 
 /// The first `optimizations` of dead work, packing and the cache.
@@ -11,7 +12,7 @@ fn with(optimizations: usize) -> Settings {
 
 /// Both steps of a job of two tokens.
 fn counts(shape: &str, prompt: usize, settings: Settings) -> [u64; 2] {
-    let baseline = Baseline::of(&Config::shape(shape).unwrap());
+    let baseline = Baseline::of(&shape_of(&Config::shape(shape).unwrap()));
     [0, 1].map(|index| baseline.bootstraps(BaselineStep { prompt, new_tokens: 2, index }, settings))
 }
 

@@ -2,29 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
-use std::rc::Rc;
+use std::sync::Arc;
 
-use hushloop_circuit::Product;
-use hushloop_circuit::graph::State;
 use hushloop_ckks::{Ciphertext, Context, ResultCiphertext, SeededCiphertext};
+use hushloop_graph::{Product, State};
 use hushloop_plan::Plan;
 use hushloop_tfhe::Evaluators;
 
 use crate::executor::{Event, Executor, Memory};
 use crate::lowering::Encrypted;
 
-/// Runs the whole of `plan`, as [`EncryptedRun`] does pass by pass.
-pub fn run_encrypted<E>(
-    plan: &Plan,
-    evaluators: &Evaluators,
-    prompt: Vec<Vec<SeededCiphertext>>,
-    on_event: &mut dyn FnMut(Event<ResultCiphertext>) -> Result<(), E>,
-) -> Result<(), E> {
-    EncryptedRun::new(plan, evaluators, prompt).0.finish(on_event)
-}
-
 /// A job under way.
-pub struct EncryptedRun<'a>(pub(crate) Executor<'a, Encrypted<'a>>);
+pub struct EncryptedRun<'a>(pub(crate) Executor<Arc<Plan>, Encrypted<'a>>);
 
 impl<'a> EncryptedRun<'a> {
     /// Starts on an encrypted prompt: the pieces of each of the plan's [vectors](Plan::request_vectors).
@@ -33,14 +22,14 @@ impl<'a> EncryptedRun<'a> {
     ///
     /// # Panics
     /// If the keys or the prompt's shape are not those that the plan was made for.
-    pub fn new(plan: &'a Plan<'a>, evaluators: &'a Evaluators, prompt: Vec<Vec<SeededCiphertext>>) -> Self {
+    pub fn new(plan: Arc<Plan>, evaluators: &'a Evaluators, prompt: Vec<Vec<SeededCiphertext>>) -> Self {
         assert!(evaluators.tables.is_some() || !plan.uses_tables(), "the plan needs the keys for tables");
         Self::part(plan, evaluators, prompt)
     }
 
     /// The same for one of several [ranks](Self::advance_as), which needs only the keys for its own part, and no prompt
     /// unless it [reads it](Plan::reads_request).
-    pub fn part(plan: &'a Plan<'a>, evaluators: &'a Evaluators, prompt: Vec<Vec<SeededCiphertext>>) -> Self {
+    pub fn part(plan: Arc<Plan>, evaluators: &'a Evaluators, prompt: Vec<Vec<SeededCiphertext>>) -> Self {
         assert_eq!(
             evaluators.context().preset().name(),
             plan.preset().name(),
@@ -51,13 +40,19 @@ impl<'a> EncryptedRun<'a> {
             prompt.iter().all(|token| token.len() == plan.token_pieces()),
             "the prompt has another vocabulary"
         );
-        Self(Executor::new(plan, Encrypted::new(evaluators, plan.lanes(), prompt)))
+        let backend = Encrypted::new(evaluators, plan.lanes(), prompt);
+        Self(Executor::new(plan, backend))
+    }
+
+    /// The plan that it follows.
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.0.plan
     }
 
     /// Goes straight to the last step, so that it can be timed. `fresh(level)` stands in for each vector that the
     /// earlier steps would have left, so its token means nothing.
     pub fn skip_to_last_step(&mut self, fresh: &dyn Fn(usize) -> Ciphertext) {
-        self.0.memory = Memory::before_last_step(self.0.plan, fresh);
+        self.0.memory = Memory::before_last_step(&self.0.plan, fresh);
     }
 
     /// Counts so many passes as done, for a rank that keeps nothing between them.
@@ -103,12 +98,12 @@ impl<'a> EncryptedRun<'a> {
         let (memory, context) = (&self.0.memory, self.0.backend.evaluator.context());
         write_words(
             sink,
-            &[memory.passes as u64, memory.bootstraps, memory.seconds.to_bits(), memory.alarms],
+            &[memory.passes as u64, memory.bootstraps, memory.seconds.to_bits(), memory.range_checks],
         )?;
         for vectors in [&memory.stored, &memory.tokens] {
             write_words(sink, &[vectors.len() as u64])?;
             for (state, vector) in vectors {
-                write_words(sink, &[state.table as u64, state.index as u64])?;
+                write_words(sink, &[state.tensor as u64, state.index as u64])?;
                 vector.write_to(context, sink)?;
             }
         }
@@ -119,7 +114,7 @@ impl<'a> EncryptedRun<'a> {
     /// come from a plan with the same [digest](Plan::digest). After an error, the run is as it was.
     pub fn restore(&mut self, source: &mut dyn Read, lookups: u64) -> io::Result<()> {
         let context = self.0.backend.evaluator.context();
-        let [passes, bootstraps, seconds, alarms] = read_words(source)?;
+        let [passes, bootstraps, seconds, range_checks] = read_words(source)?;
         if passes > self.0.plan.passes().len() as u64 {
             return Err(io::Error::new(
                 io::ErrorKind::InvalidData,
@@ -132,7 +127,7 @@ impl<'a> EncryptedRun<'a> {
             bootstraps,
             lookups,
             seconds: f64::from_bits(seconds),
-            alarms,
+            range_checks,
             stored,
             tokens,
         };
@@ -150,11 +145,11 @@ pub(crate) fn read_words<const N: usize>(source: &mut dyn Read) -> io::Result<[u
     Ok(words.map(u64::from_le_bytes))
 }
 
-fn read_vectors(context: &Context, source: &mut dyn Read) -> io::Result<BTreeMap<State, Rc<Ciphertext>>> {
+fn read_vectors(context: &Context, source: &mut dyn Read) -> io::Result<BTreeMap<State, Arc<Ciphertext>>> {
     let [count] = read_words(source)?;
     let read = |_| {
-        let [table, index] = read_words(source)?.map(|word| word as usize);
-        Ok((State { table, index }, Rc::new(Ciphertext::read_from(context, source)?)))
+        let [tensor, index] = read_words(source)?.map(|word| word as usize);
+        Ok((State { tensor, index }, Arc::new(Ciphertext::read_from(context, source)?)))
     };
     (0..count).map(read).collect()
 }

@@ -1,13 +1,11 @@
 //! Walks a plan's schedules, keeping values only as long as they are read.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Instant;
 
-use hushloop_circuit::attending::{Pairing, Table};
-use hushloop_circuit::graph::{Graph, Node, Op, State};
-use hushloop_circuit::lookup::Lookup;
-use hushloop_circuit::{Layout, Pass, Product};
+use hushloop_graph::{Graph, KvTensor, Layout, Lookup, Node, Op, Pairing, Pass, Product, State};
 use hushloop_plan::{Instruction, Plan, Schedule};
 
 use crate::health::health_factor;
@@ -35,11 +33,11 @@ pub enum Event<T> {
 }
 
 /// The sum of the squared alarms of the step under way.
-pub(crate) const HEALTH: State = State { table: u32::MAX as usize, index: 0 };
+pub(crate) const HEALTH: State = State { tensor: u32::MAX as usize, index: 0 };
 
 /// Where a block of the cache is.
 pub(crate) enum Block<V> {
-    Stored(Rc<V>),
+    Stored(Arc<V>),
     /// It holds only the prefix, or nothing yet.
     Public(Vec<f64>),
 }
@@ -112,10 +110,10 @@ pub(crate) struct Memory<V> {
     pub lookups: u64,
     pub seconds: f64,
     /// The terms in the sum that is stored as [`HEALTH`].
-    pub alarms: u64,
-    pub stored: BTreeMap<State, Rc<V>>,
+    pub range_checks: u64,
+    pub stored: BTreeMap<State, Arc<V>>,
     /// The generated tokens that are still to be read: the table is a token's position, the index a piece.
-    pub tokens: BTreeMap<State, Rc<V>>,
+    pub tokens: BTreeMap<State, Arc<V>>,
 }
 
 impl<V> Default for Memory<V> {
@@ -125,7 +123,7 @@ impl<V> Default for Memory<V> {
             bootstraps: 0,
             lookups: 0,
             seconds: 0.0,
-            alarms: 0,
+            range_checks: 0,
             stored: BTreeMap::new(),
             tokens: BTreeMap::new(),
         }
@@ -133,21 +131,22 @@ impl<V> Default for Memory<V> {
 }
 
 /// The clock and the counters as a pass began.
-pub(crate) struct Opening {
+pub(crate) struct PassStart {
     time: Instant,
     bootstraps: u64,
     lookups: u64,
 }
 
-pub(crate) struct Executor<'a, B: Backend> {
-    pub plan: &'a Plan<'a>,
+/// A job under way on one backend. `P` borrows the plan or shares it.
+pub(crate) struct Executor<P, B: Backend> {
+    pub plan: P,
     pub backend: B,
     pub memory: Memory<B::Vector>,
-    probe: Option<Rc<B::Vector>>,
+    probe: Option<Arc<B::Vector>>,
 }
 
-impl<'a, B: Backend> Executor<'a, B> {
-    pub fn new(plan: &'a Plan<'a>, backend: B) -> Self {
+impl<P: Deref<Target = Plan> + Clone, B: Backend> Executor<P, B> {
+    pub fn new(plan: P, backend: B) -> Self {
         Self { plan, backend, memory: Memory::default(), probe: None }
     }
 
@@ -171,7 +170,7 @@ impl<'a, B: Backend> Executor<'a, B> {
         &mut self,
         on_event: &mut dyn FnMut(Event<B::Output>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (plan, index, opening) = (self.plan, self.memory.passes, self.open());
+        let (plan, index, pass_start) = (self.plan.clone(), self.memory.passes, self.open());
         let pass = &plan.passes()[index];
         let schedule = plan.schedule(index, self.backend.lane().unwrap_or(0));
         let lanes = if self.backend.lane().is_none() { plan.lane_graphs(index) } else { Vec::new() };
@@ -181,31 +180,31 @@ impl<'a, B: Backend> Executor<'a, B> {
             done += plan.share(instruction, node);
             on_event(Event::Progress(done.min(plan.share_before(index + 1))))?;
         }
-        self.tally(opening);
+        self.tally(pass_start);
         self.close(on_event)
     }
 
     /// Begins the next pass.
-    pub fn open(&mut self) -> Opening {
+    pub fn open(&mut self) -> PassStart {
         let Self { plan, backend, memory, .. } = self;
-        let opening =
-            Opening { time: Instant::now(), bootstraps: backend.bootstraps(), lookups: backend.lookups() };
+        let pass_start =
+            PassStart { time: Instant::now(), bootstraps: backend.bootstraps(), lookups: backend.lookups() };
         let (earlier, pass) = (&plan.passes()[..memory.passes], &plan.passes()[memory.passes]);
         let step = earlier.iter().filter(|pass| pass.product != Product::Cache).count();
-        backend.begin(step, pass, plan.transformer().layout());
+        backend.begin(step, pass, plan.circuit().layout());
         // Without the cache a token is read twice: by its own step, and by the next one's last chunk.
-        memory.tokens.retain(|token, _| token.table + 2 >= pass.positions.end);
-        opening
+        memory.tokens.retain(|token, _| token.tensor + 2 >= pass.positions.end);
+        pass_start
     }
 
     /// Counts the pass as done.
-    pub fn tally(&mut self, opening: Opening) {
+    pub fn tally(&mut self, pass_start: PassStart) {
         let Self { backend, memory, .. } = self;
         backend.wait();
         memory.passes += 1;
-        memory.bootstraps += backend.bootstraps() - opening.bootstraps;
-        memory.lookups += backend.lookups() - opening.lookups;
-        memory.seconds += opening.time.elapsed().as_secs_f64();
+        memory.bootstraps += backend.bootstraps() - pass_start.bootstraps;
+        memory.lookups += backend.lookups() - pass_start.lookups;
+        memory.seconds += pass_start.time.elapsed().as_secs_f64();
     }
 
     /// Reports the token of the pass that was just counted, if it chose one.
@@ -216,10 +215,10 @@ impl<'a, B: Backend> Executor<'a, B> {
             return Ok(());
         }
         let health = memory.stored.remove(&HEALTH).expect("every pass has alarms");
-        let pieces = memory.tokens.range(State { table: pass.positions.end, index: 0 }..);
+        let pieces = memory.tokens.range(State { tensor: pass.positions.end, index: 0 }..);
         on_event(Event::Token {
             one_hot: pieces.map(|(_, piece)| backend.output(piece)).collect(),
-            health: backend.health(&health, health_factor(std::mem::take(&mut memory.alarms))),
+            health: backend.health(&health, health_factor(std::mem::take(&mut memory.range_checks))),
             probe: probe.take().map(|probe| backend.output(&probe)),
             bootstraps: std::mem::take(&mut memory.bootstraps),
             lookups: std::mem::take(&mut memory.lookups),
@@ -228,10 +227,10 @@ impl<'a, B: Backend> Executor<'a, B> {
     }
 
     /// Adds a sum of so many terms to the step's health.
-    pub fn add_alarms(&mut self, terms: Rc<B::Vector>, count: u64) {
-        let sum = self.memory.stored.get(&HEALTH).map(|sum| Rc::new(self.backend.add(sum, &terms)));
+    pub fn add_range_checks(&mut self, terms: Arc<B::Vector>, count: u64) {
+        let sum = self.memory.stored.get(&HEALTH).map(|sum| Arc::new(self.backend.add(sum, &terms)));
         self.memory.stored.insert(HEALTH, sum.unwrap_or(terms));
-        self.memory.alarms += count;
+        self.memory.range_checks += count;
     }
 
     pub fn execute(
@@ -241,47 +240,49 @@ impl<'a, B: Backend> Executor<'a, B> {
         lanes: &[Graph],
         instruction: &Instruction,
         node: &Node,
-        values: &mut [Option<Rc<B::Vector>>],
+        values: &mut [Option<Arc<B::Vector>>],
     ) {
         let (nodes, mut inputs) =
             (versions(lanes, instruction, node), self.inputs(instruction, node, values));
-        let borrowed: Vec<&B::Vector> = inputs.iter().map(Rc::as_ref).collect();
+        let borrowed: Vec<&B::Vector> = inputs.iter().map(Arc::as_ref).collect();
         let (Self { backend, memory, .. }, mut outputs) = (&mut *self, Vec::new());
         match &node.op {
             &(Op::Token { position, piece } | Op::Noise { position, piece })
                 if position < pass.prompt_end || matches!(node.op, Op::Noise { .. }) =>
             {
                 let index = position + self.plan.prompt_tokens() - pass.prompt_end;
-                outputs.push(Rc::new(self.backend.prompt(index, piece)));
+                outputs.push(Arc::new(self.backend.prompt(index, piece)));
             }
             &Op::Token { position, piece } => {
-                outputs.push(memory.tokens[&State { table: position, index: piece }].clone())
+                outputs.push(memory.tokens[&State { tensor: position, index: piece }].clone())
             }
             Op::Noise { .. } => unreachable!("it comes from the request"),
             Op::RangeCheck(_) => {
                 let term = backend.compute(&nodes, &borrowed, &|_| unreachable!("no table")).remove(0);
                 let square = backend.square(&term);
-                self.add_alarms(Rc::new(square), 1);
+                self.add_range_checks(Arc::new(square), 1);
             }
             Op::Load { state, .. } => outputs.push(memory.stored[state].clone()),
             Op::Store { state, .. } => drop(memory.stored.insert(*state, inputs[0].clone())),
             Op::Emit => memory
                 .tokens
-                .extend((0..).map(|index| State { table: pass.positions.end, index }).zip(inputs)),
+                .extend((0..).map(|index| State { tensor: pass.positions.end, index }).zip(inputs)),
             Op::Probe => self.probe = inputs.pop(),
-            Op::Candidate(site) if instruction.bootstraps => {
-                let refresh = |vectors| backend.bootstrap(node, vectors, site.prescale, instruction.level);
-                outputs.extend(borrowed.chunks(schedule.sharing()).flat_map(refresh).map(Rc::new));
+            Op::Candidate(candidate) if instruction.bootstraps => {
+                let refresh =
+                    |vectors| backend.bootstrap(node, vectors, candidate.prescale, instruction.level);
+                outputs.extend(borrowed.chunks(schedule.sharing()).flat_map(refresh).map(Arc::new));
             }
             Op::Candidate(_) => outputs = inputs,
-            Op::Lookup(lookup) => outputs
-                .extend(backend.look_up(node, lookup, &borrowed, instruction.level).into_iter().map(Rc::new)),
-            Op::Scores { pairing, table, .. } | Op::Mix { pairing, table } => {
-                let blocks = |block| memory.block(pairing, table, block);
-                outputs.extend(backend.compute(&nodes, &borrowed, &blocks).into_iter().map(Rc::new));
+            Op::Lookup(lookup) => outputs.extend(
+                backend.look_up(node, lookup, &borrowed, instruction.level).into_iter().map(Arc::new),
+            ),
+            Op::Scores { pairing, cache, .. } | Op::Mix { pairing, cache } => {
+                let blocks = |block| memory.block(pairing, cache, block);
+                outputs.extend(backend.compute(&nodes, &borrowed, &blocks).into_iter().map(Arc::new));
             }
             _ => outputs.extend(
-                backend.compute(&nodes, &borrowed, &|_| unreachable!("no table")).into_iter().map(Rc::new),
+                backend.compute(&nodes, &borrowed, &|_| unreachable!("no table")).into_iter().map(Arc::new),
             ),
         }
         node.outputs.clone().zip(outputs).for_each(|(value, output)| values[value] = Some(output));
@@ -293,8 +294,8 @@ impl<'a, B: Backend> Executor<'a, B> {
         &mut self,
         instruction: &Instruction,
         node: &Node,
-        values: &[Option<Rc<B::Vector>>],
-    ) -> Vec<Rc<B::Vector>> {
+        values: &[Option<Arc<B::Vector>>],
+    ) -> Vec<Arc<B::Vector>> {
         let read = |&input: &usize| values[input].clone().expect("a value is defined before it is read");
         let mut inputs: Vec<_> = node.inputs.iter().map(read).collect();
         if !matches!(node.op, Op::Candidate(_) | Op::Lookup(_)) {
@@ -304,12 +305,12 @@ impl<'a, B: Backend> Executor<'a, B> {
     }
 
     /// Lowers each distinct input once, so that a square stays a square.
-    fn lower_all(&mut self, inputs: &mut [Rc<B::Vector>], names: &[usize], level: usize) {
+    fn lower_all(&mut self, inputs: &mut [Arc<B::Vector>], names: &[usize], level: usize) {
         for at in 0..inputs.len() {
             if let Some(twin) = names[..at].iter().position(|name| *name == names[at]) {
                 inputs[at] = inputs[twin].clone();
             } else if let Some(lowered) = self.backend.lower(&inputs[at], level) {
-                inputs[at] = Rc::new(lowered);
+                inputs[at] = Arc::new(lowered);
             }
         }
     }
@@ -323,11 +324,11 @@ pub(crate) fn versions<'n>(lanes: &'n [Graph], instruction: &Instruction, node: 
 }
 
 impl<V> Memory<V> {
-    pub fn block(&self, pairing: &Pairing, table: &Table, block: usize) -> Block<V> {
-        if pairing.written_blocks(table).contains(&block) {
-            Block::Stored(self.stored[&table.state(block)].clone())
+    pub fn block(&self, pairing: &Pairing, cache: &KvTensor, block: usize) -> Block<V> {
+        if pairing.written_blocks(cache).contains(&block) {
+            Block::Stored(self.stored[&cache.state(block)].clone())
         } else {
-            Block::Public(table.public_block(block, pairing.layout.slots).values(pairing.layout.slots))
+            Block::Public(cache.public_block(block, pairing.layout.slots).values(pairing.layout.slots))
         }
     }
 }

@@ -3,9 +3,8 @@
 //! One executor walks the schedule for both, so the simulator cannot drift from the real run. This crate knows
 //! nothing of transformers and holds no secret. It is internal to `hushloop` and has no stable interface.
 
-mod dense;
+mod clear;
 mod encrypted;
-mod escape;
 mod executor;
 mod health;
 mod lanes;
@@ -17,10 +16,11 @@ mod resident;
 mod simulator;
 #[cfg(test)]
 mod tests;
+mod violation;
 
-pub use encrypted::{EncryptedRun, run_encrypted};
-pub use escape::RangeViolation;
+pub use encrypted::EncryptedRun;
 pub use executor::Event;
 pub use health::{HEALTH_CAPACITY, HEALTH_UNIT};
 pub use ranks::{Courier, Parcel, Role, Undeliverable};
 pub use simulator::{simulate, simulate_lane};
+pub use violation::RangeViolation;

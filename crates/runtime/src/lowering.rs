@@ -2,12 +2,9 @@
 
 use std::ops::Range;
 
-use hushloop_circuit::attending::{Pair, Pairing};
-use hushloop_circuit::graph::{Node, Op};
-use hushloop_circuit::linear::LinearMap;
-use hushloop_circuit::lookup::Lookup;
 use hushloop_ckks::device::Device;
 use hushloop_ckks::{Ciphertext, Diagonals, Evaluator, ResultCiphertext, SeededCiphertext};
+use hushloop_graph::{LinearMap, Lookup, Node, Op, Pair, Pairing};
 use hushloop_tfhe::{Evaluators, SchemeSwitch, TableEvaluator};
 
 use crate::executor::{Backend, Block, Blocks};
@@ -71,15 +68,15 @@ impl<'a> Encrypted<'a> {
         self.evaluator.rotate(x, self.lanes.step(step))
     }
 
-    fn sum_of_products(&self, pairs: &[(&Ciphertext, &Ciphertext)], fold: &[isize]) -> Ciphertext {
-        self.evaluator.sum_of_products(pairs, &self.lanes.steps(fold))
+    fn sum_of_products(&self, pairs: &[(&Ciphertext, &Ciphertext)], rotations: &[isize]) -> Ciphertext {
+        self.evaluator.sum_of_products(pairs, &self.lanes.steps(rotations))
     }
 
     /// The public vector of a node that has one, for all lanes.
-    fn pattern(&self, nodes: &[&Node]) -> Vec<f64> {
+    fn plaintext(&self, nodes: &[&Node]) -> Vec<f64> {
         let slots = self.evaluator.context().preset().slots() / self.lanes.0;
         let of_lane = |node: &&Node| match &node.op {
-            Op::AddPlaintext(pattern) | Op::MultiplyPlaintext(pattern, _) => pattern.values(slots),
+            Op::AddPlaintext(plaintext) | Op::MultiplyPlaintext(plaintext, _) => plaintext.values(slots),
             _ => unreachable!("all lanes have the same kind of node"),
         };
         self.lanes.interleave(nodes.iter().map(of_lane).collect())
@@ -113,13 +110,13 @@ impl<'a> Encrypted<'a> {
     }
 
     /// The fold comes before the rescale, so it gathers no noise.
-    fn masked(&self, x: &Ciphertext, mask: &[f64], fold: &[isize]) -> Ciphertext {
+    fn masked(&self, x: &Ciphertext, mask: &[f64], rotations: &[isize]) -> Ciphertext {
         let fill = &|_, _, _, slots: &mut [f64]| slots.copy_from_slice(mask);
         self.evaluator
             .matrix_product(
                 &[x],
                 &Diagonals { outputs: 1, step: 1, count: 1, period: mask.len(), fill },
-                &self.lanes.steps(fold),
+                &self.lanes.steps(rotations),
             )
             .remove(0)
     }
@@ -204,12 +201,13 @@ impl<'a> Encrypted<'a> {
             (values.of(pair, &weights), weights)
         });
         // A block's worth of products share a relinearisation. More would only take memory.
-        let batches =
-            std::iter::from_fn(|| Some(factors.by_ref().take(pairing.layout.places()).collect::<Vec<_>>()));
+        let batches = std::iter::from_fn(|| {
+            Some(factors.by_ref().take(pairing.layout.tokens_per_block()).collect::<Vec<_>>())
+        });
         self.sum(batches.take_while(|batch| !batch.is_empty()).map(|batch| {
             self.sum_of_products(
                 &batch.iter().map(|(a, b)| (a, b)).collect::<Vec<_>>(),
-                &pairing.over_places(),
+                &pairing.over_segments(),
             )
         }))
     }
@@ -241,8 +239,8 @@ impl Backend for Encrypted<'_> {
                 evaluator.add_constant(&evaluator.multiply_integer(x, *factor), *constant)
             }
             Op::Scale(factor) => evaluator.multiply_constant(x, *factor),
-            Op::AddPlaintext(_) => evaluator.add_values(x, &self.pattern(nodes)),
-            Op::MultiplyPlaintext(_, fold) => self.masked(x, &self.pattern(nodes), fold),
+            Op::AddPlaintext(_) => evaluator.add_values(x, &self.plaintext(nodes)),
+            Op::MultiplyPlaintext(_, rotations) => self.masked(x, &self.plaintext(nodes), rotations),
             Op::Scores { pairing, group, .. } => self.sum(
                 pairing.parts(pairing.numbers(*group)).map(|part| self.part(nodes, part, inputs, blocks)),
             ),
@@ -250,9 +248,9 @@ impl Backend for Encrypted<'_> {
                 (pairing.parts(0..pairing.pairs().len()))
                     .map(|part| self.part(nodes, part.clone(), &inputs[pairing.groups_of(&part)], blocks)),
             ),
-            Op::Products(fold) => {
+            Op::Products(rotations) => {
                 let pairs: Vec<_> = inputs.chunks_exact(2).map(|pair| (pair[0], pair[1])).collect();
-                self.sum_of_products(&pairs, fold)
+                self.sum_of_products(&pairs, rotations)
             }
             Op::Rotate(step) => self.rotate(x, *step),
             Op::RotateAndSum(steps) => evaluator.rotate_and_sum(x, &self.lanes.steps(steps)),
@@ -295,13 +293,13 @@ impl Backend for Encrypted<'_> {
     ) -> Vec<Ciphertext> {
         let (preset, Lanes(lanes)) = (self.evaluator.context().preset(), self.lanes);
         let owner = |slot: usize| Some(lookup.owners.of(slot / lanes)? * lanes + slot % lanes);
-        let trip = SchemeSwitch {
+        let switch = SchemeSwitch {
             table: lookup.function.table(preset.grid()),
             owners: &(0..preset.slots()).map(owner).collect::<Vec<_>>(),
             passenger: inputs.get(1).map(|&passenger| (passenger, lookup.prescale)),
             level,
         };
-        self.tables.expect("the run was checked for these keys").look_up(self.evaluator, inputs[0], &trip)
+        self.tables.expect("the run was checked for these keys").look_up(self.evaluator, inputs[0], &switch)
     }
 
     fn lookups(&self) -> u64 {

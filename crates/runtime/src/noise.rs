@@ -6,17 +6,17 @@ use rand_distr::StandardNormal;
 
 /// Drawing every sample afresh would take longer than all the arithmetic. Windows of one table, at random
 /// offsets, are independent enough.
-const WINDOWS: usize = 1 << 16;
+const OFFSETS: usize = 1 << 16;
 
 pub(crate) struct NoiseSource {
-    table: Vec<f64>,
+    samples: Vec<f64>,
     random: ChaCha8Rng,
 }
 
 impl NoiseSource {
     pub fn new(slots: usize) -> Self {
         let mut random = ChaCha8Rng::seed_from_u64(0);
-        Self { table: (0..slots + WINDOWS).map(|_| random.sample(StandardNormal)).collect(), random }
+        Self { samples: (0..slots + OFFSETS).map(|_| random.sample(StandardNormal)).collect(), random }
     }
 
     /// One sample of unit noise, drawn afresh.
@@ -25,18 +25,21 @@ impl NoiseSource {
     }
 
     /// Unit noise for `count` vectors.
-    pub fn windows(&mut self, count: usize) -> Vec<&[f64]> {
-        (0..count).map(|_| &self.table[self.random.random_range(0..WINDOWS)..]).collect()
+    pub fn unit_noise(&mut self, count: usize) -> Vec<&[f64]> {
+        (0..count).map(|_| &self.samples[self.random.random_range(0..OFFSETS)..]).collect()
     }
 
     pub fn add(&mut self, slots: &mut [f64], deviation: f64) {
         if deviation != 0.0 {
-            slots.iter_mut().zip(self.windows(1)[0]).for_each(|(slot, sample)| *slot += deviation * sample);
+            slots
+                .iter_mut()
+                .zip(self.unit_noise(1)[0])
+                .for_each(|(slot, sample)| *slot += deviation * sample);
         }
     }
 
     /// Collects `slots` with their noise, in one trip through memory.
     pub fn onto(&mut self, slots: impl Iterator<Item = f64>, deviation: f64) -> Vec<f64> {
-        slots.zip(self.windows(1)[0]).map(move |(slot, sample)| slot + deviation * sample).collect()
+        slots.zip(self.unit_noise(1)[0]).map(move |(slot, sample)| slot + deviation * sample).collect()
     }
 }

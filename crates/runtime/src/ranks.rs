@@ -2,12 +2,11 @@
 
 use std::io::{self, Read};
 use std::ops::Range;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use hushloop_base::{Cause, ErrorKind};
-use hushloop_circuit::Product;
-use hushloop_circuit::graph::{Graph, Op, State};
 use hushloop_ckks::{Ciphertext, ResultCiphertext};
+use hushloop_graph::{Graph, Op, Product, State};
 use hushloop_plan::{Act, Division, Item, Portion, Task};
 
 use crate::EncryptedRun;
@@ -63,10 +62,10 @@ impl EncryptedRun<'_> {
         on_event: &mut dyn FnMut(Event<ResultCiphertext>) -> Result<(), E>,
     ) -> Result<(), E> {
         self.take_token(role)?;
-        let (plan, index, opening) = (self.0.plan, self.passes_done(), self.0.open());
+        let (plan, index, pass_start) = (self.0.plan.clone(), self.passes_done(), self.0.open());
         let (pass, schedule, lanes) =
             (&plan.passes()[index], plan.schedule(index, 0), plan.lane_graphs(index));
-        let (acts, values) = role.division.acts(plan, &schedule, role.rank);
+        let (acts, values) = role.division.acts(&plan, &schedule, role.rank);
         let share = |act: &Act| if let Act::Run(task) = act { task.seconds } else { 0.0 };
         let (start, end) = (plan.share_before(index), plan.share_before(index + 1));
         let own = acts.iter().map(share).sum::<f64>().max(f64::MIN_POSITIVE);
@@ -112,11 +111,11 @@ impl EncryptedRun<'_> {
         }
 
         if role.rank > 0 {
-            self.0.tally(opening);
+            self.0.tally(pass_start);
             return Ok(self.send_summary(role, index)?);
         }
         (1..role.division.ranks()).try_for_each(|from| self.add_summary(role, index, from))?;
-        self.0.tally(opening);
+        self.0.tally(pass_start);
         self.give_token(role)?;
         self.0.close(on_event)
     }
@@ -124,10 +123,10 @@ impl EncryptedRun<'_> {
     /// Sends the token of the latest pass to the rank that embeds it. Rank 0 must call this after a
     /// [`restore`](Self::restore).
     pub fn give_token(&self, role: Role) -> Result<(), Undeliverable> {
-        let Some((pass, table)) = self.travelling_token(role).filter(|_| role.rank == 0) else {
+        let Some((pass, tensor)) = self.travelling_token(role).filter(|_| role.rank == 0) else {
             return Ok(());
         };
-        for (state, piece) in self.0.memory.tokens.range(State { table, index: 0 }..) {
+        for (state, piece) in self.0.memory.tokens.range(State { tensor, index: 0 }..) {
             let bytes = self.packed(Vec::new(), piece)?;
             role.courier.send(role.division.embedder(), pass, Parcel::Token(state.index), bytes);
         }
@@ -144,27 +143,27 @@ impl EncryptedRun<'_> {
         Task { instruction, node, .. }: &Task,
         numbers: &Range<usize>,
         lanes: &[Graph],
-        values: &[Option<Rc<Ciphertext>>],
-    ) -> Rc<Ciphertext> {
-        let (Op::Scores { pairing, table, .. } | Op::Mix { pairing, table }) = &node.op else {
+        values: &[Option<Arc<Ciphertext>>],
+    ) -> Arc<Ciphertext> {
+        let (Op::Scores { pairing, cache, .. } | Op::Mix { pairing, cache }) = &node.op else {
             unreachable!("no other node has parts")
         };
         let inputs = self.0.inputs(instruction, node, values);
-        Rc::new(self.0.backend.part(
+        Arc::new(self.0.backend.part(
             &versions(lanes, instruction, node),
             numbers.clone(),
-            &Vec::from_iter(inputs.iter().map(Rc::as_ref)),
-            &|block| self.0.memory.block(pairing, table, block),
+            &Vec::from_iter(inputs.iter().map(Arc::as_ref)),
+            &|block| self.0.memory.block(pairing, cache, block),
         ))
     }
 
     fn take_token(&mut self, role: Role) -> Result<(), Undeliverable> {
-        if let Some((pass, table)) =
+        if let Some((pass, tensor)) =
             self.travelling_token(role).filter(|_| role.rank == role.division.embedder())
         {
             for index in 0..self.0.plan.token_pieces() {
                 let piece = self.unpacked(&mut &role.courier.receive(0, pass, Parcel::Token(index))[..])?;
-                self.0.memory.tokens.insert(State { table, index }, piece);
+                self.0.memory.tokens.insert(State { tensor, index }, piece);
             }
         }
         Ok(())
@@ -181,7 +180,8 @@ impl EncryptedRun<'_> {
     /// Leaves this rank with no counts and no alarms of its own.
     fn send_summary(&mut self, role: Role, pass: usize) -> Result<(), Undeliverable> {
         let (memory, mut bytes) = (&mut self.0.memory, Vec::new());
-        let counts = [&mut memory.bootstraps, &mut memory.lookups, &mut memory.alarms].map(std::mem::take);
+        let counts =
+            [&mut memory.bootstraps, &mut memory.lookups, &mut memory.range_checks].map(std::mem::take);
         write_words(&mut bytes, &counts)?;
         if let Some(health) = memory.stored.remove(&HEALTH) {
             bytes = self.packed(bytes, &health)?;
@@ -193,12 +193,12 @@ impl EncryptedRun<'_> {
     fn add_summary(&mut self, role: Role, pass: usize, from: usize) -> Result<(), Undeliverable> {
         let bytes = role.courier.receive(from, pass, Parcel::Summary);
         let mut rest = &bytes[..];
-        let [bootstraps, lookups, alarms] = read_words(&mut rest)?;
+        let [bootstraps, lookups, range_checks] = read_words(&mut rest)?;
         self.0.memory.bootstraps += bootstraps;
         self.0.memory.lookups += lookups;
-        if alarms > 0 {
+        if range_checks > 0 {
             let terms = self.unpacked(&mut rest)?;
-            self.0.add_alarms(terms, alarms);
+            self.0.add_range_checks(terms, range_checks);
         }
         Ok(())
     }
@@ -208,7 +208,7 @@ impl EncryptedRun<'_> {
         Ok(bytes)
     }
 
-    fn unpacked(&self, bytes: &mut dyn Read) -> Result<Rc<Ciphertext>, Undeliverable> {
-        Ok(Rc::new(Ciphertext::read_from(self.0.backend.evaluator.context(), bytes)?))
+    fn unpacked(&self, bytes: &mut dyn Read) -> Result<Arc<Ciphertext>, Undeliverable> {
+        Ok(Arc::new(Ciphertext::read_from(self.0.backend.evaluator.context(), bytes)?))
     }
 }

@@ -1,11 +1,10 @@
 //! A job's last step without the steps before it, to be timed.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use hushloop_circuit::Product;
-use hushloop_circuit::graph::{Op, State};
 use hushloop_ckks::Ciphertext;
+use hushloop_graph::{Op, Product, State};
 use hushloop_plan::{PROMPT_LEVEL, Plan};
 
 use crate::executor::Memory;
@@ -17,7 +16,7 @@ impl Memory<Ciphertext> {
         let first = earlier.iter().rposition(|pass| pass.product != Product::Cache).map_or(0, |at| at + 1);
         let mut memory = Self { passes: first, ..Self::default() };
         let fill = |vectors: &mut BTreeMap<_, _>, state, level| {
-            vectors.entry(state).or_insert_with(|| Rc::new(fresh(level)));
+            vectors.entry(state).or_insert_with(|| Arc::new(fresh(level)));
         };
         for (index, pass) in plan.passes().iter().enumerate().skip(first) {
             // Every block of a table rests at the level at which this pass stores its own.
@@ -25,16 +24,16 @@ impl Memory<Ciphertext> {
             for (instruction, node) in plan.schedule(index, 0).instructions() {
                 match &node.op {
                     &Op::Token { position, piece } if position >= pass.prompt_end => {
-                        fill(&mut memory.tokens, State { table: position, index: piece }, PROMPT_LEVEL);
+                        fill(&mut memory.tokens, State { tensor: position, index: piece }, PROMPT_LEVEL);
                     }
                     &Op::Load { state, depth } => fill(&mut memory.stored, state, depth),
-                    &Op::Store { state, depth } => drop(levels.insert(state.table, depth)),
-                    Op::Scores { pairing, table, .. } | Op::Mix { pairing, table } => {
-                        for state in pairing.written_blocks(table).map(|block| table.state(block)) {
+                    &Op::Store { state, depth } => drop(levels.insert(state.tensor, depth)),
+                    Op::Scores { pairing, cache, .. } | Op::Mix { pairing, cache } => {
+                        for state in pairing.written_blocks(cache).map(|block| cache.state(block)) {
                             fill(
                                 &mut memory.stored,
                                 state,
-                                *levels.get(&state.table).unwrap_or(&instruction.level),
+                                *levels.get(&state.tensor).unwrap_or(&instruction.level),
                             );
                         }
                     }

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use hushloop_circuit::linear::{Direction, LinearMap, Weights};
 use hushloop_ckks::device::{DeviceMatrix, Diagonal, SlotIndex};
 use hushloop_ckks::{Ciphertext, Diagonals, Evaluator, Resident};
+use hushloop_graph::{Direction, LinearMap, Weights};
 
 use crate::lanes::Lanes;
 
@@ -25,9 +25,9 @@ impl ResidentWeights {
         diagonals: &Diagonals,
         lanes: Lanes,
     ) -> Vec<Ciphertext> {
-        let fold = lanes.steps(&map.gather());
+        let rotations = lanes.steps(&map.gather());
         let Some(device) = evaluator.context().device() else {
-            return evaluator.matrix_product(inputs, diagonals, &fold);
+            return evaluator.matrix_product(inputs, diagonals, &rotations);
         };
         let (weights, mut known) = (map.weights(), self.0.borrow_mut());
         let upload =
@@ -35,7 +35,7 @@ impl ResidentWeights {
         let (_, matrix) = known.entry(Arc::as_ptr(weights).addr()).or_insert_with(upload);
         let resident =
             Resident { matrix, diagonal: &|output, input, m| diagonal(map, lanes, output + input, m) };
-        evaluator.resident_product(inputs, diagonals, &resident, &fold)
+        evaluator.resident_product(inputs, diagonals, &resident, &rotations)
     }
 }
 
@@ -48,13 +48,14 @@ fn diagonal(map: &LinearMap, Lanes(lanes): Lanes, piece: usize, m: usize) -> Dia
         |shift: u32, keep, offset, wrap| SlotIndex { shift: shift + lanes.ilog2(), keep, offset, wrap };
     let entry = index(0, in_period, 0, !0);
     let (row, column) = match direction {
-        Direction::FromRows => (index(stride_bits, !0, m, in_rows), entry),
-        Direction::ToRows => (index(stride_bits, !0, 0, !0), index(0, !0, m << stride_bits, in_period)),
-        Direction::FromChunk => (SlotIndex { offset, ..entry }, entry),
-        Direction::ToChunk => (entry, SlotIndex { offset, ..entry }),
-        Direction::ToEveryPlace => (index(0, in_stride, 0, !0), index(0, !0, m, in_period)),
+        Direction::FromExpanded => (index(stride_bits, !0, m, in_rows), entry),
+        Direction::ToExpanded => (index(stride_bits, !0, 0, !0), index(0, !0, m << stride_bits, in_period)),
+        Direction::FromTokenBlock => (SlotIndex { offset, ..entry }, entry),
+        Direction::ToTokenBlock => (entry, SlotIndex { offset, ..entry }),
+        Direction::ToEverySegment => (index(0, in_stride, 0, !0), index(0, !0, m, in_period)),
     };
-    let vacant = if direction == Direction::ToRows { (in_stride & !in_period) << lanes.ilog2() } else { 0 };
+    let vacant =
+        if direction == Direction::ToExpanded { (in_stride & !in_period) << lanes.ilog2() } else { 0 };
     Diagonal { row, column, first_column: piece * period, width: period, vacant }
 }
 
@@ -67,11 +68,11 @@ mod tests {
         let (rows, columns, slots) = (13, 70, 256);
         let data: Vec<f32> = (1..=rows * columns).map(|weight| weight as f32).collect();
         let weights = Arc::new(Weights { rows, columns, data });
-        let of_one_position = [Direction::FromRows, Direction::ToRows, Direction::ToEveryPlace];
+        let of_one_position = [Direction::FromExpanded, Direction::ToExpanded, Direction::ToEverySegment];
         let forms = (of_one_position
             .into_iter()
             .flat_map(|direction| [4, 16, 128].map(|period| (direction, period))))
-        .chain([(Direction::FromChunk, 16), (Direction::ToChunk, 16)]);
+        .chain([(Direction::FromTokenBlock, 16), (Direction::ToTokenBlock, 16)]);
         for ((direction, period), lanes) in forms.flat_map(|form| [(form, Lanes(1)), (form, Lanes(4))]) {
             let map = LinearMap::new(direction, weights.clone(), slots, 16, period);
             for (piece, m) in

@@ -4,22 +4,18 @@ use std::f64::consts::TAU;
 use std::ops::Range;
 
 use hushloop_approx::{Grid, Interval, Series};
-use hushloop_circuit::attending::Pairing;
-use hushloop_circuit::graph::{Node, Op, Stage};
-use hushloop_circuit::linear::LinearMap;
-use hushloop_circuit::lookup::Lookup;
-use hushloop_circuit::{Form, Layout, Pass};
+use hushloop_graph::{Form, Layout, LinearMap, Lookup, Node, Op, Pairing, Pass, Stage};
 use hushloop_params::Noise;
 use hushloop_plan::{PROMPT_LEVEL, Plan};
 
-use crate::dense::{
-    add_scores, add_values, double, evaluate, first_outside, fold, mean_square, pairwise, rotated, update,
-    zip,
+use crate::clear::{
+    add_scores, add_values, double, evaluate, first_outside, mean_square, pairwise, rotate_and_sum, rotated,
+    update, zip,
 };
-use crate::escape::{Escapes, RangeViolation};
 use crate::executor::{Backend, Block, Blocks, Event, Executor};
-use crate::health::MOST_ALARMS;
+use crate::health::MOST_RANGE_CHECKS;
 use crate::noise::NoiseSource;
+use crate::violation::{RangeViolation, Violations};
 
 /// Runs `plan` on a clear prompt. The same input always gives the same result.
 ///
@@ -47,7 +43,7 @@ pub fn simulate_lane<E>(
         [plan.prompt_tokens(), plan.request_vectors()],
         "the plan is for another request"
     );
-    let (preset, slots) = (plan.preset(), plan.transformer().layout().slots);
+    let (preset, slots) = (plan.preset(), plan.circuit().layout().slots);
     let simulator = Simulator {
         sampling: noise,
         lane,
@@ -57,11 +53,11 @@ pub fn simulate_lane<E>(
     };
     let mut executor = Executor::new(plan, simulator);
     executor.finish(on_event)?;
-    let unpadded = |escape: RangeViolation| RangeViolation {
-        position: plan.padding(lane).unpadded(escape.position),
-        ..escape
+    let unpadded = |violation: RangeViolation| RangeViolation {
+        position: plan.padding(lane).unpadded(violation.position),
+        ..violation
     };
-    Ok(executor.backend.escapes.named.into_iter().map(unpadded).collect())
+    Ok(executor.backend.violations.named.into_iter().map(unpadded).collect())
 }
 
 /// What a ciphertext would decrypt to.
@@ -87,8 +83,8 @@ pub(crate) struct Simulator<'a> {
     step: usize,
     positions: Range<usize>,
     /// The slots of each position, if they are a chunk.
-    place: Option<usize>,
-    escapes: Escapes,
+    segment: Option<usize>,
+    violations: Violations,
 }
 
 impl<'a> Simulator<'a> {
@@ -108,32 +104,32 @@ impl<'a> Simulator<'a> {
             bootstraps: 0,
             step: 0,
             positions: 0..1,
-            place: None,
-            escapes: Escapes::default(),
+            segment: None,
+            violations: Violations::default(),
         }
     }
 
     fn check(&mut self, stage: Stage, domain: Interval, values: &[f64]) {
         if let Some(slot) = first_outside(domain, values) {
-            self.escapes.note(self.escape(stage, domain, values, slot), false);
+            self.violations.note(self.violation(stage, domain, values, slot), false);
         }
     }
 
     /// The term of an alarm on `x`.
-    fn alarm(&mut self, node: &Node, x: &[f64], doublings: usize) -> Vec<f64> {
-        let term = double(x, &self.source.windows(doublings), 2.0 * self.noise.rescale);
-        let quiet = (MOST_ALARMS as f64).sqrt();
+    fn range_check(&mut self, node: &Node, x: &[f64], doublings: usize) -> Vec<f64> {
+        let term = double(x, &self.source.unit_noise(doublings), 2.0 * self.noise.rescale);
+        let quiet = (MOST_RANGE_CHECKS as f64).sqrt();
         if let Some((slot, domain)) = first_outside(Interval::new(-quiet, quiet), &term).zip(node.domain) {
-            self.escapes.note(self.escape(node.stage, domain, x, slot), true);
+            self.violations.note(self.violation(node.stage, domain, x, slot), true);
         }
         term
     }
 
-    fn escape(&self, stage: Stage, domain: Interval, values: &[f64], slot: usize) -> RangeViolation {
+    fn violation(&self, stage: Stage, domain: Interval, values: &[f64], slot: usize) -> RangeViolation {
         let Range { start, end } = self.positions;
         let position = self
-            .place
-            .map_or(start, |place| start - start % (self.slots / place) + slot / place)
+            .segment
+            .map_or(start, |segment| start - start % (self.slots / segment) + slot / segment)
             .clamp(start, end - 1);
         RangeViolation { step: self.step, position, stage, value: values[slot], domain }
     }
@@ -177,12 +173,12 @@ impl<'a> Simulator<'a> {
         let copying = if pairing.masks_weights() {
             self.noise.rescale
         } else {
-            self.fold_noise(pairing.to_channels().len())
+            self.rotate_and_sum_noise(pairing.to_channels().len())
         };
-        let places = pairing.over_places();
+        let rotations = pairing.over_segments();
         let deviation =
-            self.noise.rescale.hypot(copying * (squares * f64::from(1u32 << places.len())).sqrt());
-        (fold(mixed, &places), deviation)
+            self.noise.rescale.hypot(copying * (squares * f64::from(1u32 << rotations.len())).sqrt());
+        (rotate_and_sum(mixed, &rotations), deviation)
     }
 
     fn noisy(&mut self, mut values: Vec<f64>, deviation: f64) -> Vec<f64> {
@@ -191,7 +187,7 @@ impl<'a> Simulator<'a> {
     }
 
     /// Each rotation's noise is doubled in variance by every later one.
-    fn fold_noise(&self, steps: usize) -> f64 {
+    fn rotate_and_sum_noise(&self, steps: usize) -> f64 {
         self.noise.rotation * f64::from((1u32 << steps) - 1).sqrt()
     }
 
@@ -239,9 +235,9 @@ impl Backend for Simulator<'_> {
                 (x.iter().map(move |x| factor as f64 * x + constant).collect(), 0.0)
             }
             &Op::Scale(factor) => (self.source.onto(x.iter().map(move |x| factor * x), rescale), 0.0),
-            Op::AddPlaintext(pattern) => (update(pattern.values(x.len()), x, |a, b| a + b), 0.0),
-            Op::MultiplyPlaintext(pattern, steps) => {
-                (fold(update(pattern.values(x.len()), x, |a, b| a * b), steps), rescale)
+            Op::AddPlaintext(plaintext) => (update(plaintext.values(x.len()), x, |a, b| a + b), 0.0),
+            Op::MultiplyPlaintext(plaintext, steps) => {
+                (rotate_and_sum(update(plaintext.values(x.len()), x, |a, b| a * b), steps), rescale)
             }
             Op::Scores { pairing, group, slope, .. } => self.scores(pairing, *group, *slope, x, blocks),
             Op::Mix { pairing, .. } => self.mix(pairing, &inputs, blocks),
@@ -251,12 +247,14 @@ impl Backend for Simulator<'_> {
             Op::Products(steps) => {
                 let products = inputs.chunks_exact(2).map(|pair| zip(pair[0], pair[1], |a, b| a * b));
                 let sum = products.reduce(|sum, product| update(sum, &product, |a, b| a + b));
-                (fold(sum.expect("there is a product"), steps), rescale)
+                (rotate_and_sum(sum.expect("there is a product"), steps), rescale)
             }
             Op::Rotate(step) => (rotated(x, *step), self.noise.rotation),
-            Op::RotateAndSum(steps) => (fold(x.to_vec(), steps), self.fold_noise(steps.len())),
+            Op::RotateAndSum(steps) => {
+                (rotate_and_sum(x.to_vec(), steps), self.rotate_and_sum_noise(steps.len()))
+            }
             Op::Series(series) => (evaluate(series, x), self.series_noise(series)),
-            Op::RangeCheck(doublings) => (self.alarm(node, x, *doublings), 0.0),
+            Op::RangeCheck(doublings) => (self.range_check(node, x, *doublings), 0.0),
             Op::Linear(map) => {
                 return self.linear(map, &inputs).into_iter().map(|values| Slots { values, level }).collect();
             }
@@ -345,7 +343,7 @@ impl Backend for Simulator<'_> {
 
     fn begin(&mut self, step: usize, pass: &Pass, layout: Layout) {
         (self.step, self.positions) = (step, pass.positions.clone());
-        self.place = (pass.form == Form::Prefill).then_some(layout.period());
+        self.segment = (pass.form == Form::Prefill).then_some(layout.period());
     }
 }
 

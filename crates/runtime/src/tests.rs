@@ -2,17 +2,16 @@
 
 use std::convert::Infallible;
 use std::mem::{Discriminant, discriminant};
-use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
 use hushloop_approx::{Interval, Series};
-use hushloop_circuit::attending::{Pairing, Slot, Table};
-use hushloop_circuit::graph::{Graph, Node, Op, Pattern, fold_steps};
-use hushloop_circuit::linear::{Direction, LinearMap, Weights};
-use hushloop_circuit::lookup::Lookup;
-use hushloop_circuit::{Form, Layout, Pass, Product, Transformer, calibrate};
 use hushloop_ckks::{Context, SecretKey};
+use hushloop_graph::{
+    Direction, Form, Graph, KvTensor, Layout, LinearMap, Lookup, Node, Op, Pairing, Pass, Plaintext, Product,
+    Slot, StageKind, Weights, sum_rotations,
+};
 use hushloop_model::Model;
+use hushloop_nn::{Transformer, calibrate};
 use hushloop_params::{Noise, Preset};
 use hushloop_plan::{PROMPT_LEVEL, Plan, Schemes, Settings};
 use hushloop_tfhe::Evaluators;
@@ -45,7 +44,7 @@ fn run<B: Backend>(
 ) -> Vec<B::Vector> {
     let inputs: Vec<_> = inputs.iter().map(|x| make(x)).collect();
     let block = |at: usize| {
-        if at == 0 { Block::Public(blocks[0].clone()) } else { Block::Stored(Rc::new(make(&blocks[at]))) }
+        if at == 0 { Block::Public(blocks[0].clone()) } else { Block::Stored(Arc::new(make(&blocks[at]))) }
     };
     backend.compute(&[node], &inputs.iter().collect::<Vec<_>>(), &block)
 }
@@ -91,7 +90,7 @@ fn each_kind_of_node_matches_its_lowering() {
     let (evaluator, slots) = (Evaluators::with_fresh_keys(&SECRET), preset().slots());
     let mut random = ChaCha8Rng::seed_from_u64(1);
     let mut draw = |count: usize| (0..count).map(|_| random.random_range(-0.5..0.5)).collect::<Vec<f64>>();
-    let ramp = || Pattern::new(|slot| (slot % 7) as f64 / 7.0);
+    let ramp = || Plaintext::new(|slot| (slot % 7) as f64 / 7.0);
     let wave = Series::fit(|x| x / (1.0 + (-x).exp()) / 8.0, Interval::new(-12.0, 20.0), 1e-5).unwrap();
     let cases = [
         ("add", Op::Add, 3, 3),
@@ -99,11 +98,11 @@ fn each_kind_of_node_matches_its_lowering() {
         ("constant", Op::Affine { factor: 0, constant: 0.5 }, 1, 3),
         ("scale", Op::Scale(0.3), 1, 1),
         ("add pattern", Op::AddPlaintext(ramp()), 1, 0),
-        ("multiply pattern", Op::MultiplyPlaintext(ramp(), fold_steps(1, 4)), 1, 5),
-        ("products", Op::Products(fold_steps(4, 16)), 4, 9),
+        ("multiply pattern", Op::MultiplyPlaintext(ramp(), sum_rotations(1, 4)), 1, 5),
+        ("products", Op::Products(sum_rotations(4, 16)), 4, 9),
         ("left", Op::Rotate(4), 1, 12),
         ("right", Op::Rotate(-4), 1, 4),
-        ("fold", Op::RotateAndSum(fold_steps(-2, 8)), 1, 3),
+        ("fold", Op::RotateAndSum(sum_rotations(-2, 8)), 1, 3),
         ("alarm", Op::RangeCheck(3), 1, 3),
         ("series", Op::Series(Arc::new(wave)), 1, 10),
     ];
@@ -115,20 +114,20 @@ fn each_kind_of_node_matches_its_lowering() {
     for (rows, columns) in [(20usize, 7usize), (24, 64), (100, 300), (40, slots + 50), (slots / 2, 9)] {
         let data = draw(rows * columns).into_iter().map(|w| (w / 256.0) as f32).collect();
         let weights = Arc::new(Weights { rows, columns, data });
-        let (place, period) = (rows.next_power_of_two(), columns.next_power_of_two().min(slots));
-        let lanes = slots / place;
+        let (segment, period) = (rows.next_power_of_two(), columns.next_power_of_two().min(slots));
+        let lanes = slots / segment;
         for (direction, stride, period) in [
-            (Direction::FromRows, lanes, period),
-            (Direction::ToRows, lanes, period),
-            (Direction::ToEveryPlace, place, period),
-            (Direction::FromChunk, place, place),
-            (Direction::ToChunk, place, place),
+            (Direction::FromExpanded, lanes, period),
+            (Direction::ToExpanded, lanes, period),
+            (Direction::ToEverySegment, segment, period),
+            (Direction::FromTokenBlock, segment, segment),
+            (Direction::ToTokenBlock, segment, segment),
         ] {
             let map = LinearMap::new(direction, weights.clone(), slots, stride, period);
             let input = |_| match direction {
-                Direction::FromRows => draw(place).iter().flat_map(|&x| vec![x; lanes]).collect(),
-                Direction::ToRows | Direction::ToEveryPlace => draw(period).repeat(slots / period),
-                Direction::FromChunk | Direction::ToChunk => draw(slots),
+                Direction::FromExpanded => draw(segment).iter().flat_map(|&x| vec![x; lanes]).collect(),
+                Direction::ToExpanded | Direction::ToEverySegment => draw(period).repeat(slots / period),
+                Direction::FromTokenBlock | Direction::ToTokenBlock => draw(slots),
             };
             let (inputs, name): (Vec<_>, _) =
                 ((0..map.inputs()).map(input).collect(), format!("{direction:?} {rows} by {columns}"));
@@ -137,9 +136,11 @@ fn each_kind_of_node_matches_its_lowering() {
     }
 
     // Eight places, three real heads of four, and up to three blocks.
-    let layout = Layout { slots, lanes: 8, heads: 4, head_dim: slots / 32 };
-    let (blocks, table) =
-        ([0; 3].map(|_| draw(slots)), Arc::new(Table { id: 0, depth: 3, prefix: 8, public: Arc::new([]) }));
+    let layout = Layout { slots, copies: 8, heads: 4, head_dim: slots / 32 };
+    let (blocks, cache) = (
+        [0; 3].map(|_| draw(slots)),
+        Arc::new(KvTensor { id: 0, depth: 3, prefix: 8, public: Arc::new([]) }),
+    );
     for (form, positions, window, group_width) in [
         (Form::Decode, 5..6, None, 64),
         (Form::Decode, 19..20, None, 2),
@@ -157,12 +158,12 @@ fn each_kind_of_node_matches_its_lowering() {
             reserved: None,
             group_width,
             padding: None,
-            carries_opening: false,
+            carries_position_zero: false,
         };
         let pairing = Arc::new(Pairing::new(layout, 3, window, &pass));
         let query = if form == Form::Decode { draw(slots / 8).repeat(8) } else { draw(slots) };
         for group in 0..pairing.groups() {
-            let op = Op::Scores { pairing: pairing.clone(), table: table.clone(), group, slope: 0.1 };
+            let op = Op::Scores { pairing: pairing.clone(), cache: cache.clone(), group, slope: 0.1 };
             compare(&evaluator, &format!("scores, {name}"), op, std::slice::from_ref(&query), &blocks, 3);
         }
         let weights = |group| {
@@ -176,7 +177,7 @@ fn each_kind_of_node_matches_its_lowering() {
         compare(
             &evaluator,
             &format!("mix, {name}"),
-            Op::Mix { pairing, table: table.clone() },
+            Op::Mix { pairing, cache: cache.clone() },
             &weights,
             &blocks,
             3,
@@ -257,7 +258,7 @@ impl<B: Backend> Backend for Traced<B> {
     ) -> Vec<B::Vector> {
         // Selection's rounds blow up the smallest difference between two tokens on purpose, so its result is
         // compared and its inside is not.
-        if node.stage.name != "token selection" {
+        if node.stage.kind != StageKind::Argmax {
             self.trace.extend(inputs.iter().map(|x| (self.read)(x, true).1));
         }
         self.operations.push((None, vec![inputs.len(), level]));
@@ -305,11 +306,11 @@ fn real_trace(plan: &Plan, evaluator: &Evaluators, prompt: &[u32]) -> (Vec<Vec<f
 
 #[test]
 fn the_simulator_errs_as_much_as_a_real_run() {
-    let model = Model::load(None, &|_| {}).unwrap();
+    let model = Arc::new(Model::load(None, &|_| {}).unwrap());
     // The prefix fills a block of the cache, a chunk ends the second, and the job runs on into a third.
     let prefix = [&[model.config().start_token][..], &(300..318).collect::<Vec<u32>>()].concat();
     let calibration = calibrate(&model, &prefix, 64, None, &mut |_| {}).unwrap();
-    let transformer = Transformer::new(&model, &calibration, preset().slots()).unwrap();
+    let transformer = Arc::new(Transformer::new(&model, &calibration, preset().slots()).unwrap());
     let text = model
         .tokenizer()
         .encode(
@@ -320,7 +321,7 @@ ROMEO:",
     let (prompt, other) = (&text[text.len() - 13..], &text[..13]);
     // A table errs by its random index, so an exact run of one does not exist to compare with.
     let settings = Settings { schemes: Schemes::Ckks, ..Settings::default() };
-    let plan = Plan::with(&transformer, preset(), prompt.len(), 2, settings).unwrap();
+    let plan = Plan::with(transformer.clone(), preset(), prompt.len(), 2, settings).unwrap();
     assert_eq!(plan.passes()[0].form, Form::Prefill);
 
     let simulated = |noise| {

@@ -4,10 +4,11 @@
 //! pass's end goes first, to the rank on which it would end soonest. So the bootstraps of a barrier spread out, and
 //! alarms, which nothing waits for, fill the gaps of the other ranks.
 
+use std::borrow::Borrow;
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use hushloop_circuit::graph::Op;
+use hushloop_graph::Op;
 
 use super::tasks::{Portion, Task, Tasks};
 use super::{BYTES_PER_SECOND, Division, Prediction};
@@ -79,14 +80,14 @@ pub(super) fn assign(tasks: &Tasks, ranks: usize) -> Assignment {
             busy.push(Vec::new());
         }
         let length = time(all[index].seconds);
-        let opening = |rank: usize| {
+        let earliest_start = |rank: usize| {
             let arrival = |&(earlier, transfer): &(usize, Time)| {
                 spans[earlier].end + if owners[earlier] == rank { 0 } else { transfer }
             };
             (first_gap(&busy[rank], waits[index].iter().map(arrival).max().unwrap_or(0), length), rank)
         };
         let candidates = 0..if leaves(index) { busy.len() } else { 1 };
-        let (start, rank) = candidates.map(opening).min().expect("there is a rank");
+        let (start, rank) = candidates.map(earliest_start).min().expect("there is a rank");
         occupy(&mut busy[rank], start..start + length);
         (owners[index], spans[index]) = (rank, start..start + length);
     }
@@ -118,19 +119,19 @@ fn occupy(busy: &mut Vec<Range<Time>>, span: Range<Time>) {
 
 impl Division {
     /// Shares the barriers of `plans` among `ranks`.
-    pub fn barriers(plans: &[Plan], ranks: usize) -> Self {
+    pub fn barriers(plans: &[impl Borrow<Plan>], ranks: usize) -> Self {
         let of_plan = |plan: &Plan| {
             plan.for_each_kind(|schedule| {
                 [false, true].map(|in_parts| assign(&Tasks::new(plan, schedule, in_parts), ranks).end)
             })
         };
-        let passes: Vec<[Time; 2]> = plans.iter().flat_map(of_plan).collect();
+        let passes: Vec<[Time; 2]> = plans.iter().map(Borrow::borrow).flat_map(of_plan).collect();
         let [kept, shared] = [0, 1].map(|way| passes.iter().map(|ends| ends[way]).sum());
         Self::Barriers { ranks, attention: is_worth_the_keys(kept, shared) }
     }
 }
 
-impl Plan<'_> {
+impl Plan {
     /// What sharing barriers gives, for each of these numbers of ranks.
     pub fn predict_barriers(&self, counts: &[usize]) -> Vec<Prediction> {
         let passes = self.for_each_kind(|schedule| {

@@ -5,8 +5,7 @@ use std::iter::Sum;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hushloop_circuit::Product;
-use hushloop_circuit::graph::Op;
+use hushloop_graph::{Op, Product};
 
 use super::tasks::Tasks;
 use super::{BYTES_PER_SECOND, Division, Prediction};
@@ -39,7 +38,7 @@ struct Work {
     bytes: u64,
 }
 
-/// What each [section](hushloop_circuit::graph::Stage::section) of the model takes in one job.
+/// What each [section](hushloop_graph::Stage::section) of the model takes in one job.
 pub struct Sections {
     holdings: Vec<Holding>,
     /// For each pass: whether the next must wait for its token, and the work of each section.
@@ -49,7 +48,7 @@ pub struct Sections {
 impl Sections {
     /// Those of a plan.
     pub fn of(plan: &Plan) -> Self {
-        let layers = plan.transformer().config().layers;
+        let layers = plan.circuit().shape().layers;
         let work = plan.for_each_kind(|schedule| {
             let (tasks, mut work) = (Tasks::new(plan, schedule, false), vec![Work::default(); 2 * layers]);
             for task in &tasks.all {

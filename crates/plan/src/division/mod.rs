@@ -27,7 +27,7 @@ pub enum Division {
         /// Whether that includes attention, which needs the keys for rotations.
         attention: bool,
     },
-    /// Each rank's [sections](hushloop_circuit::graph::Stage::section). Rank 0 has the last ones.
+    /// Each rank's [sections](hushloop_graph::Stage::section). Rank 0 has the last ones.
     Layers(Vec<Range<usize>>),
 }
 

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use hushloop_circuit::attending::Pairing;
-use hushloop_circuit::graph::{Node, Op, State, Value};
+use hushloop_graph::{Node, Op, Pairing, State, Value};
 use hushloop_params::Preset;
 
 use crate::{Instruction, Plan, Schedule};
@@ -35,7 +34,7 @@ pub enum Act {
 pub enum Portion {
     /// All of it, or one bootstrap of a site.
     Whole,
-    /// One [part](hushloop_circuit::attending::Pairing::parts) of attention, by the numbers of its pairs.
+    /// One [part](hushloop_graph::Pairing::parts) of attention, by the numbers of its pairs.
     Pairs(Range<usize>),
     /// The sum of its parts.
     Sum,
@@ -70,14 +69,14 @@ pub(super) struct Tasks {
     /// The schedule's, and then one for each part.
     values: Vec<Option<Source>>,
     /// By table: the pass's write to it, after which all its blocks are as they will be read.
-    tables: HashMap<usize, Source>,
+    tensors: HashMap<usize, Source>,
 }
 
 impl Tasks {
     /// Attention is cut into its parts only if `in_parts`.
     pub fn new(plan: &Plan, schedule: &Schedule, in_parts: bool) -> Self {
         let mut tasks =
-            Self { all: Vec::new(), values: vec![None; schedule.values()], tables: HashMap::new() };
+            Self { all: Vec::new(), values: vec![None; schedule.values()], tensors: HashMap::new() };
         for (instruction, node) in schedule.instructions() {
             match &node.op {
                 Op::Candidate(_) if instruction.bootstraps => {
@@ -140,19 +139,19 @@ impl Tasks {
         let mut reads: BTreeSet<Item> = node.inputs.iter().copied().map(Item::Value).collect();
         match (&node.op, &portion) {
             (&Op::Store { state, depth }, _) => {
-                self.tables
-                    .insert(state.table, Source { bytes: packed_bytes(plan.preset(), depth), ..source });
+                self.tensors
+                    .insert(state.tensor, Source { bytes: packed_bytes(plan.preset(), depth), ..source });
             }
             // Whole, they run where the cache is.
-            (Op::Scores { pairing, table, .. } | Op::Mix { pairing, table }, Portion::Pairs(numbers)) => {
+            (Op::Scores { pairing, cache, .. } | Op::Mix { pairing, cache }, Portion::Pairs(numbers)) => {
                 let blocks = pairing.pairs()[numbers.clone()].iter().map(|pair| pair.block);
-                let written = blocks.filter(|block| pairing.written_blocks(table).contains(block));
-                reads.extend(written.map(|block| Item::Block(table.state(block))));
+                let written = blocks.filter(|block| pairing.written_blocks(cache).contains(block));
+                reads.extend(written.map(|block| Item::Block(cache.state(block))));
             }
             _ => {}
         }
         self.all.push(Task {
-            section: node.stage.section(plan.transformer().config().layers),
+            section: node.stage.section(plan.circuit().shape().layers),
             seconds: plan.costs().seconds(&node, instruction.level, instruction.bootstraps),
             instruction: Instruction { frees: Vec::new(), ..*instruction },
             node,
@@ -165,7 +164,7 @@ impl Tasks {
     pub fn source(&self, item: Item) -> Source {
         match item {
             Item::Value(value) => self.values[value].expect("a value is defined before it is read"),
-            Item::Block(state) => self.tables[&state.table],
+            Item::Block(state) => self.tensors[&state.tensor],
         }
     }
 

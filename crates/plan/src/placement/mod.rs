@@ -5,7 +5,7 @@ mod search;
 #[cfg(test)]
 mod tests;
 
-use hushloop_circuit::graph::{Graph, Node, Op, Stage, Value};
+use hushloop_graph::{Graph, Node, Op, Stage, Value};
 
 use crate::{PROMPT_LEVEL, Placement, Schemes, Settings};
 

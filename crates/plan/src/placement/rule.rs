@@ -1,6 +1,6 @@
 //! AR-HE's threshold rule: values are bootstrapped at a site if they could not otherwise reach the next sites.
 
-use hushloop_circuit::graph::{Node, Op};
+use hushloop_graph::{Node, Op};
 
 use super::{Problem, Unplaceable, Variant, ceiling, need, needs};
 
@@ -40,7 +40,7 @@ pub(super) fn place(problem: &Problem, live: &[usize], by_table: bool) -> Ruled 
 /// The lookups, the ordinary sites, and those fallbacks that lie on a path which is too deep without them.
 fn open_stops(nodes: &[Node], values: usize, top: usize) -> Vec<bool> {
     let is_ordinary = |node: &Node| match node.op {
-        Op::Candidate(site) => !site.fallback,
+        Op::Candidate(candidate) => !candidate.fallback,
         _ => matches!(node.op, Op::Lookup(_)),
     };
     let mut open: Vec<bool> = nodes.iter().map(is_ordinary).collect();

@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use hushloop_circuit::graph::{Node, Op, Value};
+use hushloop_graph::{Node, Op, Value};
 
 use super::{Comparison, Problem, ceiling, need_for, side_of};
 

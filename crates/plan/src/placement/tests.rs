@@ -1,8 +1,7 @@
 //! Both placements against brute force.
 
 use hushloop_approx::Interval;
-use hushloop_circuit::graph::State;
-use hushloop_circuit::lookup::{Lookup, Owners, Tabulated};
+use hushloop_graph::{Lookup, Owners, State, Tabulated};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -60,7 +59,7 @@ fn deepen(graph: &mut Graph, x: Value, depth: usize) -> Value {
 }
 
 fn keep(graph: &mut Graph, x: Value, depth: usize) {
-    graph.push(Op::Store { state: State { table: 0, index: 0 }, depth }, &[x]);
+    graph.push(Op::Store { state: State { tensor: 0, index: 0 }, depth }, &[x]);
 }
 
 /// Stages of these depths with a site before each, from level 2 to level 0.
@@ -68,7 +67,7 @@ fn chain(depths: &[usize]) -> Graph {
     let mut graph = Graph::default();
     let mut x = graph.apply(TOKEN, &[]);
     for &depth in depths {
-        x = graph.site(&[x], 1)[0];
+        x = graph.bootstrap_candidate(&[x], 1)[0];
         x = deepen(&mut graph, x, depth);
     }
     keep(&mut graph, x, 0);
@@ -82,7 +81,7 @@ fn tangle(random: &mut ChaCha8Rng) -> Graph {
     let mut x = graph.apply(TOKEN, &[]);
     let mut earlier = vec![x];
     for stage in 0..5 {
-        x = graph.site(&[x], 1)[0];
+        x = graph.bootstrap_candidate(&[x], 1)[0];
         earlier.push(x);
         let [before, series, after] = [3, 6, 4].map(|most| random.random_range(0..=most));
         let t = deepen(&mut graph, x, before);
@@ -182,11 +181,11 @@ fn a_fallback_is_used_only_in_a_stage_that_is_too_deep() {
     for (second_half, expected) in [(4, vec![8]), (8, vec![3, 8])] {
         let mut graph = Graph::default();
         let token = graph.apply(TOKEN, &[]);
-        let x = graph.site(&[token], 1)[0];
+        let x = graph.bootstrap_candidate(&[token], 1)[0];
         let x = deepen(&mut graph, x, 1);
-        let x = graph.fallback_site(&[x])[0];
+        let x = graph.fallback_candidate(&[x])[0];
         let x = deepen(&mut graph, x, 3);
-        let x = graph.fallback_site(&[x])[0];
+        let x = graph.fallback_candidate(&[x])[0];
         let x = deepen(&mut graph, x, second_half - PROMPT_LEVEL);
         graph.push(Op::Emit, &[x]);
         let searched = solve(&graph, Placement::Search, Schemes::Auto).unwrap().0;
@@ -220,7 +219,7 @@ fn a_function_without_a_polynomial_takes_a_table_unless_those_are_ruled_out() {
 fn work_that_nothing_reads_is_dropped() {
     let mut graph = chain(&[2]);
     let kept = graph.nodes().len();
-    let unread = graph.site(&[0], 1)[0];
+    let unread = graph.bootstrap_candidate(&[0], 1)[0];
     deepen(&mut graph, unread, 50);
     let schedule = by_rule(&graph).unwrap();
     assert_eq!((schedule.instructions().count(), raised(&schedule).len()), (kept, 0));

@@ -1,9 +1,11 @@
 //! The simulated circuit against the plain model, on shapes that stretch the layout.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
-use hushloop_circuit::{Form, Selection, Transformer, calibrate, calibrate_for};
+use hushloop_graph::Form;
 use hushloop_model::{Cache, Forward, Model};
+use hushloop_nn::{Selection, Transformer, calibrate, calibrate_for};
 use hushloop_plan::{Plan, PlanError, Schemes, Settings};
 use hushloop_runtime::{Event, RangeViolation, simulate};
 use rand::{Rng, SeedableRng};
@@ -15,39 +17,39 @@ use crate::preset;
 
 /// Each step's one-hot vector, unless its alarm fired.
 fn one_hots(
-    transformer: &Transformer,
+    transformer: &Arc<Transformer>,
     prompt: &[u32],
     tokens: usize,
 ) -> (Vec<Option<Vec<f64>>>, Vec<RangeViolation>) {
-    let plan = Plan::new(transformer, preset(), prompt.len(), tokens).unwrap();
+    let plan = Plan::new(transformer.clone(), preset(), prompt.len(), tokens).unwrap();
     let mut vectors = Vec::new();
-    let Ok(escapes) = simulate::<Infallible>(&plan, prompt, &[], &mut |event| {
+    let Ok(violations) = simulate::<Infallible>(&plan, prompt, &[], &mut |event| {
         if let Event::Token { one_hot, health, .. } = event {
             let is_healthy = health.iter().all(|x| x.abs() < 1.1);
             vectors.push(is_healthy.then(|| one_hot.concat()[..transformer.config().vocabulary].to_vec()));
         }
         Ok(())
     });
-    (vectors, escapes)
+    (vectors, violations)
 }
 
-fn assert_same_tokens(model: &Model, prefix: &[u32]) {
+fn assert_same_tokens(model: &Arc<Model>, prefix: &[u32]) {
     assert_same_tokens_by(Selection::default(), model, prefix);
 }
 
 /// Generates to the last position from prompts of several lengths, up to the first near tie of each.
-pub fn assert_same_tokens_by(selection: Selection, model: &Model, prefix: &[u32]) {
+pub fn assert_same_tokens_by(selection: Selection, model: &Arc<Model>, prefix: &[u32]) {
     let calibration = calibrate_for(selection, model, prefix, POSITIONS, None, &mut |_| {}).unwrap();
-    let transformer = Transformer::new(model, &calibration, preset().slots()).unwrap();
+    let transformer = Arc::new(Transformer::new(model, &calibration, preset().slots()).unwrap());
     let (forward, vocabulary) = (Forward::new(model), model.config().vocabulary);
     let mut random = ChaCha8Rng::seed_from_u64(7);
     let mut compared = 0;
-    let longest = Plan::new(&transformer, preset(), POSITIONS - prefix.len(), 1).unwrap();
+    let longest = Plan::new(transformer.clone(), preset(), POSITIONS - prefix.len(), 1).unwrap();
     assert!(longest.passes().iter().any(|pass| pass.form == Form::Prefill));
     for length in [1, 2, 9, 16, 23, POSITIONS - prefix.len() - 3] {
         let prompt: Vec<u32> = (0..length).map(|_| random.random_range(1..vocabulary as u32)).collect();
-        let (vectors, escapes) = one_hots(&transformer, &prompt, POSITIONS + 1 - prefix.len() - length);
-        assert!(escapes.is_empty(), "{}", escapes[0]);
+        let (vectors, violations) = one_hots(&transformer, &prompt, POSITIONS + 1 - prefix.len() - length);
+        assert!(violations.is_empty(), "{}", violations[0]);
         let (mut cache, mut unread) = (Cache::new(model.config()), [prefix, &prompt].concat());
         for vector in vectors {
             let vector = vector.expect("no alarm");
@@ -73,7 +75,7 @@ pub fn assert_same_tokens_by(selection: Selection, model: &Model, prefix: &[u32]
 
 #[test]
 fn the_bundled_model() {
-    assert_same_tokens(&Model::load(None, &|_| {}).unwrap(), &[0]);
+    assert_same_tokens(&Arc::new(Model::load(None, &|_| {}).unwrap()), &[0]);
 }
 
 #[test]
@@ -104,14 +106,14 @@ fn scores_in_several_vectors_after_a_prefix_of_whole_blocks() {
 fn a_token_that_blows_up_is_an_escape_and_no_answer() {
     let (_folder, model) = gpt2(32, 2, 64, 1024, Some((700, 100.0)));
     let calibration = calibrate(&model, &[0], POSITIONS, None, &mut |_| {}).unwrap();
-    let transformer = Transformer::new(&model, &calibration, preset().slots()).unwrap();
+    let transformer = Arc::new(Transformer::new(&model, &calibration, preset().slots()).unwrap());
     assert!(one_hots(&transformer, &[3, 4, 5], 2).1.is_empty());
-    let (vectors, escapes) = one_hots(&transformer, &[3, 700, 5], 2);
-    assert_eq!((escapes[0].step, escapes[0].position), (0, 2));
-    assert!(escapes[0].to_string().contains("layer 0's attention norm"), "{}", escapes[0]);
+    let (vectors, violations) = one_hots(&transformer, &[3, 700, 5], 2);
+    assert_eq!((violations[0].step, violations[0].position), (0, 2));
+    assert!(violations[0].to_string().contains("layer 0's attention norm"), "{}", violations[0]);
     assert!(vectors.iter().all(Option::is_none));
-    let in_a_chunk: Vec<u32> = (1..=50).map(|at| if at == 37 { 700 } else { at }).collect();
-    assert_eq!(one_hots(&transformer, &in_a_chunk, 1).1[0].position, 37);
+    let in_prefill: Vec<u32> = (1..=50).map(|at| if at == 37 { 700 } else { at }).collect();
+    assert_eq!(one_hots(&transformer, &in_prefill, 1).1[0].position, 37);
 }
 
 #[test]
@@ -119,11 +121,11 @@ fn a_long_prompt_does_not_dilute_an_alarm() {
     let calibration = calibrate(&gpt2(32, 2, 64, 1024, None).1, &[0], POSITIONS, None, &mut |_| {}).unwrap();
     let loudest = |factor: f32, length: u32| {
         let (_folder, model) = gpt2(32, 2, 64, 1024, Some((700, factor)));
-        let transformer = Transformer::new(&model, &calibration, preset().slots()).unwrap();
+        let transformer = Arc::new(Transformer::new(&model, &calibration, preset().slots()).unwrap());
         let (prompt, mut loudest) = (Vec::from_iter(700..700 + length), 0.0);
         // Without packing, every pair of blocks has alarms of its own.
         let settings = Settings { packing: false, schemes: Schemes::Ckks, ..Settings::default() };
-        let plan = Plan::with(&transformer, preset(), prompt.len(), 1, settings).unwrap();
+        let plan = Plan::with(transformer.clone(), preset(), prompt.len(), 1, settings).unwrap();
         let Ok(_) = simulate::<Infallible>(&plan, &prompt, &[], &mut |event| {
             if let Event::Token { health, .. } = event {
                 loudest = health.into_iter().fold(0.0, f64::max);
@@ -148,9 +150,10 @@ fn a_large_constant_in_the_scores_costs_no_range() {
 fn a_job_must_fit_the_calibrated_context() {
     let (_folder, model) = gpt2(8, 1, 8, 1024, None);
     let calibration = calibrate(&model, &[0], POSITIONS, None, &mut |_| {}).unwrap();
-    let transformer = Transformer::new(&model, &calibration, preset().slots()).unwrap();
-    let plan =
-        |prompt, tokens| Plan::new(&transformer, preset(), prompt, tokens).map(|plan| plan.steps().len());
+    let transformer = Arc::new(Transformer::new(&model, &calibration, preset().slots()).unwrap());
+    let plan = |prompt, tokens| {
+        Plan::new(transformer.clone(), preset(), prompt, tokens).map(|plan| plan.steps().len())
+    };
     assert_eq!(plan(60, 4).unwrap(), 4);
     assert!(matches!(plan(60, 5), Err(PlanError::Context { needed: 65, context: POSITIONS })));
     assert!(matches!(plan(2, usize::MAX), Err(PlanError::Context { .. })));

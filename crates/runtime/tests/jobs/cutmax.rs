@@ -1,7 +1,10 @@
 //! Tokens chosen by CutMax.
 
-use hushloop_circuit::{Selection, Transformer};
+use std::sync::Arc;
+
+use hushloop_graph::StageKind;
 use hushloop_model::{Config, Model};
+use hushloop_nn::{Selection, Transformer};
 use hushloop_params::Preset;
 use hushloop_plan::Plan;
 
@@ -11,7 +14,7 @@ use crate::preset;
 
 #[test]
 fn the_bundled_model() {
-    assert_same_tokens_by(Selection::CutMax, &Model::load(None, &|_| {}).unwrap(), &[0]);
+    assert_same_tokens_by(Selection::CutMax, &Arc::new(Model::load(None, &|_| {}).unwrap()), &[0]);
 }
 
 #[test]
@@ -24,13 +27,14 @@ fn an_outline_plans_with_either_selection_and_only_the_choice_of_the_token_diffe
     let (config, preset) = (Config::shape("nanogpt").unwrap(), Preset::secure_default());
     let [square, cutmax] = [Selection::Square, Selection::CutMax]
         .map(|selection| Transformer::outline_for(selection, 0.0, &config, 1, 64, preset.slots()).unwrap());
-    let [square, cutmax] = [&square, &cutmax].map(|outline| Plan::new(outline, preset, 3, 2).unwrap());
+    let [square, cutmax] =
+        [square, cutmax].map(|outline| Plan::new(Arc::new(outline), preset, 3, 2).unwrap());
     assert_ne!(square.digest(), cutmax.digest());
     for (square, cutmax) in square.steps()[1].stages.iter().zip(&cutmax.steps()[1].stages) {
-        match square.name {
-            "token selection" => assert!(square.bootstraps < cutmax.bootstraps),
-            "final norm" => {}
-            name => assert_eq!(square.bootstraps, cutmax.bootstraps, "{name}"),
+        match square.kind {
+            StageKind::Argmax => assert!(square.bootstraps < cutmax.bootstraps),
+            StageKind::FinalNorm => {}
+            kind => assert_eq!(square.bootstraps, cutmax.bootstraps, "{kind:?}"),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Checkpoints of two layers with seeded random weights, large enough for attention to matter.
 
 use std::fs;
+use std::sync::Arc;
 
 use hushloop_model::Model;
 use rand::{Rng, SeedableRng};
@@ -33,7 +34,7 @@ impl Checkpoint {
         self.tensors.push((name, shape.to_vec(), data));
     }
 
-    fn load(self, mut config: Value) -> (TempDir, Model) {
+    fn load(self, mut config: Value) -> (TempDir, Arc<Model>) {
         let bytes: Vec<Vec<u8>> = self
             .tensors
             .iter()
@@ -51,7 +52,7 @@ impl Checkpoint {
         fs::write(folder.path().join("tokenizer.json"), Model::load(None, &|_| {}).unwrap().tokenizer_json())
             .unwrap();
         let model = Model::load(folder.path().to_str(), &|_| {}).unwrap();
-        (folder, model)
+        (folder, Arc::new(model))
     }
 }
 
@@ -62,7 +63,7 @@ pub fn gpt2(
     hidden: usize,
     vocabulary: usize,
     loud: Option<(usize, f32)>,
-) -> (TempDir, Model) {
+) -> (TempDir, Arc<Model>) {
     let mut checkpoint = Checkpoint::new("wte.weight", vocabulary, width);
     checkpoint.add("wpe.weight".into(), &[POSITIONS, width], 0.0, 1.0);
     let matrices = [
@@ -95,7 +96,7 @@ pub fn gpt2(
 
 /// Six heads over two shared ones, for a config that gives `model_type` and `head_dim`. With `offset`, the slowest channel
 /// of every query and key holds that constant.
-pub fn llama(mut config: Value) -> (TempDir, Model) {
+pub fn llama(mut config: Value) -> (TempDir, Arc<Model>) {
     let (width, hidden, head_dim) = (40, 150, config["head_dim"].as_u64().unwrap() as usize);
     let mut checkpoint = Checkpoint::new("model.embed_tokens.weight", 1024, width);
     checkpoint.add("model.norm.weight".into(), &[width], 1.0, 0.2);

@@ -1,14 +1,15 @@
 //! The optimisations, the closed form and saved state, against real ciphertexts.
 
 use std::convert::Infallible;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
-use hushloop_circuit::{Transformer, calibrate};
 use hushloop_ckks::{Context, ResultCiphertext, SecretKey, SeededCiphertext};
+use hushloop_graph::Circuit;
 use hushloop_model::{Cache, Config, Forward, Model};
+use hushloop_nn::{Transformer, calibrate};
 use hushloop_params::Preset;
 use hushloop_plan::{PROMPT_LEVEL, Plan, Settings, bootstrap_law};
-use hushloop_runtime::{EncryptedRun, Event, run_encrypted};
+use hushloop_runtime::{EncryptedRun, Event};
 use hushloop_tfhe::Evaluators;
 use serde_json::json;
 
@@ -59,15 +60,18 @@ fn every_combination_gives_the_same_tokens_at_the_planned_count_and_each_optimis
     // Heads this wide leave four places to a block, so the steps at contexts 4 to 6 cross into the second.
     let (_folder, model) = llama(json!({"model_type": "llama", "head_dim": preset().slots() / 32}));
     let calibration = calibrate(&model, &[0], POSITIONS, None, &mut |_| {}).unwrap();
-    let transformer = Transformer::new(&model, &calibration, preset().slots()).unwrap();
-    assert_eq!(transformer.layout().places(), 4);
+    let transformer = Arc::new(Transformer::new(&model, &calibration, preset().slots()).unwrap());
+    assert_eq!(transformer.layout().tokens_per_block(), 4);
     let (evaluator, prompt) = (Evaluators::with_fresh_keys(&SECRET), [40, 41, 42]);
     let expected = plain_tokens(&model, &[&[0], &prompt[..]].concat(), 3);
 
     let total = |settings: Settings| {
-        let plan = Plan::with(&transformer, preset(), prompt.len(), 3, settings).unwrap();
+        let plan = Arc::new(Plan::with(transformer.clone(), preset(), prompt.len(), 3, settings).unwrap());
         let mut steps = Vec::new();
-        let Ok(()) = run_encrypted(&plan, &evaluator, encrypt(&prompt), &mut collect(&mut steps));
+        let mut run = EncryptedRun::new(plan.clone(), &evaluator, encrypt(&prompt));
+        while !run.is_done() {
+            let Ok(()) = run.advance(&mut collect(&mut steps));
+        }
         let planned = expected.iter().zip(plan.steps()).map(|(&token, step)| (token, step.bootstraps));
         assert_eq!(steps, planned.collect::<Vec<_>>(), "{settings:?}");
         steps.iter().map(|(_, bootstraps)| bootstraps).sum::<u64>()
@@ -84,13 +88,13 @@ fn every_combination_gives_the_same_tokens_at_the_planned_count_and_each_optimis
 fn a_run_goes_on_from_its_saved_state_after_any_pass() {
     let (_folder, model) = llama(json!({"model_type": "qwen3", "head_dim": 16}));
     let calibration = calibrate(&model, &[0], POSITIONS, None, &mut |_| {}).unwrap();
-    let transformer = Transformer::new(&model, &calibration, preset().slots()).unwrap();
+    let transformer = Arc::new(Transformer::new(&model, &calibration, preset().slots()).unwrap());
     let (evaluator, prompt) = (Evaluators::with_fresh_keys(&SECRET), Vec::from_iter(100..116));
-    let plan = Plan::new(&transformer, preset(), prompt.len(), 2).unwrap();
+    let plan = Arc::new(Plan::new(transformer.clone(), preset(), prompt.len(), 2).unwrap());
 
     let (mut steps, mut saved) = (Vec::new(), Vec::new());
     for pass in 0..plan.passes().len() {
-        let mut run = EncryptedRun::new(&plan, &evaluator, encrypt(&prompt));
+        let mut run = EncryptedRun::new(plan.clone(), &evaluator, encrypt(&prompt));
         if pass > 0 {
             assert!(run.restore(&mut &saved[..saved.len() - 1], 0).is_err());
             run.restore(&mut &saved[..], 0).unwrap();
@@ -105,17 +109,17 @@ fn a_run_goes_on_from_its_saved_state_after_any_pass() {
         steps,
         expected.into_iter().zip(plan.steps().iter().map(|step| step.bootstraps)).collect::<Vec<_>>()
     );
-    assert_ne!(plan.digest(), Plan::new(&transformer, preset(), prompt.len(), 3).unwrap().digest());
+    assert_ne!(plan.digest(), Plan::new(transformer.clone(), preset(), prompt.len(), 3).unwrap().digest());
 }
 
 #[test]
 fn the_closed_form_and_the_totals_agree_with_every_schedule() {
     let (preset, context) = (Preset::secure_default(), 140);
     let config = Config { layers: 2, ..Config::shape("gpt2").unwrap() };
-    let transformer = Transformer::outline(&config, 3, context, preset.slots()).unwrap();
+    let transformer = Arc::new(Transformer::outline(&config, 3, context, preset.slots()).unwrap());
     for settings in combinations().chain([Settings { group_width: Some(2), ..Settings::default() }]) {
-        let law = bootstrap_law(&transformer, preset, settings, context).unwrap();
-        let plan = Plan::with(&transformer, preset, 20, context - 22, settings).unwrap();
+        let law = bootstrap_law(transformer.clone(), preset, settings, context).unwrap();
+        let plan = Plan::with(transformer.clone(), preset, 20, context - 22, settings).unwrap();
         assert!(
             plan.steps()[1..].iter().all(|step| law.at(step.context) == step.bootstraps),
             "{settings:?}: {law}"

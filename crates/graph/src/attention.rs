@@ -1,0 +1,242 @@
+//! Which queries meet which keys, and where their scores lie.
+//!
+//! A *pair* is a block of the cache, rotated by some places, against the query. A single position's query is in
+//! every place, so it needs one pair a block; a chunk needs one for each rotation. A pair's scores take one slot
+//! in each `head_dim`, so a *group* of pairs packs into one vector (AR-HE's packing): pair number `c` goes to
+//! the slots `segment · period + head - c · heads`.
+//!
+//! Scores and weighted values are sums over *parts*, which are runs of pairs that need nothing of one another. One
+//! process computes the same parts as several ranks do, so that their results are the same to the bit.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use crate::{Form, KvTensor, Layout, Padding, Pass, sum_rotations};
+
+/// The parts of a full group. More would serve more ranks, but each begins with a few rotations of its own.
+const PARTS: usize = 4;
+
+/// One block, rotated to the left by `offset` places.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pair {
+    /// Its index in the cache.
+    pub block: usize,
+    /// Less than the number of places.
+    pub offset: usize,
+}
+
+/// The use of one slot of a softmax's input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    /// A score.
+    Live,
+    /// Masked or padding. It arrives as zero and leaves as zero.
+    Dead,
+    /// The only entry of a softmax that nothing reads, which keeps its sum in range. It arrives as zero.
+    Filler,
+}
+
+/// The pairs of one pass.
+pub struct Pairing {
+    /// Where vectors lie.
+    pub layout: Layout,
+    /// The pass's form.
+    pub form: Form,
+    heads: usize,
+    positions: Range<usize>,
+    /// The most positions that a query attends to.
+    window: usize,
+    padding: Padding,
+    pairs: Vec<Pair>,
+    group_width: usize,
+    /// For each group, the use of every slot. All layers ask, but only when the pass runs.
+    uses: Vec<OnceLock<Vec<Slot>>>,
+}
+
+impl Pairing {
+    /// The pairs of `pass` for a model with `heads` heads.
+    pub fn new(layout: Layout, heads: usize, window: Option<usize>, pass: &Pass) -> Self {
+        let mut pairing = Self {
+            layout,
+            form: pass.form,
+            heads,
+            positions: pass.positions.clone(),
+            // Sequences that are padded differently must have the same pairs, so none is left out for a window.
+            window: window.filter(|_| pass.padding.is_none()).unwrap_or(usize::MAX),
+            padding: Padding::default(),
+            pairs: Vec::new(),
+            group_width: pass.group_width.clamp(1, layout.head_dim),
+            uses: Vec::new(),
+        };
+        let tokens_per_block = layout.tokens_per_block();
+        let offsets = if pass.form == Form::Prefill { tokens_per_block } else { 1 };
+        let blocks = pass.reserved.unwrap_or(pass.positions.end).div_ceil(tokens_per_block);
+        // Offsets fall, since scores are packed from the last pair and rotations to the left are the cheap ones.
+        let all = (0..blocks).flat_map(|block| (0..offsets).rev().map(move |offset| Pair { block, offset }));
+        let is_needed = |pair: &Pair| {
+            pass.reserved.is_some() || (0..tokens_per_block).any(|segment| pairing.attends(*pair, segment))
+        };
+        pairing.pairs = all.filter(is_needed).collect();
+        pairing.uses = vec![OnceLock::new(); pairing.groups()];
+        Self { window: window.unwrap_or(usize::MAX), padding: pass.padding.unwrap_or_default(), ..pairing }
+    }
+
+    /// The model's heads, without padding.
+    pub fn heads(&self) -> usize {
+        self.heads
+    }
+
+    /// The number of vectors that hold the scores.
+    pub fn groups(&self) -> usize {
+        self.pairs.len().div_ceil(self.group_width)
+    }
+
+    /// The pairs of one group.
+    pub fn group(&self, group: usize) -> &[Pair] {
+        &self.pairs[self.numbers(group)]
+    }
+
+    /// Where the pairs of one group lie among [all](Self::pairs).
+    pub fn numbers(&self, group: usize) -> Range<usize> {
+        group * self.group_width..self.pairs.len().min((group + 1) * self.group_width)
+    }
+
+    /// The group of a pair, by its number, and its column there.
+    pub fn group_and_column(&self, number: usize) -> (usize, usize) {
+        (number / self.group_width, number % self.group_width)
+    }
+
+    /// The groups in which these pairs lie.
+    pub fn groups_of(&self, numbers: &Range<usize>) -> Range<usize> {
+        numbers.start / self.group_width..numbers.end.div_ceil(self.group_width)
+    }
+
+    /// The most pairs in a part.
+    pub fn part_width(&self) -> usize {
+        self.layout.head_dim.div_ceil(PARTS)
+    }
+
+    /// Cuts the pairs with these numbers into parts.
+    pub fn parts(&self, numbers: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (width, end) = (self.part_width(), numbers.end);
+        numbers.step_by(width).map(move |start| start..end.min(start + width))
+    }
+
+    /// The pairs of all groups.
+    pub fn pairs(&self) -> &[Pair] {
+        &self.pairs
+    }
+
+    /// The blocks that hold encrypted positions. Any other is public, or reserved and still zero.
+    pub fn written_blocks(&self, cache: &KvTensor) -> Range<usize> {
+        cache.prefix / self.layout.tokens_per_block()
+            ..self.positions.end.div_ceil(self.layout.tokens_per_block())
+    }
+
+    /// The position of the query in a place, if there is one.
+    pub fn query(&self, segment: usize) -> Option<usize> {
+        let first = self.positions.start;
+        let position = if self.form == Form::Decode {
+            first
+        } else {
+            first - first % self.layout.tokens_per_block() + segment
+        };
+        self.positions.contains(&position).then_some(position)
+    }
+
+    /// The number of positions that a query attends to.
+    pub fn length(&self, query: usize) -> usize {
+        (self.padding.unpadded(query) + 1).min(self.window)
+    }
+
+    /// The most positions that any query attends to, in any sequence of a batch.
+    pub fn longest(&self) -> usize {
+        self.positions.end.min(self.window)
+    }
+
+    /// The softmax that a slot of a packed vector belongs to, if anything reads that one.
+    pub fn softmax_of(&self, slot: usize) -> Option<usize> {
+        let (head, query) = (slot % self.layout.heads, self.query(self.segment_and_column(slot).0)?);
+        (head < self.heads).then_some((query - self.positions.start) * self.heads + head)
+    }
+
+    /// The number of softmaxes that are read.
+    pub fn softmaxes(&self) -> usize {
+        self.positions.len() * self.heads
+    }
+
+    /// The causal mask: whether the query in `segment` attends to the key that `pair` brings there.
+    pub fn attends(&self, pair: Pair, segment: usize) -> bool {
+        let key = pair.block * self.layout.tokens_per_block()
+            + (segment + pair.offset) % self.layout.tokens_per_block();
+        let Self { padding, window, .. } = *self;
+        self.query(segment).is_some_and(|query| {
+            key == query
+                || key < query
+                    && !padding.holds(key)
+                    && padding.unpadded(query) - padding.unpadded(key) < window
+        })
+    }
+
+    /// `value` where a pair's scores lie before they are packed, and zero elsewhere.
+    pub fn mask(&self, pair: Pair, value: f64) -> Vec<f64> {
+        let mut mask = vec![0.0; self.layout.slots];
+        for (segment, slots) in mask.chunks_mut(self.layout.period()).enumerate() {
+            slots[..self.heads].fill(if self.attends(pair, segment) { value } else { 0.0 });
+        }
+        mask
+    }
+
+    /// Where a score lies once pair number `column` of its group is packed.
+    pub fn packed_slot(&self, column: usize, segment: usize, head: usize) -> usize {
+        let Layout { slots, heads, .. } = self.layout;
+        (slots + segment * self.layout.period() + head - column * heads) % slots
+    }
+
+    /// The place that a slot of a packed vector belongs to, and the number of its pair.
+    pub fn segment_and_column(&self, slot: usize) -> (usize, usize) {
+        let Layout { slots, heads, head_dim, .. } = self.layout;
+        // All sizes are powers of two, and shifts are far quicker than divisions.
+        let column = (slot >> heads.ilog2()).wrapping_neg() & (head_dim - 1);
+        (((slot + column * heads) & (slots - 1)) >> self.layout.period().ilog2(), column)
+    }
+
+    /// The use of a slot of a group's vector.
+    #[inline]
+    pub fn slot(&self, group: usize, slot: usize) -> Slot {
+        self.uses[group].get_or_init(|| (0..self.layout.slots).map(|at| self.use_of(group, at)).collect())
+            [slot]
+    }
+
+    fn use_of(&self, group: usize, slot: usize) -> Slot {
+        let (segment, column) = self.segment_and_column(slot);
+        let is_read = slot % self.layout.heads < self.heads && self.query(segment).is_some();
+        let is_first = group == 0 && column == 0 && (self.form == Form::Prefill || segment == 0);
+        match self.group(group).get(column) {
+            Some(&pair) if is_read && self.attends(pair, segment) => Slot::Live,
+            _ if !is_read && is_first => Slot::Filler,
+            _ => Slot::Dead,
+        }
+    }
+
+    /// Whether a pair's weights must be masked out of their vector before they meet the values.
+    pub fn masks_weights(&self) -> bool {
+        self.form == Form::Prefill || self.group(0).len() > 1
+    }
+
+    /// The fold that adds up a head's channels.
+    pub fn over_channels(&self) -> Vec<isize> {
+        sum_rotations(self.layout.heads as isize, self.layout.head_dim)
+    }
+
+    /// The fold that copies a weight to its head's channels.
+    pub fn to_channels(&self) -> Vec<isize> {
+        sum_rotations(-(self.layout.heads as isize), self.layout.head_dim)
+    }
+
+    /// The fold that adds up a single position's weighted values.
+    pub fn over_segments(&self) -> Vec<isize> {
+        let tokens_per_block = if self.form == Form::Decode { self.layout.tokens_per_block() } else { 1 };
+        sum_rotations(self.layout.period() as isize, tokens_per_block)
+    }
+}

@@ -1,0 +1,256 @@
+//! The graph that the planner, the simulator and the encrypted runtime all read.
+//!
+//! A value is one vector of slots. Nodes are large (a whole linear map, a whole polynomial) and stand in an
+//! order in which they can run.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use hushloop_approx::{Interval, Series};
+
+use crate::{KvTensor, LinearMap, Lookup, Pairing, Plaintext, Stage, State};
+
+/// One vector of slots: an index into a graph's values.
+pub type Value = usize;
+
+/// A point where values may be bootstrapped. No other value ever is.
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate {
+    /// The values are multiplied by this for the bootstrap. That divides its noise, but its sine then bends
+    /// large values by the square of this.
+    pub prescale: u32,
+    /// A fallback splits a stage that is deeper than any bootstrap can pay for, and is ignored otherwise.
+    pub fallback: bool,
+}
+
+/// What a node computes.
+#[derive(Clone)]
+pub enum Op {
+    /// One piece of a token's one-hot vector.
+    Token {
+        /// The token's place in the text.
+        position: usize,
+        /// Which piece.
+        piece: usize,
+    },
+    /// One piece of the client's sampling noise for the token at a position.
+    Noise {
+        /// That token's place in the text.
+        position: usize,
+        /// Which piece.
+        piece: usize,
+    },
+    /// A vector stored by an earlier graph, which can bear `depth` more products.
+    Load {
+        /// Which vector.
+        state: State,
+        /// The depth that was reserved for it.
+        depth: usize,
+    },
+    /// Keeps the input for later graphs, able to bear `depth` more products. No output.
+    Store {
+        /// Which vector.
+        state: State,
+        /// The depth to reserve.
+        depth: usize,
+    },
+    /// The inputs are the pieces of the next token's one-hot vector. No output.
+    Emit,
+    /// Hands the input to the client beside the token, as a check. No output.
+    Probe,
+    /// Adds the square of `T_(2^k)` of the input to the step's health vector, by `k` doublings. No output.
+    ///
+    /// That term stays within [-1, 1] exactly as long as the input does, and beyond it grows at least as fast as
+    /// the error of any series of that degree.
+    RangeCheck(usize),
+    /// Passes each input on, bootstrapped if the plan says so.
+    Candidate(Candidate),
+    /// A table's value at each of the first input's few values. A second input is passed on, bootstrapped.
+    Lookup(Lookup),
+    /// Passes on the first half of its inputs or the second, as the plan decides. Each half is the work of one of
+    /// these ranges of nodes, which come just before it: the first in CKKS alone, the second with a lookup.
+    Choice([Range<usize>; 2]),
+    /// The sum of the inputs.
+    Add,
+    /// `factor · x + constant`.
+    Affine {
+        /// An integer, which costs no depth.
+        factor: i64,
+        /// Added to every slot.
+        constant: f64,
+    },
+    /// The input times a real number.
+    Scale(f64),
+    /// The input plus a public vector.
+    AddPlaintext(Plaintext),
+    /// The input times a public vector, then folded by these rotations as in [`Op::RotateAndSum`].
+    MultiplyPlaintext(Plaintext, Vec<isize>),
+    /// `x0·x1 + x2·x3 + ...`, then folded by these rotations as in [`Op::RotateAndSum`].
+    Products(Vec<isize>),
+    /// Slot `s` receives slot `s + k`.
+    Rotate(isize),
+    /// `x += rotate(x, k)` for each `k` in turn.
+    RotateAndSum(Vec<isize>),
+    /// A Chebyshev series of the input.
+    Series(Arc<Series>),
+    /// A matrix product.
+    Linear(Arc<LinearMap>),
+    /// The packed scores of the input, a query, against one group of the stored keys.
+    Scores {
+        /// The pass's pairs.
+        pairing: Arc<Pairing>,
+        /// The keys.
+        cache: Arc<KvTensor>,
+        /// Which group.
+        group: usize,
+        /// Multiplies every score.
+        slope: f64,
+    },
+    /// The stored values, weighted by the inputs: one packed vector for each group.
+    Mix {
+        /// The pass's pairs.
+        pairing: Arc<Pairing>,
+        /// The values.
+        cache: Arc<KvTensor>,
+    },
+}
+
+impl Op {
+    /// The number of products between its inputs and its outputs.
+    pub fn depth(&self) -> usize {
+        match self {
+            Self::Scale(_) | Self::MultiplyPlaintext(..) | Self::Products(_) => 1,
+            Self::Series(series) => series.depth(),
+            Self::Linear(map) => map.depth(),
+            Self::RangeCheck(doublings) => *doublings,
+            Self::Scores { .. } => 2,
+            Self::Mix { pairing, .. } => 1 + usize::from(pairing.masks_weights()),
+            _ => 0,
+        }
+    }
+
+    /// If it reads stored vectors, the most depth that its inputs can usefully have left.
+    pub fn stored_depth(&self) -> Option<usize> {
+        match self {
+            Self::Load { depth, .. } => Some(*depth),
+            Self::Scores { cache, .. } => Some(cache.depth),
+            Self::Mix { cache, .. } => Some(cache.depth + self.depth() - 1),
+            _ => None,
+        }
+    }
+}
+
+/// One operation with its operands.
+#[derive(Clone)]
+pub struct Node {
+    /// What it computes.
+    pub op: Op,
+    /// The values that it reads.
+    pub inputs: Vec<Value>,
+    /// The values that it defines.
+    pub outputs: Range<Value>,
+    /// Where every slot of every input must lie for the result to be sound, if that is limited.
+    pub domain: Option<Interval>,
+    /// Where in the model it is.
+    pub stage: Stage,
+}
+
+/// The work of one pass, and the means to write it down.
+#[derive(Clone, Default)]
+pub struct Graph {
+    nodes: Vec<Node>,
+    values: usize,
+    stage: Stage,
+}
+
+impl Graph {
+    /// The nodes, each after those that define its inputs.
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    /// How many values the nodes define.
+    pub fn values(&self) -> usize {
+        self.values
+    }
+
+    /// Labels the nodes that follow.
+    pub fn enter(&mut self, stage: Stage) {
+        self.stage = stage;
+    }
+
+    /// Appends a node and returns its outputs.
+    pub fn push(&mut self, op: Op, inputs: &[Value]) -> Vec<Value> {
+        let count = match &op {
+            Op::Store { .. } | Op::Emit | Op::Probe | Op::RangeCheck(_) => 0,
+            Op::Candidate(_) | Op::Lookup(_) => inputs.len(),
+            Op::Choice(_) => inputs.len() / 2,
+            Op::Linear(map) => map.outputs(),
+            _ => 1,
+        };
+        let outputs = self.values..self.values + count;
+        self.values += count;
+        let domain = matches!(op, Op::Series(_) | Op::RangeCheck(_)).then_some(Interval::new(-1.0, 1.0));
+        let (inputs, stage) = (inputs.to_vec(), self.stage);
+        self.nodes.push(Node { op, inputs, outputs: outputs.clone(), domain, stage });
+        outputs.collect()
+    }
+
+    /// Appends a node with one output.
+    pub fn apply(&mut self, op: Op, inputs: &[Value]) -> Value {
+        self.push(op, inputs)[0]
+    }
+
+    /// States where the inputs of the last node must lie.
+    pub fn restrict(&mut self, domain: Interval) {
+        self.nodes.last_mut().expect("a node to restrict").domain = Some(domain);
+    }
+
+    /// `a · b`.
+    pub fn multiply(&mut self, a: Value, b: Value) -> Value {
+        self.apply(Op::Products(Vec::new()), &[a, b])
+    }
+
+    /// `series` of `t`, with an alarm that is `extra` doublings steeper than it.
+    pub fn checked_series(&mut self, series: &Arc<Series>, t: Value, extra: usize) -> Value {
+        self.push(Op::RangeCheck(series.depth() + extra), &[t]);
+        self.apply(Op::Series(series.clone()), &[t])
+    }
+
+    /// The values that either of two ways gives. Only one of them will run.
+    pub fn either(
+        &mut self,
+        in_ckks: impl FnOnce(&mut Self) -> Vec<Value>,
+        by_table: impl FnOnce(&mut Self) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let (start, first) = (self.nodes.len(), in_ckks(self));
+        let (middle, second) = (self.nodes.len(), by_table(self));
+        assert_eq!(first.len(), second.len());
+        self.push(Op::Choice([start..middle, middle..self.nodes.len()]), &[first, second].concat())
+    }
+
+    /// `x` plus a public vector.
+    pub fn add_plaintext(&mut self, x: Value, plaintext: Plaintext) -> Value {
+        self.apply(Op::AddPlaintext(plaintext), &[x])
+    }
+
+    /// `x` times a public vector.
+    pub fn multiply_plaintext(&mut self, x: Value, plaintext: Plaintext) -> Value {
+        self.apply(Op::MultiplyPlaintext(plaintext, Vec::new()), &[x])
+    }
+
+    /// The sum of one or more values.
+    pub fn sum(&mut self, terms: &[Value]) -> Value {
+        if let [only] = terms { *only } else { self.apply(Op::Add, terms) }
+    }
+
+    /// Starts a stage: the values are bootstrapped here if they could not reach the next site.
+    pub fn bootstrap_candidate(&mut self, values: &[Value], prescale: u32) -> Vec<Value> {
+        self.push(Op::Candidate(Candidate { prescale, fallback: false }), values)
+    }
+
+    /// Offers a place to split the stage, should it be too deep. The values must be of the order of 1.
+    pub fn fallback_candidate(&mut self, values: &[Value]) -> Vec<Value> {
+        self.push(Op::Candidate(Candidate { prescale: 1, fallback: true }), values)
+    }
+}

@@ -1,0 +1,232 @@
+//! Matrix products between the forms of [`Layout`](crate::Layout), as a dense matrix and as diagonals.
+//!
+//! For one position, rotating by a multiple of `copies` pairs each slot with another channel (row form) or
+//! another entry (periodic form), while the slot itself fixes the other index. Every slot of every diagonal
+//! therefore holds a different weight, and a padded `m × n` matrix takes `m·n / slots` diagonals.
+//!
+//! For a chunk, every place holds the same weights. A square takes twice as many diagonals as it has rows,
+//! since a rotation does not wrap within a place, but they repeat and so are cheap to encode.
+
+use std::sync::Arc;
+
+use crate::sum_rotations;
+
+/// A matrix with one row for each channel of the residual stream, and one column for each entry of the vector
+/// on its other side.
+pub struct Weights {
+    /// The channels.
+    pub rows: usize,
+    /// The entries.
+    pub columns: usize,
+    /// Row-major. Empty in an outline, which can be planned but not run.
+    pub data: Vec<f32>,
+}
+
+/// Which way a map goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From one position in row form to periodic pieces.
+    FromExpanded,
+    /// From periodic pieces to one position in row form.
+    ToExpanded,
+    /// From a chunk's residual stream to pieces of the same form.
+    FromTokenBlock,
+    /// From such pieces to a chunk's residual stream.
+    ToTokenBlock,
+    /// From one position's periodic pieces to a chunk's residual stream, the same in every place.
+    ToEverySegment,
+}
+
+/// A matrix and the forms on its two sides.
+pub struct LinearMap {
+    direction: Direction,
+    weights: Arc<Weights>,
+    slots: usize,
+    /// The residual stream's lanes in row form, or the slots of a place in a chunk.
+    stride: usize,
+    /// Column `c` is entry `c % period` of piece `c / period`.
+    period: usize,
+}
+
+impl LinearMap {
+    /// `stride` is the residual stream's lanes in row form, or the slots of a place in a chunk.
+    pub fn new(
+        direction: Direction,
+        weights: Arc<Weights>,
+        slots: usize,
+        stride: usize,
+        period: usize,
+    ) -> Self {
+        Self { direction, weights, slots, stride, period }
+    }
+
+    /// The matrix.
+    pub fn weights(&self) -> &Arc<Weights> {
+        &self.weights
+    }
+
+    /// The direction, and the slots, stride and period that it was made with.
+    pub fn form(&self) -> (Direction, [usize; 3]) {
+        (self.direction, [self.slots, self.stride, self.period])
+    }
+
+    fn pieces(&self) -> usize {
+        self.weights.columns.div_ceil(self.period)
+    }
+
+    fn reads_residual(&self) -> bool {
+        matches!(self.direction, Direction::FromExpanded | Direction::FromTokenBlock)
+    }
+
+    /// The number of input vectors.
+    pub fn inputs(&self) -> usize {
+        if self.reads_residual() { 1 } else { self.pieces() }
+    }
+
+    /// The number of output vectors.
+    pub fn outputs(&self) -> usize {
+        if self.reads_residual() { self.pieces() } else { 1 }
+    }
+
+    /// One product for the diagonals, and one more if there is a [`mask`](Self::mask).
+    pub fn depth(&self) -> usize {
+        1 + usize::from(self.direction == Direction::ToExpanded)
+    }
+
+    /// The inputs are first rotated to the right by this, so that all diagonals lie to the left.
+    pub fn shift(&self) -> usize {
+        match self.direction {
+            Direction::FromTokenBlock => self.weights.columns.min(self.period),
+            Direction::ToTokenBlock => self.weights.rows,
+            _ => 0,
+        }
+    }
+
+    /// Diagonal `m` multiplies the shifted input rotated by `m · step`.
+    pub fn step(&self) -> usize {
+        if matches!(self.direction, Direction::FromExpanded | Direction::ToExpanded) {
+            self.stride
+        } else {
+            1
+        }
+    }
+
+    /// The number of diagonals between one input and one output.
+    pub fn diagonals(&self) -> usize {
+        match self.direction {
+            Direction::FromExpanded | Direction::ToExpanded => (self.period / self.stride).max(1),
+            Direction::FromTokenBlock | Direction::ToTokenBlock => {
+                self.weights.rows + self.weights.columns.min(self.period)
+            }
+            Direction::ToEverySegment => self.period.min(self.stride),
+        }
+    }
+
+    /// The slots after which a diagonal repeats.
+    pub fn diagonal_period(&self) -> usize {
+        if matches!(self.direction, Direction::FromExpanded | Direction::ToExpanded) {
+            self.slots
+        } else {
+            self.period.max(self.stride)
+        }
+    }
+
+    /// Writes diagonal `m` between an input and an output, over whole periods.
+    pub fn fill_diagonal(&self, output: usize, input: usize, m: usize, diagonal: &mut [f64]) {
+        let Weights { rows, columns, data } = &*self.weights;
+        let (period, stride, first) = (self.period, self.stride, (output + input) * self.period);
+        let weight = |row: usize, entry: usize| {
+            let is_inside = row < *rows && entry < period && first + entry < *columns;
+            if is_inside { data[row * columns + first + entry].into() } else { 0.0 }
+        };
+        // All sizes are powers of two, and a mask is far quicker than a remainder.
+        let (in_period, in_stride, copy_bits) = (period - 1, stride - 1, stride.ilog2());
+        let (in_rows, offset) = (self.slots / stride - 1, m.wrapping_sub(self.shift()));
+        let slots = diagonal.iter_mut().enumerate();
+        match self.direction {
+            Direction::FromExpanded => {
+                slots.for_each(|(s, x)| *x = weight(((s >> copy_bits) + m) & in_rows, s & in_period))
+            }
+            Direction::ToExpanded => slots.for_each(|(s, x)| {
+                *x = if s & in_stride < period {
+                    weight(s >> copy_bits, (s + m * stride) & in_period)
+                } else {
+                    0.0
+                };
+            }),
+            Direction::FromTokenBlock => {
+                slots.for_each(|(s, x)| *x = weight((s & in_period).wrapping_add(offset), s & in_period))
+            }
+            Direction::ToTokenBlock => {
+                slots.for_each(|(s, x)| *x = weight(s & in_period, (s & in_period).wrapping_add(offset)))
+            }
+            Direction::ToEverySegment => {
+                slots.for_each(|(s, x)| *x = weight(s & in_stride, (s + m) & in_period))
+            }
+        }
+    }
+
+    /// The fold that adds up the partial sums which the diagonals leave.
+    pub fn gather(&self) -> Vec<isize> {
+        let widest = self.period.max(self.stride);
+        match self.direction {
+            Direction::FromExpanded => sum_rotations(widest as isize, self.slots / widest),
+            Direction::ToExpanded => sum_rotations(1, self.stride.min(self.period)),
+            Direction::FromTokenBlock | Direction::ToTokenBlock => Vec::new(),
+            Direction::ToEverySegment => sum_rotations(self.stride as isize, widest / self.stride),
+        }
+    }
+
+    /// What to multiply by after [`gather`](Self::gather), if only some slots then hold whole sums.
+    pub fn mask(&self) -> Option<Vec<f64>> {
+        let first_copies = || (0..self.slots).map(|slot| f64::from(slot % self.stride == 0)).collect();
+        (self.direction == Direction::ToExpanded).then(first_copies)
+    }
+
+    /// The fold that copies the masked sums to the other lanes.
+    pub fn spread(&self) -> Vec<isize> {
+        if self.direction == Direction::ToExpanded { sum_rotations(-1, self.stride) } else { Vec::new() }
+    }
+
+    /// The same map on clear slots, as a dense product. Of an entry with several copies, it reads one.
+    pub fn apply(&self, inputs: &[&[f64]]) -> Vec<Vec<f64>> {
+        let (slots, stride, period) = (self.slots, self.stride, self.period);
+        let Weights { rows, columns, .. } = *self.weights;
+        let is_token_block = matches!(self.direction, Direction::FromTokenBlock | Direction::ToTokenBlock);
+        let segments = 0..if is_token_block { slots / period } else { 1 };
+        if self.reads_residual() {
+            let channels =
+                |segment: usize| inputs[0][segment * period..].iter().step_by(self.step()).take(rows);
+            let x: Vec<f32> = segments.flat_map(channels).map(|&x| x as f32).collect();
+            let sums = self.weights.combine_rows(&x);
+            let piece =
+                |piece: usize| self.tile(sums.chunks(columns).map(|sums| &sums[piece * period..]), period);
+            return (0..self.pieces()).map(piece).collect();
+        }
+        let entries = |segment: usize| {
+            inputs.iter().flat_map(move |piece| &piece[segment * period..][..period]).take(columns)
+        };
+        let x: Vec<f32> = segments.flat_map(entries).map(|&x| x as f32).collect();
+        let sums = self.weights.dot_rows(&x);
+        if self.direction != Direction::ToExpanded {
+            return vec![self.tile(sums.chunks(rows), stride)];
+        }
+        let mut output = Vec::with_capacity(slots);
+        sums.iter().for_each(|&sum| output.resize(output.len() + stride, sum.into()));
+        output.resize(slots, 0.0);
+        vec![output]
+    }
+
+    /// Cuts or pads each part to `period` slots, and repeats them until the vector is full.
+    fn tile<'a>(&self, parts: impl Iterator<Item = &'a [f32]>, period: usize) -> Vec<f64> {
+        let mut slots = Vec::with_capacity(self.slots);
+        for (index, part) in parts.enumerate() {
+            slots.extend(part.iter().take(period).map(|&x| f64::from(x)));
+            slots.resize((index + 1) * period, 0.0);
+        }
+        while slots.len() < self.slots {
+            slots.extend_from_within(..);
+        }
+        slots
+    }
+}

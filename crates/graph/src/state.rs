@@ -1,0 +1,39 @@
+//! The vectors that outlive a pass. Most of them are the KV cache.
+
+use std::sync::Arc;
+
+use crate::Plaintext;
+
+/// Names a vector that outlives its graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct State {
+    /// The table that it belongs to.
+    pub tensor: usize,
+    /// Its place in that table.
+    pub index: usize,
+}
+
+/// The keys or the values of one layer: the public prefix's in the clear, and the rest encrypted.
+pub struct KvTensor {
+    /// The [`State::tensor`] of its blocks.
+    pub id: usize,
+    /// The products that a block must still bear.
+    pub depth: usize,
+    /// The positions of the prefix.
+    pub prefix: usize,
+    /// The prefix's entries, one period for each position.
+    pub public: Arc<[f64]>,
+}
+
+impl KvTensor {
+    /// The name of a block.
+    pub fn state(&self, block: usize) -> State {
+        State { tensor: self.id, index: block }
+    }
+
+    /// The prefix's part of a block.
+    pub fn public_block(&self, block: usize, slots: usize) -> Plaintext {
+        let public = self.public.clone();
+        Plaintext::new(move |slot| public.get(block * slots + slot).copied().unwrap_or(0.0))
+    }
+}

@@ -1,0 +1,25 @@
+//! The layers of a transformer. Each is built once from its weights and calibrated ranges, and then appends its nodes
+//! to the graph of every pass.
+
+mod argmax;
+mod attention;
+pub(crate) mod carry;
+mod cutmax;
+mod embedding;
+mod inverse;
+mod mlp;
+mod norm;
+mod packing;
+mod projection;
+mod sampling;
+mod softmax;
+mod source;
+mod weights;
+
+pub(crate) use self::argmax::Argmax;
+pub(crate) use self::attention::Attention;
+pub(crate) use self::embedding::Embedding;
+pub(crate) use self::mlp::Mlp;
+pub(crate) use self::norm::Norm;
+pub(crate) use self::packing::PackingLayout;
+pub(crate) use self::source::Source;

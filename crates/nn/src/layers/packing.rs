@@ -1,0 +1,198 @@
+//! What differs between a single position and a chunk, so that the layers need not know which they run on.
+//!
+//! A chunk's places without a position hold zero throughout: every public vector leaves them alone.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use hushloop_graph::{
+    Direction, Form, Graph, Layout, LinearMap, Op, Owners, Padding, Pass, Plaintext, Value, Weights,
+    sum_rotations,
+};
+
+/// The layout of one pass.
+#[derive(Clone, Copy)]
+pub(crate) struct PackingLayout {
+    pub layout: Layout,
+    pub form: Form,
+    pub first: usize,
+    pub end: usize,
+    padding: Padding,
+}
+
+/// Sets of `count` slots that lie `stride` apart, each to be added up.
+pub(crate) struct Sums {
+    pub stride: usize,
+    pub count: usize,
+    /// Unless the sets wrap around by themselves: one in the last slot of each set, and zero elsewhere.
+    pub ends: Option<Plaintext>,
+}
+
+impl Sums {
+    /// Each set's sum of squares over all `vectors`, in each of its slots.
+    pub fn of_squares(&self, g: &mut Graph, vectors: &[Value]) -> Value {
+        let rotations = sum_rotations(self.stride as isize, self.count);
+        let square = |g: &mut Graph, vectors: &[Value]| {
+            g.apply(
+                Op::Products(rotations.clone()),
+                &vectors.iter().flat_map(|&x| [x, x]).collect::<Vec<_>>(),
+            )
+        };
+        let Some(ends) = &self.ends else { return square(g, vectors) };
+        // A fold moves to the left, so the sum must start from the last slot. Rotating before the product keeps
+        // that noise away from a small sum.
+        let to_end = Op::Rotate(-(((self.count - 1) * self.stride) as isize));
+        let moved: Vec<_> = vectors.iter().map(|&x| g.apply(to_end.clone(), &[x])).collect();
+        let sums = square(g, &moved);
+        g.apply(Op::MultiplyPlaintext(ends.clone(), rotations), &[sums])
+    }
+}
+
+impl PackingLayout {
+    pub fn new(layout: Layout, pass: &Pass) -> Self {
+        let padding = pass.padding.unwrap_or_default();
+        Self { layout, form: pass.form, first: pass.positions.start, end: pass.positions.end, padding }
+    }
+
+    /// The same, for only some of its positions.
+    pub fn narrowed(self, positions: Range<usize>) -> Self {
+        Self { first: positions.start, end: positions.end, ..self }
+    }
+
+    /// The same positions in their places, as the cache holds them.
+    pub fn as_token_block(self) -> Self {
+        Self { form: Form::Prefill, ..self }
+    }
+
+    /// Whether it is that of position 0, which has ranges of its own.
+    pub fn is_position_zero(self) -> bool {
+        self.first == 0
+    }
+
+    pub fn block(self) -> usize {
+        self.first / self.layout.tokens_per_block()
+    }
+
+    /// The position that a slot belongs to, if any.
+    fn position(self, slot: usize) -> Option<usize> {
+        let in_segment = || self.block() * self.layout.tokens_per_block() + slot / self.layout.period();
+        let position = if self.form == Form::Decode { self.first } else { in_segment() };
+        (self.first..self.end).contains(&position).then_some(position)
+    }
+
+    /// The period of the pieces of a vector of this length.
+    pub fn period(self, length: usize) -> usize {
+        if self.form == Form::Decode { self.layout.period_of(length) } else { self.layout.period() }
+    }
+
+    /// The public vector with `at(position, entry)` in each period. Positions are counted without padding.
+    pub fn plaintext(
+        self,
+        period: usize,
+        at: impl Fn(usize, usize) -> f64 + Send + Sync + 'static,
+    ) -> Plaintext {
+        Plaintext::written_by(move |slots| {
+            let distinct = if self.form == Form::Decode { period } else { slots.len() };
+            let (first, copies) = slots.split_at_mut(distinct);
+            for (segment, entries) in first.chunks_exact_mut(period).enumerate() {
+                if let Some(position) = self.position(segment * period) {
+                    let position = self.padding.unpadded(position);
+                    entries.iter_mut().enumerate().for_each(|(entry, x)| *x = at(position, entry));
+                }
+            }
+            copies.chunks_exact_mut(distinct).for_each(|copy| copy.copy_from_slice(first));
+        })
+    }
+
+    /// One piece of a public vector that is the same at all positions.
+    pub fn piece(self, period: usize, piece: usize, entries: &Arc<[f64]>) -> Plaintext {
+        let entries = entries.clone();
+        self.plaintext(period, move |_, entry| entries.get(piece * period + entry).copied().unwrap_or(0.0))
+    }
+
+    /// The public vector of the residual stream with `at(position, channel)` in each channel.
+    pub fn residual(self, at: impl Fn(usize, usize) -> f64 + Send + Sync + 'static) -> Plaintext {
+        match self.form {
+            Form::Decode => Plaintext::written_by(move |slots| {
+                slots.chunks_exact_mut(self.layout.copies).enumerate().for_each(|(channel, copies)| {
+                    copies.fill(at(self.padding.unpadded(self.first), channel))
+                });
+            }),
+            Form::Prefill => self.plaintext(self.layout.period(), at),
+        }
+    }
+
+    /// Adds `constant` at every position.
+    pub fn add_constant(self, g: &mut Graph, x: Value, constant: f64) -> Value {
+        match self.form {
+            Form::Decode => g.apply(Op::Affine { factor: 1, constant }, &[x]),
+            Form::Prefill => g.add_plaintext(x, self.residual(move |_, _| constant)),
+        }
+    }
+
+    /// Brings the empty places of a chunk, which hold `stray`, back to zero.
+    pub fn clear_empty(self, g: &mut Graph, x: Value, stray: f64) -> Value {
+        if self.form == Form::Decode || self.end - self.first == self.layout.tokens_per_block() {
+            return x;
+        }
+        g.add_plaintext(x, Plaintext::mask(-stray, move |slot| self.position(slot).is_none()))
+    }
+
+    /// One value for each position.
+    pub fn each_position(self) -> Owners {
+        match self.form {
+            Form::Decode => Owners::ONE,
+            Form::Prefill => {
+                Owners::new(self.end - self.first, move |slot| Some(self.position(slot)? - self.first))
+            }
+        }
+    }
+
+    /// One value for each of the model's `heads` at each position.
+    pub fn each_head(self, heads: usize) -> Owners {
+        Owners::new((self.end - self.first) * heads, move |slot| {
+            let head = Some(slot % self.layout.heads).filter(|&head| head < heads)?;
+            Some((self.position(slot)? - self.first) * heads + head)
+        })
+    }
+
+    /// The channels of each position's residual stream.
+    pub fn channels(self) -> Sums {
+        let Layout { slots, copies, .. } = self.layout;
+        match self.form {
+            Form::Decode => Sums { stride: copies, count: slots / copies, ends: None },
+            Form::Prefill => self.within_segments(1),
+        }
+    }
+
+    /// The entries of a period that lie `stride` apart.
+    pub fn within_segments(self, stride: usize) -> Sums {
+        let period = self.layout.period();
+        let ends = || self.plaintext(period, move |_, entry| f64::from(entry >= period - stride));
+        Sums { stride, count: period / stride, ends: (self.form == Form::Prefill).then(ends) }
+    }
+
+    /// The residual stream times `weights`, in pieces of `period`.
+    pub fn read(self, g: &mut Graph, x: Value, weights: &Arc<Weights>, period: usize) -> Vec<Value> {
+        g.push(self.linear([Direction::FromExpanded, Direction::FromTokenBlock], weights, period), &[x])
+    }
+
+    /// What `weights` make of these pieces in the residual stream.
+    pub fn write(self, g: &mut Graph, pieces: &[Value], weights: &Arc<Weights>) -> Value {
+        g.apply(
+            self.linear(
+                [Direction::ToExpanded, Direction::ToTokenBlock],
+                weights,
+                self.period(weights.columns),
+            ),
+            pieces,
+        )
+    }
+
+    pub fn linear(self, [decode, prefill]: [Direction; 2], weights: &Arc<Weights>, period: usize) -> Op {
+        let Layout { slots, copies, .. } = self.layout;
+        let (direction, stride) =
+            if self.form == Form::Decode { (decode, copies) } else { (prefill, self.layout.period()) };
+        Op::Linear(Arc::new(LinearMap::new(direction, weights.clone(), slots, stride, period)))
+    }
+}

@@ -1,0 +1,238 @@
+//! Softmax as a hot exponential and then rounds that square and normalise. Attention and selection share it.
+
+use std::sync::Arc;
+
+use hushloop_approx::{Interval, Round, Series, Sharpening};
+use hushloop_graph::{Graph, Lookup, Op, Owners, Plaintext, Slot, Stage, Tabulated, Value};
+
+use super::packing::Sums;
+use crate::CircuitError;
+use crate::calibration::ScoreRange;
+
+/// A sum may be bootstrapped once it cannot be under this share of its range's top.
+const SMALLEST_REFRESHED_SUM: f64 = 1.0 / 64.0;
+
+/// A sum this far under its range, as noise can leave one, only converges a little less.
+const HARMLESS_SHORTFALL: f64 = 0.95;
+
+/// The share of an alarm's interval that the final sum's range takes. The rest is room for noise.
+const TOTAL_SHARE: f64 = 0.9;
+
+/// The alarm on the final sum sounds once that is off by three times what its range allows. A table's error has so
+/// long a tail that a steeper one would sound by itself.
+const TOTAL_DOUBLINGS: usize = 2;
+
+/// A table's error has a long tail, so its root mean square is this many times under what a round can bear.
+const TABLE_MARGIN: f64 = 8.0;
+
+/// The relative errors between which a table for any round but the last is fitted. The next round has room for the
+/// smaller one anyway, and beyond the larger one a line is too poor a guess to bound.
+const LOOSE_TOLERANCE: Interval = Interval::new(1.0 / 4096.0, 1.0 / 128.0);
+
+/// The last round's sum must be true of the vector after its trip, so that trip may bend it only a little: a
+/// prescale of `b` suits a total that is allowed to err by `b²` times this.
+const BEND: f64 = 6e-5;
+
+/// What a softmax may ask of the arithmetic.
+pub(crate) struct Precision {
+    /// The exponential's absolute error, where its top is 1.
+    pub exponential: f64,
+    /// The first sum spans at most this many bits, so that its low end stays well above the noise.
+    pub first_sum_bits: f64,
+    /// Where the result's sum ends up.
+    pub total: Interval,
+    /// The prescale of the exponentials, which are mostly small, and of the probabilities.
+    pub prescales: [u32; 2],
+}
+
+pub(crate) struct Softmax {
+    /// The inputs' range, and the temperature that the first round leaves.
+    pub score_range: Arc<ScoreRange>,
+    exponential: Series,
+    precision: &'static Precision,
+}
+
+/// Where a softmax's entries lie.
+pub(crate) struct Entries<'a> {
+    /// The slots that make up each softmax.
+    pub sums: Sums,
+    /// The same, for those that are read.
+    pub owners: Owners,
+    /// What a slot of one of the vectors holds.
+    pub slot: &'a dyn Fn(usize) -> Arc<dyn Fn(usize) -> Slot + Send + Sync>,
+}
+
+/// The exponential and the rounds that belong to it.
+pub(crate) struct Recipe {
+    exponential: Arc<Series>,
+    sharpening: Sharpening,
+    /// For each round: the sum that it should leave, and the factor of `y` that gives it.
+    tables: Vec<(f64, Arc<Tabulated>)>,
+    precision: &'static Precision,
+}
+
+impl Softmax {
+    /// Starts from the window that needs the least depth. `later_sums` gives, for a window's index, the sums
+    /// of squares of every round after the first.
+    pub fn new(
+        stage: Stage,
+        score_ranges: &[ScoreRange],
+        precision: &'static Precision,
+        later_sums: impl Fn(usize) -> Vec<Interval>,
+    ) -> Result<Self, CircuitError> {
+        let candidate = |(index, score_range): (usize, &ScoreRange)| {
+            if score_range.span / score_range.temperature > precision.first_sum_bits * 2f64.ln() {
+                return None;
+            }
+            let exponent = Interval::new(score_range.lowest / (2.0 * score_range.temperature), 0.0);
+            let exponential = Series::fit(f64::exp, exponent, precision.exponential).ok()?;
+            let softmax = Self { score_range: Arc::new(score_range.clone()), exponential, precision };
+            Some((softmax.exponential_depth() + softmax.rounds(&later_sums(index)).depth(), softmax))
+        };
+        let best = score_ranges.iter().enumerate().filter_map(candidate).min_by_key(|(depth, _)| *depth);
+        let too_wide =
+            || CircuitError::range(stage, format!("the largest score varies by {:.0}", score_ranges[0].span));
+        best.map(|(_, softmax)| softmax).ok_or_else(too_wide)
+    }
+
+    /// The depth from the input to the first place where it can be bootstrapped.
+    pub fn exponential_depth(&self) -> usize {
+        self.exponential.depth()
+    }
+
+    /// The input is `slope() · (score - offset) + 1`, which maps the window to [-1, 1].
+    pub fn slope(&self) -> f64 {
+        -2.0 / self.score_range.lowest
+    }
+
+    fn rounds(&self, later_sums: &[Interval]) -> Sharpening {
+        let first = Interval::new((-self.score_range.span / self.score_range.temperature).exp(), 1.0);
+        Sharpening::new(&[&[first], later_sums].concat(), self.precision.total)
+    }
+
+    /// For the probabilities at the window's temperature, halved once for each of `later_sums`.
+    pub fn recipe(&self, later_sums: &[Interval]) -> Recipe {
+        let sharpening = self.rounds(later_sums);
+        let exponential = Arc::new(self.exponential.scaled(sharpening.input_factor));
+        let table = |(index, round): (usize, &Round)| {
+            let is_last = index + 1 == sharpening.rounds.len();
+            let result = if is_last { self.precision.total } else { round.result() };
+            let (target, tolerance) = (result.middle(), (result.high / result.low).ln() / 4.0 / TABLE_MARGIN);
+            let tolerance =
+                if is_last { tolerance } else { tolerance.clamp(LOOSE_TOLERANCE.low, LOOSE_TOLERANCE.high) };
+            let sums = Interval::new(round.sum.low * HARMLESS_SHORTFALL, round.sum.high);
+            (target, Tabulated::new("1/sqrt(x)", move |sum| (target / sum).sqrt(), sums, tolerance))
+        };
+        let tables = sharpening.rounds.iter().enumerate().map(table).collect();
+        Recipe { exponential, sharpening, tables, precision: self.precision }
+    }
+}
+
+impl Recipe {
+    pub fn apply(&self, g: &mut Graph, inputs: &[Value], entries: &Entries) -> Vec<Value> {
+        let Self { exponential, sharpening, tables, precision: Precision { prescales, total, .. } } = self;
+        let (at_zero, filler) = (exponential.at(0.0), sharpening.rounds[0].sum.middle().sqrt());
+        let weights = |(index, &t): (usize, &Value)| {
+            // No level is left for a steeper alarm, and this series is exact enough to need none.
+            let y = g.checked_series(exponential, t, 0);
+            let slot = (entries.slot)(index);
+            let correction = Plaintext::new(move |at| match slot(at) {
+                Slot::Live => 0.0,
+                Slot::Dead => -at_zero,
+                Slot::Filler => filler - at_zero,
+            });
+            g.add_plaintext(y, correction)
+        };
+        let mut y: Vec<Value> = inputs.iter().enumerate().map(weights).collect();
+        y = g.bootstrap_candidate(&y, prescales[0]);
+        for (index, (round, table)) in sharpening.rounds.iter().zip(tables).enumerate() {
+            let (total, prescale) = ((index + 1 == tables.len()).then_some(*total), prescales[index.min(1)]);
+            y = g.either(
+                |g| square_and_normalise(g, &y, round, &entries.sums, total),
+                |g| normalise_and_square(g, &y, table, prescale, entries, total),
+            );
+            y = g.bootstrap_candidate(&y, prescales[1]);
+        }
+        y
+    }
+}
+
+/// `y² / Σ y²` by Goldschmidt's iteration, which multiplies the vector and its sum by the same factors.
+///
+/// If `total` is given, an alarm watches that the result sums to it. A sum under its range shows only there.
+fn square_and_normalise(
+    g: &mut Graph,
+    y: &[Value],
+    round: &Round,
+    sums: &Sums,
+    total: Option<Interval>,
+) -> Vec<Value> {
+    let mut sum = sums.of_squares(g, y);
+    let mut vectors =
+        if round.divide_first { y.to_vec() } else { y.iter().map(|&y| g.multiply(y, y)).collect() };
+    // The vectors that are yet to be multiplied in.
+    let mut waiting = if round.divide_first { y.to_vec() } else { Vec::new() };
+    let mut range = round.sum;
+    for (step, &constant) in round.constants.iter().enumerate() {
+        let is_large = range.low >= range.high * SMALLEST_REFRESHED_SUM;
+        if is_large && step > 0 && waiting.is_empty() {
+            vectors.push(sum);
+            vectors = g.fallback_candidate(&vectors);
+            sum = vectors.pop().expect("the sum was pushed");
+        }
+        let factor = g.apply(Op::Affine { factor: -1, constant }, &[sum]);
+        if step == 0 {
+            g.restrict(Interval::new(round.sum.low * HARMLESS_SHORTFALL, round.sum.high));
+        }
+        vectors = vectors.iter().map(|&vector| g.multiply(vector, factor)).collect();
+        // By now the division has done most of its growing, so the squares are clear of the noise.
+        if !waiting.is_empty() && (is_large || step + 1 == round.constants.len()) {
+            vectors =
+                vectors.iter().zip(waiting.drain(..)).map(|(&vector, y)| g.multiply(vector, y)).collect();
+        }
+        if step + 1 < round.constants.len() || total.is_some() {
+            sum = g.multiply(sum, factor);
+        }
+        range = Interval::new(range.low * (constant - range.low), constant * constant / 4.0);
+    }
+    total.into_iter().for_each(|total| check_total(g, sum, total));
+    vectors
+}
+
+/// The same as `(y / sqrt(Σ y²))²`, with that root from a table. Its trip refreshes the first vector.
+fn normalise_and_square(
+    g: &mut Graph,
+    y: &[Value],
+    (target, function): &(f64, Arc<Tabulated>),
+    prescale: u32,
+    entries: &Entries,
+    total: Option<Interval>,
+) -> Vec<Value> {
+    let prescale = total.map_or(prescale, |total| prescale.min((total.width() / 2.0 / BEND).sqrt() as u32));
+    let sum = entries.sums.of_squares(g, y);
+    let lookup = Lookup { function: function.clone(), owners: entries.owners.clone(), prescale };
+    let mut y = [
+        g.push(Op::Lookup(lookup), &[sum, y[0]]),
+        if y.len() > 1 { g.bootstrap_candidate(&y[1..], prescale) } else { Vec::new() },
+    ]
+    .concat();
+    let factor = y.remove(0);
+    let mut roots: Vec<Value> = y.iter().map(|&y| g.multiply(y, factor)).collect();
+    if !entries.owners.is_one() {
+        // The softmaxes that nothing reads were not looked up, and need their fillers back.
+        let slot = (entries.slot)(0);
+        roots[0] =
+            g.add_plaintext(roots[0], Plaintext::mask(target.sqrt(), move |at| slot(at) == Slot::Filler));
+    }
+    if let Some(total) = total {
+        let sum = entries.sums.of_squares(g, &roots);
+        check_total(g, sum, total);
+    }
+    roots.iter().map(|&root| g.multiply(root, root)).collect()
+}
+
+fn check_total(g: &mut Graph, sum: Value, total: Interval) {
+    let factor = (2.0 * TOTAL_SHARE / total.width()).floor();
+    let t = g.apply(Op::Affine { factor: factor as i64, constant: -factor * total.middle() }, &[sum]);
+    g.push(Op::RangeCheck(TOTAL_DOUBLINGS), &[t]);
+}
