@@ -1,6 +1,6 @@
 //! Why a benchmark is refused.
 
-use crate::function::{LARGEST, NARROWEST, SMALLEST};
+use crate::limits::{LARGEST, NARROWEST, SMALLEST};
 
 /// Input that cannot be measured. Each message says what can.
 #[derive(Debug, thiserror::Error)]

@@ -57,7 +57,7 @@ impl Comparison {
                 });
                 let series = Step::series(chebyshev(|t| function.at(range.at(t)) / gain));
                 let (steps, recipe) =
-                    (vec![unit, Step::Site(vec![1]), series], format!("degree {}", TERMS - 1));
+                    (vec![unit, Step::Candidate(vec![1]), series], format!("degree {}", TERMS - 1));
                 ("Chebyshev", recipe, steps, ["15.5-16.8", "5.8-6.5"], [Some("2.7-2.9"), Some("12.4-15.2")])
             }
         };

@@ -56,7 +56,7 @@ impl Iteration {
         })];
         for (index, &(low, constant)) in self.steps.iter().enumerate() {
             if low >= SMALLEST_REFRESHED {
-                steps.push(Step::Site([others, &[1, 1]].concat()));
+                steps.push(Step::Candidate([others, &[1, 1]].concat()));
             }
             let products = if index + 1 == self.steps.len() { 0 } else { root as usize };
             steps.push(Step::new(products.max(1), products + 1, move |ckks, live| {

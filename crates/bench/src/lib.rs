@@ -12,6 +12,7 @@ mod error;
 mod function;
 mod functions;
 mod iteration;
+mod limits;
 mod lookup;
 mod norm;
 mod party;

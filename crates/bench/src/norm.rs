@@ -14,7 +14,7 @@ use rand_distr::StandardNormal;
 use crate::comparison::{Form, Trial};
 use crate::function::fit;
 use crate::iteration::Iteration;
-use crate::program::{Program, Step, check_entries, fold, product};
+use crate::program::{Program, Step, check_entries, over_entries, product};
 use crate::{BenchError, Comparison, Function, Levels};
 
 /// The relative error of `1/sqrt(variance)`: a table's root mean square, and the others' largest.
@@ -75,7 +75,7 @@ impl Comparison {
         let by_series = |series: Series| {
             let centred = Step::map(0, 0, move |ckks, sum| ckks.add_constant(sum, -sums.middle()));
             let recipe = format!("series of degree {}", series.coefficients().len() - 1);
-            program(recipe, vec![centred, Step::series(series), Step::Site(vec![PRESCALE, 1])])
+            program(recipe, vec![centred, Step::series(series), Step::Candidate(vec![PRESCALE, 1])])
         };
         let iteration = Iteration::new(2, sums, TOLERANCE);
         let in_ckks = Program::cheapest([
@@ -110,12 +110,15 @@ impl Comparison {
 fn squares(norm: Norm, entries: usize) -> Vec<Step> {
     let switches = entries.ilog2() as usize + 1;
     let centre = Step::map(1, switches, move |ckks, x| {
-        ckks.add(x, &ckks.multiply_constant(&ckks.rotate_and_sum(x, &fold(entries)), -1.0 / entries as f64))
+        ckks.add(
+            x,
+            &ckks.multiply_constant(&ckks.rotate_and_sum(x, &over_entries(entries)), -1.0 / entries as f64),
+        )
     });
     let sum = Step::new(1, switches, move |ckks, live| {
-        live.push(ckks.sum_of_products(&[(&live[0], &live[0])], &fold(entries)));
+        live.push(ckks.sum_of_products(&[(&live[0], &live[0])], &over_entries(entries)));
     });
-    let first = [Step::Site(vec![PRESCALE])].into_iter();
+    let first = [Step::Candidate(vec![PRESCALE])].into_iter();
     first.chain((norm == Norm::Layer).then_some(centre)).chain([sum]).collect()
 }
 

@@ -1,10 +1,14 @@
-//! A chain of steps on a few ciphertexts, with its bootstraps and levels chosen by shortest path.
+//! A chain of steps on a few ciphertexts, with its bootstraps and levels chosen by the planner that real jobs use.
 //!
 //! Every form in a comparison is such a program, so none owes its time to a better placement than its rivals got.
 
-use hushloop_approx::{Series, Table};
+use std::collections::HashMap;
+
+use hushloop_approx::{Interval, Series, Table};
 use hushloop_ckks::{Ciphertext, Evaluator};
+use hushloop_graph::{Graph, Lookup, Node, Op, Owners, State, Tabulated, Value, sum_rotations};
 use hushloop_params::{Cost, Preset};
+use hushloop_plan::{Schedule, Settings};
 use hushloop_tfhe::SchemeSwitch;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -41,7 +45,7 @@ pub(crate) enum Step {
     /// Spends `depth` levels, on about `switches` key switches.
     Arithmetic { depth: usize, switches: usize, work: Work },
     /// The live ciphertexts may be bootstrapped here, with these prescales.
-    Site(Vec<u32>),
+    Candidate(Vec<u32>),
     /// Looks up the last ciphertext's few values. A vector before it may be the passenger, with this prescale.
     SchemeSwitch { table: Table, passenger: Option<u32> },
     /// Looks up each entry of the input. Beyond a sample, results are modelled and time is projected.
@@ -76,35 +80,70 @@ impl Step {
 
     /// Lets a result that was kept `gain` times too small be bootstrapped, and then restores it.
     pub fn restoring(gain: f64) -> [Self; 2] {
-        [Self::Site(vec![1]), Self::map(0, 0, move |ckks, y| ckks.multiply_integer(y, gain as i64))]
+        [Self::Candidate(vec![1]), Self::map(0, 0, move |ckks, y| ckks.multiply_integer(y, gain as i64))]
     }
 
-    /// Each way to take it from `level`, with its cost and the level that it leaves.
-    fn moves(&self, level: usize, preset: &Preset) -> Vec<(Move, f64, usize)> {
-        let kept = |seconds, left| (Move { level, refreshes: false }, seconds, left);
-        let refreshed = |vectors: usize, extra: f64| {
-            (0..=preset.levels()).map(move |level| {
-                let pairs = (vectors / 2) as f64 * preset.seconds(Cost::BootstrapPair, level);
-                let rest = (vectors % 2) as f64 * preset.seconds(Cost::Bootstrap, level);
-                (Move { level, refreshes: true }, pairs + rest + extra, level)
-            })
+    /// Appends a stand-in for this step to a chain that ends in `x`, and returns the chain's new end.
+    ///
+    /// One value of the chain stands for all live ciphertexts, since they share a level. Also returns the first
+    /// output of each node that carries the step's cost: a scheme switch with a passenger has one for each way to
+    /// take it.
+    fn append_to(&self, g: &mut Graph, x: Value) -> (Value, Vec<Value>) {
+        // The planner only sees where a lookup is, so any function will do.
+        let function = || Tabulated::new("1/x", f64::recip, Interval::new(1.0, 2.0), 1.0);
+        let lookup = || Op::Lookup(Lookup { function: function(), owners: Owners::ONE, prescale: 1 });
+        let first = match *self {
+            Self::Arithmetic { depth: 0, .. } => g.apply(Op::Affine { factor: 1, constant: 0.0 }, &[x]),
+            Self::Arithmetic { depth, .. } => {
+                let first = g.apply(Op::Scale(1.0), &[x]);
+                return ((1..depth).fold(first, |x, _| g.apply(Op::Scale(1.0), &[x])), vec![first]);
+            }
+            Self::Candidate(_) => g.bootstrap_candidate(&[x], 1)[0],
+            Self::SchemeSwitch { passenger: None, .. } | Self::Entries { .. } => g.apply(lookup(), &[x]),
+            Self::SchemeSwitch { passenger: Some(_), .. } => {
+                let (mut alone, mut together) = (x, x);
+                let end = g.either(
+                    // The vector bypasses the switch, and keeps whatever level it had.
+                    |g| {
+                        alone = g.apply(lookup(), &[x]);
+                        vec![g.sum(&[alone, x])]
+                    },
+                    |g| {
+                        together = g.apply(lookup(), &[x, x]);
+                        vec![together]
+                    },
+                );
+                return (end[0], vec![alone, together]);
+            }
+        };
+        (first, vec![first])
+    }
+
+    /// What a node that carries its cost does at `level`.
+    fn taken_as(&self, node: &Node, level: usize, bootstraps: bool) -> Move {
+        let is_bypassed =
+            matches!(self, Self::SchemeSwitch { passenger: Some(_), .. }) && node.inputs.len() == 1;
+        Move { level, refreshes: bootstraps && !is_bypassed }
+    }
+
+    /// Its time by the cost table.
+    fn seconds(&self, Move { level, refreshes }: Move, preset: &Preset) -> f64 {
+        let bootstrapping = |vectors: usize| {
+            (vectors / 2) as f64 * preset.seconds(Cost::BootstrapPair, level)
+                + (vectors % 2) as f64 * preset.seconds(Cost::Bootstrap, level)
         };
         match self {
-            &Self::Arithmetic { depth, switches, .. } if depth <= level => {
-                vec![kept(
-                    switches as f64 * preset.seconds(Cost::Multiplication, level - depth / 2),
-                    level - depth,
-                )]
+            &Self::Arithmetic { depth, switches, .. } => {
+                switches as f64 * preset.seconds(Cost::Multiplication, level - depth / 2)
             }
-            Self::Arithmetic { .. } => Vec::new(),
-            Self::Site(prescales) => refreshed(prescales.len(), 0.0).chain([kept(0.0, level)]).collect(),
+            Self::Candidate(prescales) if refreshes => bootstrapping(prescales.len()),
+            Self::Candidate(_) => 0.0,
             Self::SchemeSwitch { table, passenger } => {
-                let lookup = preset.lookup_seconds(1, table.windows().len());
-                let alone = kept(lookup + preset.seconds(Cost::Bootstrap, level), level);
-                refreshed(1 + usize::from(passenger.is_some()), lookup).chain([alone]).collect()
+                bootstrapping(1 + usize::from(refreshes && passenger.is_some()))
+                    + preset.lookup_seconds(1, table.windows().len())
             }
             Self::Entries { table, count } => {
-                refreshed(1, preset.lookup_seconds(*count, table.windows().len())).collect()
+                bootstrapping(1) + preset.lookup_seconds(*count, table.windows().len())
             }
         }
     }
@@ -141,27 +180,31 @@ pub(crate) struct Run {
 impl Program {
     /// The cheapest way through `steps`, if the levels allow any.
     pub fn new(recipe: String, steps: Vec<Step>, levels: Levels, preset: &Preset) -> Option<Self> {
-        // For each level: the cost of the remaining steps, and their moves from the last.
-        let mut best: Vec<Option<(f64, Vec<Move>)>> =
-            (0..=preset.levels()).map(|level| (level >= levels.output).then(Default::default)).collect();
-        for step in steps.iter().rev() {
-            let from = |available: usize| {
-                let moves = (0..=available).flat_map(|level| step.moves(level, preset));
-                let totals = moves.filter_map(|(taken, seconds, left)| {
-                    best[left].as_ref().map(|(rest, later)| (seconds + rest, taken, later))
-                });
-                let (seconds, taken, later) = totals.min_by(|a, b| a.0.total_cmp(&b.0))?;
-                Some((seconds, [later, &[taken][..]].concat()))
-            };
-            best = (0..=preset.levels()).map(from).collect();
+        let (mut graph, state) = (Graph::default(), State { tensor: 0, index: 0 });
+        let mut x = graph.apply(Op::Load { state, depth: levels.input }, &[]);
+        // The step whose cost a node carries, by the node's first output.
+        let mut carried = HashMap::new();
+        for step in &steps {
+            let (end, carriers) = step.append_to(&mut graph, x);
+            carried.extend(carriers.into_iter().map(|carrier| (carrier, step)));
+            x = end;
         }
-        let (seconds, moves) = best.swap_remove(levels.input)?;
-        Some(Self {
-            steps: steps.into_iter().zip(moves.into_iter().rev()).collect(),
-            levels,
-            seconds,
-            recipe,
-        })
+        graph.push(Op::Store { state, depth: levels.output }, &[x]);
+
+        let taken = |node: &Node, level, bootstraps| {
+            let step = carried.get(&node.outputs.start)?;
+            let taken = step.taken_as(node, level, bootstraps);
+            Some((taken, step.seconds(taken, preset)))
+        };
+        let nanoseconds = |node: &Node, level, bootstraps| {
+            taken(node, level, bootstraps).map_or(0, |(_, seconds)| (seconds * 1e9) as u64)
+        };
+        let schedule = Schedule::place(&graph, preset.levels(), Settings::default(), &nanoseconds).ok()?;
+        let (moves, seconds): (Vec<Move>, Vec<f64>) =
+            schedule.instructions().filter_map(|(at, node)| taken(node, at.level, at.bootstraps)).unzip();
+        assert_eq!(moves.len(), steps.len(), "every step is scheduled once");
+        let seconds = seconds.iter().rev().sum();
+        Some(Self { steps: steps.into_iter().zip(moves).collect(), levels, seconds, recipe })
     }
 
     pub fn cheapest(programs: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
@@ -181,11 +224,11 @@ impl Program {
                     live.iter_mut().for_each(|x| *x = ckks.lower(x, level));
                     work(ckks, &mut live);
                 }
-                Step::Site(prescales) if refreshes => {
+                Step::Candidate(prescales) if refreshes => {
                     let vectors: Vec<_> = live.iter().zip(prescales.iter().copied()).collect();
                     live = vectors.chunks(2).flat_map(|vectors| ckks.bootstrap(vectors, level)).collect();
                 }
-                Step::Site(_) => {}
+                Step::Candidate(_) => {}
                 Step::SchemeSwitch { table, passenger } => {
                     let scalar = live.pop().expect("a ciphertext is live");
                     let passenger = passenger.filter(|_| refreshes).map(|prescale| (&live[0], prescale));
@@ -250,8 +293,8 @@ pub(crate) fn product(ckks: &Evaluator, a: &Ciphertext, b: &Ciphertext) -> Ciphe
 }
 
 /// The rotations that leave the sum of a vector of this period in every slot.
-pub(crate) fn fold(entries: usize) -> Vec<isize> {
-    (0..entries.ilog2()).map(|bit| 1 << bit).collect()
+pub(crate) fn over_entries(entries: usize) -> Vec<isize> {
+    sum_rotations(1, entries)
 }
 
 pub(crate) fn check_entries(entries: usize, preset: &Preset) -> Result<(), BenchError> {

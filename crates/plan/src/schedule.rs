@@ -4,7 +4,7 @@
 use hushloop_graph::{Graph, Node, Op, Value};
 
 use crate::Settings;
-use crate::placement::{Decisions, Variant, live_nodes, need, needs};
+use crate::placement::{Decisions, Problem, Unplaceable, Variant, live_nodes, need, needs};
 
 /// One node to run.
 #[derive(Clone, Debug)]
@@ -27,6 +27,19 @@ pub struct Schedule {
 }
 
 impl Schedule {
+    /// Places the bootstraps of any graph, given that a bootstrap can return up to `levels` levels.
+    ///
+    /// `nanoseconds(node, level, bootstraps)` is the time of a node, with the last two as in an [`Instruction`].
+    pub fn place(
+        graph: &Graph,
+        levels: usize,
+        settings: Settings,
+        nanoseconds: &dyn Fn(&Node, usize, bool) -> u64,
+    ) -> Result<Self, Unplaceable> {
+        let (decisions, _) = Problem { graph, top: levels, settings, pricing: nanoseconds }.solve()?;
+        Ok(Self::new(graph, settings, &decisions))
+    }
+
     /// `decisions` were made for this graph, or for one of the same kind.
     pub(crate) fn new(graph: &Graph, settings: Settings, decisions: &Decisions) -> Self {
         let taken = decisions.by_node(graph);

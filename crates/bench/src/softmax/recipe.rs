@@ -7,7 +7,8 @@ use hushloop_approx::{Interval, Series, Sharpening, Tolerance};
 use hushloop_params::Preset;
 
 use super::rounds::{by_iteration, by_table};
-use crate::function::{WIDEST_RATIO, fit};
+use crate::function::fit;
+use crate::limits::WIDEST_RATIO;
 use crate::program::Step;
 
 /// The root-mean-square error that the last division may cause, whatever the input.
@@ -166,7 +167,7 @@ impl Problem<'_> {
             }]
         } else {
             let series = Series::fit(exponential, unit, preset.noise().rescale).ok()?;
-            vec![Step::Site(vec![1]), Step::series(series.scaled(factor))]
+            vec![Step::Candidate(vec![1]), Step::series(series.scaled(factor))]
         };
         steps.extend(rounds);
         Some(steps)

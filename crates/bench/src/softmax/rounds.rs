@@ -6,14 +6,15 @@ use hushloop_approx::{Interval, Round, Tolerance};
 use hushloop_ckks::{Ciphertext, Evaluator};
 use hushloop_params::Preset;
 
-use crate::function::{WIDEST_RATIO, fit};
-use crate::program::{Step, fold, product};
+use crate::function::fit;
+use crate::limits::WIDEST_RATIO;
+use crate::program::{Step, over_entries, product};
 
 /// The entries may be bootstrapped once their sum cannot be under this share of its range's top.
 const SMALLEST_REFRESHED_SUM: f64 = 1.0 / 16.0;
 
 /// The most that an entry times its prescale may be. A bootstrap bends that by 4·10⁻⁴.
-const LARGEST_BOOSTED: f64 = 12.0;
+const LARGEST_PRESCALED: f64 = 12.0;
 
 /// Squares that would sink into the noise are made this many times too large, until the division has raised them.
 const SQUARE_GAIN: i64 = 1024;
@@ -31,7 +32,7 @@ pub(super) fn by_iteration(round: &Round, entries: usize) -> Vec<Step> {
         let y = &live[0];
         *live = vec![
             product(ckks, &ckks.multiply_integer(y, gain), y),
-            ckks.sum_of_products(&[(y, y)], &fold(entries)),
+            ckks.sum_of_products(&[(y, y)], &over_entries(entries)),
         ];
     })];
     let mut range = round.sum;
@@ -49,8 +50,8 @@ pub(super) fn by_iteration(round: &Round, entries: usize) -> Vec<Step> {
                 }));
                 gain = 1;
             }
-            let prescale = (LARGEST_BOOSTED / range.high) as u32;
-            steps.push(Step::Site(if is_last { vec![prescale] } else { vec![prescale, 1] }));
+            let prescale = (LARGEST_PRESCALED / range.high) as u32;
+            steps.push(Step::Candidate(if is_last { vec![prescale] } else { vec![prescale, 1] }));
         }
     }
     steps
@@ -78,7 +79,12 @@ pub(super) fn by_table(
     let depth = (power as usize).next_power_of_two().ilog2() as usize;
     Some(vec![
         Step::new(depth, entries.ilog2() as usize + depth, move |ckks, live| {
-            live.push(raised(ckks, &ckks.multiply_integer(&live[0], gain as i64), power, &fold(entries)));
+            live.push(raised(
+                ckks,
+                &ckks.multiply_integer(&live[0], gain as i64),
+                power,
+                &over_entries(entries),
+            ));
         }),
         Step::SchemeSwitch {
             table: fit(Arc::new(factor), range, tolerance, preset)?,
@@ -87,15 +93,15 @@ pub(super) fn by_table(
         Step::new(1 + depth, 1 + depth, move |ckks, live| {
             *live = vec![raised(ckks, &product(ckks, &live[0], &live[1]), power, &[])];
         }),
-        Step::Site(vec![prescale]),
+        Step::Candidate(vec![prescale]),
     ])
 }
 
 /// The second, third or fourth power, folded.
-fn raised(ckks: &Evaluator, x: &Ciphertext, power: i32, fold: &[isize]) -> Ciphertext {
+fn raised(ckks: &Evaluator, x: &Ciphertext, power: i32, rotations: &[isize]) -> Ciphertext {
     if power == 2 {
-        return ckks.sum_of_products(&[(x, x)], fold);
+        return ckks.sum_of_products(&[(x, x)], rotations);
     }
     let square = product(ckks, x, x);
-    ckks.sum_of_products(&[(&square, if power == 3 { x } else { &square })], fold)
+    ckks.sum_of_products(&[(&square, if power == 3 { x } else { &square })], rotations)
 }
