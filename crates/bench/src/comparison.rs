@@ -19,7 +19,7 @@ pub struct Comparison {
 pub(crate) struct Trial {
     pub input: Vec<f64>,
     pub expected: Vec<f64>,
-    /// The values that a trip looks up. Only a trial with one is timed.
+    /// The values that a scheme switch looks up. Only a trial with one is timed.
     pub values: usize,
     /// Whether it was made to strain the arithmetic.
     pub is_hard: bool,

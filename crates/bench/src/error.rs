@@ -35,7 +35,7 @@ pub enum BenchError {
     Precision { asked: u32, most: u32 },
     #[error("no table follows the function on that range. Narrow it, or move it away from 0")]
     NoTable,
-    #[error("a trip takes from 1 to {0} values. Choose such a --batch")]
+    #[error("a scheme switch takes from 1 to {0} values. Choose such a --batch")]
     Batch(usize),
     #[error("a vector's length is a power of two from 2 to {0} with these parameters. Choose such --entries")]
     Entries(usize),

@@ -1,5 +1,6 @@
 //! Measurements under real encryption: of a bootstrap, a table lookup and a generated step, and the comparisons of
-//! Yu et al., *ROSETTA: Efficient and Accurate Privacy-Preserving LLM Decoding via Hybrid CKKS/TFHE Evaluation*.
+//! Yu et al., *ROSETTA: Efficient and Accurate Privacy-Preserving LLM Decoding via Hybrid CKKS/TFHE Evaluation*
+//! (<https://arxiv.org/abs/2609.16915>).
 //!
 //! A benchmark is prepared first, which refuses bad input and needs no keys, and then run by a [`Party`].
 //!

@@ -1,6 +1,6 @@
 //! The magnitudes that ciphertexts and lookup tables can hold.
 
-/// The mask that takes a value out of its slots is rounded, which blurs larger inputs. Results keep to it too.
+/// The mask that takes a value out of its slots is rounded, which adds noise to larger inputs. Results keep to it too.
 pub(crate) const LARGEST: f64 = 65536.0;
 /// Results that all lie under this would be hardly more than a ciphertext's noise.
 pub(crate) const SMALLEST: f64 = 1e-6;

@@ -23,7 +23,7 @@ pub struct Lookup {
 /// What a [`Lookup`] measured. Bits are minus the binary logarithm of the root-mean-square absolute error.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct LookupReport {
-    /// The mean wall time of a trip, from level 0 to the highest, over its values.
+    /// The mean wall time of a scheme switch, from level 0 to the highest, over its values.
     pub seconds_per_value: f64,
     /// Of the segmented table.
     pub bits: f64,
@@ -31,7 +31,7 @@ pub struct LookupReport {
     pub single_table_bits: f64,
     /// The blind rotations that a value takes.
     pub windows: usize,
-    /// The values in a trip.
+    /// The values in a scheme switch.
     pub batch: usize,
 }
 
@@ -57,20 +57,20 @@ impl Lookup {
     pub fn run(&self, party: &Party, progress: &mut dyn FnMut(f64)) -> LookupReport {
         let inputs = midpoints(self.single.range(), VALUES);
         let expected: Vec<f64> = inputs.iter().map(|&x| self.function.at(x)).collect();
-        // The last trip is filled up from the start, so that all are as large.
+        // The last scheme switch is filled up from the start, so that all are as large.
         let filled: Vec<f64> =
             inputs.iter().copied().cycle().take(VALUES.next_multiple_of(self.batch)).collect();
         let (mut results, mut seconds) = (Vec::new(), 0.0);
         for batch in filled.chunks(self.batch) {
             progress(results.len() as f64 / (filled.len() + VALUES / self.segmented.windows().len()) as f64);
-            let (values, elapsed) = trip(party, &self.segmented, batch);
+            let (values, elapsed) = timed_lookup(party, &self.segmented, batch);
             results.extend(values);
             seconds += elapsed;
         }
         LookupReport {
             seconds_per_value: seconds / filled.len() as f64,
             bits: bits(&results, &expected),
-            single_table_bits: bits(&trip(party, &self.single, &inputs).0, &expected),
+            single_table_bits: bits(&timed_lookup(party, &self.single, &inputs).0, &expected),
             windows: self.segmented.windows().len(),
             batch: self.batch,
         }
@@ -78,11 +78,11 @@ impl Lookup {
 }
 
 /// The results, and the time between the ciphertexts.
-fn trip(party: &Party, table: &Table, values: &[f64]) -> (Vec<f64>, f64) {
+fn timed_lookup(party: &Party, table: &Table, values: &[f64]) -> (Vec<f64>, f64) {
     let (input, owners) = (party.encrypt(values, 0), party.owners(values.len(), values.len()));
-    let trip = SchemeSwitch { table, owners: &owners, passenger: None, level: party.preset.levels() };
+    let switch = SchemeSwitch { table, owners: &owners, passenger: None, level: party.preset.levels() };
     let start = party.now();
-    let output = party.tables.look_up(&party.ckks, &input, &trip);
+    let output = party.tables.look_up(&party.ckks, &input, &switch);
     let seconds = (party.now() - start).as_secs_f64();
     (party.decrypt(&output[0], values.len()), seconds)
 }

@@ -211,7 +211,7 @@ impl Program {
         programs.into_iter().flatten().min_by(|a, b| a.seconds.total_cmp(&b.seconds))
     }
 
-    /// Runs on `input`, which repeats in all slots. A trip's ciphertext holds `values` distinct ones.
+    /// Runs on `input`, which repeats in all slots. A scheme switch's ciphertext holds `values` distinct ones.
     pub fn run(&self, party: &Party, input: &[f64], values: usize) -> Run {
         let Party { ckks, tables, .. } = party;
         let (mut live, owners) =
@@ -274,7 +274,7 @@ fn sampled(
         input,
         &SchemeSwitch { table, owners: &owners, passenger: None, level },
     );
-    // The trip's bootstrap is paid once, so the cost table's share of it is taken off.
+    // The scheme switch's bootstrap is paid once, so the cost table's share of it is taken off.
     let lookups = preset.lookup_seconds(count, table.windows().len());
     let seconds =
         (party.now() - start).as_secs_f64() * lookups / (lookups + preset.seconds(Cost::Bootstrap, level));

@@ -1,9 +1,12 @@
-//! Which queries meet which keys, and where their scores lie.
+//! Which queries meet which keys of the KV cache, and where their scores lie.
 //!
-//! A *pair* is a block of the cache, rotated by some places, against the query. A single position's query is in
-//! every place, so it needs one pair a block; a chunk needs one for each rotation. A pair's scores take one slot
-//! in each `head_dim`, so a *group* of pairs packs into one vector (AR-HE's packing): pair number `c` goes to
-//! the slots `segment · period + head - c · heads`.
+//! A *pair* is the query against one block of the cache, with that block rotated by some number of segments. In decode
+//! the query is in every segment, so one pair covers a whole block. In prefill each segment has its own query, so a
+//! block takes one pair for each rotation.
+//!
+//! A pair's scores take only one slot in every `head_dim`, so a *group* of pairs is packed into one vector and shares
+//! one softmax. This is the packing optimization of [AR-HE](https://arxiv.org/abs/2610.04912).
+//! Pair number `c` of a group goes to the slots `segment · period + head - c · heads`.
 //!
 //! Scores and weighted values are sums over *parts*, which are runs of pairs that need nothing of one another. One
 //! process computes the same parts as several ranks do, so that their results are the same to the bit.
@@ -16,12 +19,12 @@ use crate::{Form, KvTensor, Layout, Padding, Pass, sum_rotations};
 /// The parts of a full group. More would serve more ranks, but each begins with a few rotations of its own.
 const PARTS: usize = 4;
 
-/// One block, rotated to the left by `offset` places.
+/// One block, rotated to the left by `offset` segments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pair {
     /// Its index in the cache.
     pub block: usize,
-    /// Less than the number of places.
+    /// Less than the number of segments.
     pub offset: usize,
 }
 
@@ -61,7 +64,7 @@ impl Pairing {
             form: pass.form,
             heads,
             positions: pass.positions.clone(),
-            // Sequences that are padded differently must have the same pairs, so none is left out for a window.
+            // Sequences that are padded differently must have the same pairs, so none is left out for a sliding window.
             window: window.filter(|_| pass.padding.is_none()).unwrap_or(usize::MAX),
             padding: Padding::default(),
             pairs: Vec::new(),
@@ -133,7 +136,7 @@ impl Pairing {
             ..self.positions.end.div_ceil(self.layout.tokens_per_block())
     }
 
-    /// The position of the query in a place, if there is one.
+    /// The position of the query in a segment, if there is one.
     pub fn query(&self, segment: usize) -> Option<usize> {
         let first = self.positions.start;
         let position = if self.form == Form::Decode {
@@ -193,7 +196,7 @@ impl Pairing {
         (slots + segment * self.layout.period() + head - column * heads) % slots
     }
 
-    /// The place that a slot of a packed vector belongs to, and the number of its pair.
+    /// The segment that a slot of a packed vector belongs to, and the number of its pair.
     pub fn segment_and_column(&self, slot: usize) -> (usize, usize) {
         let Layout { slots, heads, head_dim, .. } = self.layout;
         // All sizes are powers of two, and shifts are far quicker than divisions.
@@ -224,17 +227,17 @@ impl Pairing {
         self.form == Form::Prefill || self.group(0).len() > 1
     }
 
-    /// The fold that adds up a head's channels.
+    /// The rotate-and-sum that adds up a head's channels.
     pub fn over_channels(&self) -> Vec<isize> {
         sum_rotations(self.layout.heads as isize, self.layout.head_dim)
     }
 
-    /// The fold that copies a weight to its head's channels.
+    /// The rotate-and-sum that copies a weight to its head's channels.
     pub fn to_channels(&self) -> Vec<isize> {
         sum_rotations(-(self.layout.heads as isize), self.layout.head_dim)
     }
 
-    /// The fold that adds up a single position's weighted values.
+    /// The rotate-and-sum that adds up the weighted values of all segments. Only decode needs one.
     pub fn over_segments(&self) -> Vec<isize> {
         let tokens_per_block = if self.form == Form::Decode { self.layout.tokens_per_block() } else { 1 };
         sum_rotations(self.layout.period() as isize, tokens_per_block)

@@ -13,13 +13,15 @@ use crate::{KvTensor, LinearMap, Lookup, Pairing, Plaintext, Stage, State};
 /// One vector of slots: an index into a graph's values.
 pub type Value = usize;
 
-/// A point where values may be bootstrapped. No other value ever is.
+/// A bootstrap candidate: a point where the planner may bootstrap values. Nowhere else does it.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate {
-    /// The values are multiplied by this for the bootstrap. That divides its noise, but its sine then bends
-    /// large values by the square of this.
+    /// The pre-bootstrap scale. The values are multiplied by it before the bootstrap and divided by it afterwards.
+    /// That divides the bootstrap's noise, but the error of its sine on large values grows with the square of the
+    /// scale.
     pub prescale: u32,
-    /// A fallback splits a stage that is deeper than any bootstrap can pay for, and is ignored otherwise.
+    /// A fallback splits a stage that is deeper than the levels that one bootstrap returns, and is ignored
+    /// otherwise.
     pub fallback: bool,
 }
 
@@ -28,14 +30,14 @@ pub struct Candidate {
 pub enum Op {
     /// One piece of a token's one-hot vector.
     Token {
-        /// The token's place in the text.
+        /// The token's position in the text.
         position: usize,
         /// Which piece.
         piece: usize,
     },
     /// One piece of the client's sampling noise for the token at a position.
     Noise {
-        /// That token's place in the text.
+        /// That token's position in the text.
         position: usize,
         /// Which piece.
         piece: usize,
@@ -58,14 +60,14 @@ pub enum Op {
     Emit,
     /// Hands the input to the client beside the token, as a check. No output.
     Probe,
-    /// Adds the square of `T_(2^k)` of the input to the step's health vector, by `k` doublings. No output.
+    /// Checks that the input `t` lies in [-1, 1], by adding `T_(2^k)(t)²` to the step's health vector. No output.
     ///
-    /// That term stays within [-1, 1] exactly as long as the input does, and beyond it grows at least as fast as
-    /// the error of any series of that degree.
+    /// The Chebyshev polynomial takes `k` doublings `t ← 2t² - 1`. It stays within [-1, 1] exactly as long as `t`
+    /// does, and beyond that it grows at least as fast as the error of any series of that degree.
     RangeCheck(usize),
     /// Passes each input on, bootstrapped if the plan says so.
     Candidate(Candidate),
-    /// A table's value at each of the first input's few values. A second input is passed on, bootstrapped.
+    /// A scheme switch that looks up each of the first input's few values. A second input is passed on, bootstrapped.
     Lookup(Lookup),
     /// Passes on the first half of its inputs or the second, as the plan decides. Each half is the work of one of
     /// these ranges of nodes, which come just before it: the first in CKKS alone, the second with a lookup.
@@ -81,11 +83,11 @@ pub enum Op {
     },
     /// The input times a real number.
     Scale(f64),
-    /// The input plus a public vector.
+    /// The input plus a plaintext vector.
     AddPlaintext(Plaintext),
-    /// The input times a public vector, then folded by these rotations as in [`Op::RotateAndSum`].
+    /// The input times a plaintext vector, followed by these rotations as in [`Op::RotateAndSum`].
     MultiplyPlaintext(Plaintext, Vec<isize>),
-    /// `x0·x1 + x2·x3 + ...`, then folded by these rotations as in [`Op::RotateAndSum`].
+    /// `x0·x1 + x2·x3 + ...`, followed by these rotations as in [`Op::RotateAndSum`].
     Products(Vec<isize>),
     /// Slot `s` receives slot `s + k`.
     Rotate(isize),
@@ -211,7 +213,7 @@ impl Graph {
         self.apply(Op::Products(Vec::new()), &[a, b])
     }
 
-    /// `series` of `t`, with an alarm that is `extra` doublings steeper than it.
+    /// `series` of `t`, with a range check on `t` whose degree is `2^extra` times that of the series.
     pub fn checked_series(&mut self, series: &Arc<Series>, t: Value, extra: usize) -> Value {
         self.push(Op::RangeCheck(series.depth() + extra), &[t]);
         self.apply(Op::Series(series.clone()), &[t])
@@ -229,12 +231,12 @@ impl Graph {
         self.push(Op::Choice([start..middle, middle..self.nodes.len()]), &[first, second].concat())
     }
 
-    /// `x` plus a public vector.
+    /// `x` plus a plaintext vector.
     pub fn add_plaintext(&mut self, x: Value, plaintext: Plaintext) -> Value {
         self.apply(Op::AddPlaintext(plaintext), &[x])
     }
 
-    /// `x` times a public vector.
+    /// `x` times a plaintext vector.
     pub fn multiply_plaintext(&mut self, x: Value, plaintext: Plaintext) -> Value {
         self.apply(Op::MultiplyPlaintext(plaintext, Vec::new()), &[x])
     }
@@ -244,12 +246,12 @@ impl Graph {
         if let [only] = terms { *only } else { self.apply(Op::Add, terms) }
     }
 
-    /// Starts a stage: the values are bootstrapped here if they could not reach the next site.
+    /// Adds a bootstrap candidate, and returns the values as they are after it.
     pub fn bootstrap_candidate(&mut self, values: &[Value], prescale: u32) -> Vec<Value> {
         self.push(Op::Candidate(Candidate { prescale, fallback: false }), values)
     }
 
-    /// Offers a place to split the stage, should it be too deep. The values must be of the order of 1.
+    /// Offers a point at which to split the stage, should it be too deep. The values must be of the order of 1.
     pub fn fallback_candidate(&mut self, values: &[Value]) -> Vec<Value> {
         self.push(Op::Candidate(Candidate { prescale: 1, fallback: true }), values)
     }

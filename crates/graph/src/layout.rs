@@ -1,14 +1,23 @@
-//! Where a model's vectors lie in the slots of a ciphertext.
+//! Where a model's vectors lie in the slots of a ciphertext. There are three packings.
 //!
-//! A **chunk** has one position in each *place* of `period` slots (AR-HE's state). A vector longer than a
-//! place is cut into pieces. The cache is laid out in the same way, a *block* of positions to a ciphertext.
+//! - **Token-block packing**, for prefill and for the KV cache. The slots are cut into *segments* of `period` slots,
+//!   and each segment holds the vector of one position. One ciphertext so holds a *block* of consecutive positions.
+//!   This is the state layout of [AR-HE](https://arxiv.org/abs/2610.04912).
+//! - **Expanded packing**, for the residual stream in decode. Channel `i` fills the `copies` slots that start at
+//!   `i · copies`.
+//! - **Replicated packing**, for everything between two matrices in decode. The whole vector repeats, so slot `s`
+//!   holds entry `s` modulo the vector's padded length.
 //!
-//! A single position alternates between two forms, because a matrix product from the first to the second needs
-//! no mask:
+//! With 8 slots, a vector `(a, b, c, d)` and the next position's `(A, B, C, D)`:
 //!
-//! - **Rows**, for the residual stream: channel `i` fills the `copies` slots that start at `i · copies`.
-//! - **Periodic**, for everything between two matrices: slot `s` holds entry `s` modulo the vector's own
-//!   period. A vector longer than a ciphertext is cut into pieces.
+//! ```text
+//! token-block   a b c d A B C D
+//! expanded      a a b b c c d d
+//! replicated    a b c d a b c d
+//! ```
+//!
+//! Decode alternates between the last two, because a matrix product from expanded to replicated packing needs no
+//! mask. A vector that is too long for its segment or its ciphertext is cut into *pieces*, one to a ciphertext.
 //!
 //! In attention's vectors the head is the fastest index: channel `j` of head `h` is entry `j · heads + h`.
 
@@ -17,40 +26,40 @@
 pub struct Layout {
     /// Slots in a ciphertext, or one sequence's share of them in a batch.
     pub slots: usize,
-    /// Copies of each channel in row form.
+    /// Copies of each channel in expanded packing.
     pub copies: usize,
-    /// Attention heads, padded until a place holds the residual stream too.
+    /// Attention heads, padded until a segment holds the residual stream too.
     pub heads: usize,
     /// Channels of a head, padded.
     pub head_dim: usize,
 }
 
 impl Layout {
-    /// The slots of a place, and the period of a query, key or value.
+    /// The slots of a segment, and the period of a query, key or value.
     pub fn period(&self) -> usize {
         self.heads * self.head_dim
     }
 
-    /// The positions in a chunk or in a block of the cache (AR-HE's `b`).
+    /// The positions in a block, of a prefill pass or of the KV cache (AR-HE's `b`).
     pub fn tokens_per_block(&self) -> usize {
         (self.slots / self.period()).max(1)
     }
 
-    /// The period of a single position's vector of this length.
+    /// The period of a replicated vector of this length.
     pub fn period_of(&self, length: usize) -> usize {
         length.next_power_of_two().min(self.slots)
     }
 
-    /// The ciphertexts that a single position's vector of this length takes.
+    /// The ciphertexts that a replicated vector of this length takes.
     pub fn pieces(&self, length: usize) -> usize {
         length.div_ceil(self.slots)
     }
 }
 
-/// The rotations whose fold adds up `count` slots that lie `stride` apart. `count` is a power of two.
+/// The rotations of a rotate-and-sum that adds up `count` slots that lie `stride` apart. `count` is a power of two.
 ///
 /// With a positive stride, slot `s` receives the sum that starts at `s`. With a negative one, a lone value
-/// is copied to the `count` places that start at its own.
+/// is copied to the `count` such slots that start at its own.
 pub fn sum_rotations(stride: isize, count: usize) -> Vec<isize> {
     (0..count.ilog2()).map(|bit| stride << bit).collect()
 }

@@ -1,11 +1,15 @@
-//! Matrix products between the forms of [`Layout`](crate::Layout), as a dense matrix and as diagonals.
+//! Matrix products between the packings of [`Layout`](crate::Layout), as a dense matrix and as diagonals.
 //!
-//! For one position, rotating by a multiple of `copies` pairs each slot with another channel (row form) or
-//! another entry (periodic form), while the slot itself fixes the other index. Every slot of every diagonal
-//! therefore holds a different weight, and a padded `m × n` matrix takes `m·n / slots` diagonals.
+//! Under encryption a product is `Σ_m diagonal_m ⊙ rotate(x, m · step)`, followed by a rotate-and-sum. The runtime
+//! evaluates that sum with the baby-step giant-step (BSGS) algorithm of
+//! [Halevi and Shoup](https://eprint.iacr.org/2018/244), so `d` diagonals take about `2·sqrt(d)` rotations.
 //!
-//! For a chunk, every place holds the same weights. A square takes twice as many diagonals as it has rows,
-//! since a rotation does not wrap within a place, but they repeat and so are cheap to encode.
+//! In decode, rotating by a multiple of `copies` brings each slot another channel (in expanded packing) or another
+//! entry (in replicated packing), while the slot's own index fixes the matrix's other index. Every slot of every
+//! diagonal therefore holds a different weight, and a padded `m × n` matrix takes `m·n / slots` diagonals.
+//!
+//! In prefill, every segment is multiplied by the same weights. A rotation does not wrap around within a segment, so
+//! an `m × m` matrix takes `2m` diagonals. Each of them has the period of one segment, which makes it cheap to encode.
 
 use std::sync::Arc;
 
@@ -25,31 +29,31 @@ pub struct Weights {
 /// Which way a map goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
-    /// From one position in row form to periodic pieces.
+    /// In decode: from the expanded residual stream to replicated pieces.
     FromExpanded,
-    /// From periodic pieces to one position in row form.
+    /// In decode: from replicated pieces to the expanded residual stream.
     ToExpanded,
-    /// From a chunk's residual stream to pieces of the same form.
+    /// In prefill: from the residual stream to pieces, both in token-block packing.
     FromTokenBlock,
-    /// From such pieces to a chunk's residual stream.
+    /// In prefill: from such pieces back to the residual stream.
     ToTokenBlock,
-    /// From one position's periodic pieces to a chunk's residual stream, the same in every place.
+    /// From one position's replicated pieces to a token block, with the same result in every segment.
     ToEverySegment,
 }
 
-/// A matrix and the forms on its two sides.
+/// A matrix and the packings on its two sides.
 pub struct LinearMap {
     direction: Direction,
     weights: Arc<Weights>,
     slots: usize,
-    /// The residual stream's lanes in row form, or the slots of a place in a chunk.
+    /// The residual stream's copies in expanded packing, or the slots of a segment in token-block packing.
     stride: usize,
     /// Column `c` is entry `c % period` of piece `c / period`.
     period: usize,
 }
 
 impl LinearMap {
-    /// `stride` is the residual stream's lanes in row form, or the slots of a place in a chunk.
+    /// `stride` is the residual stream's copies in expanded packing, or the slots of a segment in token-block packing.
     pub fn new(
         direction: Direction,
         weights: Arc<Weights>,
@@ -166,7 +170,7 @@ impl LinearMap {
         }
     }
 
-    /// The fold that adds up the partial sums which the diagonals leave.
+    /// The rotate-and-sum that adds up the partial sums which the diagonals leave.
     pub fn gather(&self) -> Vec<isize> {
         let widest = self.period.max(self.stride);
         match self.direction {
@@ -183,7 +187,7 @@ impl LinearMap {
         (self.direction == Direction::ToExpanded).then(first_copies)
     }
 
-    /// The fold that copies the masked sums to the other lanes.
+    /// The rotate-and-sum that copies the masked sums to the other copies.
     pub fn spread(&self) -> Vec<isize> {
         if self.direction == Direction::ToExpanded { sum_rotations(-1, self.stride) } else { Vec::new() }
     }

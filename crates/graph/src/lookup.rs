@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use hushloop_approx::{Function, Grid, Interval, Table, Tolerance};
 
-/// A function that may go through a table. The table is fitted when a planner first names its scheme.
+/// A function that may go through a lookup table. The table is fitted when a planner first names its scheme.
 pub struct Tabulated {
     /// How the function is written in a report.
     pub name: &'static str,
@@ -42,7 +42,7 @@ impl Tabulated {
         })
     }
 
-    /// One window of constants in its place, to show what that would do to a model.
+    /// A single table of constants instead, to show what that would do to a model.
     pub fn single_table(&self, grid: Grid) -> &Table {
         self.tables[1].get_or_init(|| {
             Table::single(self.function.clone(), self.range, grid)
@@ -51,7 +51,7 @@ impl Tabulated {
     }
 }
 
-/// The few distinct values of a vector, each of which fills many slots.
+/// Says which of a few distinct values each slot of a vector holds. Each value is looked up once, for all its slots.
 #[derive(Clone)]
 pub struct Owners {
     count: usize,
@@ -85,13 +85,13 @@ impl Owners {
     }
 }
 
-/// One trip through TFHE.
+/// A scheme switch: a few values leave CKKS, go through a lookup table (LUT) in TFHE, and come back by a bootstrap.
 #[derive(Clone)]
 pub struct Lookup {
     /// What each value is looked up in.
     pub function: Arc<Tabulated>,
     /// Where the values lie. Any other slot of the result is zero.
     pub owners: Owners,
-    /// That of the second input, which the trip's bootstrap refreshes.
+    /// The pre-bootstrap scale of the second input, which shares the switch's bootstrap.
     pub prescale: u32,
 }

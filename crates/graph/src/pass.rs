@@ -5,9 +5,9 @@ use std::ops::Range;
 /// How a pass lays out its positions. See [`Layout`](crate::Layout).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Form {
-    /// One position, spread over all slots.
+    /// One position, spread over all slots in expanded or replicated packing.
     Decode,
-    /// Positions of one block, each in its own place.
+    /// Several prompt positions of one block, in token-block packing.
     Prefill,
 }
 
@@ -16,19 +16,19 @@ pub enum Form {
 pub enum Product {
     /// Nothing.
     Cache,
-    /// The next token. Only a single position chooses one.
+    /// The next token. Only a decode pass chooses one.
     Token {
         /// Whether the final hidden state comes out too.
         probe: bool,
     },
 }
 
-/// One trip through the layers.
+/// One forward pass through the layers, for one position or for several of one block.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pass {
     /// How it lays out its positions.
     pub form: Form,
-    /// Counting the public prefix. All earlier ones must be in the cache.
+    /// Counting the public prefix. All earlier ones must be in the KV cache.
     pub positions: Range<usize>,
     /// The last of those positions, whose tokens it embeds. It reads the others from the state.
     pub tokens: Range<usize>,
@@ -43,7 +43,7 @@ pub struct Pass {
     /// The most pairs whose scores share a vector (AR-HE's `G`).
     pub group_width: usize,
     /// In a batch whose prompts differ in length, this sequence's padding. The graphs of a batch's sequences differ
-    /// only in their public vectors.
+    /// only in their plaintext vectors.
     pub padding: Option<Padding>,
     /// Whether it keeps or takes the final state of position 0, for a batch in which some prompt ends there.
     pub carries_position_zero: bool,

@@ -1,8 +1,8 @@
-//! The public vectors that a graph adds to ciphertexts or multiplies them by.
+//! The plaintext vectors that a graph adds to ciphertexts or multiplies them by.
 
 use std::sync::Arc;
 
-/// A public vector, given as the code that writes it, so that a graph stays small.
+/// A plaintext vector, given as the code that writes it, so that a graph stays small.
 #[derive(Clone)]
 pub struct Plaintext(Arc<Writer>);
 

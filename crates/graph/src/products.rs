@@ -1,7 +1,7 @@
 //! Dense products of clear vectors with [`Weights`]. Work is cut by shape alone, so results do not depend on the
 //! thread count.
 //!
-//! One vector reads each weight once, so memory sets its pace. Several go to a matrix kernel.
+//! One vector reads each weight once, so memory bandwidth limits its speed. Several go to a matrix kernel.
 
 use hushloop_dense::{View, multiply, vectorized};
 use rayon::prelude::*;

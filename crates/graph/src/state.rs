@@ -7,13 +7,13 @@ use crate::Plaintext;
 /// Names a vector that outlives its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct State {
-    /// The table that it belongs to.
+    /// The tensor that it belongs to, such as one layer's keys.
     pub tensor: usize,
-    /// Its place in that table.
+    /// Its index in that tensor.
     pub index: usize,
 }
 
-/// The keys or the values of one layer: the public prefix's in the clear, and the rest encrypted.
+/// One layer's keys or values in the KV cache. Those of the public prefix are in the clear, and the rest encrypted.
 pub struct KvTensor {
     /// The [`State::tensor`] of its blocks.
     pub id: usize,

@@ -23,7 +23,7 @@ pub struct Transformer {
     ranges_digest: [u8; 32],
     samples: bool,
     embedding: Embedding,
-    /// Two for each block, and then the head's. The residual stream is in the unit of the next one.
+    /// Two for each block, and then the head's. The residual stream has the activation scale of the next one.
     norms: Vec<Norm>,
     blocks: Vec<(Attention, Mlp)>,
     argmax: Argmax,
@@ -188,7 +188,7 @@ impl Circuit for Transformer {
         let mut x = self.embedding.apply(g, packing, pass); // [positions, hidden_size]
         if pass.is_position_zero() {
             assert_eq!(pass.form, Form::Decode, "position 0 goes alone");
-            // The embedding has no level left for the change of unit.
+            // The embedding has no level left for the change of scale.
             x = g.bootstrap_candidate(&[x], 1)[0];
             x = self.norms[0].received(g, packing, x);
         }
@@ -210,7 +210,7 @@ impl Circuit for Transformer {
             carry::keep(g, pass, carried, normed);
         }
         if let Product::Token { probe } = pass.product {
-            assert_eq!(pass.form, Form::Decode, "a chunk chooses no token");
+            assert_eq!(pass.form, Form::Decode, "a prefill pass chooses no token");
             let mut normed = self.final_norm().apply(g, packing, x);
             if pass.carries_position_zero {
                 normed = carry::take(g, pass, carried, normed);

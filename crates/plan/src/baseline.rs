@@ -1,4 +1,5 @@
-//! The cost law of *Static Bootstrap Placement for Encrypted Language Model Decoding* (AR-HE), as a yardstick.
+//! The cost law of Kanpak and Unat, *Static Bootstrap Placement for Encrypted Language Model Decoding*
+//! ([AR-HE](https://arxiv.org/abs/2610.04912)), as a yardstick.
 //!
 //! It counts the bootstraps of that paper's circuit on that paper's parameters: 2^14 slots and 13 levels.
 
@@ -34,7 +35,7 @@ pub struct Baseline {
     block: usize,
     /// `ρ_nrm`.
     norm: u64,
-    /// What the paper measured in selection beyond its simulator's count, and included in `k`.
+    /// What the paper measured in its encrypted argmax beyond its simulator's count, and included in `k`.
     surplus: u64,
 }
 

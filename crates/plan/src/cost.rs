@@ -126,6 +126,7 @@ impl Clock<'_> {
         let products = encoded * self.times(diagonals, Cost::PlainProduct)
             + (1.0 - encoded) * self.times(diagonals, Cost::PeriodicProduct);
         let shifts = inputs as f64 * self.rotate_and_sum(&[-(map.shift() as isize)]);
+        // BSGS takes about as many baby steps as giant steps.
         let steps = self.times(2 * diagonals.isqrt(), Cost::Rotation)
             + outputs as f64 * self.rotate_and_sum(&map.gather());
         shifts

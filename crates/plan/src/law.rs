@@ -1,8 +1,9 @@
 //! A generated step's bootstraps as a closed form in its context.
 //!
-//! With the cache, the circuit depends on the context `n` in few ways. A softmax gets deeper as `n` passes a power of
-//! two, attention gets dearer with each block of the cache, and it gets another vector of scores whenever `n` passes a
-//! multiple of the positions that one holds. So the count is a sum of steps, and the planner is asked once for each.
+//! With the KV cache, the circuit depends on the context `n` in few ways. A softmax gets deeper as `n` passes a
+//! power of two, attention gets dearer with each block of the cache, and it gets another vector of scores whenever
+//! `n` passes a multiple of the positions that one holds. So the count is a sum of steps, and the planner is asked
+//! once for each.
 
 use std::fmt;
 use std::sync::Arc;
@@ -39,7 +40,8 @@ pub fn bootstrap_law(
         let prices = planner.prices(&contexts.iter().map(|n| planner.choosing(n - 1)).collect::<Vec<_>>())?;
         contexts.into_iter().zip(prices.iter().map(|price| price.bootstraps())).collect()
     } else {
-        // A step is a private position 0, every whole block's chunk, the rest of its own block, and its last position.
+        // A step is a private position 0, every whole block's prefill pass, the rest of its own block, and its last
+        // position.
         let position_zero =
             planner.prices(&Vec::from_iter((prefix == 0).then(|| planner.position_zero())))?;
         let whole = |block: usize| {

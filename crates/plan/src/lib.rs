@@ -1,7 +1,8 @@
 //! Decides, before anything runs, where a job bootstraps and at which level each node works, and what that
 //! will cost.
 //!
-//! This crate never sees a ciphertext. It is internal to `hushloop` and has no stable interface.
+//! This crate sees a model only as the graphs of a [`Circuit`](hushloop_graph::Circuit), and never sees weights or a
+//! ciphertext. It is internal to `hushloop` and has no stable interface.
 
 mod baseline;
 mod cost;

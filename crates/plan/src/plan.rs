@@ -19,7 +19,7 @@ const DIGEST_CONTEXT: &str = "hushloop plan 2";
 /// A job's time falls with this power of the number of threads.
 pub const THREAD_SCALING: f64 = 0.9;
 
-/// The cost table leaves out additions, level changes and the making of public vectors, and times its operations
+/// The cost table leaves out additions, level changes and the making of plaintext vectors, and times its operations
 /// with their keys in a cache. To derive this again, divide a GPT-2 run's time by its estimate without it.
 const UNLISTED_WORK: f64 = 1.2;
 
@@ -239,7 +239,7 @@ impl Plan {
         &self.passes
     }
 
-    /// The schedule of pass number `index`, with the public vectors of one lane.
+    /// The schedule of pass number `index`, with the plaintext vectors of one lane.
     pub fn schedule(&self, index: usize, lane: usize) -> Schedule {
         Schedule::new(&self.graph(index, lane), self.planner.settings, &self.prices[index].decisions)
     }
@@ -274,7 +274,7 @@ impl Plan {
         self.planner.costs()
     }
 
-    /// The ciphertexts of each table of the cache, at the end.
+    /// The ciphertexts of each tensor of the KV cache, at the end.
     pub(crate) fn blocks(&self) -> u64 {
         self.planner.blocks()
     }

@@ -1,4 +1,4 @@
-//! Cuts a job into passes, and prices each kind of pass once.
+//! Cuts a job into prefill and decode passes, and prices each kind of pass once.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -93,7 +93,7 @@ impl Planner {
         Costs { preset: self.preset, lanes, sharing: self.settings.sharing() }
     }
 
-    /// The passes in order. The last position of each step goes alone, since it chooses the token.
+    /// The passes in order. The last position of each step has a decode pass, since it chooses the token.
     pub fn passes(&self) -> Result<Vec<Pass>, Unplaceable> {
         let (first, mut passes) = (self.circuit.first_ordinary(), Vec::new());
         let shortest_prefill = self.shortest_prefill()?;
@@ -132,7 +132,7 @@ impl Planner {
         self.pass(Form::Decode, 0..1)
     }
 
-    /// The pass that embeds and runs some positions of one block.
+    /// The prefill pass that embeds and runs some positions of one block.
     pub fn prefill(&self, positions: Range<usize>) -> Pass {
         self.pass(Form::Prefill, positions)
     }
@@ -163,8 +163,9 @@ impl Planner {
             .filter(|part| !part.is_empty())
     }
 
-    /// The fewest positions that are quicker as a chunk than one at a time, judged on the first chunk of the
-    /// greatest length. Only a chunk can keep its state.
+    /// The fewest positions that are quicker in one prefill pass than in a decode pass each, judged on the first
+    /// prefill pass of the greatest length. Without the KV cache it is 1, since only a prefill pass can keep its
+    /// embeddings.
     fn shortest_prefill(&self) -> Result<usize, Unplaceable> {
         let blocks = self.by_block(self.circuit.first_ordinary()..self.prompt_end - 1);
         let Some(longest) =
@@ -173,7 +174,7 @@ impl Planner {
             return Ok(1);
         };
         let decode = self.price(&self.pass(Form::Decode, longest.end - 1..longest.end))?.seconds();
-        // A chunk is a little deeper, and may not fit where a single position does.
+        // A prefill pass is a little deeper, and may not fit where a decode pass does.
         let prefill = self.price(&self.prefill(longest));
         Ok(prefill.map_or(usize::MAX, |prefill| (prefill.seconds() / decode).ceil() as usize))
     }
@@ -198,7 +199,8 @@ impl Planner {
     }
 
     /// The earliest pass of the same kind, whose decisions and price stand for this one's. The graphs of a kind have
-    /// the same sites, choices and depths. They differ in public vectors, in a few additions, and a little in pairs.
+    /// the same candidates, choices and depths. They differ in plaintext vectors, in a few additions, and a little
+    /// in pairs.
     pub fn representative(&self, pass: &Pass) -> Pass {
         let (layout, end) = (self.circuit.layout(), pass.positions.end);
         let (tokens_per_block, first) = (layout.tokens_per_block(), self.circuit.first_ordinary());

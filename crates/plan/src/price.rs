@@ -15,7 +15,7 @@ use crate::{Schedule, Settings, Unplaceable};
 pub struct StageCost {
     /// What the part does.
     pub kind: StageKind,
-    /// Its bootstraps, those that end a trip through a table included.
+    /// Its bootstraps, those that end a scheme switch included.
     pub bootstraps: u64,
     /// The values that it sends through tables.
     pub lookups: u64,

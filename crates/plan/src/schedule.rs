@@ -13,7 +13,7 @@ pub struct Instruction {
     pub node: usize,
     /// The level at which it reads its inputs or, if it bootstraps, the level that it returns them at.
     pub level: usize,
-    /// Whether it is a lookup, or a site that bootstraps.
+    /// Whether it is a lookup, or a candidate that bootstraps.
     pub bootstraps: bool,
     /// The values that nothing reads after it.
     pub frees: Vec<Value>,

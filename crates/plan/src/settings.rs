@@ -60,7 +60,7 @@ pub struct Settings {
     pub dead_work: bool,
     /// Pack the scores of many pairs into one vector, and two vectors into one bootstrap.
     pub packing: bool,
-    /// Keep keys and values from step to step. Without it, every step runs the whole context again.
+    /// Keep the KV cache from step to step. Without it, every step runs the whole context again.
     pub cache: bool,
     /// The most pairs in a packed vector. The default, and the limit, is the padded width of a head.
     pub group_width: Option<usize>,

@@ -12,7 +12,7 @@ type SimdBlock = [f64; SIMD_WIDTH];
 /// more closely than a ciphertext does.
 const NEAR: f64 = 1.0 / (1 << 18) as f64;
 
-/// Each place whose query attends to the key that `pair` brings, and that key's place.
+/// Each segment whose query attends to the key that `pair` brings, and that key's segment.
 fn meetings(pairing: &Pairing, pair: Pair) -> Vec<(usize, usize)> {
     let tokens_per_block = pairing.layout.tokens_per_block();
     let attending = (0..tokens_per_block).filter(|&segment| pairing.attends(pair, segment));
@@ -44,7 +44,7 @@ pub(crate) fn add_scores(
     }
 }
 
-/// Adds the values of pair number `column` of a group, times their weights, to the places of `mixed`.
+/// Adds the values of pair number `column` of a group, times their weights, to the segments of `mixed`.
 pub(crate) fn add_values(
     pairing: &Pairing,
     (column, pair): (usize, Pair),
@@ -173,8 +173,8 @@ pub(crate) fn double(x: &[f64], noise: &[&[f64]], deviation: f64) -> Vec<f64> {
 
 /// A series of each slot.
 ///
-/// Most vectors repeat, with a power of two as their period. Slots that are [`NEAR`] earlier ones are read off a parabola
-/// through those, so each still passes on its own noise.
+/// Most vectors repeat, with a power of two as their period. Slots that are [`NEAR`] earlier ones are read off a
+/// parabola through those, so each still passes on its own noise.
 pub(crate) fn evaluate(series: &Series, x: &[f64]) -> Vec<f64> {
     let blocks = x.as_chunks::<SIMD_WIDTH>().0;
     let (mut values, mut originals) = (Vec::<SimdBlock>::with_capacity(blocks.len()), Vec::<usize>::new());
@@ -237,7 +237,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fold_is_its_rotations() {
+    fn a_rotate_and_sum_is_its_rotations() {
         let x: Vec<f64> = (0..256).map(|at| f64::from(at * at % 101)).collect();
         for steps in
             [sum_rotations(4, 64), sum_rotations(-1, 256), sum_rotations(2, 8), vec![3, -70, 128], Vec::new()]

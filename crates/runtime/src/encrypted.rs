@@ -78,7 +78,8 @@ impl<'a> EncryptedRun<'a> {
             .count()
     }
 
-    /// Runs the next pass: a chunk of the prompt, or one position. A step's token comes in its last pass.
+    /// Runs the next pass: the prefill of one block, or the decode of one position. A step's token comes in its last
+    /// pass.
     ///
     /// It stops early only if `on_event` returns an error, and must then be neither saved nor advanced.
     pub fn advance<E>(
@@ -93,7 +94,8 @@ impl<'a> EncryptedRun<'a> {
         self.0.memory.lookups
     }
 
-    /// Writes all that later passes need, except the prompt and [`lookups`](Self::lookups): four counters and two lists of named ciphertexts.
+    /// Writes all that later passes need, except the prompt and [`lookups`](Self::lookups): four counters and two
+    /// lists of named ciphertexts.
     pub fn save(&self, sink: &mut dyn Write) -> io::Result<()> {
         let (memory, context) = (&self.0.memory, self.0.backend.evaluator.context());
         write_words(

@@ -18,7 +18,7 @@ pub enum Event<T> {
     Token {
         /// The pieces of the chosen token's one-hot vector.
         one_hot: Vec<T>,
-        /// The step's alarms together. Every slot lies in [0, 1] unless a value left its range. A
+        /// The step's range checks together. Every slot lies in [0, 1] unless a value left its range. A
         /// ciphertext holds that times [`HEALTH_UNIT`](crate::HEALTH_UNIT).
         health: T,
         /// The final hidden state, if the plan asks for it.
@@ -32,17 +32,17 @@ pub enum Event<T> {
     },
 }
 
-/// The sum of the squared alarms of the step under way.
+/// The sum of the squared range checks of the step under way.
 pub(crate) const HEALTH: State = State { tensor: u32::MAX as usize, index: 0 };
 
-/// Where a block of the cache is.
+/// Where a block of the KV cache is.
 pub(crate) enum Block<V> {
     Stored(Arc<V>),
     /// It holds only the prefix, or nothing yet.
     Public(Vec<f64>),
 }
 
-/// Gives a block of the table that a node reads.
+/// Gives a block of the keys or values that a node reads.
 pub(crate) type Blocks<'a, V> = &'a dyn Fn(usize) -> Block<V>;
 
 /// The arithmetic that a plan runs on.
@@ -54,7 +54,7 @@ pub(crate) trait Backend {
     fn prompt(&mut self, index: usize, piece: usize) -> Self::Vector;
     /// A copy at `level`, or nothing if `x` is already there.
     fn lower(&mut self, x: &Self::Vector, level: usize) -> Option<Self::Vector>;
-    /// Runs an arithmetic node on inputs of one level. An alarm gives its term.
+    /// Runs an arithmetic node on inputs of one level. A range check gives its term.
     ///
     /// `nodes` has each lane's version of it in turn, or just one that serves them all.
     fn compute(
@@ -87,7 +87,7 @@ pub(crate) trait Backend {
     }
     /// The bootstraps so far, as the arithmetic itself counts them.
     fn bootstraps(&self) -> u64;
-    /// The square of an alarm's term, which is at level 0. It can only be added, and given to [`Self::health`].
+    /// The square of a range check's term, which is at level 0. It can only be added, and given to [`Self::health`].
     fn square(&mut self, term: &Self::Vector) -> Self::Vector;
     /// The sum of two such squares.
     fn add(&mut self, a: &Self::Vector, b: &Self::Vector) -> Self::Vector;
@@ -112,7 +112,7 @@ pub(crate) struct Memory<V> {
     /// The terms in the sum that is stored as [`HEALTH`].
     pub range_checks: u64,
     pub stored: BTreeMap<State, Arc<V>>,
-    /// The generated tokens that are still to be read: the table is a token's position, the index a piece.
+    /// The generated tokens that are still to be read: the tensor is a token's position, the index a piece.
     pub tokens: BTreeMap<State, Arc<V>>,
 }
 
@@ -192,7 +192,7 @@ impl<P: Deref<Target = Plan> + Clone, B: Backend> Executor<P, B> {
         let (earlier, pass) = (&plan.passes()[..memory.passes], &plan.passes()[memory.passes]);
         let step = earlier.iter().filter(|pass| pass.product != Product::Cache).count();
         backend.begin(step, pass, plan.circuit().layout());
-        // Without the cache a token is read twice: by its own step, and by the next one's last chunk.
+        // Without the cache a token is read twice: by its own step, and by the next one's last prefill pass.
         memory.tokens.retain(|token, _| token.tensor + 2 >= pass.positions.end);
         pass_start
     }
@@ -214,7 +214,7 @@ impl<P: Deref<Target = Plan> + Clone, B: Backend> Executor<P, B> {
         if pass.product == Product::Cache {
             return Ok(());
         }
-        let health = memory.stored.remove(&HEALTH).expect("every pass has alarms");
+        let health = memory.stored.remove(&HEALTH).expect("every pass has range checks");
         let pieces = memory.tokens.range(State { tensor: pass.positions.end, index: 0 }..);
         on_event(Event::Token {
             one_hot: pieces.map(|(_, piece)| backend.output(piece)).collect(),
@@ -258,7 +258,8 @@ impl<P: Deref<Target = Plan> + Clone, B: Backend> Executor<P, B> {
             }
             Op::Noise { .. } => unreachable!("it comes from the request"),
             Op::RangeCheck(_) => {
-                let term = backend.compute(&nodes, &borrowed, &|_| unreachable!("no table")).remove(0);
+                let term =
+                    backend.compute(&nodes, &borrowed, &|_| unreachable!("it reads no KV cache")).remove(0);
                 let square = backend.square(&term);
                 self.add_range_checks(Arc::new(square), 1);
             }
@@ -282,7 +283,10 @@ impl<P: Deref<Target = Plan> + Clone, B: Backend> Executor<P, B> {
                 outputs.extend(backend.compute(&nodes, &borrowed, &blocks).into_iter().map(Arc::new));
             }
             _ => outputs.extend(
-                backend.compute(&nodes, &borrowed, &|_| unreachable!("no table")).into_iter().map(Arc::new),
+                backend
+                    .compute(&nodes, &borrowed, &|_| unreachable!("it reads no KV cache"))
+                    .into_iter()
+                    .map(Arc::new),
             ),
         }
         node.outputs.clone().zip(outputs).for_each(|(value, output)| values[value] = Some(output));

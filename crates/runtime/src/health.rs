@@ -1,10 +1,10 @@
-//! How a step's alarms add up to its health vector.
+//! How a step's range checks add up to its health vector.
 //!
-//! An alarm gives a term that lies in [-1, 1] while its value is in range. The health vector is the sum of the squared
-//! terms over a fixed divisor. A mean would let the many alarms of a long prompt drown one that sounds, and without the
-//! squares two could cancel.
+//! A range check gives a term that lies in [-1, 1] while its value is in range. The health vector is the sum of the
+//! squared terms over a fixed divisor. A mean would let the many checks of a long prompt drown one that fails, and
+//! without the squares two terms could cancel.
 
-/// The divisor, and so the most alarms that a step can have at full sensitivity. GPT-2 has about 5,000 in a prompt that
+/// The divisor, and so the most checks that a step can have at full sensitivity. GPT-2 has about 5,000 in a prompt that
 /// fills its context. One term of 362, the root of twice this, is enough for a client to see `out_of_range`.
 pub(crate) const MOST_RANGE_CHECKS: u64 = 1 << 16;
 

@@ -72,7 +72,7 @@ impl<'a> Encrypted<'a> {
         self.evaluator.sum_of_products(pairs, &self.lanes.steps(rotations))
     }
 
-    /// The public vector of a node that has one, for all lanes.
+    /// The plaintext vector of a node that has one, for all lanes.
     fn plaintext(&self, nodes: &[&Node]) -> Vec<f64> {
         let slots = self.evaluator.context().preset().slots() / self.lanes.0;
         let of_lane = |node: &&Node| match &node.op {
@@ -109,7 +109,7 @@ impl<'a> Encrypted<'a> {
         sums.iter().map(|sum| self.masked(sum, &mask, &map.spread())).collect()
     }
 
-    /// The fold comes before the rescale, so it gathers no noise.
+    /// The rotate-and-sum comes before the rescale, so it gathers no noise.
     fn masked(&self, x: &Ciphertext, mask: &[f64], rotations: &[isize]) -> Ciphertext {
         let fill = &|_, _, _, slots: &mut [f64]| slots.copy_from_slice(mask);
         self.evaluator

@@ -4,7 +4,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
 
-/// Drawing every sample afresh would take longer than all the arithmetic. Windows of one table, at random
+/// Drawing every sample afresh would take longer than all the arithmetic. Slices of one buffer, at random
 /// offsets, are independent enough.
 const OFFSETS: usize = 1 << 16;
 
@@ -38,7 +38,7 @@ impl NoiseSource {
         }
     }
 
-    /// Collects `slots` with their noise, in one trip through memory.
+    /// Collects `slots` with their noise, in one sweep through memory.
     pub fn onto(&mut self, slots: impl Iterator<Item = f64>, deviation: f64) -> Vec<f64> {
         slots.zip(self.unit_noise(1)[0]).map(move |(slot, sample)| slot + deviation * sample).collect()
     }

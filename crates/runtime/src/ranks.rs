@@ -20,7 +20,7 @@ pub enum Parcel {
     Item(Item),
     /// A piece of the token that the pass chose, for the rank that embeds it.
     Token(usize),
-    /// A rank's counts and its sum of alarms, for rank 0.
+    /// A rank's counts and its sum of range checks, for rank 0.
     Summary,
 }
 
@@ -177,7 +177,7 @@ impl EncryptedRun<'_> {
         travels.then_some((index, pass.positions.end))
     }
 
-    /// Leaves this rank with no counts and no alarms of its own.
+    /// Leaves this rank with no counts and no range checks of its own.
     fn send_summary(&mut self, role: Role, pass: usize) -> Result<(), Undeliverable> {
         let (memory, mut bytes) = (&mut self.0.memory, Vec::new());
         let counts =

@@ -19,7 +19,7 @@ impl Memory<Ciphertext> {
             vectors.entry(state).or_insert_with(|| Arc::new(fresh(level)));
         };
         for (index, pass) in plan.passes().iter().enumerate().skip(first) {
-            // Every block of a table rests at the level at which this pass stores its own.
+            // Every block of a tensor rests at the level at which this pass stores its own.
             let mut levels = BTreeMap::new();
             for (instruction, node) in plan.schedule(index, 0).instructions() {
                 match &node.op {

@@ -16,7 +16,7 @@ use crate::lanes::Lanes;
 pub(crate) struct ResidentWeights(RefCell<HashMap<usize, (Arc<Weights>, DeviceMatrix)>>);
 
 impl ResidentWeights {
-    /// The product with the `diagonals` of `map` and its gathering fold, wherever the evaluator computes.
+    /// The product with the `diagonals` of `map` and its final rotate-and-sum, wherever the evaluator computes.
     pub fn product(
         &self,
         evaluator: &Evaluator,

@@ -19,8 +19,9 @@ use crate::violation::{RangeViolation, Violations};
 
 /// Runs `plan` on a clear prompt. The same input always gives the same result.
 ///
-/// `noise` holds each step's sampling noise if the plan samples. Returns each step's first escape and, if that one is too
-/// slight, the first that sounds the alarm. They change nothing in the events, which show what a client would see.
+/// `noise` holds each step's sampling noise if the plan samples. Returns each step's first range violation and, if
+/// that one is too slight, the first that fails a range check. They change nothing in the events, which show what a
+/// client would see.
 pub fn simulate<E>(
     plan: &Plan,
     prompt: &[u32],
@@ -82,7 +83,7 @@ pub(crate) struct Simulator<'a> {
     /// The step and the positions under way.
     step: usize,
     positions: Range<usize>,
-    /// The slots of each position, if they are a chunk.
+    /// The slots of each position, in a prefill pass.
     segment: Option<usize>,
     violations: Violations,
 }
@@ -115,7 +116,7 @@ impl<'a> Simulator<'a> {
         }
     }
 
-    /// The term of an alarm on `x`.
+    /// The term of a range check on `x`.
     fn range_check(&mut self, node: &Node, x: &[f64], doublings: usize) -> Vec<f64> {
         let term = double(x, &self.source.unit_noise(doublings), 2.0 * self.noise.rescale);
         let quiet = (MOST_RANGE_CHECKS as f64).sqrt();

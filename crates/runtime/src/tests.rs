@@ -97,35 +97,35 @@ fn each_kind_of_node_matches_its_lowering() {
         ("affine", Op::Affine { factor: -2, constant: 3.0 }, 1, 3),
         ("constant", Op::Affine { factor: 0, constant: 0.5 }, 1, 3),
         ("scale", Op::Scale(0.3), 1, 1),
-        ("add pattern", Op::AddPlaintext(ramp()), 1, 0),
-        ("multiply pattern", Op::MultiplyPlaintext(ramp(), sum_rotations(1, 4)), 1, 5),
+        ("add plaintext", Op::AddPlaintext(ramp()), 1, 0),
+        ("multiply plaintext", Op::MultiplyPlaintext(ramp(), sum_rotations(1, 4)), 1, 5),
         ("products", Op::Products(sum_rotations(4, 16)), 4, 9),
         ("left", Op::Rotate(4), 1, 12),
         ("right", Op::Rotate(-4), 1, 4),
-        ("fold", Op::RotateAndSum(sum_rotations(-2, 8)), 1, 3),
-        ("alarm", Op::RangeCheck(3), 1, 3),
+        ("rotate and sum", Op::RotateAndSum(sum_rotations(-2, 8)), 1, 3),
+        ("range check", Op::RangeCheck(3), 1, 3),
         ("series", Op::Series(Arc::new(wave)), 1, 10),
     ];
     for (name, op, inputs, level) in cases {
         compare(&evaluator, name, op, &(0..inputs).map(|_| draw(slots)).collect::<Vec<_>>(), &[], level);
     }
 
-    // Periods under, at and over the lanes, several pieces, and padding on both sides.
+    // Periods under, at and over the copies, several pieces, and padding on both sides.
     for (rows, columns) in [(20usize, 7usize), (24, 64), (100, 300), (40, slots + 50), (slots / 2, 9)] {
         let data = draw(rows * columns).into_iter().map(|w| (w / 256.0) as f32).collect();
         let weights = Arc::new(Weights { rows, columns, data });
         let (segment, period) = (rows.next_power_of_two(), columns.next_power_of_two().min(slots));
-        let lanes = slots / segment;
+        let copies = slots / segment;
         for (direction, stride, period) in [
-            (Direction::FromExpanded, lanes, period),
-            (Direction::ToExpanded, lanes, period),
+            (Direction::FromExpanded, copies, period),
+            (Direction::ToExpanded, copies, period),
             (Direction::ToEverySegment, segment, period),
             (Direction::FromTokenBlock, segment, segment),
             (Direction::ToTokenBlock, segment, segment),
         ] {
             let map = LinearMap::new(direction, weights.clone(), slots, stride, period);
             let input = |_| match direction {
-                Direction::FromExpanded => draw(segment).iter().flat_map(|&x| vec![x; lanes]).collect(),
+                Direction::FromExpanded => draw(segment).iter().flat_map(|&x| vec![x; copies]).collect(),
                 Direction::ToExpanded | Direction::ToEverySegment => draw(period).repeat(slots / period),
                 Direction::FromTokenBlock | Direction::ToTokenBlock => draw(slots),
             };
@@ -135,7 +135,7 @@ fn each_kind_of_node_matches_its_lowering() {
         }
     }
 
-    // Eight places, three real heads of four, and up to three blocks.
+    // Eight segments, three real heads of four, and up to three blocks.
     let layout = Layout { slots, copies: 8, heads: 4, head_dim: slots / 32 };
     let (blocks, cache) = (
         [0; 3].map(|_| draw(slots)),
@@ -256,7 +256,7 @@ impl<B: Backend> Backend for Traced<B> {
         prescale: u32,
         level: usize,
     ) -> Vec<B::Vector> {
-        // Selection's rounds blow up the smallest difference between two tokens on purpose, so its result is
+        // The argmax's rounds blow up the smallest difference between two tokens on purpose, so its result is
         // compared and its inside is not.
         if node.stage.kind != StageKind::Argmax {
             self.trace.extend(inputs.iter().map(|x| (self.read)(x, true).1));
@@ -307,7 +307,7 @@ fn real_trace(plan: &Plan, evaluator: &Evaluators, prompt: &[u32]) -> (Vec<Vec<f
 #[test]
 fn the_simulator_errs_as_much_as_a_real_run() {
     let model = Arc::new(Model::load(None, &|_| {}).unwrap());
-    // The prefix fills a block of the cache, a chunk ends the second, and the job runs on into a third.
+    // The prefix fills a block of the cache, a prefill pass ends the second, and the job runs on into a third.
     let prefix = [&[model.config().start_token][..], &(300..318).collect::<Vec<u32>>()].concat();
     let calibration = calibrate(&model, &prefix, 64, None, &mut |_| {}).unwrap();
     let transformer = Arc::new(Transformer::new(&model, &calibration, preset().slots()).unwrap());

@@ -33,12 +33,12 @@ impl fmt::Display for RangeViolation {
     }
 }
 
-/// The escapes worth naming: of each step the first, and the first that is enough to sound the alarm. All later ones may
-/// be mere consequences.
+/// The range violations worth naming: each step's first, and its first that is large enough to fail a range check.
+/// All later ones may be mere consequences.
 #[derive(Default)]
 pub(crate) struct Violations {
     pub named: Vec<RangeViolation>,
-    /// The latest step in which an alarm has sounded.
+    /// The latest step in which a range check has failed.
     failed: Option<usize>,
 }
 

@@ -1,6 +1,8 @@
 //! Softmax without a maximum: an exponential at a high temperature, then rounds that raise the vector to a power
 //! and divide it by its sum. Every form is valid for any input in the range.
 //!
+//! With the power 2 this is the method of [Cho et al.](https://arxiv.org/abs/2410.11184): `y ← y² / Σ y²`.
+//!
 //! As in the circuit, the scores arrive with their range mapped to [-1, 1].
 
 mod recipe;

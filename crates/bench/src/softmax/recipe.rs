@@ -31,8 +31,8 @@ const EXPONENTIAL_TOLERANCE: f64 = 1.0 / 65536.0;
 /// Recipes start at most this many times hotter than the first sum demands.
 const HOTTEST: f64 = 5.0;
 
-/// The prescales of a trip's passenger. The first round's has many large entries. The last must be bent least, since
-/// its sum was taken before.
+/// The prescales of a scheme switch's passenger. The first round's has many large entries. The last must be bent
+/// least, since its sum was taken before.
 const FIRST_PRESCALE: u32 = 8;
 const MIDDLE_PRESCALE: u32 = 16;
 const LAST_PRESCALE: u32 = 4;

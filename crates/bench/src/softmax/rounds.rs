@@ -97,7 +97,7 @@ pub(super) fn by_table(
     ])
 }
 
-/// The second, third or fourth power, folded.
+/// The second, third or fourth power, followed by a rotate-and-sum.
 fn raised(ckks: &Evaluator, x: &Ciphertext, power: i32, rotations: &[isize]) -> Ciphertext {
     if power == 2 {
         return ckks.sum_of_products(&[(x, x)], rotations);

@@ -9,7 +9,7 @@ use crate::NOISE_RANGE;
 const NARROWEST: f64 = 1.05;
 
 impl Calibration {
-    /// Widens selection's ranges for logits to which `temperature` times the client's noise is added.
+    /// Widens the encrypted argmax's ranges for logits to which `temperature` times the client's noise is added.
     pub fn for_sampling(mut self, temperature: f64) -> Self {
         if temperature > 0.0 {
             let ArgmaxRanges { logits, squares, .. } = &mut self.argmax;
@@ -24,7 +24,7 @@ impl Calibration {
     }
 
     /// Makes every range `margin` times as wide. A variance's ends each move by that factor. The sums in
-    /// selection's rounds are of normalised vectors, and keep their ranges.
+    /// the encrypted argmax's rounds are of normalised vectors, and keep their ranges.
     pub fn with_margin(mut self, margin: f64) -> Self {
         let stretch = |variance: &mut Interval| {
             let middle = (variance.low * variance.high).sqrt();

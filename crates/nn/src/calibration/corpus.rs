@@ -1,7 +1,8 @@
 //! Makes the calibration text and runs the plain model over it.
 //!
-//! It mixes the model's own samples with what pushes activations furthest: random ids, repeats, cycles and
-//! many very short prompts. Some end as a chat template ends a prompt, and some go on past an end token. A few sequences reach the last position.
+//! It mixes the model's own samples with what pushes activations furthest: random ids, repeats, cycles and many very
+//! short prompts. Some end as a chat template ends a prompt, and some go on past an end token. A few sequences reach
+//! the last position.
 
 use std::collections::VecDeque;
 
@@ -187,11 +188,12 @@ impl Writer {
         at_position_zero.map(sequence).collect()
     }
 
-    /// Patterns, then very short prompts. Where they start at position 0, which has other ranges, those are a token longer.
-    fn oddities(&mut self, length: usize, from_opening: bool) -> Vec<Sequence> {
+    /// Patterns, then very short prompts. Where they start at position 0, which has other ranges, those are a token
+    /// longer.
+    fn oddities(&mut self, length: usize, from_position_zero: bool) -> Vec<Sequence> {
         let mut sequences: Vec<_> = (0..PATTERNS).map(|index| self.pattern(index, length)).collect();
         for index in 0..OPENINGS {
-            let count = 1 + index % 3 + usize::from(from_opening);
+            let count = 1 + index % 3 + usize::from(from_position_zero);
             let mut tokens = self.tokens(count);
             if index % 4 == 0 {
                 let snippet = self.snippets.choose(&mut self.random).expect("there are snippets");

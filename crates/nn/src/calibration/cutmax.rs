@@ -1,6 +1,7 @@
 //! CutMax's schedule: how many rounds it takes, the shift of each, and where its sums lie.
 //!
-//! CutMax repeats `y = (1 + (y - mean)/(c·std))^p`. With `p = 3` that is, up to a factor, `(w + s)³` for the
+//! [CutMax](https://arxiv.org/abs/2509.08383) repeats
+//! `y = (1 + (y - mean)/(c·std))^p`. With `p = 3` that is, up to a factor, `(w + s)³` for the
 //! centred vector `w` of length 1 and the shift `s = c/sqrt(vocabulary)`. A small shift sharpens fast, but
 //! spreads the next variance wide and lets a very negative entry outgrow the best one. The rounds are run here
 //! on sketches of the recorded logits, each with the smallest shift that avoids both.

@@ -44,10 +44,11 @@ pub struct Calibration {
     pub(crate) argmax: ArgmaxRanges,
     /// Only if CutMax was chosen, which then takes the place of the squares.
     pub(crate) cutmax: Option<CutMaxRanges>,
-    /// Only if there is no prefix, so that position 0 is private. All ranges above but selection's are for later ones.
+    /// Only if there is no prefix, so that position 0 is private. All ranges above but the argmax's are for later ones.
     #[serde(rename = "opening")]
     pub(crate) position_zero: Option<PositionZeroRanges>,
-    /// Each end token that blows up when it is fed back, or leads to text that does, with the ordinary token that is fed back in its place.
+    /// Each end token that blows up when it is fed back, or leads to text that does, with the ordinary token that is
+    /// fed back in its place.
     #[serde(default)]
     pub(crate) replacements: Vec<(u32, u32)>,
 }
@@ -68,7 +69,7 @@ pub(crate) struct LayerRanges {
 pub(crate) struct ArgmaxRanges {
     /// The sampling temperature that the ranges allow for. Zero is greedy.
     pub temperature: f64,
-    /// The centred logits, at each temperature that selection could start from, hottest first.
+    /// The centred logits, at each temperature that the encrypted argmax could start from, hottest first.
     pub logits: Vec<ScoreRange>,
     /// The sum of the squared probabilities at the same temperatures.
     pub squares: Vec<Interval>,

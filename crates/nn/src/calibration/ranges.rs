@@ -44,7 +44,7 @@ const LOWEST_MARGIN: Margin = Margin(5.0, 0.25);
 const SCORE_GROWTH: Margin = Margin(1.0, 0.0);
 const LOWEST_GROWTH: Margin = Margin(0.0, 0.2);
 
-/// Factors by which selection's sums of squares may fall under and rise over what was seen.
+/// Factors by which the encrypted argmax's sums of squares may fall under and rise over what was seen.
 const SQUARES_MARGIN: (f64, f64) = (3.0, 4.0);
 
 /// Least-squares fits in a row, each with more weight on the last one's worst errors.
@@ -74,7 +74,7 @@ pub(super) fn derive(
     if !rows.iter().all(|row| row.logits.is_finite() && row.variances.iter().all(|x| x.is_finite())) {
         return Err(CircuitError::NotFinite);
     }
-    // Position 0 shares only selection with the others.
+    // Position 0 shares only the encrypted argmax with the others.
     let (at_position_zero, mut rows): (Vec<Row>, Vec<Row>) =
         rows.into_iter().partition(|row| row.origin.position == 0);
     let blown_up_ends = drop_blown_up(&mut rows, config.norm_epsilon);
@@ -251,7 +251,7 @@ fn fit_extremes(unknowns: usize, mut observations: Vec<(Vec<f64>, f64)>) -> Vec<
     solution
 }
 
-/// One window for all heads, with each head's range in its middle.
+/// One score range for all heads, with each head's range in its middle.
 fn score_range(index: usize, heads: &[&Centred], [margin, lowest_margin]: &[Margin; 2]) -> ScoreRange {
     let widest = heads.iter().map(|head| head.soft_maxima.width()).fold(0.0, f64::max);
     let span = widest + 2.0 * margin.around(widest);

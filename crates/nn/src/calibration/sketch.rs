@@ -12,7 +12,7 @@ struct Pool {
     count: f32,
 }
 
-/// The values of a vector, highest first, without their places.
+/// The values of a vector, highest first, without their indices.
 #[derive(Clone)]
 pub(super) struct Sketch(Vec<Pool>);
 

@@ -1,8 +1,11 @@
-//! Chooses the next token: the logits, then a softmax so cold that it is a one-hot vector, or CutMax.
+//! The encrypted argmax, which turns the logits into the next token's one-hot vector.
+//!
+//! It has no comparisons. Either a [softmax](super::softmax) is squared until it is very cold, or
+//! [CutMax](super::cutmax) sharpens the logits. A few smooth steps then round the result to 0 and 1.
 //!
 //! A vocabulary that is shorter than a ciphertext lies in it only once. The rounds magnify every difference on purpose,
-//! so copies would drift apart by their noise: a table, which reads the mean of their sums, would then normalise none of
-//! them, and at a near tie they could choose different tokens.
+//! so copies would drift apart by their noise. A lookup table, which reads the mean of their sums, would then normalise
+//! none of them, and at a near tie they could choose different tokens.
 
 use std::sync::Arc;
 
@@ -29,8 +32,9 @@ const PRECISION: Precision = Precision {
     prescales: [16, 16],
 };
 
-/// Rounds after the coldest temperature that calibration measures, 1/128. A clean vector needs a lead of 1.5 times the
-/// last temperature, and about one step in a hundred of ordinary text has a lead under 0.02. Each round halves that share.
+/// Rounds after the coldest temperature that calibration measures, 1/128. A clean vector needs a lead of 1.5 times
+/// the last temperature, and about one step in a hundred of ordinary text has a lead under 0.02. Each round halves
+/// that share.
 const COLDER_ROUNDS: usize = 3;
 
 /// Those rounds, and the smooth steps, leave a readable blend of up to so many tokens that are exactly tied.
@@ -42,7 +46,7 @@ const SMOOTH_STEPS: usize = 3;
 pub(crate) struct Argmax {
     head: InputProjection,
     method: Method,
-    /// What multiplies the sampling noise, in the unit of the head's output.
+    /// What multiplies the sampling noise, at the scale of the head's output.
     noise_factor: f64,
 }
 

@@ -1,4 +1,4 @@
-//! Attention of a pass over the cache, which it first extends. [`crate::attending`] says where scores lie.
+//! Attention of a pass over the KV cache, which it first extends. [`Pairing`] says where scores lie.
 
 use std::sync::{Arc, OnceLock};
 
@@ -94,7 +94,7 @@ impl Attention {
         append(g, packing, &self.keys, key);
         append(g, packing, &self.values, value);
         if packing.is_position_zero() {
-            // The only weight is 1, and the projection gave the value in the query's place.
+            // The only weight is 1, and the projection gave the value instead of a query.
             g.enter(StageKind::AttentionOutput.in_layer(self.layer));
             return self.output.apply(g, packing, &[query]);
         }
@@ -144,7 +144,7 @@ impl Attention {
     }
 }
 
-/// Writes entries, which are zero outside their places, into their block.
+/// Writes entries, which are zero outside their segments, into their block of the KV cache.
 fn append(g: &mut Graph, packing: PackingLayout, cache: &KvTensor, entries: Value) {
     let (state, depth) = (cache.state(packing.block()), cache.depth);
     let block = if packing.first.is_multiple_of(packing.layout.tokens_per_block()) {
@@ -171,7 +171,7 @@ fn rows_of_scores(packing: PackingLayout) -> Sums {
     }
 }
 
-/// The rounds from the window's temperature down to 1. Their range needs no calibration: the squares of
+/// The rounds from the starting temperature down to 1. Their range needs no calibration: the squares of
 /// `length` probabilities sum to between `1/length` and 1.
 fn later_sums(score_range: &ScoreRange, length: usize) -> Vec<Interval> {
     vec![Interval::new(1.0 / length as f64, 1.0); score_range.temperature.log2() as usize]

@@ -1,7 +1,10 @@
-//! CutMax: rounds that standardise, shift and cube the logits, and a last one that divides by the sum.
+//! CutMax, the encrypted argmax of [Avitan et al.](https://arxiv.org/abs/2509.08383), with the power 3.
 //!
-//! Slots past the vocabulary hold zero throughout. Each division also brings the vector to the unit in which
-//! the next sum spans its series' interval as it is, so no round multiplies by a constant.
+//! Each round centres the vector, divides it by its length to get `w`, and then takes `(w + shift)³`. The last round
+//! is `w³ / Σ w³`. Calibration chooses the number of rounds and their shifts.
+//!
+//! Slots past the vocabulary hold zero throughout. Each division also sets the vector's scale so that the next sum
+//! already spans an interval of width 2, as a series needs. So no round multiplies by a constant.
 
 use hushloop_approx::Interval;
 use hushloop_graph::{Graph, Op, Owners, Plaintext, Stage, Value, sum_rotations};
@@ -27,7 +30,7 @@ pub(crate) struct CutMax {
     pub slope: f64,
     /// One for the logits, and one after each round.
     by_length: Vec<Division>,
-    /// Each round's, in its unit.
+    /// Each round's shift, at that round's scale.
     shifts: Vec<f64>,
     by_sum: Division,
 }

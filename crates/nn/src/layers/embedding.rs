@@ -1,4 +1,5 @@
-//! Retrieval and write-back: a one-hot vector picks its token's row, and a mask puts it in its place.
+//! Embeds encrypted tokens. A one-hot vector times the embedding matrix is its token's row, and in prefill a mask
+//! confines that row to the token's segment.
 
 use std::sync::Arc;
 
@@ -12,17 +13,17 @@ use super::packing::PackingLayout;
 use super::weights::OutputProjection;
 use crate::Calibration;
 
-/// The alarm's input when a replaced end token is fed back whole. It is ten times what sets the alarm off, and the
-/// share that a clean vector may have beside its own token stays far under that.
+/// The range check's input when a replaced end token is fed back whole. It is ten times what makes the check fail,
+/// and the share that a clean vector may have beside its own token stays far under that.
 const REPLACED: i64 = 4096;
 
 pub(crate) struct Embedding {
-    table: Arc<Weights>,
+    matrix: Arc<Weights>,
     /// What is added at each position, unless the model is rotary.
     positions: Arc<[Vec<f32>]>,
     /// The [`State::tensor`] of the embeddings that are kept.
     state: usize,
-    /// Each end token that is not fed back, and what turns its row of the table into that of the one that is.
+    /// Each end token that is not fed back, and what turns its row of the matrix into that of the one that is.
     replacements: Vec<(usize, Arc<[f64]>)>,
 }
 
@@ -37,14 +38,14 @@ impl Embedding {
                 channels
             })
         });
-        let table = OutputProjection::new(next, config.vocabulary, source).weights;
+        let matrix = OutputProjection::new(next, config.vocabulary, source).weights;
         let replacement = |&(token, stand_in): &(u32, u32)| {
             let change = |row: &[f32]| f64::from(row[stand_in as usize]) - f64::from(row[token as usize]);
-            (token as usize, table.data.chunks(table.columns).map(change).collect())
+            (token as usize, matrix.data.chunks(matrix.columns).map(change).collect())
         };
         Self {
             replacements: calibration.replacements.iter().map(replacement).collect(),
-            table,
+            matrix,
             positions: positions.collect(),
             state: 2 * config.layers,
         }
@@ -74,15 +75,15 @@ impl Embedding {
         x
     }
 
-    /// The embedding of the token at the frame's one position.
+    /// The embedding of the token at the one position of `packing`.
     fn retrieve(&self, g: &mut Graph, packing: PackingLayout, is_prompted: bool) -> Value {
-        let (layout, vocabulary, position) = (packing.layout, self.table.columns, packing.first);
+        let (layout, vocabulary, position) = (packing.layout, self.matrix.columns, packing.first);
         let period = layout.period_of(vocabulary);
         let token: Vec<Value> =
             (0..layout.pieces(vocabulary)).map(|piece| g.apply(Op::Token { position, piece }, &[])).collect();
         let token = periodic(g, layout, period, token);
         let x = g.apply(
-            packing.linear([Direction::ToExpanded, Direction::ToEverySegment], &self.table, period),
+            packing.linear([Direction::ToExpanded, Direction::ToEverySegment], &self.matrix, period),
             &token,
         );
         let x = if packing.form == Form::Prefill {
@@ -93,9 +94,10 @@ impl Embedding {
         if is_prompted { x } else { self.replace_end_tokens(g, packing, &token, x) }
     }
 
-    /// The server cannot know that an answer has ended, and goes on. Text that blows up after the end would then overflow
-    /// the ciphertexts, and with them the cache and every other prompt of a batch. Where calibration saw that, an ordinary
-    /// token is fed back in the end token's place, and an alarm tells whoever reads past the end that this is not the model's own text.
+    /// The server cannot know that an answer has ended, and goes on. Text that blows up after the end would then
+    /// overflow the ciphertexts, and with them the KV cache and every other prompt of a batch. Where calibration saw
+    /// that, an ordinary token is fed back instead of the end token. A failed range check then tells whoever reads
+    /// past the end that this is not the model's own text.
     fn replace_end_tokens(
         &self,
         g: &mut Graph,
@@ -103,7 +105,7 @@ impl Embedding {
         token: &[Value],
         mut x: Value,
     ) -> Value {
-        let period = packing.layout.period_of(self.table.columns);
+        let period = packing.layout.period_of(self.matrix.columns);
         g.enter(StageKind::EndToken.outside_layers());
         for (id, change) in self.replacements.iter().cloned() {
             let own_slot = Plaintext::mask(1.0, move |slot| slot % period == id % period);
@@ -120,7 +122,7 @@ impl Embedding {
     }
 }
 
-/// Fills the ciphertext with copies of a one-hot vector. A request and token selection both give it only once.
+/// Fills the ciphertext with copies of a one-hot vector. A request and the encrypted argmax both give it only once.
 fn periodic(g: &mut Graph, layout: Layout, period: usize, pieces: Vec<Value>) -> Vec<Value> {
     if period == layout.slots {
         pieces

@@ -1,4 +1,4 @@
-//! `1/x` and `1/sqrt(x)` of a few values, by a series or through a table.
+//! `1/x` and `1/sqrt(x)` of a few values, by a series or through a lookup table (LUT).
 
 use std::sync::Arc;
 
@@ -8,13 +8,15 @@ use hushloop_graph::{Graph, Lookup, Op, Owners, Plaintext, Tabulated, Value};
 /// A table's error has a long tail, so its root mean square is this many times under a series' largest error.
 const TABLE_MARGIN: f64 = 4.0;
 
-/// A table's alarm reads 1 when the result is off by this many tolerances, which its own error all but never is.
+/// The input of a table's range check reaches 1 when the result is off by this many tolerances, which its own error
+/// all but never is.
 const CHECK_TOLERANCES: f64 = 8.0;
 
-/// A table is at least this exact, however loose its series may be, so that its alarm stays steep.
+/// A table is at least this exact, however loose its series may be, so that its range check stays steep.
 const LOOSEST_TABLE: f64 = 1.0 / 512.0;
 
-/// The widest ratio that a table takes alone. Beyond it, the low end is so near the noise that the alarm would sound.
+/// The widest ratio that a table takes alone. Beyond it, the low end is so near the noise that the range check would
+/// fail.
 const WIDEST_RATIO: f64 = 65536.0;
 
 /// Which root of its argument an [`Inverse`] divides by.
@@ -68,12 +70,13 @@ impl Inverse {
         }
     }
 
-    /// The trip through the table. Its result must be [checked](Self::check).
+    /// The scheme switch that reads the table. Its result must be [checked](Self::check).
     pub fn lookup(&self, owners: &Owners, prescale: u32) -> Op {
         Op::Lookup(Lookup { function: self.table.clone(), owners: owners.clone(), prescale })
     }
 
-    /// Sounds an alarm unless `result` belongs to `t`. A table clamps, so nothing else shows that `t` left its range.
+    /// Adds a range check that `x · result^root` has its expected value. A table clamps its input, so nothing else
+    /// would show that `t` left its range.
     pub fn check(&self, g: &mut Graph, owners: &Owners, t: Value, result: Value) {
         let (root, half) = (self.root as i32, self.range.width() / 2.0);
         let x = g.apply(Op::Affine { factor: 1, constant: self.range.middle() / half }, &[t]);
@@ -95,7 +98,8 @@ impl Inverse {
         g.push(Op::RangeCheck(2), &[error]);
     }
 
-    /// By whichever of the two the plan chooses. The series' alarm is `extra` doublings steeper than it.
+    /// The function of `t`, by the series or the table as the planner chooses. `extra` is as in
+    /// [`Graph::checked_series`].
     pub fn apply(&self, g: &mut Graph, owners: &Owners, t: Value, extra: usize) -> Value {
         let by_table = |g: &mut Graph| {
             let result = g.apply(self.lookup(owners, 1), &[t]);

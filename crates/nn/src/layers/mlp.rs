@@ -85,13 +85,14 @@ impl Mlp {
     /// The change to the residual stream.
     pub fn apply(&self, g: &mut Graph, packing: PackingLayout, x: Normed) -> Value {
         g.enter(self.stage);
-        let (mut t, mut function) = (self.input.apply(g, packing, x), &self.function); // [hidden]
+        let (mut t, mut function) = (self.input.apply(g, packing, x), &self.function); // [intermediate_size]
         if let Some(position_zero) = self.position_zero.as_ref().filter(|_| packing.is_position_zero()) {
             // Entries past the last hold zero, which is in every range, so they are not shifted.
-            let (hidden, shift) = (self.input.weights.columns, position_zero.shift);
-            let period = packing.period(hidden);
+            let (intermediate_size, shift) = (self.input.weights.columns, position_zero.shift);
+            let period = packing.period(intermediate_size);
             for (piece, t) in t.iter_mut().enumerate() {
-                let shifts = move |_, entry| if piece * period + entry < hidden { shift } else { 0.0 };
+                let shifts =
+                    move |_, entry| if piece * period + entry < intermediate_size { shift } else { 0.0 };
                 let scaled = g.apply(Op::Scale(position_zero.slope), &[*t]);
                 *t = g.add_plaintext(scaled, packing.plaintext(period, shifts));
             }
@@ -108,6 +109,6 @@ impl Mlp {
                 .collect(),
             None => hidden.into_iter().map(|piece| packing.clear_empty(g, piece, function.at(0.0))).collect(),
         };
-        self.down.apply(g, packing, &hidden) // [width]
+        self.down.apply(g, packing, &hidden) // [hidden_size]
     }
 }

@@ -1,4 +1,16 @@
-//! Layer and RMS normalisation, as one factor that is applied after the next matrix.
+//! LayerNorm and RMSNorm.
+//!
+//! Both compute `γ ⊙ x / sqrt(v) + β`, where `v = Σ x² / hidden_size + ε`. LayerNorm first subtracts the mean of `x`.
+//! Nearly all of that is moved into the weights, where it costs no depth:
+//!
+//! - Every matrix that writes to the residual stream has its mean removed beforehand, so the stream never has one.
+//! - `γ` and `β` are merged into the matrix that reads the result: see [`super::weights`].
+//! - The stream is kept multiplied by an [`ActivationScale`]. Its sum of squares plus a constant is then already
+//!   the point `t` of [-1, 1] that stands for `v` in its calibrated range `[low, high]`.
+//!
+//! What is left to do under encryption is one factor for each position, `sqrt(low / v)`, from a Chebyshev series in
+//! `t` or from a lookup table. A scalar commutes with a matrix, so the factor is applied after the next matrix
+//! product, and the two are computed side by side.
 
 use hushloop_approx::Interval;
 use hushloop_graph::{Graph, Op, Stage, StageKind, Value};
@@ -11,26 +23,30 @@ use crate::CircuitError;
 /// The relative error of the factor. It enters an attention score twice, and scores reach the hundreds.
 const TOLERANCE: f64 = 1.0 / 4096.0;
 
-/// Most channels are far under 1, but a few outliers come near it.
+/// The pre-bootstrap scale of the residual stream. Most channels are far under 1, but a few outliers come near it.
 pub(crate) const PRESCALE: u32 = 4;
 
 /// The residual stream and the factor that would normalise it.
 #[derive(Clone, Copy)]
 pub(crate) struct Normed {
     pub residual: Value,
-    /// In every slot of a position: `sqrt(lowest variance / variance)`, which is at most 1. At position 0 it also
-    /// makes up for that position's unit.
+    /// `sqrt(low / v)` in every slot of a position, which is at most 1. At position 0 it also makes up for that
+    /// position's different activation scale.
     pub factor: Value,
 }
 
-/// How a vector is scaled so that its sum of squares spans a series' interval as it is.
+/// The scale at which a vector reaches its norm.
+///
+/// With `scale = sqrt(2 / (hidden_size · (high - low)))`, the sum of the scaled squares plus `constant` runs from -1
+/// to 1 as `v` runs from `low` to `high`. So the series' argument takes no multiplication, which saves a level.
 #[derive(Clone, Copy)]
 pub(crate) struct ActivationScale {
     /// The vector arrives multiplied by this.
     pub scale: f64,
     /// Turns its sum of squares into the series' argument.
     pub constant: f64,
-    /// The vector times the series times this has unit variance.
+    /// The scaled vector times `sqrt(low / v)` times this is the normalised vector. It is merged into the next
+    /// matrix.
     pub gain: f64,
 }
 
@@ -43,16 +59,17 @@ impl ActivationScale {
     }
 }
 
-/// `top · sqrt(low / variance)`.
+/// The function `top · sqrt(low / v)` for `v` in `variance`.
 pub(crate) fn inverse_root(stage: Stage, variance: Interval, top: f64) -> Result<Inverse, CircuitError> {
     Inverse::new(Root::Square, variance, top, TOLERANCE).map_err(|error| CircuitError::range(stage, error))
 }
 
+/// One norm on the residual stream.
 pub(crate) struct Norm {
     stage: Stage,
     hidden_size: usize,
     kind: NormKind,
-    /// The matrices are scaled for this one.
+    /// The scale of ordinary positions, for which the matrices are prepared.
     scaling: ActivationScale,
     inverse_root: Inverse,
     /// The same two for position 0, if that is private.
@@ -60,7 +77,8 @@ pub(crate) struct Norm {
 }
 
 impl Norm {
-    /// The norm at `norm_index`, in the model's order, for a variance plus epsilon in `variance`, or at position 0 in `position_zero`.
+    /// Norm number `norm_index`, counted in the model's order. `variance` is the calibrated range of `v`, and
+    /// `position_zero` is its range at a private position 0.
     pub fn new(
         config: &Config,
         norm_index: usize,
@@ -89,6 +107,7 @@ impl Norm {
         })
     }
 
+    /// The scale and the factor's function for the positions of this pass.
     fn at(&self, packing: PackingLayout) -> (&ActivationScale, &Inverse) {
         match &self.position_zero {
             Some((scaling, inverse_root)) if packing.is_position_zero() => (scaling, inverse_root),
@@ -104,9 +123,8 @@ impl Norm {
         self.scaling.gain
     }
 
-    /// Brings a change of the residual stream to this norm's unit.
-    ///
-    /// If every norm subtracts the mean, the stream may as well never have one.
+    /// Prepares weights that write to the residual stream before this norm: removes their mean if the norm would,
+    /// and multiplies them by its activation scale.
     pub fn convert(&self, channels: &mut [f32]) {
         if self.kind == NormKind::Layer {
             centre(channels);
@@ -114,7 +132,8 @@ impl Norm {
         channels.iter_mut().for_each(|x| *x = (f64::from(*x) * self.scaling.scale) as f32);
     }
 
-    /// Brings what a matrix wrote for this norm to the unit of the frame's positions.
+    /// Rescales a matrix's output for position 0, whose activation scale is not the one that is merged into the
+    /// weights. Other positions need nothing.
     pub fn received(&self, g: &mut Graph, packing: PackingLayout, x: Value) -> Value {
         if packing.is_position_zero() {
             g.apply(Op::Scale(self.at(packing).0.scale / self.scaling.scale), &[x])
@@ -123,7 +142,8 @@ impl Norm {
         }
     }
 
-    /// Adds a change that a matrix wrote for this norm to the stream that passed `previous`.
+    /// The residual connection `residual + change`, at this norm's activation scale. `residual` still has the scale
+    /// of the `previous` norm, and `change` comes from [converted](Self::convert) weights.
     pub fn add(
         &self,
         g: &mut Graph,
@@ -138,25 +158,27 @@ impl Norm {
         g.sum(&[residual, change])
     }
 
+    /// Computes the factor that normalises the residual stream `x`, in whichever of two ways the planner chooses.
     pub fn apply(&self, g: &mut Graph, packing: PackingLayout, x: Value) -> Normed {
         g.enter(self.stage);
         let (scaling, inverse_root) = self.at(packing);
-        let variance = |g: &mut Graph, x: Value| {
+        let series_argument = |g: &mut Graph, x: Value| {
             let squares = packing.channels().of_squares(g, &[x]);
             packing.add_constant(g, squares, scaling.constant)
         };
         let by_series = |g: &mut Graph, series: &_| {
             let residual = g.bootstrap_candidate(&[x], PRESCALE)[0];
-            let t = variance(g, residual);
+            let t = series_argument(g, residual);
             let factor = g.checked_series(series, t, 1);
             vec![g.fallback_candidate(&[factor])[0], residual]
         };
-        // The trip refreshes the stream too. The check then reads that, so the input needs no level for it.
+        // The scheme switch ends in a bootstrap, which the stream shares. The range check reads that bootstrapped
+        // copy, so the incoming stream needs no level for it.
         let by_table = |g: &mut Graph| {
             let (x, owners) = (g.bootstrap_candidate(&[x], PRESCALE)[0], packing.each_position());
-            let t = variance(g, x);
+            let t = series_argument(g, x);
             let results = g.push(inverse_root.lookup(&owners, PRESCALE), &[t, x]);
-            let t = variance(g, results[1]);
+            let t = series_argument(g, results[1]);
             inverse_root.check(g, &owners, t, results[0]);
             results
         };

@@ -1,6 +1,6 @@
-//! What differs between a single position and a chunk, so that the layers need not know which they run on.
+//! What differs between the packings of prefill and decode, so that the layers need not know which they run on.
 //!
-//! A chunk's places without a position hold zero throughout: every public vector leaves them alone.
+//! In prefill, a segment without a position holds zero throughout, and every plaintext vector leaves it so.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use hushloop_graph::{
     sum_rotations,
 };
 
-/// The layout of one pass.
+/// The packing layout of one pass, and the positions that it holds.
 #[derive(Clone, Copy)]
 pub(crate) struct PackingLayout {
     pub layout: Layout,
@@ -39,8 +39,8 @@ impl Sums {
             )
         };
         let Some(ends) = &self.ends else { return square(g, vectors) };
-        // A fold moves to the left, so the sum must start from the last slot. Rotating before the product keeps
-        // that noise away from a small sum.
+        // A rotate-and-sum moves to the left, so the sum must start from the last slot. Rotating before the product
+        // keeps that noise away from a small sum.
         let to_end = Op::Rotate(-(((self.count - 1) * self.stride) as isize));
         let moved: Vec<_> = vectors.iter().map(|&x| g.apply(to_end.clone(), &[x])).collect();
         let sums = square(g, &moved);
@@ -59,7 +59,7 @@ impl PackingLayout {
         Self { first: positions.start, end: positions.end, ..self }
     }
 
-    /// The same positions in their places, as the cache holds them.
+    /// The same positions in token-block packing, as the KV cache holds them.
     pub fn as_token_block(self) -> Self {
         Self { form: Form::Prefill, ..self }
     }
@@ -85,7 +85,7 @@ impl PackingLayout {
         if self.form == Form::Decode { self.layout.period_of(length) } else { self.layout.period() }
     }
 
-    /// The public vector with `at(position, entry)` in each period. Positions are counted without padding.
+    /// The plaintext vector with `at(position, entry)` in each period. Positions are counted without padding.
     pub fn plaintext(
         self,
         period: usize,
@@ -104,13 +104,13 @@ impl PackingLayout {
         })
     }
 
-    /// One piece of a public vector that is the same at all positions.
+    /// One piece of a plaintext vector that is the same at all positions.
     pub fn piece(self, period: usize, piece: usize, entries: &Arc<[f64]>) -> Plaintext {
         let entries = entries.clone();
         self.plaintext(period, move |_, entry| entries.get(piece * period + entry).copied().unwrap_or(0.0))
     }
 
-    /// The public vector of the residual stream with `at(position, channel)` in each channel.
+    /// The plaintext vector of the residual stream with `at(position, channel)` in each channel.
     pub fn residual(self, at: impl Fn(usize, usize) -> f64 + Send + Sync + 'static) -> Plaintext {
         match self.form {
             Form::Decode => Plaintext::written_by(move |slots| {
@@ -130,7 +130,7 @@ impl PackingLayout {
         }
     }
 
-    /// Brings the empty places of a chunk, which hold `stray`, back to zero.
+    /// Brings the empty segments of a prefill pass, which hold `stray`, back to zero.
     pub fn clear_empty(self, g: &mut Graph, x: Value, stray: f64) -> Value {
         if self.form == Form::Decode || self.end - self.first == self.layout.tokens_per_block() {
             return x;

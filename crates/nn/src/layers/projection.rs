@@ -122,7 +122,7 @@ impl QkvProjection {
         })
     }
 
-    /// The query, and the key and the value in their places with zeros around them.
+    /// The query, and the key and the value in their segments with zeros around them.
     ///
     /// Position 0 attends only to itself, so it has no use for a query. It gets its value in that form instead.
     pub fn apply(&self, g: &mut Graph, packing: PackingLayout, x: Normed) -> [Value; 3] {
@@ -195,7 +195,7 @@ impl QkvProjection {
         }
     }
 
-    /// `x` after its gains and its rotary embedding, in the places of `target`.
+    /// `x` after its gains and its rotary embedding, in the segments of `target`.
     fn turn(
         &self,
         g: &mut Graph,

@@ -7,7 +7,7 @@ use hushloop_graph::{Graph, Op, Value};
 use super::packing::PackingLayout;
 use crate::NOISE_UNIT;
 
-/// Adds `factor` times the noise of the token after the frame's position to the pieces of its logits.
+/// Adds `factor` times the noise of the token after the pass's position to the pieces of its logits.
 pub(crate) fn perturb(g: &mut Graph, packing: PackingLayout, logits: Vec<Value>, factor: f64) -> Vec<Value> {
     if factor == 0.0 {
         return logits;

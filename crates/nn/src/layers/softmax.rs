@@ -1,4 +1,20 @@
-//! Softmax as a hot exponential and then rounds that square and normalise. Attention and selection share it.
+//! Softmax by normalising and squaring. Attention and the encrypted argmax share it.
+//!
+//! A plain softmax subtracts the largest score, which takes comparisons. Without that step, `exp` and the sum span far
+//! more than a polynomial can cover. The method of [Cho et al.](https://arxiv.org/abs/2410.11184) starts at a high
+//! temperature `T` instead, where both are tame, and then halves the temperature in rounds:
+//!
+//! ```text
+//! y ← exp(z / 2T)        z is a score less its calibrated offset, so z ≤ 0
+//! y ← y² / Σ y²          the first round leaves softmax(z / T)
+//! y ← y² / Σ y²          each further round halves the temperature
+//! ```
+//!
+//! Attention stops at temperature 1. The encrypted argmax goes on until the vector is nearly one-hot. Only the last
+//! round must divide accurately: an earlier error scales all entries alike, and the next division removes it.
+//!
+//! Each round is written in two ways, of which the planner picks one. [`square_and_normalise`] stays in CKKS, and
+//! [`normalise_and_square`] takes `1/sqrt(Σ y²)` from a lookup table.
 
 use std::sync::Arc;
 
@@ -15,11 +31,11 @@ const SMALLEST_REFRESHED_SUM: f64 = 1.0 / 64.0;
 /// A sum this far under its range, as noise can leave one, only converges a little less.
 const HARMLESS_SHORTFALL: f64 = 0.95;
 
-/// The share of an alarm's interval that the final sum's range takes. The rest is room for noise.
+/// The share of the range check's interval [-1, 1] that the final sum's range takes. The rest is room for noise.
 const TOTAL_SHARE: f64 = 0.9;
 
-/// The alarm on the final sum sounds once that is off by three times what its range allows. A table's error has so
-/// long a tail that a steeper one would sound by itself.
+/// The range check on the final sum fails once that sum is off by three times what its range allows. A lookup
+/// table's error has so long a tail that a steeper check would fail on good input.
 const TOTAL_DOUBLINGS: usize = 2;
 
 /// A table's error has a long tail, so its root mean square is this many times under what a round can bear.
@@ -29,8 +45,8 @@ const TABLE_MARGIN: f64 = 8.0;
 /// smaller one anyway, and beyond the larger one a line is too poor a guess to bound.
 const LOOSE_TOLERANCE: Interval = Interval::new(1.0 / 4096.0, 1.0 / 128.0);
 
-/// The last round's sum must be true of the vector after its trip, so that trip may bend it only a little: a
-/// prescale of `b` suits a total that is allowed to err by `b²` times this.
+/// The last round takes its sum before the scheme switch bootstraps the vector, so that bootstrap must hardly
+/// distort the vector. A pre-bootstrap scale of `b` suits a total that is allowed to err by `b²` times this.
 const BEND: f64 = 6e-5;
 
 /// What a softmax may ask of the arithmetic.
@@ -41,10 +57,12 @@ pub(crate) struct Precision {
     pub first_sum_bits: f64,
     /// Where the result's sum ends up.
     pub total: Interval,
-    /// The prescale of the exponentials, which are mostly small, and of the probabilities.
+    /// The pre-bootstrap scales of the exponentials, which are mostly small, and of the probabilities.
     pub prescales: [u32; 2],
 }
 
+/// A softmax's starting temperature and its exponential. The rounds depend on the number of entries, so they are in
+/// a [`Recipe`].
 pub(crate) struct Softmax {
     /// The inputs' range, and the temperature that the first round leaves.
     pub score_range: Arc<ScoreRange>,
@@ -56,9 +74,9 @@ pub(crate) struct Softmax {
 pub(crate) struct Entries<'a> {
     /// The slots that make up each softmax.
     pub sums: Sums,
-    /// The same, for those that are read.
+    /// Which softmax each slot belongs to, counting only the softmaxes whose result is read.
     pub owners: Owners,
-    /// What a slot of one of the vectors holds.
+    /// Given the number of an input vector, says what each of its slots holds.
     pub slot: &'a dyn Fn(usize) -> Arc<dyn Fn(usize) -> Slot + Send + Sync>,
 }
 
@@ -66,14 +84,15 @@ pub(crate) struct Entries<'a> {
 pub(crate) struct Recipe {
     exponential: Arc<Series>,
     sharpening: Sharpening,
-    /// For each round: the sum that it should leave, and the factor of `y` that gives it.
+    /// For each round by lookup table: the `target` that its result should sum to, and the function `sqrt(target / Σ
+    /// y²)`.
     tables: Vec<(f64, Arc<Tabulated>)>,
     precision: &'static Precision,
 }
 
 impl Softmax {
-    /// Starts from the window that needs the least depth. `later_sums` gives, for a window's index, the sums
-    /// of squares of every round after the first.
+    /// Chooses the starting temperature that needs the least depth. `score_ranges` has one entry for each
+    /// temperature. Given an index into it, `later_sums` returns the range of `Σ y²` in every round after the first.
     pub fn new(
         stage: Stage,
         score_ranges: &[ScoreRange],
@@ -95,12 +114,12 @@ impl Softmax {
         best.map(|(_, softmax)| softmax).ok_or_else(too_wide)
     }
 
-    /// The depth from the input to the first place where it can be bootstrapped.
+    /// The depth from the input to the first point where it can be bootstrapped.
     pub fn exponential_depth(&self) -> usize {
         self.exponential.depth()
     }
 
-    /// The input is `slope() · (score - offset) + 1`, which maps the window to [-1, 1].
+    /// The input is `slope() · (score - offset) + 1`, which maps the scores' range to [-1, 1].
     pub fn slope(&self) -> f64 {
         -2.0 / self.score_range.lowest
     }
@@ -110,7 +129,7 @@ impl Softmax {
         Sharpening::new(&[&[first], later_sums].concat(), self.precision.total)
     }
 
-    /// For the probabilities at the window's temperature, halved once for each of `later_sums`.
+    /// The rounds that reach the starting temperature, and then halve it once for each of `later_sums`.
     pub fn recipe(&self, later_sums: &[Interval]) -> Recipe {
         let sharpening = self.rounds(later_sums);
         let exponential = Arc::new(self.exponential.scaled(sharpening.input_factor));
@@ -129,12 +148,14 @@ impl Softmax {
 }
 
 impl Recipe {
+    /// The probabilities, in the same slots as `inputs`. Those hold the scores as [`Softmax::slope`] maps them.
     pub fn apply(&self, g: &mut Graph, inputs: &[Value], entries: &Entries) -> Vec<Value> {
         let Self { exponential, sharpening, tables, precision: Precision { prescales, total, .. } } = self;
         let (at_zero, filler) = (exponential.at(0.0), sharpening.rounds[0].sum.middle().sqrt());
-        let weights = |(index, &t): (usize, &Value)| {
-            // No level is left for a steeper alarm, and this series is exact enough to need none.
+        let exponentiate = |(index, &t): (usize, &Value)| {
+            // No level is left for a steeper range check, and this series is exact enough to need none.
             let y = g.checked_series(exponential, t, 0);
+            // Slots without a score arrive as zero, and the series must not give them a weight.
             let slot = (entries.slot)(index);
             let correction = Plaintext::new(move |at| match slot(at) {
                 Slot::Live => 0.0,
@@ -143,7 +164,7 @@ impl Recipe {
             });
             g.add_plaintext(y, correction)
         };
-        let mut y: Vec<Value> = inputs.iter().enumerate().map(weights).collect();
+        let mut y: Vec<Value> = inputs.iter().enumerate().map(exponentiate).collect();
         y = g.bootstrap_candidate(&y, prescales[0]);
         for (index, (round, table)) in sharpening.rounds.iter().zip(tables).enumerate() {
             let (total, prescale) = ((index + 1 == tables.len()).then_some(*total), prescales[index.min(1)]);
@@ -157,9 +178,14 @@ impl Recipe {
     }
 }
 
-/// `y² / Σ y²` by Goldschmidt's iteration, which multiplies the vector and its sum by the same factors.
+/// One round in CKKS: `y² / Σ y²` by Goldschmidt's iteration.
 ///
-/// If `total` is given, an alarm watches that the result sums to it. A sum under its range shows only there.
+/// Each step multiplies both the vector and its sum `a` by `c - a`, for one of the round's constants `c`. Their
+/// ratio stays the same while `a` converges to a known value. If the sum can be tiny, the round computes `(y / a) ·
+/// y`, because the squares of a small `y` would sink into the noise.
+///
+/// The last round is given `total`, and checks that the result sums to it. A sum that was under its range in any
+/// round shows only there.
 fn square_and_normalise(
     g: &mut Graph,
     y: &[Value],
@@ -170,8 +196,9 @@ fn square_and_normalise(
     let mut sum = sums.of_squares(g, y);
     let mut vectors =
         if round.divide_first { y.to_vec() } else { y.iter().map(|&y| g.multiply(y, y)).collect() };
-    // The vectors that are yet to be multiplied in.
+    // If it divides first, the second factor of each square waits here.
     let mut waiting = if round.divide_first { y.to_vec() } else { Vec::new() };
+    // Where the sum lies before each step.
     let mut range = round.sum;
     for (step, &constant) in round.constants.iter().enumerate() {
         let is_large = range.low >= range.high * SMALLEST_REFRESHED_SUM;
@@ -199,7 +226,8 @@ fn square_and_normalise(
     vectors
 }
 
-/// The same as `(y / sqrt(Σ y²))²`, with that root from a table. Its trip refreshes the first vector.
+/// One round by scheme switch: `(y / sqrt(Σ y²))²`, with the inverse root from a lookup table. The first vector
+/// shares the switch's bootstrap.
 fn normalise_and_square(
     g: &mut Graph,
     y: &[Value],
@@ -231,6 +259,7 @@ fn normalise_and_square(
     roots.iter().map(|&root| g.multiply(root, root)).collect()
 }
 
+/// Adds a range check that `sum` lies in `total`.
 fn check_total(g: &mut Graph, sum: Value, total: Interval) {
     let factor = (2.0 * TOTAL_SHARE / total.width()).floor();
     let t = g.apply(Op::Affine { factor: factor as i64, constant: -factor * total.middle() }, &[sum]);

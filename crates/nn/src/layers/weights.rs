@@ -1,4 +1,4 @@
-//! Folds norms, centring and scales into the matrices, so that they cost no depth.
+//! Merges norms, centring and scales into the matrices, so that they cost no depth.
 //!
 //! An outline has no weights. It gets the same shapes, with no data.
 
@@ -51,7 +51,7 @@ impl InputProjection {
         self.finish(g, packing, x, pieces, period)
     }
 
-    /// The same for a single position, with zeros in place of the copies that would fill a ciphertext.
+    /// The same for a decode pass, with zeros in place of the copies that would fill a ciphertext.
     pub fn apply_once(&self, g: &mut Graph, packing: PackingLayout, x: Normed) -> Vec<Value> {
         let (period, slots) = (packing.period(self.weights.columns), packing.layout.slots);
         let mut pieces = packing.read(g, x.residual, &self.weights, period);
@@ -77,7 +77,7 @@ impl InputProjection {
     }
 }
 
-/// A matrix that writes to the residual stream, in the unit of the next norm.
+/// A matrix that writes to the residual stream, at the activation scale of the next norm.
 pub(crate) struct OutputProjection {
     pub weights: Arc<Weights>,
     bias: Arc<[f32]>,

@@ -2,7 +2,7 @@
 //!
 //! This is list scheduling with insertion (Topcuoglu, Hariri and Wu's HEFT). The task with the longest path to the
 //! pass's end goes first, to the rank on which it would end soonest. So the bootstraps of a barrier spread out, and
-//! alarms, which nothing waits for, fill the gaps of the other ranks.
+//! range checks, which nothing waits for, fill the gaps of the other ranks.
 
 use std::borrow::Borrow;
 use std::cmp::Reverse;
@@ -39,7 +39,8 @@ fn can_leave(tasks: &Tasks, task: &Task) -> bool {
     match task.node.op {
         Op::Candidate(_) => task.instruction.bootstraps,
         Op::Series(_) | Op::RangeCheck(_) => true,
-        // The scores' shift comes from the ranges. On rank 0 it would cut the time into gaps too short for other scores.
+        // The scores' shift comes from the ranges. On rank 0 it would cut the time into gaps too short for other
+        // scores.
         Op::AddPlaintext(_) => is_attention(&tasks.all[tasks.source(task.reads[0]).task]),
         _ => is_attention(task),
     }

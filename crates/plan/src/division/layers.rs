@@ -180,7 +180,7 @@ mod tests {
     }
 
     #[test]
-    fn chunks_overlap_and_a_token_drains_the_pipeline() {
+    fn prefill_passes_overlap_and_a_token_drains_the_pipeline() {
         let work = Arc::from([Work { seconds: 1.0, bootstraps: 2, bytes: 0 }; 2]);
         let passes = [false, false, true, true].map(|chooses| (chooses, Arc::clone(&work))).into();
         let prediction = Sections { holdings: Vec::new(), passes }.predict(&[1..2, 0..1]);

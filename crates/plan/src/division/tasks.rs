@@ -32,7 +32,7 @@ pub enum Act {
 /// How much of an instruction a task is.
 #[derive(Clone)]
 pub enum Portion {
-    /// All of it, or one bootstrap of a site.
+    /// All of it, or one bootstrap of a candidate.
     Whole,
     /// One [part](hushloop_graph::Pairing::parts) of attention, by the numbers of its pairs.
     Pairs(Range<usize>),
@@ -68,7 +68,7 @@ pub(super) struct Tasks {
     pub all: Vec<Task>,
     /// The schedule's, and then one for each part.
     values: Vec<Option<Source>>,
-    /// By table: the pass's write to it, after which all its blocks are as they will be read.
+    /// By tensor: the pass's write to it, after which all its blocks are as they will be read.
     tensors: HashMap<usize, Source>,
 }
 

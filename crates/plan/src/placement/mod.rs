@@ -1,4 +1,4 @@
-//! Decides which sites of a graph bootstrap, and which scheme evaluates each function that has a choice.
+//! Decides which bootstrap candidates of a graph are taken, and which scheme evaluates each function that has a choice.
 
 mod rule;
 mod search;
@@ -27,7 +27,7 @@ pub enum Unplaceable {
 /// order, so a cost that all placements share can never tip a tie.
 pub(crate) type Pricing<'a> = &'a dyn Fn(&Node, usize, bool) -> u64;
 
-/// For each site and each choice of a graph in turn: whether it bootstraps, or goes through a table.
+/// For each candidate and each choice of a graph in turn: whether it bootstraps, or goes through a table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Decisions(Vec<bool>);
 
@@ -89,7 +89,7 @@ impl Problem<'_> {
         let costs = ruled.each_ref().map(|ruled| Some(ruled.as_ref()?.outcome.as_ref().ok()?.0));
 
         if self.settings.placement == Placement::Search {
-            // A fallback site costs precision, so the search may use only those that the rule had to open.
+            // A fallback candidate costs precision, so the search may use only those that the rule had to open.
             let is_open = |index: usize| ruled.iter().flatten().any(|ruled| ruled.open[index]);
             if let Some((taken, comparisons)) = search::place(self, &live, &is_open, sides) {
                 return Ok((Decisions::new(graph, &taken), comparisons));
@@ -103,7 +103,7 @@ impl Problem<'_> {
     }
 }
 
-/// The nodes that a stored or emitted value depends on, and the alarms that come before the last such value.
+/// The nodes that a stored or emitted value depends on, and the range checks that come before the last such value.
 pub(crate) fn live_nodes(graph: &Graph, settings: Settings) -> Vec<usize> {
     if !settings.dead_work {
         return (0..graph.nodes().len()).collect();
@@ -118,7 +118,7 @@ pub(crate) fn live_nodes(graph: &Graph, settings: Settings) -> Vec<usize> {
             node.inputs.iter().for_each(|&input| is_read[input] = true);
             live.push(index);
         } else if let Op::Choice(sides) = &node.op {
-            // Its alarms watch a result that nothing reads.
+            // Its range checks concern a result that nothing reads.
             index = sides[0].start;
         }
     }

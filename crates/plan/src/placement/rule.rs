@@ -1,4 +1,7 @@
-//! AR-HE's threshold rule: values are bootstrapped at a site if they could not otherwise reach the next sites.
+//! The threshold rule of [AR-HE](https://arxiv.org/abs/2610.04912).
+//!
+//! At a bootstrap candidate, values are bootstrapped if `level < depth`, where `depth` is that of their longest path
+//! to the next candidates.
 
 use hushloop_graph::{Node, Op};
 
@@ -6,9 +9,9 @@ use super::{Problem, Unplaceable, Variant, ceiling, need, needs};
 
 /// What the rule makes of a graph with all its choices on one side. Lists have an entry for each node of the graph.
 pub(super) struct Ruled {
-    /// The sites that it could use.
+    /// The candidates that it could use.
     pub open: Vec<bool>,
-    /// The cost, and the sites and choices that are taken.
+    /// The cost, and the candidates and choices that are taken.
     pub outcome: Result<(u64, Vec<bool>), Unplaceable>,
 }
 
@@ -37,7 +40,7 @@ pub(super) fn place(problem: &Problem, live: &[usize], by_table: bool) -> Ruled 
     Ruled { open: by_node(&stops), outcome }
 }
 
-/// The lookups, the ordinary sites, and those fallbacks that lie on a path which is too deep without them.
+/// The lookups, the ordinary candidates, and those fallbacks that lie on a path which is too deep without them.
 fn open_stops(nodes: &[Node], values: usize, top: usize) -> Vec<bool> {
     let is_ordinary = |node: &Node| match node.op {
         Op::Candidate(candidate) => !candidate.fallback,

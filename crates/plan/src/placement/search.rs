@@ -1,9 +1,10 @@
-//! ROSETTA's placement: one shortest path that picks every bootstrap, every scheme and so every level.
+//! The placement of [ROSETTA](https://arxiv.org/abs/2609.16915): one shortest path picks every bootstrap, every
+//! scheme and so every level. It minimises the sum of the nodes' times, each at the level at which the node runs.
 //!
 //! The graph is walked backwards. A *state* is the level that each value in flight must have, which is all that
 //! later decisions tell earlier nodes: each node runs at the lowest level that serves it, and costs accordingly.
-//! At a site or a choice every state forks in two, and equal states merge into one vertex. Nothing is pruned, so
-//! the path is exact, and the same vertices give the best path through either side of any choice.
+//! At a bootstrap candidate or a choice of scheme every state forks in two, and equal states merge into one vertex.
+//! Nothing is pruned, so the path is exact, and the same vertices give the best path through either side of any choice.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

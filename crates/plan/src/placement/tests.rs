@@ -62,7 +62,7 @@ fn keep(graph: &mut Graph, x: Value, depth: usize) {
     graph.push(Op::Store { state: State { tensor: 0, index: 0 }, depth }, &[x]);
 }
 
-/// Stages of these depths with a site before each, from level 2 to level 0.
+/// Stages of these depths with a candidate before each, from level 2 to level 0.
 fn chain(depths: &[usize]) -> Graph {
     let mut graph = Graph::default();
     let mut x = graph.apply(TOKEN, &[]);
@@ -74,7 +74,7 @@ fn chain(depths: &[usize]) -> Graph {
     graph
 }
 
-/// A few stages with bypasses, stores, alarms and choices, some of whose trips carry a passenger.
+/// A few stages with bypasses, stores, range checks and choices, some of whose scheme switches carry a passenger.
 fn tangle(random: &mut ChaCha8Rng) -> Graph {
     let (mut graph, function) =
         (Graph::default(), Tabulated::new("1/x", f64::recip, Interval::new(1.0, 2.0), 0.1));

@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::models::{POSITIONS, gpt2, llama};
 use crate::preset;
 
-/// Each step's one-hot vector, unless its alarm fired.
+/// Each step's one-hot vector, unless a range check failed.
 fn one_hots(
     transformer: &Arc<Transformer>,
     prompt: &[u32],
@@ -52,7 +52,7 @@ pub fn assert_same_tokens_by(selection: Selection, model: &Arc<Model>, prefix: &
         assert!(violations.is_empty(), "{}", violations[0]);
         let (mut cache, mut unread) = (Cache::new(model.config()), [prefix, &prompt].concat());
         for vector in vectors {
-            let vector = vector.expect("no alarm");
+            let vector = vector.expect("every range check holds");
             let logits = forward.extend(&mut [(&mut cache, &unread)], &mut ());
             let logits = logits.row(logits.rows - 1);
             let mut ranking: Vec<usize> = (0..vocabulary).collect();
@@ -103,7 +103,7 @@ fn scores_in_several_vectors_after_a_prefix_of_whole_blocks() {
 }
 
 #[test]
-fn a_token_that_blows_up_is_an_escape_and_no_answer() {
+fn a_token_that_blows_up_is_a_range_violation_and_no_answer() {
     let (_folder, model) = gpt2(32, 2, 64, 1024, Some((700, 100.0)));
     let calibration = calibrate(&model, &[0], POSITIONS, None, &mut |_| {}).unwrap();
     let transformer = Arc::new(Transformer::new(&model, &calibration, preset().slots()).unwrap());
@@ -117,13 +117,13 @@ fn a_token_that_blows_up_is_an_escape_and_no_answer() {
 }
 
 #[test]
-fn a_long_prompt_does_not_dilute_an_alarm() {
+fn a_long_prompt_does_not_dilute_a_range_check() {
     let calibration = calibrate(&gpt2(32, 2, 64, 1024, None).1, &[0], POSITIONS, None, &mut |_| {}).unwrap();
     let loudest = |factor: f32, length: u32| {
         let (_folder, model) = gpt2(32, 2, 64, 1024, Some((700, factor)));
         let transformer = Arc::new(Transformer::new(&model, &calibration, preset().slots()).unwrap());
         let (prompt, mut loudest) = (Vec::from_iter(700..700 + length), 0.0);
-        // Without packing, every pair of blocks has alarms of its own.
+        // Without packing, every pair of blocks has range checks of its own.
         let settings = Settings { packing: false, schemes: Schemes::Ckks, ..Settings::default() };
         let plan = Plan::with(transformer.clone(), preset(), prompt.len(), 1, settings).unwrap();
         let Ok(_) = simulate::<Infallible>(&plan, &prompt, &[], &mut |event| {

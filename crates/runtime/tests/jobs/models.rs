@@ -94,8 +94,8 @@ pub fn gpt2(
     }))
 }
 
-/// Six heads over two shared ones, for a config that gives `model_type` and `head_dim`. With `offset`, the slowest channel
-/// of every query and key holds that constant.
+/// Six heads over two shared ones, for a config that gives `model_type` and `head_dim`. With `offset`, the slowest
+/// channel of every query and key holds that constant.
 pub fn llama(mut config: Value) -> (TempDir, Arc<Model>) {
     let (width, hidden, head_dim) = (40, 150, config["head_dim"].as_u64().unwrap() as usize);
     let mut checkpoint = Checkpoint::new("model.embed_tokens.weight", 1024, width);
