@@ -12,7 +12,7 @@
 //! process computes the same parts as several ranks do, so that their results are the same to the bit.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use crate::{Form, KvTensor, Layout, Padding, Pass, sum_rotations};
 
