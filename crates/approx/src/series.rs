@@ -1,4 +1,8 @@
 //! Chebyshev series that stand in for a function on an interval.
+//!
+//! The Chebyshev polynomials are `T_k(cos θ) = cos kθ`. A function's coefficients are `c_k = 2/n · Σ_j f(t_j)·T_k(t_j)`
+//! over the `n` nodes `t_j = cos(π(j + 1/2)/n)`, with `c_0` halved. Since every `T_k` stays in [-1, 1], evaluating such
+//! a series does not magnify noise as powers of `t` would.
 
 use std::f64::consts::PI;
 

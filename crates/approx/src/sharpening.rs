@@ -1,9 +1,13 @@
 //! Softmax by repeated squaring: the constants of each round's Goldschmidt iteration.
 //!
-//! A round squares a vector `y` and divides it by its sum `a`, which halves the temperature. The division
-//! multiplies vector and sum by `c - a` for each constant `c` in turn. If `a` lies in `[e·s, s]`, then
-//! `c = s(1 + e)` leaves it in `[e'·s', s']` with `e' = 4e/(1+e)²` and `s' = s²(1+e)²/4`. The top `s` of each
-//! range is solved backwards from the last, so that no step needs a multiplication by a constant.
+//! A round squares a vector `y` and divides it by its sum `a`, which halves the temperature. This is the
+//! normalise-and-square method of Cho, Hanrot, Kim, Park and Stehlé (<https://arxiv.org/abs/2410.11184>).
+//!
+//! The division is Goldschmidt's (see <https://eprint.iacr.org/2019/417> for its use on ciphertexts). Each step
+//! multiplies both the vector and its sum by `c - a`, for a constant `c`, which drives the sum towards a known value.
+//! If `a` lies in `[e·s, s]`, then `c = s(1 + e)` leaves it in `[e'·s', s']` with `e' = 4e/(1+e)²` and
+//! `s' = s²(1+e)²/4`. The top `s` of each range is solved backwards from the last, so that no step needs a
+//! multiplication by a constant.
 
 use std::collections::BTreeMap;
 

@@ -50,7 +50,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let refresh =
         |values: &[f64], prescale| evaluator.bootstrap(&[(&encrypt(values, 0), prescale)], top).remove(0);
     report("bootstrap of zeros", &refresh(&zeros, 1), &zeros);
-    report("the same, boosted by 16", &refresh(&zeros, 16), &zeros);
+    report("the same, prescaled by 16", &refresh(&zeros, 16), &zeros);
     report("bootstrap of [-1, 1]", &refresh(&values, 1), &values);
 
     let measure = |level: usize| {

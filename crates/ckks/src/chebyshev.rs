@@ -1,9 +1,10 @@
 //! Chebyshev series at the least depth, by the Paterson-Stockmeyer method.
 //!
-//! The series is split as `q·T_g + r` until its parts are short sums of known `T_k`. All products and
-//! sums along a chain of remainders share one relinearisation and one rescale. Scales are tracked
-//! exactly, as in Bossuat et al., *Efficient Bootstrapping for Approximate Homomorphic Encryption with
-//! Non-Sparse Keys*, so dropping primes is free.
+//! A series of degree under `2g` is split as `q·T_g + r`, by `T_(g+k) = 2·T_g·T_k - T_(g-k)`. Quotient and remainder
+//! are split in turn, until all parts are short sums of known `T_k` (Chen, Chillotti and Song,
+//! <https://eprint.iacr.org/2018/1043>). All products and sums along a chain of remainders share one relinearisation
+//! and one rescale. Scales are tracked exactly, so dropping primes is free (Bossuat, Mouchet, Troncoso-Pastoriza and
+//! Hubaux, <https://eprint.iacr.org/2020/1203>).
 //!
 //! One key switch cannot keep all threads busy to its end, so independent powers and parts run side by side.
 
@@ -11,10 +12,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rayon::prelude::*;
 
-use crate::ciphertext::Pair;
-use crate::evaluator::in_pool;
-use crate::switching::Quadratic;
-use crate::{Ciphertext, Evaluator};
+use crate::pair::Pair;
+use crate::switching::{KeySwitcher, Quadratic};
 
 /// A ciphertext at a scale of its own.
 #[derive(Clone)]
@@ -49,7 +48,7 @@ impl Part {
 
 /// The `T_k` of one input, each computed once.
 pub(crate) struct Powers<'a> {
-    evaluator: &'a Evaluator,
+    switcher: &'a KeySwitcher,
     /// The primes that remain at each depth.
     ladder: &'a [Vec<usize>],
     doubling: Doubling,
@@ -57,32 +56,32 @@ pub(crate) struct Powers<'a> {
 }
 
 /// The depth of `T_k`, and that of a series with `k` coefficients.
-fn depth_of(k: usize) -> usize {
+pub(crate) fn depth_of(k: usize) -> usize {
     k.next_power_of_two().ilog2() as usize
 }
 
 impl<'a> Powers<'a> {
     pub fn new(
-        evaluator: &'a Evaluator,
+        switcher: &'a KeySwitcher,
         input: Scaled,
         ladder: &'a [Vec<usize>],
         doubling: Doubling,
     ) -> Self {
-        Self { evaluator, ladder, doubling, known: BTreeMap::from([(1, input)]) }
+        Self { switcher, ladder, doubling, known: BTreeMap::from([(1, input)]) }
     }
 
     /// The product of the primes that are spent on reaching `depth`.
     fn divisor(&self, depth: usize) -> f64 {
-        self.evaluator.chain().product(self.ladder[depth - 1][self.ladder[depth].len()..].iter().copied())
+        self.switcher.chain().product(self.ladder[depth - 1][self.ladder[depth].len()..].iter().copied())
     }
 
     fn descend(&self, terms: &Quadratic, depth: usize) -> Pair {
-        self.evaluator.divide(&self.evaluator.quadratic(terms, &self.ladder[depth - 1]), &self.ladder[depth])
+        self.switcher.divide(&self.switcher.quadratic(terms, &self.ladder[depth - 1]), &self.ladder[depth])
     }
 
     /// `work` for each item, side by side. A device has one queue, so threads would only hold more at once.
     fn each<T: Sync, U: Send>(&self, items: &[T], work: impl Fn(&T) -> U + Sync + Send) -> Vec<U> {
-        if self.evaluator.ring().device().is_some() {
+        if self.switcher.ring().device().is_some() {
             return items.iter().map(work).collect();
         }
         items.par_iter().with_max_len(1).map(work).collect()
@@ -130,7 +129,7 @@ impl<'a> Powers<'a> {
             let power = &self.known[&k];
             terms
                 .multiples
-                .push((power.pair.clone(), self.evaluator.ring().integer(multiplier / power.scale)));
+                .push((power.pair.clone(), self.switcher.ring().integer(multiplier / power.scale)));
         }
     }
 
@@ -179,20 +178,5 @@ impl<'a> Powers<'a> {
             self.add_multiple(&mut terms, k, coefficient * scale);
         }
         self.descend(&terms, depth)
-    }
-}
-
-impl Evaluator {
-    /// `Σ c_k·T_k(a)`, for slots in [-1, 1]. It spends exactly `ceil(log2(coefficients.len()))` levels.
-    pub fn chebyshev(&self, a: &Ciphertext, coefficients: &[f64]) -> Ciphertext {
-        let depth = depth_of(coefficients.len());
-        if depth == 0 {
-            return self.add_constant(&self.multiply_integer(a, 0), coefficients.iter().sum());
-        }
-        let level = a.level().checked_sub(depth).expect("the series needs more levels than its input has");
-        let ladder: Vec<_> = (level..=a.level()).rev().map(|level| self.context().basis(level)).collect();
-        let input = Scaled { pair: a.pair.clone(), scale: self.chain().scale(a.level()) };
-        let mut powers = Powers::new(self, input, &ladder, Doubling::Add);
-        self.ciphertext(in_pool(|| powers.series(coefficients, self.chain().scale(level))))
     }
 }

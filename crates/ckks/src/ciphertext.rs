@@ -6,11 +6,8 @@ use std::io::{self, Read, Write};
 use hushloop_ring::Poly;
 
 use crate::Context;
+use crate::pair::Pair;
 use crate::rlwe::Sample;
-
-/// `[c0, c1]`, which decrypts to `c0 + c1·s`. If it has the special primes it is *extended*, and decrypts
-/// to their product `P` times its message.
-pub(crate) type Pair = [Poly; 2];
 
 /// An encrypted vector. Clones share their memory.
 #[derive(Clone)]
@@ -60,7 +57,7 @@ fn read_basis(context: &Context, reader: &mut dyn Read) -> io::Result<Vec<usize>
     Ok(context.basis(level))
 }
 
-/// A fresh ciphertext, at half the size.
+/// A fresh ciphertext whose uniform half is given by a seed, which halves its size.
 #[derive(Clone)]
 pub struct SeededCiphertext {
     sample: Sample,

@@ -8,20 +8,19 @@ use hushloop_ring::{Complex, Kernel, ModUp, Ring};
 
 use crate::rlwe::Sample;
 
-/// The tables of a preset, which keys and ciphertexts share.
+/// A preset and the precomputed constants of its ring, which keys and ciphertexts share.
 pub struct Context {
     preset: &'static Preset,
     pub(crate) ring: Ring,
 }
 
 impl Context {
-    /// Builds the tables.
+    /// A context on the CPU.
     pub fn new(preset: &'static Preset) -> Arc<Context> {
         Self::on(preset, None)
     }
 
-    /// Builds the tables. With a device, the keys and ciphertexts of this context live there, and it takes
-    /// no secret.
+    /// A context whose keys and ciphertexts live on `device`, if there is one. Such a context takes no secret.
     pub fn on(preset: &'static Preset, device: Option<&Device>) -> Arc<Context> {
         let ring = Ring::new(preset.degree(), preset.chain().primes(), Kernel::selected());
         Arc::new(Self { preset, ring: device.map(|device| ring.on(device)).unwrap_or(ring) })

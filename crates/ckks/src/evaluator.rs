@@ -5,37 +5,31 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use hushloop_params::{Chain, Preset};
-use hushloop_ring::{Factor, Ring, Scalar, Sum};
+use hushloop_ring::{Factor, Ring, Sum};
 use rayon::prelude::*;
 
-use crate::bootstrap::BootstrapTables;
-use crate::ciphertext::Pair;
+use crate::bootstrap::Bootstrapper;
+use crate::chebyshev::{Doubling, Powers, Scaled, depth_of};
 use crate::keys::Keys;
-use crate::switching::Quadratic;
+use crate::pair::{Pair, plus, times};
+use crate::switching::{KeySwitcher, Quadratic};
 use crate::{Ciphertext, Context, ResultCiphertext};
 
 /// Computes on ciphertexts. It holds the evaluation keys, and no secret.
 pub struct Evaluator {
-    context: Arc<Context>,
-    pub(crate) keys: Keys,
-    /// `P`, by the number of special primes in use.
-    pub(crate) special_products: Vec<Scalar>,
-    /// By level.
+    pub(crate) switcher: KeySwitcher,
+    /// For each level, the first key of each rotation. They are worked out when a level first rotates.
     pub(crate) routes: Vec<OnceLock<Vec<usize>>>,
-    pub(crate) tables: BootstrapTables,
+    pub(crate) bootstrapper: Bootstrapper,
     pub(crate) bootstraps: AtomicU64,
 }
 
 impl Evaluator {
     pub(crate) fn new(context: &Arc<Context>, mut keys: Keys) -> Self {
-        let special: Vec<usize> = context.chain().special().collect();
-        let product = |count| context.ring.times_primes(&context.ring.integer(1.0), &special[..count]);
         Self {
-            context: context.clone(),
-            special_products: (0..=special.len()).map(product).collect(),
             routes: vec![OnceLock::new(); context.preset().levels() + 1],
-            tables: BootstrapTables::new(context, &mut keys),
-            keys,
+            bootstrapper: Bootstrapper::new(context, &mut keys),
+            switcher: KeySwitcher::new(context, keys),
             bootstraps: AtomicU64::new(0),
         }
     }
@@ -63,30 +57,31 @@ impl Evaluator {
     /// The size in a file of the keys that it kept.
     pub fn key_bytes(&self) -> u64 {
         let specs = self.preset().key_set().into_iter();
-        let kept =
-            specs.filter(|spec| self.preset().bootstrap_needs(spec.purpose) || self.keys.has(spec.purpose));
-        kept.map(|spec| self.context.key_bytes(&spec)).sum()
+        let kept = specs.filter(|spec| {
+            self.preset().bootstrap_needs(spec.purpose) || self.switcher.keys.has(spec.purpose)
+        });
+        kept.map(|spec| self.context().key_bytes(&spec)).sum()
     }
 
     /// The context that its keys were made for.
     pub fn context(&self) -> &Arc<Context> {
-        &self.context
+        self.switcher.context()
     }
 
     pub(crate) fn ring(&self) -> &Ring {
-        &self.context.ring
+        self.switcher.ring()
     }
 
     pub(crate) fn preset(&self) -> &'static Preset {
-        self.context.preset()
+        self.context().preset()
     }
 
     pub(crate) fn chain(&self) -> &'static Chain {
-        self.context.chain()
+        self.context().chain()
     }
 
     pub(crate) fn ciphertext(&self, pair: Pair) -> Ciphertext {
-        Ciphertext::new(&self.context, pair)
+        Ciphertext::new(self.context(), pair)
     }
 
     /// `a + b`.
@@ -99,17 +94,21 @@ impl Evaluator {
 
     /// Adds `constant` to every slot.
     pub fn add_constant(&self, a: &Ciphertext, constant: f64) -> Ciphertext {
-        self.ciphertext(self.plus(&a.pair, &self.ring().integer(constant * self.chain().scale(a.level()))))
+        self.ciphertext(plus(
+            self.ring(),
+            &a.pair,
+            &self.ring().integer(constant * self.chain().scale(a.level())),
+        ))
     }
 
     /// Adds a vector. Slots beyond `values` get 0.
     pub fn add_values(&self, a: &Ciphertext, values: &[f64]) -> Ciphertext {
-        self.ciphertext(self.plus(&a.pair, &self.context.encode(self.ring(), values, a.level())))
+        self.ciphertext(plus(self.ring(), &a.pair, &self.context().encode(self.ring(), values, a.level())))
     }
 
     /// Multiplies every slot, and its noise, by an integer. It spends no level.
     pub fn multiply_integer(&self, a: &Ciphertext, factor: i64) -> Ciphertext {
-        self.ciphertext(self.times(&a.pair, &self.ring().integer(factor as f64), a.pair[0].basis()))
+        self.ciphertext(times(self.ring(), &a.pair, &self.ring().integer(factor as f64), a.pair[0].basis()))
     }
 
     /// The same values at a level that is no higher. A change of level adds the noise of one rescale.
@@ -125,23 +124,37 @@ impl Evaluator {
 
     /// Multiplies by a vector. Slots beyond `values` become 0. It spends one level.
     pub fn multiply_values(&self, a: &Ciphertext, values: &[f64]) -> Ciphertext {
-        let plaintext = self.context.encode(self.ring(), values, a.level());
-        self.rescale(&self.times(&a.pair, &plaintext, a.pair[0].basis()), a.level())
+        let plaintext = self.context().encode(self.ring(), values, a.level());
+        self.rescale(&times(self.ring(), &a.pair, &plaintext, a.pair[0].basis()), a.level())
     }
 
-    /// The sum of the products, folded as by [`Self::fold`]. It spends one level and one relinearisation.
-    /// The fold comes before the rescale, so it adds no noise.
-    pub fn sum_of_products(&self, pairs: &[(&Ciphertext, &Ciphertext)], fold: &[isize]) -> Ciphertext {
+    /// The sum of the products, followed by [`Self::rotate_and_sum`] over `sum_steps`. It spends one level and one
+    /// relinearisation. The rotations come before the rescale, which divides their noise away.
+    pub fn sum_of_products(&self, pairs: &[(&Ciphertext, &Ciphertext)], sum_steps: &[isize]) -> Ciphertext {
         let level = pairs.iter().map(|(a, b)| a.level().min(b.level())).min().expect("no products to sum");
         in_pool(|| {
             let products = pairs
                 .par_iter()
                 .map(|(a, b)| (self.lower(a, level).pair, self.lower(b, level).pair))
                 .collect();
-            let sum =
-                self.quadratic(&Quadratic { products, ..Quadratic::default() }, &self.context.basis(level));
-            self.rescale(&self.fold_pair(sum, fold), level)
+            let sum = self
+                .switcher
+                .quadratic(&Quadratic { products, ..Quadratic::default() }, &self.context().basis(level));
+            self.rescale(&self.rotate_and_sum_pair(sum, sum_steps), level)
         })
+    }
+
+    /// `Σ c_k·T_k(a)`, for slots in [-1, 1]. It spends exactly `ceil(log2(coefficients.len()))` levels.
+    pub fn chebyshev(&self, a: &Ciphertext, coefficients: &[f64]) -> Ciphertext {
+        let depth = depth_of(coefficients.len());
+        if depth == 0 {
+            return self.add_constant(&self.multiply_integer(a, 0), coefficients.iter().sum());
+        }
+        let level = a.level().checked_sub(depth).expect("the series needs more levels than its input has");
+        let ladder: Vec<_> = (level..=a.level()).rev().map(|level| self.context().basis(level)).collect();
+        let input = Scaled { pair: a.pair.clone(), scale: self.chain().scale(a.level()) };
+        let mut powers = Powers::new(&self.switcher, input, &ladder, Doubling::Add);
+        self.ciphertext(in_pool(|| powers.series(coefficients, self.chain().scale(level))))
     }
 
     /// The smallest form of `a`, to send back.
@@ -149,48 +162,43 @@ impl Evaluator {
         self.to_result(a, 1.0 / self.chain().scale(a.level()), &[0, ResultCiphertext::PRIME])
     }
 
-    /// The square of a vector at level 0, in the primes that a bootstrap would have spent. It has the square of that
-    /// level's scale, so it can only be added to others like it, and then [finished](Self::finish_squares).
+    /// The square of a vector at level 0. It is not rescaled: the primes of slots-to-coefficients make room for it. As
+    /// it has the square of that level's scale, it can only be added to others like it, and then [finished](Self::finish_squares).
     pub fn last_square(&self, a: &Ciphertext) -> Ciphertext {
         assert_eq!(a.level(), 0, "a higher level has a prime to spend");
         let square = Quadratic { products: vec![(a.pair.clone(), a.pair.clone())], ..Quadratic::default() };
-        in_pool(|| self.ciphertext(self.settle(&self.quadratic(&square, &self.context.basis(0)))))
+        in_pool(|| {
+            self.ciphertext(
+                self.switcher.mod_down(&self.switcher.quadratic(&square, &self.context().basis(0))),
+            )
+        })
     }
 
     /// [`Self::finish`] of a sum of [last squares](Self::last_square), times `factor`.
     pub fn finish_squares(&self, sum: &Ciphertext, factor: f64) -> ResultCiphertext {
-        self.to_result(sum, factor / self.chain().scale(0).powi(2), &self.context.basis(0))
+        self.to_result(sum, factor / self.chain().scale(0).powi(2), &self.context().basis(0))
     }
 
-    /// `a` times `unit` at the scale of a result. The other primes of `basis` pay for that product.
-    fn to_result(&self, a: &Ciphertext, unit: f64, basis: &[usize]) -> ResultCiphertext {
+    /// `a` times `gain`, at the scale of a result. The other primes of `basis` pay for that product.
+    fn to_result(&self, a: &Ciphertext, gain: f64, basis: &[usize]) -> ResultCiphertext {
         let spent =
             self.chain().product(basis.iter().copied().filter(|&prime| prime != ResultCiphertext::PRIME));
-        let factor = self.ring().integer(unit * ResultCiphertext::scale(&self.context) * spent);
-        ResultCiphertext(self.divide(&self.times(&a.pair, &factor, basis), &[ResultCiphertext::PRIME]))
+        let factor = self.ring().integer(gain * ResultCiphertext::scale(self.context()) * spent);
+        ResultCiphertext(
+            self.switcher.divide(&times(self.ring(), &a.pair, &factor, basis), &[ResultCiphertext::PRIME]),
+        )
     }
 
     /// `constant·a` at a lower level.
     fn scale_to(&self, a: &Ciphertext, constant: f64, level: usize) -> Ciphertext {
         let squared = self.chain().scale(level + 1).powi(2);
         let factor = self.ring().integer(constant * squared / self.chain().scale(a.level()));
-        self.rescale(&self.times(&a.pair, &factor, &self.context.basis(level + 1)), level + 1)
+        self.rescale(&times(self.ring(), &a.pair, &factor, &self.context().basis(level + 1)), level + 1)
     }
 
     /// Takes a product at `level`, which has the square of that level's scale, to the level below.
     pub(crate) fn rescale(&self, product: &Pair, level: usize) -> Ciphertext {
-        self.ciphertext(self.divide(product, &self.context.basis(level_below(level))))
-    }
-
-    pub(crate) fn times<'a>(&self, pair: &'a Pair, factor: impl Into<Factor<'a>>, basis: &[usize]) -> Pair {
-        let factor = factor.into();
-        self.ring().evaluate(basis, pair.each_ref().map(|part| Sum::of(part, factor)))
-    }
-
-    pub(crate) fn plus<'a>(&self, [body, mask]: &'a Pair, plaintext: impl Into<Factor<'a>>) -> Pair {
-        let [body] =
-            self.ring().evaluate(body.basis(), [Sum::of(body, Factor::ONE).plus(plaintext, Factor::ONE)]);
-        [body, mask.clone()]
+        self.ciphertext(self.switcher.divide(product, &self.context().basis(level_below(level))))
     }
 }
 
@@ -206,6 +214,6 @@ fn level_below(level: usize) -> usize {
 
 impl std::fmt::Debug for Evaluator {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Evaluator").field("context", &self.context).finish_non_exhaustive()
+        formatter.debug_struct("Evaluator").field("context", self.context()).finish_non_exhaustive()
     }
 }

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use hushloop_params::{KeyPurpose, KeySpec};
 
 use crate::Context;
-use crate::ciphertext::Pair;
+use crate::pair::Pair;
 use crate::rlwe::Sample;
 
 struct SwitchingKey {

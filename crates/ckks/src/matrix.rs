@@ -1,4 +1,14 @@
-//! Products with plain matrices, by diagonals, in baby and giant steps.
+//! Products with plain matrices, by the diagonal method with baby steps and giant steps (BSGS).
+//!
+//! With `b` baby steps, and rotations counted in the matrix's own steps (Halevi and Shoup,
+//! <https://eprint.iacr.org/2018/244>):
+//!
+//! ```text
+//! Σ_m P_m · rot_m(x) = Σ_g rot_(g·b)( Σ_(j<b) rot_(-g·b)(P_(g·b+j)) · rot_j(x) )
+//! ```
+//!
+//! So `n` diagonals take about `b + n/b` key switches. Rotating a plaintext is free. The baby steps are hoisted, and
+//! the giant steps follow Horner's rule, so they all use one key.
 
 use std::collections::BTreeMap;
 
@@ -6,28 +16,10 @@ use hushloop_params::{KeyPurpose, Preset};
 use hushloop_ring::{Complex, Factor, ModUp, Poly, SHORTEST_PERIOD, Sum};
 use rayon::prelude::*;
 
-use crate::ciphertext::Pair;
+use crate::diagonals::Term;
 use crate::evaluator::in_pool;
-use crate::{Ciphertext, Evaluator, Resident};
-
-/// A plain matrix, as the vectors `P[output][input][m]` for `m < count`.
-pub struct Diagonals<'a> {
-    /// The number of results.
-    pub outputs: usize,
-    /// Diagonal `m` meets its input rotated by `m·step`. A power of two.
-    pub step: usize,
-    /// The diagonals between one input and one output.
-    pub count: usize,
-    /// Every diagonal repeats after this many slots, a power of two. Short periods are much cheaper.
-    pub period: usize,
-    /// `fill(output, input, m, slots)` writes one or more whole periods of a diagonal.
-    pub fill: &'a Fill<'a>,
-}
-
-type Fill<'a> = dyn Fn(usize, usize, usize, &mut [f64]) + Sync + 'a;
-
-/// An input, the number of one of its diagonals, and the baby step that it meets.
-pub(crate) type Term<'a> = (usize, usize, &'a Pair);
+use crate::pair::Pair;
+use crate::{Ciphertext, Diagonals, Evaluator, Resident};
 
 /// Diagonals that are encoded at a time. More would leave the last-level cache.
 const BATCH: usize = 7;
@@ -36,24 +28,36 @@ const BATCH: usize = 7;
 const GIANTS_AT_ONCE: usize = 4;
 
 impl Evaluator {
-    /// `out[o] = fold(Σ_i Σ_m rotate(inputs[i], m·step) · P[o][i][m])`. It spends one level.
+    /// `out[o] = Σ_i Σ_m rotate(inputs[i], m·step) · P[o][i][m]`, followed by [`Self::rotate_and_sum`] over
+    /// `sum_steps`. It spends one level.
     ///
     /// Diagonals are encoded as they are needed, and those that are all zero are skipped.
     pub fn matrix_product(
         &self,
         inputs: &[&Ciphertext],
         matrix: &Diagonals<'_>,
-        fold: &[isize],
+        sum_steps: &[isize],
     ) -> Vec<Ciphertext> {
-        in_pool(|| self.diagonal_product(inputs, matrix, None, fold))
+        in_pool(|| self.diagonal_product(inputs, matrix, None, sum_steps))
     }
 
-    pub(crate) fn diagonal_product(
+    /// [`Self::matrix_product`] with the same result, for which the host makes no diagonal.
+    pub fn resident_product(
+        &self,
+        inputs: &[&Ciphertext],
+        matrix: &Diagonals<'_>,
+        resident: &Resident<'_>,
+        sum_steps: &[isize],
+    ) -> Vec<Ciphertext> {
+        self.diagonal_product(inputs, matrix, Some(resident), sum_steps)
+    }
+
+    fn diagonal_product(
         &self,
         inputs: &[&Ciphertext],
         matrix: &Diagonals<'_>,
         resident: Option<&Resident<'_>>,
-        fold: &[isize],
+        sum_steps: &[isize],
     ) -> Vec<Ciphertext> {
         let &Diagonals { outputs, step, count, period, fill } = matrix;
         assert!(step.is_power_of_two() && period.is_power_of_two() && count > 0);
@@ -97,7 +101,7 @@ impl Evaluator {
             let giants = firsts.chunks(at_once).rev().flat_map(|firsts| giants(firsts).into_iter().rev());
             let sum =
                 giants.reduce(|sum, next| self.rotate_and_add(&sum, (babies * step) as isize, Some(&next)));
-            self.rescale(&self.fold_pair(sum.expect("there is a diagonal"), fold), level)
+            self.rescale(&self.rotate_and_sum_pair(sum.expect("there is a diagonal"), sum_steps), level)
         };
         // A device has one queue, so threads would only hold more sums at once.
         if resident.is_some() {
@@ -139,7 +143,7 @@ impl Evaluator {
     }
 
     /// `a` rotated by each of the first `count` multiples of `step`. Each comes from an earlier one by
-    /// one key switch, and those that come from the same one share its digits.
+    /// one key switch, and those that come from the same one share its ModUp.
     fn rotations(&self, a: Ciphertext, step: usize, count: usize) -> Vec<Pair> {
         let (slots, routes) = (self.preset().slots(), self.routes(a.level()));
         let has_key = |multiple: usize| routes[multiple * step % slots] == multiple * step % slots;
@@ -151,9 +155,9 @@ impl Evaluator {
             let rotated = match (index - parent) * step % slots {
                 0 => pairs[parent].clone(),
                 steps => {
-                    let digits = digits.entry(parent).or_insert_with(|| self.decompose(mask));
-                    let sums = self.switch(body, digits, KeyPurpose::Rotation(steps));
-                    self.settle(&self.ring().evaluate(&self.extended(body), sums))
+                    let digits = digits.entry(parent).or_insert_with(|| self.switcher.decompose(mask));
+                    let sums = self.switcher.switch(body, digits, KeyPurpose::Rotation(steps));
+                    self.switcher.mod_down(&self.ring().evaluate(&self.switcher.extended(body), sums))
                 }
             };
             pairs.push(rotated);

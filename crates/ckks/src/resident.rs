@@ -1,11 +1,10 @@
-//! Products with a matrix that stays on a device, where its diagonals are gathered and encoded.
+//! The giant steps of a product with a matrix that stays on a device, where its diagonals are gathered and encoded.
 
-use hushloop_ring::device::{DeviceMatrix, Diagonal};
 use hushloop_ring::{Factor, ModUp, SHORTEST_PERIOD, Sum};
 
-use crate::ciphertext::Pair;
-use crate::matrix::Term;
-use crate::{Ciphertext, Diagonals, Evaluator};
+use crate::diagonals::Term;
+use crate::pair::Pair;
+use crate::{Evaluator, Resident};
 
 /// Whole diagonals that are encoded at a time: enough to fill a GPU, and a few hundred limbs of working space.
 const BATCH: usize = 8;
@@ -13,26 +12,7 @@ const BATCH: usize = 8;
 /// Periodic diagonals come in batches of the same bytes, up to this many.
 const PERIODIC_BATCH: usize = 256;
 
-/// Where on the device the diagonals of a matrix come from.
-pub struct Resident<'a> {
-    /// The weights.
-    pub matrix: &'a DeviceMatrix,
-    /// `diagonal(output, input, m)` describes what [`Diagonals::fill`] would write.
-    pub diagonal: &'a (dyn Fn(usize, usize, usize) -> Diagonal + Sync),
-}
-
 impl Evaluator {
-    /// [`Self::matrix_product`] with the same result, for which the host makes no diagonal.
-    pub fn resident_product(
-        &self,
-        inputs: &[&Ciphertext],
-        matrix: &Diagonals<'_>,
-        resident: &Resident<'_>,
-        fold: &[isize],
-    ) -> Vec<Ciphertext> {
-        self.diagonal_product(inputs, matrix, Some(resident), fold)
-    }
-
     /// The sum of each term times its diagonal for `output`, rotated to the right by `pending`.
     pub(crate) fn resident_sum(
         &self,

@@ -5,24 +5,24 @@ use std::collections::VecDeque;
 use hushloop_params::KeyPurpose;
 use hushloop_ring::Sum;
 
-use crate::ciphertext::Pair;
 use crate::evaluator::in_pool;
+use crate::pair::Pair;
 use crate::{Ciphertext, Evaluator};
 
 impl Evaluator {
     /// `out[i] = a[i + steps]`, cyclically. A power of two takes one key switch, and so does its negative up
     /// to the preset's `right_rotation_level`.
     pub fn rotate(&self, a: &Ciphertext, steps: isize) -> Ciphertext {
-        self.ciphertext(in_pool(|| self.settle(&self.rotate_and_add(&a.pair, steps, None))))
+        self.ciphertext(in_pool(|| self.switcher.mod_down(&self.rotate_and_add(&a.pair, steps, None))))
     }
 
     /// `a += rotate(a, k)` for each `k` of `steps` in turn.
     pub fn rotate_and_sum(&self, a: &Ciphertext, steps: &[isize]) -> Ciphertext {
-        self.ciphertext(in_pool(|| self.settle(&self.fold_pair(a.pair.clone(), steps))))
+        self.ciphertext(in_pool(|| self.switcher.mod_down(&self.rotate_and_sum_pair(a.pair.clone(), steps))))
     }
 
     /// The result may be extended.
-    pub(crate) fn fold_pair(&self, pair: Pair, steps: &[isize]) -> Pair {
+    pub(crate) fn rotate_and_sum_pair(&self, pair: Pair, steps: &[isize]) -> Pair {
         steps.iter().fold(pair, |pair, &steps| self.rotate_and_add(&pair, steps, Some(&pair)))
     }
 
@@ -32,17 +32,21 @@ impl Evaluator {
         if let (0, Some(addend)) = (remaining, addend) {
             let sum = |part: usize| {
                 let (a, b) = (&pair[part], &addend[part]);
-                Sum::of(a, self.extension(a)).plus(b, self.extension(b))
+                Sum::of(a, self.switcher.extension(a)).plus(b, self.switcher.extension(b))
             };
-            return self.ring().evaluate(&self.extended(&pair[0]), [0, 1].map(sum));
+            return self.ring().evaluate(&self.switcher.extended(&pair[0]), [0, 1].map(sum));
         }
 
-        let routes = self.routes(self.context().level_of(&self.ordinary(&pair[0])));
+        let routes = self.routes(self.context().level_of(&self.switcher.ordinary(&pair[0])));
         let mut pair = pair.clone();
         while remaining != 0 {
             let key = routes[remaining];
             remaining = (remaining + routes.len() - key) % routes.len();
-            pair = self.switch_and_add(&pair, KeyPurpose::Rotation(key), addend.filter(|_| remaining == 0));
+            pair = self.switcher.switch_and_add(
+                &pair,
+                KeyPurpose::Rotation(key),
+                addend.filter(|_| remaining == 0),
+            );
         }
         pair
     }
@@ -50,7 +54,7 @@ impl Evaluator {
     /// For each rotation, one key of a shortest sequence that makes it up at `level`.
     pub(crate) fn routes(&self, level: usize) -> &[usize] {
         self.routes[level].get_or_init(|| {
-            let keys: Vec<usize> = self.keys.rotations(self.chain().length_at(level)).collect();
+            let keys: Vec<usize> = self.switcher.keys.rotations(self.chain().length_at(level)).collect();
             let mut routes = vec![0; self.preset().slots()];
             let mut frontier = VecDeque::from([0]);
             while let Some(reached) = frontier.pop_front() {

@@ -8,8 +8,8 @@ use hushloop_params::{KeyPurpose, KeySpec, SecretKind};
 use hushloop_ring::{Coefficients, Factor, Ring, Sum};
 use zeroize::Zeroizing;
 
-use crate::ciphertext::Pair;
 use crate::keys::Keys;
+use crate::pair::Pair;
 use crate::rlwe::{Sample, Secret, with_entropy};
 use crate::{Ciphertext, Context, Evaluator, ResultCiphertext, SeededCiphertext};
 

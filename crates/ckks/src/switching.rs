@@ -1,17 +1,32 @@
-//! Hybrid key switching, after Han and Ki, *Better Bootstrapping for Approximate Homomorphic Encryption*.
+//! RNS hybrid key switching (Han and Ki, *Better Bootstrapping for Approximate Homomorphic Encryption*,
+//! <https://eprint.iacr.org/2019/688>).
 //!
-//! A switch leaves its result extended (see [`Pair`]). The division by `P` is put off for as long as
-//! possible, and is merged with a rescale where one follows.
+//! The primes of a ciphertext are grouped into digits `Q_j`, and `P` is the product of the special primes. For each
+//! digit, a key from `s'` to `s` holds a ring-LWE sample `(b_j, a_j)` with `b_j + a_j·s ≈ P·s'` modulo `Q_j`, and
+//! `≈ 0` modulo all other primes. Then
 //!
-//! At low levels `P` is the product of only some special primes. The keys hide the old secret times all of
-//! them, so the digits are first divided by the others, and one key serves every level.
+//! ```text
+//! switch(c0, c1) = ModDown(P·(c0, 0) + Σ_j ModUp(c1 mod Q_j)·(b_j, a_j))
+//! ```
+//!
+//! where ModUp takes a digit to the modulus `Q·P`, and ModDown divides by `P` and rounds.
+//!
+//! Both are costly, so both are shared. Rotations of one ciphertext share its ModUp, which is called *hoisting*
+//! (Halevi and Shoup, <https://eprint.iacr.org/2018/244>). A switch leaves its result extended (see [`Pair`]), so
+//! that one ModDown serves a whole sum and is merged with a rescale where one follows.
+//!
+//! At low levels the digits are small, and `P` is the product of only some special primes. The keys hide `s'` times
+//! all of them, so the digits are first divided by the unused ones. One key thus serves every level.
 
-use hushloop_params::KeyPurpose;
-use hushloop_ring::{Factor, ModUp, Poly, Scalar, Sum};
+use std::sync::Arc;
+
+use hushloop_params::{Chain, KeyPurpose, Preset};
+use hushloop_ring::{Factor, ModUp, Poly, Ring, Scalar, Sum};
 use rayon::prelude::*;
 
-use crate::Evaluator;
-use crate::ciphertext::Pair;
+use crate::Context;
+use crate::keys::Keys;
+use crate::pair::Pair;
 
 /// A polynomial split into digits, each with its index. Any number of rotations can share one.
 pub(crate) struct Digits(Vec<(usize, ModUp)>);
@@ -24,41 +39,72 @@ pub(crate) struct Quadratic {
     pub constant: f64,
 }
 
-impl Evaluator {
+/// The evaluation keys, and the operations on pairs that need them. It knows neither levels nor scales.
+pub(crate) struct KeySwitcher {
+    context: Arc<Context>,
+    pub keys: Keys,
+    /// `P`, by the number of special primes in use.
+    special_products: Vec<Scalar>,
+}
+
+impl KeySwitcher {
+    pub fn new(context: &Arc<Context>, keys: Keys) -> Self {
+        let special: Vec<usize> = context.chain().special().collect();
+        let product = |count| context.ring.times_primes(&context.ring.integer(1.0), &special[..count]);
+        Self { context: context.clone(), keys, special_products: (0..=special.len()).map(product).collect() }
+    }
+
+    pub fn context(&self) -> &Arc<Context> {
+        &self.context
+    }
+
+    pub fn ring(&self) -> &Ring {
+        &self.context.ring
+    }
+
+    pub fn preset(&self) -> &'static Preset {
+        self.context.preset()
+    }
+
+    pub fn chain(&self) -> &'static Chain {
+        self.context.chain()
+    }
+
     /// The primes of `poly` that are not special.
-    pub(crate) fn ordinary(&self, poly: &Poly) -> Vec<usize> {
+    pub fn ordinary(&self, poly: &Poly) -> Vec<usize> {
         poly.basis().iter().copied().filter(|&prime| prime < self.chain().length()).collect()
     }
 
     /// The primes of `poly`, with the special ones that it needs.
-    pub(crate) fn extended(&self, poly: &Poly) -> Vec<usize> {
+    pub fn extended(&self, poly: &Poly) -> Vec<usize> {
         let ordinary = self.ordinary(poly);
         let special = self.chain().special_for(&ordinary);
         ordinary.into_iter().chain(special).collect()
     }
 
-    /// The factor with which `poly` enters an extended sum.
-    pub(crate) fn extension(&self, poly: &Poly) -> Factor<'_> {
+    /// The factor with which `poly` enters an extended sum: `P`, or 1 if it is extended already.
+    pub fn extension(&self, poly: &Poly) -> Factor<'_> {
         if poly.basis().contains(&self.chain().special().start) {
             return Factor::ONE;
         }
         (&self.special_products[self.chain().special_for(poly.basis()).len()]).into()
     }
 
-    /// Divides by every prime that is not in `basis`.
-    pub(crate) fn divide(&self, pair @ [body, mask]: &Pair, basis: &[usize]) -> Pair {
+    /// Divides by every prime that is not in `basis`, which does a ModDown and a rescale at once.
+    pub fn divide(&self, pair @ [body, mask]: &Pair, basis: &[usize]) -> Pair {
         if self.ring().device().is_some() {
             return self.ring().divide_together(pair, basis);
         }
         rayon::join(|| self.ring().divide(body, basis), || self.ring().divide(mask, basis)).into()
     }
 
-    /// Undoes an extension.
-    pub(crate) fn settle(&self, pair: &Pair) -> Pair {
+    /// ModDown: divides an extended pair by `P`. Any other pair stays as it is.
+    pub fn mod_down(&self, pair: &Pair) -> Pair {
         self.divide(pair, &self.ordinary(&pair[0]))
     }
 
-    pub(crate) fn decompose(&self, poly: &Poly) -> Digits {
+    /// Splits `poly` into digits, and starts the ModUp of each.
+    pub fn decompose(&self, poly: &Poly) -> Digits {
         let (ring, basis) = (self.ring(), self.ordinary(poly));
         let mut poly = ring.divide(poly, &basis);
         let unused: Vec<usize> = (self.chain().special_for(&basis).end..self.chain().special().end).collect();
@@ -74,12 +120,7 @@ impl Evaluator {
 
     /// The extended switch of the ciphertext that has this body and the mask whose digits are given.
     /// A rotation's key also rotates it.
-    pub(crate) fn switch<'a>(
-        &'a self,
-        body: &'a Poly,
-        mask: &'a Digits,
-        purpose: KeyPurpose,
-    ) -> [Sum<'a>; 2] {
+    pub fn switch<'a>(&'a self, body: &'a Poly, mask: &'a Digits, purpose: KeyPurpose) -> [Sum<'a>; 2] {
         let steps = if let KeyPurpose::Rotation(steps) = purpose { steps } else { 0 };
         let key = self.keys.get(purpose);
         let mut sums = [Sum::of(Factor::from(body).rotated(steps), self.extension(body)), Sum::default()];
@@ -92,12 +133,7 @@ impl Evaluator {
     }
 
     /// The extended switch of `pair`, plus `addend`.
-    pub(crate) fn switch_and_add(
-        &self,
-        [body, mask]: &Pair,
-        purpose: KeyPurpose,
-        addend: Option<&Pair>,
-    ) -> Pair {
+    pub fn switch_and_add(&self, [body, mask]: &Pair, purpose: KeyPurpose, addend: Option<&Pair>) -> Pair {
         let digits = self.decompose(mask);
         let mut sums = self.switch(body, &digits, purpose);
         for (sum, part) in sums.iter_mut().zip(addend.into_iter().flatten()) {
@@ -107,13 +143,13 @@ impl Evaluator {
     }
 
     /// The conjugate of `pair`, plus `addend`, extended.
-    pub(crate) fn conjugate_and_add(&self, pair: &Pair, addend: Option<&Pair>) -> Pair {
+    pub fn conjugate_and_add(&self, pair: &Pair, addend: Option<&Pair>) -> Pair {
         let conjugate = pair.each_ref().map(|part| self.ring().conjugate(part));
         self.switch_and_add(&conjugate, KeyPurpose::Conjugation, addend)
     }
 
     /// Computes `terms` modulo `basis` with at most one key switch. The result may be extended.
-    pub(crate) fn quadratic(&self, terms: &Quadratic, basis: &[usize]) -> Pair {
+    pub fn quadratic(&self, terms: &Quadratic, basis: &[usize]) -> Pair {
         let constant = self.ring().integer(terms.constant);
         let [mut body, mut mask, mut square] =
             [Sum::of(&constant, Factor::ONE), Sum::default(), Sum::default()];

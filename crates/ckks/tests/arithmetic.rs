@@ -2,7 +2,7 @@
 
 mod common;
 
-use common::{Precision, SMALL, folded, rotated};
+use common::{Precision, SMALL, rotated, rotated_and_summed};
 use hushloop_params::NOISE_DEVIATION;
 
 #[test]
@@ -75,7 +75,7 @@ fn large_values_survive_the_last_level() {
 }
 
 #[test]
-fn rotations_and_folds_by_any_amount() {
+fn rotations_and_their_sums_by_any_amount() {
     let (p, e, x) = (&*SMALL, &SMALL.evaluator, SMALL.random(4));
     for level in [0, p.preset.right_rotation_level(), 5, p.preset.levels()] {
         let a = p.encrypt(&x, level);
@@ -83,14 +83,14 @@ fn rotations_and_folds_by_any_amount() {
             p.expect(&e.rotate(&a, steps), level, &rotated(&x, steps), 21.0);
         }
         for steps in [&[][..], &[0], &[1, 2, 4], &[31, 62, -8, 2048]] {
-            p.expect(&e.rotate_and_sum(&a, steps), level, &folded(&x, steps), 20.0);
+            p.expect(&e.rotate_and_sum(&a, steps), level, &rotated_and_summed(&x, steps), 20.0);
         }
     }
     let (a, steps) = (p.encrypt(&x, 3), [-1, 64, 7]);
     p.expect(
         &e.sum_of_products(&[(&a, &a); 20], &steps),
         2,
-        &folded(&p.slots(|i| 20.0 * x[i] * x[i]), &steps),
+        &rotated_and_summed(&p.slots(|i| 20.0 * x[i] * x[i]), &steps),
         18.0,
     );
 }
@@ -135,7 +135,7 @@ fn matrix_products_of_many_shapes() {
                     (rotated(&vectors[input], (m * step) as isize), diagonal(output, input, m));
                 sum = p.slots(|i| sum[i] + x[i] * weights[i]);
             }
-            p.expect(got, level - 1, &folded(&sum, &[1, 2]), 19.0);
+            p.expect(got, level - 1, &rotated_and_summed(&sum, &[1, 2]), 19.0);
         }
     }
 }

@@ -32,7 +32,7 @@ fn structured_vectors_are_as_accurate_as_random_ones() {
 }
 
 #[test]
-fn each_boost_divides_the_noise_of_its_own_vector() {
+fn each_prescale_divides_the_noise_of_its_own_vector() {
     let (p, x, y) = (&*SMALL, SMALL.random(1), SMALL.random(2));
     let refreshed = p.evaluator.bootstrap(&[(&p.encrypt(&x, 0), 8), (&p.encrypt(&y, 0), 3)], 2);
     for (refreshed, (values, prescale)) in refreshed.iter().zip([(&x, 8), (&y, 3)]) {

@@ -1,4 +1,7 @@
-//! Between the slots of a CKKS ciphertext and constant polynomials of the small ring.
+//! Extraction and repacking: between the slots of a CKKS ciphertext and constant polynomials of the small ring.
+//!
+//! Both change rings by a key switch between the CKKS secret and one that lies in the subring (Gentry, Halevi, Peikert
+//! and Smart call this ring switching).
 
 use hushloop_ckks::Ciphertext;
 use hushloop_ring::{Complex, Factor, ModUp, Sum};
@@ -6,7 +9,7 @@ use hushloop_ring::{Complex, Factor, ModUp, Sum};
 use crate::keys::Keys;
 use crate::rings::{Pair, Rings};
 
-/// Results that are put in place at a time. Each takes a polynomial of the large ring meanwhile.
+/// How many results are repacked at a time. Each takes a polynomial of the large ring meanwhile.
 const REPACKED_AT_ONCE: usize = 8;
 
 pub(crate) struct Bridge<'a> {
@@ -17,19 +20,19 @@ pub(crate) struct Bridge<'a> {
 }
 
 impl Bridge<'_> {
-    /// Value number `value` of `input`, less `origin`, with `unit` as the share of the modulus that 1 takes.
+    /// Value number `value` of `input`, less `origin`, with `input_scale` as the share of the modulus that 1 takes.
     ///
     /// This is the one row of slots-to-coefficients that the value needs. A polynomial's constant coefficient is
     /// the mean of its slots, so a product with a mask brings it there, and averages the noise of its copies.
-    pub fn extract(&self, input: &Ciphertext, value: usize, origin: f64, unit: f64) -> Pair {
+    pub fn extract(&self, input: &Ciphertext, value: usize, origin: f64, input_scale: f64) -> Pair {
         let Rings { preset, basis, large, small, .. } = self.rings;
         let copies = self.owners.iter().filter(|&&owner| owner == Some(value)).count();
         assert!(copies > 0, "a value has no slot");
-        let gain = unit * self.rings.modulus() / preset.chain().scale(input.level());
+        let gain = input_scale * self.rings.modulus() / preset.chain().scale(input.level());
         let mask = self.owners.iter().map(|&owner| Complex::from(f64::from(owner == Some(value))));
         let mask = large.plaintext(preset.slots(), mask, gain * preset.slots() as f64 / copies as f64);
 
-        let ([body, rest], shift) = (input.parts(), large.integer(self.rings.turns(-origin * unit)));
+        let ([body, rest], shift) = (input.parts(), large.integer(self.rings.turns(-origin * input_scale)));
         let pair =
             large.evaluate(basis, [Sum::of(body, &mask).plus(&shift, Factor::ONE), Sum::of(rest, &mask)]);
         let switched = self.keys.to_small.apply(large, &pair).map(|part| small.project(&part));
@@ -49,15 +52,16 @@ impl Bridge<'_> {
 
         let mut total = large.evaluate(basis, [Sum::default(), Sum::default()]);
         for (batch, results) in results.chunks(REPACKED_AT_ONCE).enumerate() {
-            let places =
+            let indicator =
                 |value: usize| ModUp::from(large.coefficients(|at| f64::from(owners[at] == Some(value))));
-            let places: Vec<ModUp> = (batch * REPACKED_AT_ONCE..).take(results.len()).map(places).collect();
+            let indicators: Vec<ModUp> =
+                (batch * REPACKED_AT_ONCE..).take(results.len()).map(indicator).collect();
             let sum = |part: usize| {
                 let start = Sum::of(&total[part], Factor::ONE);
                 results
                     .iter()
-                    .zip(&places)
-                    .fold(start, |sum, (result, places)| sum.plus(&result[part], places))
+                    .zip(&indicators)
+                    .fold(start, |sum, (result, indicator)| sum.plus(&result[part], indicator))
             };
             total = large.evaluate(basis, [0, 1].map(sum));
         }

@@ -1,4 +1,4 @@
-//! A whole trip.
+//! A whole scheme switch: from CKKS slots, through a lookup table, and back.
 
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -18,13 +18,13 @@ const VALUES_AT_ONCE: usize = 6;
 /// The same on a device: enough to give every multiprocessor of a large GPU work.
 const VALUES_ON_A_DEVICE: usize = 64;
 
-/// The work of one trip.
+/// The work of one scheme switch.
 pub struct SchemeSwitch<'a> {
     /// What every value is looked up in.
     pub table: &'a Table,
     /// For each slot, the number of the value that it is a copy of. Numbers run from 0 without a gap.
     pub owners: &'a [Option<usize>],
-    /// Another vector for the trip's bootstrap to refresh, with its prescale.
+    /// Another vector that shares the bootstrap of the results, with its prescale.
     pub passenger: Option<(&'a Ciphertext, u32)>,
     /// The level of the results.
     pub level: usize,
@@ -59,17 +59,22 @@ impl TableEvaluator {
 
     /// The table's value of each of `input`'s values in the slots of its copies, with 0 in all others, and then
     /// the passenger if there is one. The input may have any level. It takes one bootstrap of `evaluator`.
-    pub fn look_up(&self, evaluator: &Evaluator, input: &Ciphertext, trip: &SchemeSwitch) -> Vec<Ciphertext> {
-        assert_eq!(trip.owners.len(), self.rings.preset.slots());
-        let count = trip.owners.iter().flatten().max().expect("a trip has a value") + 1;
-        let table = EncodedTable::new(&self.rings, trip.table);
-        let bridge = Bridge { rings: &self.rings, keys: &self.keys, owners: trip.owners };
+    pub fn look_up(
+        &self,
+        evaluator: &Evaluator,
+        input: &Ciphertext,
+        switch: &SchemeSwitch,
+    ) -> Vec<Ciphertext> {
+        assert_eq!(switch.owners.len(), self.rings.preset.slots());
+        let count = switch.owners.iter().flatten().max().expect("a scheme switch has a value") + 1;
+        let table = EncodedTable::new(&self.rings, switch.table);
+        let bridge = Bridge { rings: &self.rings, keys: &self.keys, owners: switch.owners };
 
         let values: Vec<usize> = (0..count).collect();
         let share =
             count.div_ceil(count.div_ceil(VALUES_AT_ONCE).next_multiple_of(rayon::current_num_threads()));
         let look_up = |values: &[usize]| {
-            let extract = |&value: &usize| bridge.extract(input, value, table.origin(), table.input_unit());
+            let extract = |&value: &usize| bridge.extract(input, value, table.origin(), table.input_scale());
             table.look_up(&self.keys, &values.iter().map(extract).collect::<Vec<_>>())
         };
         let coefficients = || {
@@ -80,7 +85,7 @@ impl TableEvaluator {
             bridge.repack(&results)
         };
         self.lookups.fetch_add(count as u64, Ordering::Relaxed);
-        evaluator.recover(coefficients, table.prescale(), trip.passenger, trip.level)
+        evaluator.recover(coefficients, table.prescale(), switch.passenger, switch.level)
     }
 
     /// How many values have been looked up.

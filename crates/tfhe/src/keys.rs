@@ -1,4 +1,4 @@
-//! The keys of a trip, as they are made and as they are read.
+//! The keys of a scheme switch, as they are made and as they are read.
 
 use std::io::{self, Read, Write};
 
@@ -39,7 +39,7 @@ pub fn key_bytes(context: &Context) -> u64 {
         + steps * STEP_SAMPLES * Sample::bytes(&rings.small, &rings.basis)
 }
 
-/// Makes and writes the keys for table lookups under `key`. The three further secrets that they pass through
+/// Makes and writes the keys for lookup tables under `key`. The three further secrets that they pass through
 /// live only for this call.
 pub fn write_keys(key: &SecretKey, sink: &mut dyn Write) -> io::Result<()> {
     let (rings, large) = (Rings::new(key.context()), key.secret());
@@ -64,7 +64,7 @@ pub fn write_keys(key: &SecretKey, sink: &mut dyn Write) -> io::Result<()> {
     Ok(())
 }
 
-/// The two rows of a [`RotationStep`]'s case. The bit enters as a polynomial, which is wiped, and which takes
+/// The two RGSW rows of a [`RotationStep`]'s case. The bit enters as a polynomial, which is wiped, and which takes
 /// the same time to multiply by whatever its value.
 fn rotation_rows(rings: &Rings, secret: &Secret, holds: u32) -> [Sample; 2] {
     let ring = rings.small.for_secrets();

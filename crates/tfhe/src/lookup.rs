@@ -43,8 +43,8 @@ impl<'a> EncodedTable<'a> {
         encoded
     }
 
-    /// The share of the modulus that one unit of the input takes.
-    pub fn input_unit(&self) -> f64 {
+    /// The share of the modulus that stands for 1 in the input.
+    pub fn input_scale(&self) -> f64 {
         2.0 / self.table.range().width() / HEADROOM
     }
 
@@ -65,13 +65,13 @@ impl<'a> EncodedTable<'a> {
 
     fn window(&self, window: &Window) -> EncodedWindow {
         let (rings, ring) = (self.rings, &self.rings.small);
-        let share = |x: f64| (x - self.origin()) * self.input_unit();
+        let share = |x: f64| (x - self.origin()) * self.input_scale();
         let line = |position: usize| match self.table.cell(window, ring.exponent(position)) {
             Cell::Deferred(_) => (0.0, 0.0),
             Cell::Constant(y) => (0.0, self.warped(y)),
             Cell::Line([(x0, y0), (x1, y1)]) => {
                 let (y0, y1) = (self.warped(y0), self.warped(y1));
-                let slope = ((y1 - y0) / ((x1 - x0) * self.input_unit())).round();
+                let slope = ((y1 - y0) / ((x1 - x0) * self.input_scale())).round();
                 // The intercept makes up for the slope's rounding at the middle of the chord.
                 (slope, (y0 + y1) / 2.0 - slope * share((x0 + x1) / 2.0))
             }
@@ -81,7 +81,7 @@ impl<'a> EncodedTable<'a> {
 
         // The rounding of the zoom moves no index by more than a quarter of a cell from the window's middle.
         let middle = ring.degree() / 2;
-        let zoom = (1.0 / (2.0 * ring.degree() as f64 * window.cell * self.input_unit())).round();
+        let zoom = (1.0 / (2.0 * ring.degree() as f64 * window.cell * self.input_scale())).round();
         EncodedWindow {
             zoom: ring.integer(zoom),
             offset: ring.integer(rings.turns(0.25 - zoom * share(window.centre(middle)))),

@@ -1,5 +1,6 @@
 //! LWE under the binary secret: extraction, key switching and modulus switching. These turn the constant
-//! coefficient of a ciphertext into the exponents of a blind rotation.
+//! coefficient of a ciphertext into the exponents of a blind rotation (Chillotti, Gama, Georgieva and
+//! Izabachène, <https://eprint.iacr.org/2018/421>).
 
 use std::io::{self, Read, Write};
 
@@ -166,9 +167,9 @@ mod tests {
         (errors.iter().map(|error| error * error).sum::<f64>() / errors.len() as f64).sqrt()
     }
 
-    /// Too little noise is insecure, and too much blur spoils every table.
+    /// Too little noise is insecure, and too much modulus-switching noise spoils every table.
     #[test]
-    fn the_key_has_its_stated_noise_and_an_index_its_stated_blur() {
+    fn the_key_and_an_index_have_their_stated_noise() {
         for name in Preset::NAMES {
             let preset = Preset::by_name(name).unwrap();
             let rings = Rings::new(&Context::new(preset));
@@ -194,7 +195,7 @@ mod tests {
 
             let secret = Secret::new(preset, ring, SecretKind::UniformTernary, &coefficients);
             let steps = 2 * preset.lut().rotation_degree;
-            let blur = deviation((0..300).map(|trial| {
+            let spread = deviation((0..300).map(|trial| {
                 let share = f64::from(trial) / 300.7;
                 let message = ring.integer(share * preset.chain().product(rings.narrow_basis));
                 let pair =
@@ -203,7 +204,7 @@ mod tests {
                 let index = -(body as f64 + hidden(&mut mask.iter().map(|&a| a as f64)));
                 centred(index - share * steps as f64, steps as f64)
             }));
-            assert!((blur / preset.lut().mod_switch_noise() - 1.0).abs() < 0.25, "{name}: {blur}");
+            assert!((spread / preset.lut().mod_switch_noise() - 1.0).abs() < 0.25, "{name}: {spread}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The three rings of a trip.
+//! The three rings of a scheme switch.
 
 use hushloop_ckks::Context;
 use hushloop_params::Preset;
@@ -13,11 +13,11 @@ pub(crate) struct Rings {
     pub basis: [usize; 2],
     /// The one prime of the narrow ring.
     pub narrow_basis: [usize; 1],
-    /// That of CKKS.
+    /// The ring of CKKS.
     pub large: Ring,
-    /// The one that is rotated.
+    /// The ring of a blind rotation.
     pub small: Ring,
-    /// The one that an index passes through.
+    /// The ring that an index passes through on its way to the binary LWE secret.
     pub narrow: Ring,
 }
 
@@ -35,7 +35,7 @@ impl Rings {
         self.preset.chain().product(self.basis)
     }
 
-    /// The integer that stands for this share of `Q`. Whole turns are dropped.
+    /// The integer that stands for a point of the torus: this share of `Q`, modulo `Q`.
     pub fn turns(&self, share: f64) -> f64 {
         ((share - share.round()) * self.modulus()).round()
     }

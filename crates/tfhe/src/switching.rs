@@ -79,7 +79,8 @@ impl TraceKeys {
     }
 
     /// The constant coefficient of `pair`'s message, as a constant polynomial. The other coefficients vanish
-    /// with their noise, since the sum over all automorphisms is exact.
+    /// with their noise, since the trace is exact: the sum of `m(X^k)` over all odd `k < 2N` is `N·m_0`. It takes
+    /// `log N` key switches (Chen, Dai, Kim and Song, <https://eprint.iacr.org/2020/015>).
     pub fn isolate(&self, ring: &Ring, basis: &[usize], pair: &Pair) -> Pair {
         let (conjugation, rotations) = self.0.split_last().expect("there is a key for conjugation");
         let share = ring.reciprocal(ring.degree());

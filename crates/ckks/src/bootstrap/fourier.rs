@@ -1,5 +1,8 @@
 //! The stages of the transforms between slots and coefficients.
 //!
+//! Each transform is the encoder's FFT, factored into a few sparse matrices of a large radix (Chen, Chillotti and
+//! Song, <https://eprint.iacr.org/2018/1043>). A stage multiplies by one of them, in baby and giant steps.
+//!
 //! A stage has diagonals on both sides of the main one, but there are keys for left rotations only. So
 //! each stage leaves its output rotated, by just enough to make every offset positive. The coarse stage's
 //! offsets wrap around, which lets it undo the sum of those rotations, or prepare for it, at no cost.
@@ -8,8 +11,9 @@ use hushloop_params::{FourierStage, KeyPurpose};
 use hushloop_ring::{Complex, Factor, Poly, SHORTEST_PERIOD, Sum, slot_twiddles};
 use rayon::prelude::*;
 
-use crate::ciphertext::Pair;
-use crate::{Context, Evaluator};
+use crate::Context;
+use crate::pair::Pair;
+use crate::switching::KeySwitcher;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Direction {
@@ -40,15 +44,14 @@ impl Stage {
         Self { shape, diagonals: diagonals.into_par_iter().map(encode).collect() }
     }
 
-    /// Applies the stage with double hoisting: the baby steps share their digits and stay extended, as
-    /// does the result.
-    pub fn apply(&self, evaluator: &Evaluator, pair: &Pair) -> Pair {
+    /// Applies the stage with double hoisting (<https://eprint.iacr.org/2020/1203>): the baby steps share one ModUp,
+    /// and they stay extended, so they need no ModDown. The result is extended too.
+    pub fn apply(&self, switcher: &KeySwitcher, pair: &Pair) -> Pair {
         let FourierStage { stride, babies, .. } = self.shape;
-        let (ring, basis, slots) =
-            (evaluator.ring(), evaluator.extended(&pair[0]), evaluator.preset().slots());
-        let digits = evaluator.decompose(&pair[1]);
-        let unrotated = pair.iter().map(|part| Sum::of(part, evaluator.extension(part)));
-        let switched = |baby| evaluator.switch(&pair[0], &digits, KeyPurpose::Rotation(baby * stride));
+        let (ring, basis, slots) = (switcher.ring(), switcher.extended(&pair[0]), switcher.preset().slots());
+        let digits = switcher.decompose(&pair[1]);
+        let unrotated = pair.iter().map(|part| Sum::of(part, switcher.extension(part)));
+        let switched = |baby| switcher.switch(&pair[0], &digits, KeyPurpose::Rotation(baby * stride));
         let rotated: Vec<Sum> = unrotated.chain((1..babies).flat_map(switched)).collect();
 
         let mut sums = Vec::new();
@@ -64,7 +67,7 @@ impl Stage {
 
         let giant_step = KeyPurpose::Rotation(babies * stride);
         (giants.as_chunks().0.iter().rev().cloned())
-            .reduce(|sum, next| evaluator.switch_and_add(&sum, giant_step, Some(&next)))
+            .reduce(|sum, next| switcher.switch_and_add(&sum, giant_step, Some(&next)))
             .expect("a stage has diagonals")
     }
 }

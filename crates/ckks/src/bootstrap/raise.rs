@@ -1,4 +1,8 @@
-//! Raising the modulus under the sparse secret, merged with the first stage of coefficients-to-slots.
+//! ModRaise with sparse-secret encapsulation, merged with the first stage of coefficients-to-slots.
+//!
+//! The ciphertext switches to a sparse secret at the bottom prime, is raised, and switches back (Bossuat,
+//! Troncoso-Pastoriza and Hubaux, <https://eprint.iacr.org/2022/024>). The multiple of the prime that raising adds
+//! grows with the secret's Hamming weight, and only one key, at a small modulus, is encrypted under that secret.
 //!
 //! A freshly raised ciphertext is no larger than the bottom prime, so it is its own single digit, and one
 //! special prime is enough to switch it. That makes a rotation so cheap that the coarse stage takes one
@@ -10,9 +14,10 @@ use hushloop_params::KeyPurpose;
 use hushloop_ring::{Factor, Poly, Sum};
 
 use super::fourier::{Direction, Stage};
-use crate::ciphertext::Pair;
+use crate::Context;
 use crate::keys::Keys;
-use crate::{Context, Evaluator};
+use crate::pair::Pair;
+use crate::switching::KeySwitcher;
 
 pub(super) struct RaisingStage {
     /// The special prime of the keys, and the one that the stage spends.
@@ -40,12 +45,12 @@ impl RaisingStage {
     }
 
     /// Takes a ciphertext at the bottom prime to `basis`.
-    pub fn apply(&self, evaluator: &Evaluator, [body, mask]: &Pair, basis: &[usize]) -> Pair {
-        let ring = evaluator.ring();
-        let (digit, key) = (ring.mod_up(mask.clone()), &evaluator.keys.get(KeyPurpose::ToSparse)[0]);
+    pub fn apply(&self, switcher: &KeySwitcher, [body, mask]: &Pair, basis: &[usize]) -> Pair {
+        let ring = switcher.ring();
+        let (digit, key) = (ring.mod_up(mask.clone()), &switcher.keys.get(KeyPurpose::ToSparse)[0]);
         let extension = ring.times_primes(&ring.integer(1.0), &self.special[..1]);
         let sums = [Sum::of(&digit, &key[0]).plus(body, &extension), Sum::of(&digit, &key[1])];
-        let sparse = evaluator.divide(&ring.evaluate(key[0].basis(), sums), body.basis());
+        let sparse = switcher.divide(&ring.evaluate(key[0].basis(), sums), body.basis());
 
         let raised = sparse.map(|part| ring.mod_up(part));
         let mut sums = [Sum::default(), Sum::default()];
@@ -55,6 +60,6 @@ impl RaisingStage {
             sums[0].push(mask, key_body);
             sums[1].push(mask, key_mask);
         }
-        evaluator.divide(&ring.evaluate(&[basis, &self.special].concat(), sums), basis)
+        switcher.divide(&ring.evaluate(&[basis, &self.special].concat(), sums), basis)
     }
 }

@@ -9,8 +9,8 @@ use std::f64::consts::{PI, TAU};
 use hushloop_params::{BootstrapParams, Preset};
 
 use crate::chebyshev::{Doubling, Powers, Scaled};
-use crate::ciphertext::Pair;
-use crate::{Ciphertext, Evaluator};
+use crate::pair::{Pair, plus};
+use crate::switching::KeySwitcher;
 
 /// The series covers `|t - 1/4|` up to the overflow bound `K` less this. Since `|I| <= K - 1`, that leaves 0.01 for
 /// the message.
@@ -64,32 +64,32 @@ impl Reduction {
     }
 
     /// The scale at which [`Self::apply`] takes `t`.
-    pub fn input_unit(&self) -> f64 {
+    pub fn scale_of_t(&self) -> f64 {
         self.input_scale / self.range
     }
 
     /// `input` has the primes of `level`, then those of the reduction.
-    pub fn apply(&self, evaluator: &Evaluator, input: &Pair, prescale: f64, level: usize) -> Ciphertext {
-        let (ring, chain, basis) = (evaluator.ring(), evaluator.chain(), input[0].basis());
-        let &BootstrapParams { series_depth, double_angles, .. } = evaluator.preset().bootstrap();
+    pub fn apply(&self, switcher: &KeySwitcher, input: &Pair, prescale: f64, level: usize) -> Pair {
+        let (ring, chain, basis) = (switcher.ring(), switcher.chain(), input[0].basis());
+        let &BootstrapParams { series_depth, double_angles, .. } = switcher.preset().bootstrap();
         // Each product spends one prime, except the second, which spends two.
         let (primes, without_last) =
             (chain.modular_reduction(), |spent: usize| basis[..basis.len() - spent].to_vec());
         let ladder: Vec<Vec<usize>> = [0, 1].into_iter().chain(3..=primes.len()).map(without_last).collect();
-        let powers = |input, ladder| Powers::new(evaluator, input, ladder, Doubling::HalveScale);
+        let powers = |input, ladder| Powers::new(switcher, input, ladder, Doubling::HalveScale);
 
         // The sine's scale is the one at which it reads as the message. Each double angle squares a scale.
-        let sine_scale = chain.scale(level) * evaluator.preset().noise().message_ratio / TAU / prescale;
+        let sine_scale = chain.scale(level) * switcher.preset().noise().message_ratio / TAU / prescale;
         let doubling_primes = primes.into_iter().take(double_angles);
         let scale =
             doubling_primes.fold(sine_scale, |scale, prime| (2.0 * scale * chain.product([prime])).sqrt());
 
-        let x = evaluator.plus(input, &ring.integer(-self.input_unit() / 4.0));
+        let x = plus(ring, input, &ring.integer(-self.scale_of_t() / 4.0));
         let square = powers(Scaled { pair: x, scale: self.input_scale }, &ladder[..2]).get(2);
         let cosine = powers(square, &ladder[1..series_depth + 2]).series(&self.coefficients, scale);
         let sine =
             powers(Scaled { pair: cosine, scale }, &ladder[series_depth + 1..]).get(1 << double_angles);
-        evaluator.ciphertext(evaluator.plus(&sine.pair, &ring.integer(-self.bias * sine_scale)))
+        plus(ring, &sine.pair, &ring.integer(-self.bias * sine_scale))
     }
 }
 

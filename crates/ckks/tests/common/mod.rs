@@ -78,7 +78,7 @@ pub fn rotated(values: &[f64], steps: isize) -> Vec<f64> {
     values
 }
 
-pub fn folded(values: &[f64], steps: &[isize]) -> Vec<f64> {
+pub fn rotated_and_summed(values: &[f64], steps: &[isize]) -> Vec<f64> {
     let step = |sum: Vec<f64>, &steps| rotated(&sum, steps).iter().zip(&sum).map(|(a, b)| a + b).collect();
     steps.iter().fold(values.to_vec(), step)
 }

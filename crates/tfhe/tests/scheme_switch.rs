@@ -1,4 +1,4 @@
-//! Trips under real encryption, against the functions themselves.
+//! Scheme switches under real encryption, against the functions themselves.
 
 use std::sync::{Arc, LazyLock};
 
@@ -30,8 +30,9 @@ impl Party {
         let owners: Vec<_> =
             (0..self.preset.slots()).map(|slot| (slot < inputs.len()).then_some(slot)).collect();
         let input = self.secret.encrypt(inputs, 0).expand(self.secret.context());
-        let trip = SchemeSwitch { table, owners: &owners, passenger: None, level: 1 };
-        self.secret.decrypt(&self.tables.look_up(&self.evaluator, &input, &trip)[0])[..inputs.len()].to_vec()
+        let switch = SchemeSwitch { table, owners: &owners, passenger: None, level: 1 };
+        self.secret.decrypt(&self.tables.look_up(&self.evaluator, &input, &switch)[0])[..inputs.len()]
+            .to_vec()
     }
 
     fn check_boundaries_and_ends(&self) {
@@ -105,8 +106,8 @@ fn values_share_one_bootstrap_with_a_passenger_and_return_to_all_their_slots() {
     let other: Vec<f64> = slots.map(|slot| (slot as f64).sin()).collect();
     let [input, passenger] = [&x, &other].map(|x| party.secret.encrypt(x, 2).expand(party.secret.context()));
 
-    let trip = SchemeSwitch { table: &table, owners: &owners, passenger: Some((&passenger, 1)), level: 9 };
-    let results = party.tables.look_up(&party.evaluator, &input, &trip);
+    let switch = SchemeSwitch { table: &table, owners: &owners, passenger: Some((&passenger, 1)), level: 9 };
+    let results = party.tables.look_up(&party.evaluator, &input, &switch);
     assert_eq!((party.tables.lookups(), party.evaluator.bootstraps()), (11, 1));
     assert!(results.iter().all(|result| result.level() == 9));
     let [y, refreshed] = [0, 1].map(|at| party.secret.decrypt(&results[at]));
