@@ -2,7 +2,7 @@
 
 use hushloop_base::terminal_excerpt;
 
-use crate::family::{Names, Naming};
+use crate::family::{Adjustments, Names, Naming};
 use crate::source::File;
 use crate::tensors::Tensors;
 use crate::weights::Weights;
@@ -49,22 +49,45 @@ impl Checkpoint {
         if let Some(name) = unused.first() {
             return Err(ModelError::UnusedTensor(terminal_excerpt(name)));
         }
-        let hash = tensors.hash(&shapes)?;
+        let hash = with_adjustments(tensors.hash(&shapes)?, naming.adjustments());
         Ok((Self { naming, tensors, embedding, head }, hash))
     }
+
+    fn offset_gain(&self, norm: &mut Norm) {
+        let offset = self.naming.adjustments().gain_offset;
+        // Adding zero would turn a gain of -0 into +0.
+        if offset != 0.0 {
+            norm.gain.iter_mut().for_each(|gain| *gain += offset);
+        }
+    }
+}
+
+/// The same stored values are another model under other adjustments, so the hash covers any that there are.
+fn with_adjustments(stored: blake3::Hash, adjustments: Adjustments) -> blake3::Hash {
+    if adjustments == Adjustments::NONE {
+        return stored;
+    }
+    let Adjustments { embedding_scale, gain_offset } = adjustments;
+    blake3::keyed_hash(stored.as_bytes(), [embedding_scale, gain_offset].map(f32::to_le_bytes).as_flattened())
 }
 
 impl Weights for Checkpoint {
     fn layer(&self, config: &Config, index: usize) -> Layer {
-        self.naming.layer(config, &self.tensors, index)
+        let mut layer = self.naming.layer(config, &self.tensors, index);
+        self.offset_gain(&mut layer.attention_norm);
+        self.offset_gain(&mut layer.mlp_norm);
+        layer
     }
 
     fn final_norm(&self, _: &Config) -> Norm {
-        self.naming.final_norm(&self.tensors)
+        let mut norm = self.naming.final_norm(&self.tensors);
+        self.offset_gain(&mut norm);
+        norm
     }
 
     fn token_vector(&self, _: &Config, token: usize) -> Vec<f32> {
-        self.tensors.row(self.embedding, token)
+        let scale = self.naming.adjustments().embedding_scale;
+        self.tensors.row(self.embedding, token).into_iter().map(|value| value * scale).collect()
     }
 
     fn head(&self, config: &Config) -> Matrix {

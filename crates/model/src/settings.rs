@@ -13,6 +13,11 @@ impl Settings {
         self.0.get(field).filter(|value| !value.is_null())
     }
 
+    /// The name of the model's class in transformers, if it is given.
+    pub fn class(&self) -> Option<&str> {
+        self.get("architectures")?.get(0)?.as_str()
+    }
+
     /// Whether the field is there and null. For a few settings, transformers gives that another meaning than absence.
     pub fn is_null(&self, field: &str) -> bool {
         self.0.get(field).is_some_and(Value::is_null)

@@ -1,6 +1,6 @@
 //! What transformers 5 changes in a `tokenizer.json` as it loads it.
 //!
-//! It adds the tokens that only `tokenizer_config.json` lists, and three tokenizer classes replace the file's
+//! It adds the tokens that only `tokenizer_config.json` lists, and some tokenizer classes replace the file's
 //! pipeline by their own. It ignores `add_bos_token`: only the post-processor adds a start token.
 
 use std::collections::BTreeMap;
@@ -116,6 +116,7 @@ impl TokenizerConfig {
             ("mistral", _) => return None,
             ("qwen2", _) | ("qwen3", None) => "Qwen2Tokenizer",
             ("gpt2", None) => "GPT2Tokenizer",
+            ("gemma", None) => "GemmaTokenizer",
             (_, named) => named?.trim_end_matches("Fast"),
         };
         let is_byte_level = tokenizer.get("decoder").is_some_and(|decoder| decoder["type"] == "ByteLevel");
@@ -144,6 +145,11 @@ impl TokenizerConfig {
                 };
                 let spaces = json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": false });
                 Some(json!({ "normalizer": null, "pre_tokenizer": spaces }))
+            }
+            // The class also splits at spaces. Its normalizer leaves none, so that step does nothing and is dropped.
+            "GemmaTokenizer" if is_sentencepiece => {
+                let spaces = json!({ "type": "Replace", "pattern": { "String": " " }, "content": "▁" });
+                Some(json!({ "normalizer": spaces, "pre_tokenizer": null }))
             }
             _ => None,
         }

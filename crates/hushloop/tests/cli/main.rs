@@ -8,6 +8,7 @@ mod bench;
 mod chat;
 mod device;
 mod flow;
+mod gemma;
 mod keys;
 mod manifests;
 mod planning;

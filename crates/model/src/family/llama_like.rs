@@ -1,7 +1,7 @@
 //! The settings and tensors of Llama, which most later families have kept: RMS norms, rotary positions, grouped-query
 //! attention and a gated MLP.
 
-use super::{MOST_CHANNELS, MOST_LAYERS, MOST_ROWS, Names, Naming, rotary};
+use super::{Adjustments, MOST_CHANNELS, MOST_LAYERS, MOST_ROWS, Names, Naming, rotary};
 use crate::settings::Settings;
 use crate::tensors::{Shapes, Tensors};
 use crate::{Config, Layer, Linear, ModelError, Norm, NormKind};
@@ -97,13 +97,20 @@ pub(super) struct LlamaNaming {
     pub query_key_value_bias: bool,
     pub output_bias: bool,
     pub mlp_bias: bool,
+    pub adjustments: Adjustments,
 }
 
 impl LlamaNaming {
     /// With no biases. `tied` is the family's default for `tie_word_embeddings`.
     pub fn read(settings: &Settings, tied: bool) -> Result<Self, ModelError> {
         let tied = settings.flag("tie_word_embeddings", tied)?;
-        Ok(Self { tied, query_key_value_bias: false, output_bias: false, mlp_bias: false })
+        Ok(Self {
+            tied,
+            query_key_value_bias: false,
+            output_bias: false,
+            mlp_bias: false,
+            adjustments: Adjustments::NONE,
+        })
     }
 
     /// Gives all four matrices of attention a bias, if `attention_bias` says so.
@@ -187,5 +194,9 @@ impl Naming for LlamaNaming {
 
     fn final_norm(&self, tensors: &Tensors) -> Norm {
         Norm::unbiased(tensors.vector("norm.weight"))
+    }
+
+    fn adjustments(&self) -> Adjustments {
+        self.adjustments
     }
 }

@@ -3,6 +3,7 @@
 //! A family is one file here and one row of [`FAMILIES`]. It turns a `config.json` into a [`Config`] and a [`Naming`].
 //! `docs/adding-a-model.md` has the recipe.
 
+mod gemma;
 mod gpt2;
 mod llama;
 mod mistral;
@@ -19,7 +20,7 @@ use std::path::Path;
 use hushloop_base::terminal_excerpt;
 use serde_json::Value;
 
-pub(crate) use self::naming::{Names, Naming};
+pub(crate) use self::naming::{Adjustments, Names, Naming};
 use crate::file_names::CONFIG;
 use crate::settings::Settings;
 use crate::source::File;
@@ -31,6 +32,7 @@ const FAMILIES: &[Family] = &[
     Family { model_type: "mistral", name: "Mistral", read: mistral::read },
     Family { model_type: "qwen2", name: "Qwen2", read: qwen::read_qwen2 },
     Family { model_type: "qwen3", name: "Qwen3", read: qwen::read_qwen3 },
+    Family { model_type: "gemma", name: "first-generation Gemma", read: gemma::read },
 ];
 
 struct Family {
@@ -74,7 +76,7 @@ impl Config {
 /// Reads a `config.json`. An absent setting has the value that transformers gives it.
 pub(crate) fn read(settings: &Settings) -> Result<Architecture, ModelError> {
     let refuse = |what: String| Err(unsupported(&what));
-    let class = settings.get("architectures").and_then(|classes| classes.get(0)?.as_str());
+    let class = settings.class();
     let lower = class.unwrap_or_default().to_ascii_lowercase();
     let kind = settings.get("model_type");
     if let Some(kind) = kind.filter(|&kind| FAMILIES.iter().all(|family| kind != family.model_type)) {

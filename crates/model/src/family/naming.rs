@@ -20,6 +20,25 @@ pub(crate) trait Naming: Send + Sync {
 
     /// The norm before the head.
     fn final_norm(&self, tensors: &Tensors) -> Norm;
+
+    /// How the stored values differ from the weights that the model computes with.
+    fn adjustments(&self) -> Adjustments {
+        Adjustments::NONE
+    }
+}
+
+/// Constants that a family applies to its stored values. Loading folds them into the weights, so they cost nothing
+/// under encryption and no later code knows of them.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Adjustments {
+    /// What a token's embedding is multiplied by. A tied head is not.
+    pub embedding_scale: f32,
+    /// What is added to the stored gain of each norm on the residual stream.
+    pub gain_offset: f32,
+}
+
+impl Adjustments {
+    pub const NONE: Self = Self { embedding_scale: 1.0, gain_offset: 0.0 };
 }
 
 /// The names that are needed outside a family's module.

@@ -8,6 +8,7 @@ mod checkpoint;
 mod download;
 mod expected;
 mod forward;
+mod gemma;
 mod llama;
 mod loading;
 mod mock_hub;
