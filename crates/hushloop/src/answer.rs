@@ -3,7 +3,7 @@
 use hushloop_client::Reading;
 use hushloop_text::{StreamDecoder, Tokenizer};
 
-use crate::{Error, Event};
+use crate::{Error, Event, Status, Token};
 
 /// What the model wrote.
 #[derive(Clone, Debug, PartialEq)]
@@ -74,7 +74,7 @@ pub(crate) struct Transcript<'a> {
 impl<'a> Transcript<'a> {
     pub fn new(tokenizer: &'a Tokenizer, end_tokens: &'a [u32], ignore_eos: bool, secure: bool) -> Self {
         Self {
-            decoder: tokenizer.stream(),
+            decoder: StreamDecoder::new(tokenizer),
             end_tokens: if ignore_eos { &[] } else { end_tokens },
             has_tied: false,
             answer: Answer {
@@ -107,7 +107,7 @@ impl<'a> Transcript<'a> {
             (self.answer.finish_reason, self.answer.end_status) = (FinishReason::Stop, Some(status));
             return Ok(());
         }
-        let token = Token { id, status, gap };
+        let token = Token::new(id, status, gap);
         self.answer.tokens.push(token);
         on_event(Event::Token(&token));
         match id {

@@ -1,14 +1,11 @@
-//! Measuring the engine. Only [`bench_bootstrap`] is stable: the other calls serve the command line.
+//! Measuring the arithmetic. Only [`bench_bootstrap`] is stable: the other calls serve the command line.
 
 use hushloop_bench::StepReport;
 use hushloop_ckks::Context;
-use hushloop_plan::Plan;
+use hushloop_engine::{EngineError, Length, Pool, Residence, Workload, speed};
+use hushloop_memory as memory;
 
-use crate::device::Pool;
-use crate::error::Cause;
-use crate::footprint::Residence;
-use crate::workload::Workload;
-use crate::{Device, Error, Event, Model, Options, Params, Schemes, Stage, Step, memory, pace};
+use crate::{Device, Error, Event, Model, Options, Params, Schemes, Stage, Step};
 
 /// The speed and precision of one bootstrap.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,7 +53,7 @@ pub fn bench_bootstrap_on(
     let (opened, keys) = (device.opened()?, params.0.evaluator_bytes());
     let _pool = opened.as_ref().map(|device| Pool::reserve(device, keys)).transpose()?;
     let memory_bytes = memory::require(Residence::of(opened.as_ref()).host_bytes(keys, keys))?;
-    on_event(Event::Accepted { memory_bytes, key_bytes: Context::new(params.0).evaluation_key_bytes() });
+    on_event(Event::accepted(memory_bytes, Context::new(params.0).evaluation_key_bytes()));
     let report = hushloop_bench::bootstrap_on(params.0, opened.as_ref())?;
     Ok(BootstrapBench {
         seconds: report.seconds,
@@ -79,10 +76,10 @@ pub fn admit_bench(
     device: &Device,
     mut on_event: impl FnMut(Event),
 ) -> Result<Option<hushloop_ring::device::Device>, Error> {
-    let (opened, keys) = (device.opened()?, params.0.evaluator_bytes() + params.0.table_evaluator_bytes());
+    let (opened, keys) = (device.opened()?, params.0.evaluator_bytes() + params.0.lut_evaluator_bytes());
     opened.iter().try_for_each(|device| device.reserve(keys))?;
     let memory_bytes = memory::require(Residence::of(opened.as_ref()).host_bytes(keys, keys))?;
-    on_event(Event::Accepted { memory_bytes, key_bytes: key_bytes(params, true) });
+    on_event(Event::accepted(memory_bytes, key_bytes(params, true)));
     Ok(opened)
 }
 
@@ -104,18 +101,17 @@ fn time_step(
 ) -> Result<StepReport, Error> {
     let prefix = prefix_before(context, model, options)?;
     let workload = two_steps(model, &prefix, context, options);
-    let device = options.device.opened()?;
-    let memory_bytes = workload.admit_encrypted(device.as_ref())?;
-    on_event(Event::Accepted {
-        memory_bytes,
-        key_bytes: key_bytes(Params(workload.preset), options.offers_tables()),
-    });
-    workload.with_plan(options, on_event, |plan, on_event| {
-        // Its cost is not reported, since the prompt step will not run.
-        let host = Context::new(workload.preset);
-        let venue = workload.confirm(plan, memory_bytes, &host, device.as_ref(), &mut |_| {})?;
-        Ok(hushloop_bench::step(plan, &host, &venue.context, &mut Stage::Measurement.reporter(on_event))?)
-    })
+    let admission = workload.admit()?;
+    let key_bytes = key_bytes(Params(workload.preset), options.run.offers_tables());
+    on_event(Event::accepted(admission.memory_bytes, key_bytes));
+    // Its cost is not reported, since the prompt step will not run.
+    let (planned, device) = admission.plan(&mut |event| {
+        if let Event::Progress { .. } = event {
+            on_event(event);
+        }
+    })?;
+    let progress = &mut Stage::Measurement.reporter(on_event);
+    Ok(hushloop_bench::step(&planned.plan, &admission.host, &device.context, progress)?)
 }
 
 /// That step as planned under each of `schemes`. One measurement of this machine scales all their times.
@@ -129,14 +125,13 @@ pub fn step_times(
     let prefix = prefix_before(context, model, options)?;
     let workload = two_steps(model, &prefix, context, options);
     workload.admit_simulation()?;
-    let (transformer, pace) =
-        (workload.transformer(options, &mut on_event)?, pace::measure(workload.preset, None)?);
+    let transformer = workload.transformer(&mut on_event)?;
+    let speed_factor = speed::measure(workload.preset, None)?.factor;
     let planned = |&schemes: &Schemes| {
-        let settings = options.clone().schemes(schemes).settings;
-        let plan =
-            Plan::with(&transformer, workload.preset, workload.prompt_tokens, workload.new_tokens, settings)?;
+        let settings = options.clone().schemes(schemes).run.settings;
+        let plan = Workload { settings, ..workload }.plan(transformer.clone())?.plan;
         let step = &plan.steps()[1];
-        Ok(Step::measured(&plan, 1, step.bootstraps, step.lookups, pace * step.estimated_seconds))
+        Ok(Step::measured(&plan, 1, step.bootstraps, step.lookups, speed_factor * step.estimated_seconds))
     };
     schemes.iter().map(planned).collect()
 }
@@ -153,20 +148,10 @@ fn prefix_before(context: usize, model: &Model, options: &Options) -> Result<Vec
     if (least..=most).contains(&context) {
         Ok(prefix)
     } else {
-        Err(Cause::Context { context, least, most }.into())
+        Err(EngineError::Context { context, least, most }.into())
     }
 }
 
-fn two_steps<'a>(model: &'a Model, prefix: &'a [u32], context: usize, options: &Options) -> Workload<'a> {
-    Workload {
-        model,
-        preset: options.preset(),
-        prefix,
-        prompt_tokens: context - prefix.len() - 1,
-        batch: &[],
-        new_tokens: 2,
-        temperature: 0.0,
-        settings: options.settings,
-        selection: options.selection,
-    }
+fn two_steps<'a>(model: &'a Model, prefix: &'a [u32], context: usize, options: &'a Options) -> Workload<'a> {
+    Workload::new(&model.0, &options.run, prefix, Length { prompt: context - prefix.len() - 1, new: 2 })
 }

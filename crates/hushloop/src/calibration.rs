@@ -1,9 +1,10 @@
 //! Ranges of an operator's own choosing.
 
-use hushloop_circuit::{CircuitError, Tuning, calibrate_tuned, calibration_bytes};
+use hushloop_nn::{CircuitError, Tuning, calibrate_tuned, calibration_bytes};
 
-use crate::server::offered_manifest;
-use crate::{Error, Event, Model, Options, Stage, memory};
+use crate::manifest::offered_manifest;
+use hushloop_memory as memory;
+use crate::{Error, Event, Model, Options, Stage};
 
 /// Measures the model's ranges on `text` as well as on the default text, and makes them `margin` times as wide.
 /// Wider ranges take more bootstraps.
@@ -21,13 +22,13 @@ pub fn calibrate(
     // A scored text may have more public tokens before it than a prompt has, such as the start token.
     let mut prefixes = vec![model.public_prefix(options)?, model.opening(options)?];
     prefixes.dedup();
-    let cache = options.cache.as_deref().ok_or(CircuitError::Unkept(std::io::ErrorKind::NotFound.into()))?;
-    let (context, tuning) = (manifest.terms.context, Tuning { text: &tokenizer.encode(text)?, margin });
+    let cache = options.run.cache.as_deref().ok_or(CircuitError::Unkept(std::io::ErrorKind::NotFound.into()))?;
+    let (context, tuning) = (manifest.public.context, Tuning { text: &tokenizer.encode(text)?, margin });
     memory::require(calibration_bytes(model.0.config(), context))?;
     let mut report = Stage::Calibration.reporter(&mut on_event);
     for (done, prefix) in prefixes.iter().enumerate() {
         let progress = &mut |share: f64| report((done as f64 + share) / prefixes.len() as f64);
-        calibrate_tuned(options.selection.in_circuit(), &model.0, prefix, context, &tuning, cache, progress)?;
+        calibrate_tuned(options.run.selection, &model.0, prefix, context, &tuning, cache, progress)?;
     }
     Ok(())
 }

@@ -1,15 +1,15 @@
 //! The client's steps: keys, encryption and decryption.
 
 use std::fmt;
-use std::fs::File;
+use std::io::{Read, Write};
 use std::path::Path;
 
 use hushloop_client::{ClientError, Decryption, Prompt, Prompts, Reading};
-use hushloop_protocol::{Kind, ManifestHeader, Output, Reader};
+use hushloop_protocol::{Fault, Kind, ManifestHeader, Output, Reader};
 use hushloop_text::Tokenizer;
 
+use crate::error::Refusal;
 use crate::answer::Transcript;
-use crate::error::Cause;
 use crate::{Answer, Answers, Error, Event, Options, Params, Stage};
 
 /// The holder of a secret key. It never sees weights.
@@ -44,6 +44,22 @@ impl Client {
         self.write_request(Texts::batch(prompts), request.as_ref(), options, &mut on_event)
     }
 
+    /// Encrypts `prompt` into any writer.
+    pub fn encrypt_to(
+        &self,
+        prompt: &str,
+        request: impl Write,
+        options: &Options,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<(), Error> {
+        let prompts = Texts::One(prompt).checked(self.0.tokenizer(), &self.0.manifest().header, options)?;
+        report_public_text(self.0.tokenizer(), prompts.first(), &mut on_event)?;
+        let written = self.0.write_request(request, &prompts, &mut Stage::Encryption.reporter(&mut on_event));
+        written.map_err(|error| Fault::Write(error).of("the request"))?;
+        on_event(Event::RequestId(&prompts.request_id().to_string()));
+        Ok(())
+    }
+
     fn write_request(
         &self,
         texts: Texts,
@@ -74,7 +90,12 @@ impl Client {
         self.read_answers(Reader::open(response.as_ref())?, options)
     }
 
-    pub(crate) fn read_answer(&self, response: Reader<File>, options: &Options) -> Result<Answer, Error> {
+    /// [`Self::decrypt_all`] from any reader.
+    pub fn decrypt_from(&self, response: impl Read, options: &Options) -> Result<Answers, Error> {
+        self.read_answers(Reader::new(response, "the response")?, options)
+    }
+
+    pub(crate) fn read_answer(&self, response: Reader<impl Read>, options: &Options) -> Result<Answer, Error> {
         let decryption = self.open_response(response, options)?;
         if decryption.is_batch() {
             return Err(ClientError::Batched.into());
@@ -82,7 +103,7 @@ impl Client {
         self.answer_of(decryption.read_all()?.remove(0), options)
     }
 
-    pub(crate) fn read_answers(&self, response: Reader<File>, options: &Options) -> Result<Answers, Error> {
+    pub(crate) fn read_answers(&self, response: Reader<impl Read>, options: &Options) -> Result<Answers, Error> {
         let decryption = self.open_response(response, options)?;
         let (is_batch, request_id) =
             (decryption.is_batch(), decryption.request_id().map(|id| id.to_string()));
@@ -91,17 +112,17 @@ impl Client {
     }
 
     /// Checks the header, before anything is decrypted.
-    fn open_response(
+    fn open_response<R: Read>(
         &self,
-        response: Reader<File>,
+        response: Reader<R>,
         options: &Options,
-    ) -> Result<Decryption<'_, File>, Error> {
+    ) -> Result<Decryption<'_, R>, Error> {
         let decryption = self.0.open_response(response)?;
         match (&options.request_id, decryption.request_id()) {
             (Some(expected), found) if found.is_none() || expected.parse().ok() != found => {
                 let found =
                     found.map_or("a request of an earlier release".into(), |id| format!("request {id}"));
-                Err(Cause::OtherRequest { found, expected: expected.clone() }.into())
+                Err(Refusal::OtherRequest { found, expected: expected.clone() }.into())
             }
             _ => Ok(decryption),
         }

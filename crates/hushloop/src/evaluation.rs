@@ -5,15 +5,18 @@ use std::panic::resume_unwind;
 use std::sync::mpsc;
 use std::{io, thread};
 
+use hushloop_base::SystemError;
 use hushloop_client::Reading;
+use hushloop_engine::{Length, Planned, Workload};
+use hushloop_graph::Circuit;
 use hushloop_model::{Cache, Forward, Matrix};
 use hushloop_plan::{Plan, Settings};
 use hushloop_runtime::{Event as RunEvent, simulate};
 
-use crate::error::Cause;
+use crate::error::Refusal;
 use crate::plain::leader;
-use crate::workload::Workload;
-use crate::{Error, Event, Model, Options, Stage, memory};
+use hushloop_memory as memory;
+use crate::{Error, Event, Model, Options, Stage};
 
 /// Under this lead in logits, the circuit may choose the runner-up.
 const CLEAR_LEAD: f64 = 0.1;
@@ -58,32 +61,23 @@ pub fn evaluate(
 ) -> Result<Evaluation, Error> {
     let manifest = model.manifest(options, options.context.unwrap_or(model.max_context()))?.header;
     let prefix = model.opening(options)?;
-    let most = manifest.terms.context.saturating_sub(prefix.len());
+    let most = manifest.public.context.saturating_sub(prefix.len());
     if !(2..=most).contains(&window) || windows == 0 {
-        return Err(Cause::Window { most }.into());
+        return Err(Refusal::Window { most }.into());
     }
     let tokens = model.0.tokenizer().encode(text)?;
     if tokens.len() / window < windows {
-        return Err(Cause::ShortText { tokens: tokens.len(), window, windows }.into());
+        return Err(Refusal::ShortText { tokens: tokens.len(), window, windows }.into());
     }
     // The last token of a window is scored but never read, and the first follows from the prefix alone.
     let workload = Workload {
-        model,
-        preset: options.preset(),
-        prefix: &prefix,
-        prompt_tokens: window - 1,
-        batch: &[],
-        new_tokens: 1,
-        temperature: 0.0,
-        selection: options.selection,
-        settings: Settings { probe: true, ..options.settings },
+        settings: Settings { probe: true, ..options.run.settings },
+        ..Workload::new(&model.0, &options.run, &prefix, Length { prompt: window - 1, new: 1 })
     };
     workload.admit_simulation()?;
-    let transformer = workload.transformer(options, &mut on_event)?;
-    let (plan, forward) = (
-        Plan::scoring(&transformer, workload.preset, window - 1, workload.settings)?,
-        Forward::new(&model.0),
-    );
+    let transformer = workload.transformer(on_event)?;
+    let plan = Plan::scoring(transformer.clone(), workload.preset, window - 1, workload.settings)?;
+    let (plan, forward) = (Planned { transformer, plan: plan.into() }, Forward::new(&model.0));
 
     let pieces: Vec<_> = tokens.chunks_exact(window).take(windows).collect();
     let score =
@@ -94,7 +88,7 @@ pub fn evaluate(
     let tallies = side_by_side(windows, at_once, score, || {
         steps += 1;
         let share = steps as f64 / (windows * (window - 1)) as f64;
-        on_event(Event::Progress { stage: Stage::Evaluation, share });
+        on_event(Event::progress(Stage::Evaluation, share));
     })?;
 
     let total = |part: fn(&Tally) -> f64| tallies.iter().map(part).sum::<f64>();
@@ -108,9 +102,9 @@ pub fn evaluate(
 }
 
 /// What one window holds: the circuit's cache and the plain one, and two batches of logits.
-fn window_bytes(plan: &Plan) -> u64 {
-    let (config, layout) = (plan.transformer().config(), plan.transformer().layout());
-    let positions = plan.transformer().prefix() + plan.prompt_tokens() + layout.places();
+fn window_bytes(Planned { transformer, plan }: &Planned) -> u64 {
+    let (config, layout) = (transformer.config(), transformer.layout());
+    let positions = transformer.prefix() + plan.prompt_tokens() + layout.tokens_per_block();
     let cached = 2 * config.layers * positions * layout.period();
     (cached * (size_of::<f64>() + size_of::<f32>()) + 2 * ROWS_AT_ONCE * config.vocabulary * size_of::<f32>())
         as u64
@@ -122,9 +116,9 @@ fn window_bytes(plan: &Plan) -> u64 {
 fn side_by_side<T: Send>(
     count: usize,
     at_once: usize,
-    task: impl Fn(usize, &dyn Fn()) -> Result<T, Cause> + Sync,
+    task: impl Fn(usize, &dyn Fn()) -> Result<T, Error> + Sync,
     mut on_advance: impl FnMut(),
-) -> Result<Vec<T>, Cause> {
+) -> Result<Vec<T>, Error> {
     let (threads, task) = (rayon::current_num_threads() / at_once, &task);
     thread::scope(|scope| {
         let (sender, advances) = mpsc::channel();
@@ -137,7 +131,7 @@ fn side_by_side<T: Send>(
             let work = move || (first..count).step_by(at_once).map(run).collect::<Vec<_>>();
             thread::Builder::new().spawn_scoped(scope, move || pool.install(work))
         };
-        let workers = (0..at_once).map(start).collect::<io::Result<Vec<_>>>().map_err(Cause::System)?;
+        let workers = (0..at_once).map(start).collect::<io::Result<Vec<_>>>().map_err(SystemError)?;
         drop(sender);
         advances.iter().for_each(|()| on_advance());
         let results =
@@ -150,16 +144,16 @@ fn side_by_side<T: Send>(
 impl Tally {
     /// Scores one window, and calls `advance` after each of the circuit's steps.
     fn of(
-        plan: &Plan,
+        Planned { transformer, plan }: &Planned,
         forward: &Forward,
         prefix: &[u32],
         piece: &[u32],
         advance: &dyn Fn(),
-    ) -> Result<Self, Cause> {
-        let (config, mut steps) = (plan.transformer().config(), Vec::new());
+    ) -> Result<Self, Error> {
+        let (config, mut steps) = (transformer.config(), Vec::new());
         let Ok(_) = simulate::<Infallible>(plan, &piece[..piece.len() - 1], &[], &mut |event| {
             if let RunEvent::Token { one_hot, health, probe, .. } = event {
-                let state = plan.transformer().hidden_state(&probe.expect("a scoring plan has probes"));
+                let state = transformer.hidden_state(&probe.expect("a scoring plan has probes"));
                 steps.push((Reading::checked(&one_hot, &health, config.vocabulary), state));
                 advance();
             }
@@ -182,11 +176,11 @@ impl Tally {
         Ok(tally)
     }
 
-    fn add(&mut self, plain: &[f32], simulated: &[f32], reading: Reading, next: u32) -> Result<(), Cause> {
+    fn add(&mut self, plain: &[f32], simulated: &[f32], reading: Reading, next: u32) -> Result<(), Error> {
         self.is_out_of_range |= reading == Reading::OutOfRange;
         self.plain_loss += loss(plain, next);
         self.simulated_loss += loss(simulated, next);
-        let (id, lead) = leader(plain).ok_or(Cause::Overflow)?;
+        let (id, lead) = leader(plain).ok_or(Refusal::Overflow)?;
         if lead >= CLEAR_LEAD {
             self.clear_leads += 1;
             self.agreements += usize::from([Reading::Ok(id), Reading::NearTie(id)].contains(&reading));

@@ -1,17 +1,16 @@
 //! The whole job on one machine.
 
-use hushloop_ckks::Context;
-use hushloop_client::{Client, Prompts, Reading};
+use hushloop_client::{Client, Decryption, Prompts, Reading};
+use hushloop_engine::{Conversation, Engine, Length, Planned, Supervisor, Workload, device_status, drive};
+use hushloop_nn::Transformer;
 use hushloop_plan::Settings;
-use hushloop_protocol::{Manifest, Reader, RequestReader};
-use hushloop_runtime::{RangeViolation, Event as RunEvent, HEALTH_CAPACITY, simulate_lane};
+use hushloop_protocol::{Fault, Manifest, Reader, RequestReader, ResponseWriter};
+use hushloop_runtime::{Event as RunEvent, HEALTH_CAPACITY, RangeViolation, simulate_lane};
 
 use crate::answer::Transcript;
 use crate::client::{Texts, report_public_text};
 use crate::handover::{Queue, hand_over, stream_keys};
-use crate::server::Response;
-use crate::workload::Workload;
-use crate::{Answer, Error, Event, Mode, Model, Options, Stage, Step, Verification, plain};
+use crate::{Answer, Error, Event, Mode, Model, Options, Stage, Step, Verification, plain, tables};
 
 /// What [`generate`] returns.
 #[derive(Clone, Debug, PartialEq)]
@@ -87,22 +86,18 @@ fn continue_all(
     options: &Options,
     on_event: &mut dyn FnMut(Event),
 ) -> Result<Vec<Generation>, Error> {
-    let preset = options.preset();
+    let preset = options.run.preset();
     let manifest = model.manifest(options, options.context.unwrap_or(model.max_context()))?;
     let tokenizer = model.0.tokenizer();
     let prompts = texts.checked(tokenizer, &manifest.header, options)?;
     let first = prompts.first();
     report_public_text(tokenizer, first, on_event)?;
+    let length = Length { prompt: prompts.longest(), new: first.new_tokens() };
     let workload = Workload {
-        model,
-        preset,
-        prefix: first.prefix(),
-        prompt_tokens: prompts.longest(),
         batch: &prompts.batch_lengths(),
-        new_tokens: first.new_tokens(),
         temperature: first.sampling().temperature(),
-        settings: Settings { probe: options.verify, ..options.settings },
-        selection: options.selection,
+        settings: Settings { probe: options.verify, ..options.run.settings },
+        ..Workload::new(&model.0, &options.run, first.prefix(), length)
     };
 
     let secure = options.mode == Mode::Encrypted && preset.is_secure();
@@ -115,9 +110,9 @@ fn continue_all(
     };
     let mut records: Vec<Record> = prompts.list().iter().map(record).collect();
     let steps = match options.mode {
-        Mode::Plain => exact(model, &prompts, &mut records, on_event)?,
-        Mode::Simulate => simulated(&workload, &prompts, options, &mut records, on_event)?,
-        Mode::Encrypted => encrypted(&workload, &manifest, &prompts, options, &mut records, on_event)?,
+        Mode::Plain => exact(model, &prompts, options, &mut records, on_event)?,
+        Mode::Simulate => simulated(&workload, &prompts, &mut records, on_event)?,
+        Mode::Encrypted => encrypted(&workload, &manifest, &prompts, &mut records, on_event)?,
     };
     let finish = |(Record { transcript, escapes, overflow, probed, .. }, prompt): (
         Record,
@@ -159,7 +154,9 @@ fn together(records: &[Record]) -> Vec<Step> {
     let step = |(index, &first): (usize, &Step)| {
         let all = || records.iter().map(|record| record.steps[index]);
         let context = all().map(|step| step.context).fold(0, usize::max);
-        Step { context, seconds: all().map(|step| step.seconds).sum(), ..first }
+        let mut step = first;
+        (step.context, step.seconds) = (context, all().map(|step| step.seconds).sum());
+        step
     };
     records[0].steps.iter().enumerate().map(step).collect()
 }
@@ -167,11 +164,12 @@ fn together(records: &[Record]) -> Vec<Step> {
 fn exact(
     model: &Model,
     prompts: &Prompts,
+    options: &Options,
     records: &mut [Record],
     on_event: &mut dyn FnMut(Event),
 ) -> Result<Vec<Step>, Error> {
     for (record, prompt) in records.iter_mut().zip(prompts.list()) {
-        record.steps = plain::generate(model, prompt, &mut record.transcript, on_event)?;
+        record.steps = plain::generate(model, prompt, &mut record.transcript, &options.run.cancellation, on_event)?;
     }
     Ok(together(records))
 }
@@ -179,13 +177,12 @@ fn exact(
 fn simulated(
     workload: &Workload,
     prompts: &Prompts,
-    options: &Options,
     records: &mut [Record],
     on_event: &mut dyn FnMut(Event),
 ) -> Result<Vec<Step>, Error> {
     workload.admit_simulation()?;
-    let (vocabulary, count) = (workload.model.0.config().vocabulary, records.len());
-    workload.with_plan(options, on_event, |plan, on_event| {
+    let (vocabulary, count) = (workload.model.config().vocabulary, records.len());
+    let Planned { transformer, plan } = &workload.planned(on_event)?;
         // A batch's tokens wait until every lane has run, since all lanes share the room in a health vector.
         let mut held: Vec<Vec<(Reading, Option<Vec<f32>>)>> = vec![Vec::new(); count];
         let mut mean_health = vec![0.0; workload.new_tokens];
@@ -196,18 +193,16 @@ fn simulated(
             let copies = if lane == 0 { plan.lanes() + 1 - count } else { 1 };
             record.escapes =
                 simulate_lane::<Error>(plan, lane, &prompts.padded(lane), &noise, &mut |event| {
+                    workload.options.cancellation.check()?;
                     match event {
-                        RunEvent::Progress(share) => on_event(Event::Progress {
-                            stage: Stage::Generation,
-                            share: (lane as f64 + share) / count as f64,
-                        }),
+                        RunEvent::Progress(share) => on_event(Event::progress(Stage::Generation, (lane as f64 + share) / count as f64)),
                         RunEvent::Token { one_hot, health, probe, bootstraps, lookups, seconds } => {
                             let step = record.steps.len();
                             mean_health[step] +=
                                 copies as f64 * health.iter().sum::<f64>() / plan.preset().slots() as f64;
                             record.steps.push(Step::measured(plan, step, bootstraps, lookups, seconds));
                             let reading = Reading::checked(&one_hot, &health, vocabulary);
-                            let state = probe.map(|probe| plan.transformer().hidden_state(&probe));
+                            let state = probe.map(|probe| transformer.hidden_state(&probe));
                             if count == 1 {
                                 record.push(reading, state, on_event)?
                             } else {
@@ -226,52 +221,68 @@ fn simulated(
             }
             record.overflow = overflow.filter(|_| count > 1);
         }
-        Ok(together(records))
-    })
+    Ok(together(records))
 }
 
 fn encrypted(
     workload: &Workload,
     manifest: &Manifest,
     prompts: &Prompts,
-    options: &Options,
     records: &mut [Record],
     on_event: &mut dyn FnMut(Event),
 ) -> Result<Vec<Step>, Error> {
-    let device = options.device.opened()?;
-    let memory_bytes = workload.admit_encrypted(device.as_ref())?;
-    let context = Context::new(workload.preset);
-    on_event(Event::Accepted { memory_bytes, key_bytes: manifest.header.public.key_bytes(&context) });
+    let admission = workload.admit()?;
+    on_event(Event::accepted(admission.memory_bytes, manifest.header.public.key_bytes(&admission.host)));
+    let (planned, device) = admission.plan(on_event)?;
 
-    workload.with_plan(options, on_event, |plan, on_event| {
-        let venue = workload.confirm(plan, memory_bytes, &context, device.as_ref(), on_event)?;
-        let client =
-            Client::generate(Manifest::read(hand_over("the manifest", |file| manifest.write(file))?)?)?;
-        let request = RequestReader::new(hand_over("the request", |file| {
-            client.write_request(file, prompts, &mut Stage::Encryption.reporter(on_event))
-        })?)?;
-        let job = request.job().clone();
-        let prompt = request.prompt(&context)?;
-        let evaluators = stream_keys(&client, &venue.context, plan.uses_tables(), on_event)?;
+    let client = Client::generate(Manifest::read(hand_over("the manifest", |file| manifest.write(file))?)?)?;
+    let request = RequestReader::new(hand_over("the request", |file| {
+        client.write_request(file, prompts, &mut Stage::Encryption.reporter(on_event))
+    })?)?;
+    let job = request.job().clone();
+    let prompt = request.prompt(&admission.host)?;
+    let evaluators = stream_keys(&client, &device.context, planned.plan.uses_tables(), on_event)?;
+    let engine = Engine::new(workload.model, workload.options, job.stamp.clone(), device, evaluators);
 
-        let queue = Queue::default();
-        let response = Response::start(&queue, "the response", &job)?;
-        let mut decryption = client.open_response(Reader::new(&queue, "the response")?)?;
-        let steps = response.compute(plan, &evaluators, prompt, on_event, &mut |probe, on_event| {
-            let probe = probe.map(|probe| client.read_probe(&probe));
-            for (lane, (record, reading)) in records.iter_mut().zip(decryption.tokens()?).enumerate() {
-                let own =
-                    |probe: &Vec<f64>| Vec::from_iter(probe[lane..].iter().step_by(plan.lanes()).copied());
-                record.push(
-                    reading,
-                    probe.as_ref().map(|probe| plan.transformer().hidden_state(&own(probe))),
-                    on_event,
-                )?;
-            }
-            Ok(())
-        })?;
-        decryption.finish()?;
-        venue.report(on_event);
-        Ok(steps)
-    })
+    let (queue, transformer) = (Queue::default(), &*planned.transformer.clone());
+    let response = ResponseWriter::new(&queue, &job).map_err(unwritten)?;
+    let decryption = client.open_response(Reader::new(&queue, RESPONSE)?)?;
+    let mut reader = LiveReader { client: &client, transformer, response, decryption, records, tokens_read: 0 };
+    let mut conversation = engine.begin(job, planned, prompt);
+    drive(&mut [(&mut conversation, &mut reader)], on_event)?;
+    reader.response.finish().map_err(unwritten)?;
+    reader.decryption.finish()?;
+    engine.device().report(on_event);
+    Ok(conversation.steps())
+}
+
+const RESPONSE: &str = "the response";
+
+fn unwritten(error: std::io::Error) -> Error {
+    Fault::Write(error).of(RESPONSE).into()
+}
+
+/// Writes each token to the response as soon as it is chosen, and has the client read it from there.
+struct LiveReader<'a, 'r> {
+    client: &'a Client,
+    transformer: &'a Transformer,
+    response: ResponseWriter<&'a Queue>,
+    decryption: Decryption<'a, &'a Queue>,
+    records: &'a mut [Record<'r>],
+    tokens_read: usize,
+}
+
+impl Supervisor for LiveReader<'_, '_> {
+    fn after_pass(&mut self, job: &Conversation, on_event: &mut dyn FnMut(Event)) -> Result<(), Error> {
+        let Some(token) = job.tokens().get(self.tokens_read) else { return Ok(()) };
+        self.tokens_read += 1;
+        self.response.token(job.context(), &token.parts).map_err(unwritten)?;
+        let probe = job.probe().map(|probe| self.client.read_probe(probe));
+        device_status(job.context())?;
+        for (lane, (record, reading)) in self.records.iter_mut().zip(self.decryption.tokens()?).enumerate() {
+            let own = |probe: &Vec<f64>| Vec::from_iter(probe[lane..].iter().step_by(job.plan().lanes()).copied());
+            record.push(reading, probe.as_ref().map(|probe| self.transformer.hidden_state(&own(probe))), on_event)?;
+        }
+        Ok(())
+    }
 }

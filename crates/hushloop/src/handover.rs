@@ -5,12 +5,12 @@ use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
+use hushloop_base::SystemError;
 use hushloop_ckks::Context;
 use hushloop_client::Client;
 use hushloop_protocol::{EvaluationKeysReader, Fault, Reader};
 use hushloop_tfhe::Evaluators;
 
-use crate::error::Cause;
 use crate::{Error, Event, Stage};
 
 /// Passes a small file from one side to the other, in memory.
@@ -31,10 +31,10 @@ pub(crate) fn stream_keys(
     on_event: &mut dyn FnMut(Event),
 ) -> Result<Evaluators, Error> {
     const NAME: &str = "the stream of evaluation keys";
-    let (source, sink) = io::pipe().map_err(Cause::System)?;
+    let (source, sink) = io::pipe().map_err(SystemError)?;
     // Each end blocks on the pipe, so on one shared pool either could starve the other.
     let pool = rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads()).build();
-    let pool = pool.map_err(|error| Cause::System(io::Error::other(error)))?;
+    let pool = pool.map_err(|error| SystemError(io::Error::other(error)))?;
     let mut written = Ok(());
     let evaluator = pool.in_place_scope(|scope| {
         scope.spawn(|_| written = client.write_evaluation_keys(sink, &mut |_| {}));

@@ -87,8 +87,8 @@ pub struct JobInfo {
 /// Checks every checksum of any Hushloop file, and describes it.
 pub fn inspect(file: impl AsRef<Path>, mut on_event: impl FnMut(Event)) -> Result<FileInfo, Error> {
     let reader = Reader::open(file.as_ref())?;
-    let (terms, key_id, job) = match reader.kind() {
-        kind @ Kind::Manifest => (reader.header::<ManifestHeader>(kind)?.terms, None, None),
+    let (public, key_id, job) = match reader.kind() {
+        kind @ Kind::Manifest => (reader.header::<ManifestHeader>(kind)?.public, None, None),
         kind @ (Kind::SecretKey | Kind::EvaluationKeys) => {
             let KeyHeader { stamp } = reader.header(kind)?;
             (stamp.public, Some(stamp.key_id), None)
@@ -124,12 +124,12 @@ pub fn inspect(file: impl AsRef<Path>, mut on_event: impl FnMut(Event)) -> Resul
         },
         version: reader.version(),
         bytes: reader.size(),
-        params: Params(terms.preset),
-        model: terms.model_name,
-        model_digest: terms.model_digest.to_string(),
-        vocabulary: terms.vocabulary,
-        context: terms.context,
-        tables: terms.tables,
+        params: Params(public.preset),
+        model: public.model_name,
+        model_digest: public.model_digest.to_string(),
+        vocabulary: public.vocabulary,
+        context: public.context,
+        tables: public.tables,
         key_id: key_id.map(|id| id.to_string()),
         job,
     };

@@ -41,6 +41,9 @@
 //! # Ok::<(), hushloop::Error>(())
 //! ```
 //!
+//! An [`Engine`] keeps the keys loaded for many requests, takes readers and writers, and can run a request token by
+//! token as a [`Conversation`].
+//!
 //! Several prompts of one client cost far less as a batch: see [`generate_batch`] and [`Client::encrypt_batch`].
 //!
 //! [`plan`] tells what a job will cost, without keys and even without weights.
@@ -48,6 +51,7 @@
 //! # Over HTTP
 //!
 //! A [`Server`] queues jobs and survives crashes. Its clients use a [`Remote`], and can be offline meanwhile.
+//! Without the default feature `server` there is no `Server`, and the crate links neither an HTTP server nor SQLite.
 //!
 //! # Conventions
 //!
@@ -61,53 +65,56 @@ mod answer;
 mod bench;
 mod calibration;
 mod client;
-mod cluster;
-mod device;
+mod engine;
 mod error;
 mod evaluation;
-mod event;
-mod footprint;
 mod forecast;
 mod generate;
 mod handover;
 mod inspect;
 mod keys;
-mod memory;
+mod manifest;
 mod model;
-mod optimization;
 mod options;
 mod own_copy;
-mod pace;
 mod plain;
 mod remote;
-mod resume;
+#[cfg(feature = "server")]
 mod serve;
-mod server;
+mod subject;
 mod tables;
-mod units;
 mod verification;
-mod workload;
 
-pub use answer::{Answer, Answers, FinishReason, Status, Token};
+pub use answer::{Answer, Answers, FinishReason};
 pub use bench::{BootstrapBench, DeviceWork, bench_bootstrap, bench_bootstrap_on};
 #[doc(hidden)]
 pub use bench::{admit_bench, bench_step, step_times};
 pub use calibration::calibrate;
 pub use client::Client;
 #[doc(hidden)]
-pub use cluster::{Assignment, Cluster, ClusterReport, RankReport, Split};
-pub use device::Device;
-pub use error::{Error, ErrorKind};
+pub use engine::engine_parts;
+pub use engine::{Conversation, Engine, run};
 pub use evaluation::{Evaluation, evaluate};
-pub use event::{Event, Stage};
-pub use forecast::{Forecast, Subject, plan};
+pub use forecast::{plan, plan_batch, plan_prompt};
 pub use generate::{Generation, generate, generate_batch};
+#[doc(inline)]
+pub use hushloop_base::{Error, ErrorKind, Event, Stage, Status, Token};
+#[doc(inline)]
+pub use hushloop_engine::{Cancellation, Device, Step};
+#[doc(inline)]
+pub use hushloop_nn::Selection;
+#[doc(inline)]
+pub use hushloop_plan::{Optimization, Placement, Schemes, StepKind};
+#[doc(inline)]
+pub use hushloop_protocol::wire::{Job, JobStatus};
+#[doc(inline)]
+pub use hushloop_report::Forecast;
 pub use inspect::{FileInfo, FileKind, JobInfo, inspect};
+pub use manifest::{write_manifest, write_manifest_to, write_manifest_with};
 pub use model::Model;
-pub use optimization::Optimization;
-pub use options::{Mode, Options, Params, Placement, Schemes, Selection};
-pub use remote::{Job, JobStatus, Remote};
+pub use options::{Mode, Options, Params};
+pub use remote::Remote;
+#[cfg(feature = "server")]
 pub use serve::{Server, ServerOptions};
-pub use server::{run, write_manifest, write_manifest_with};
+pub use subject::Subject;
 pub use verification::{Comparison, Verification};
-pub use workload::{Step, StepKind};

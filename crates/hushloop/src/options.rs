@@ -5,14 +5,13 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use hushloop_client::{ClientError, Passphrase, Sampling, Wording};
+use hushloop_engine::RunOptions;
 use hushloop_params::Preset;
-use hushloop_plan::Settings;
-use hushloop_protocol::{Manifest, PublicParams};
+use hushloop_protocol::Manifest;
 use hushloop_text::Variables;
 
-use crate::error::Cause;
 use crate::own_copy::OwnCopy;
-use crate::{Device, Error, Optimization};
+use crate::{Cancellation, Device, Error, Optimization, Placement, Schemes, Selection};
 
 /// How [`generate`](crate::generate) computes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,51 +24,6 @@ pub enum Mode {
     Simulate,
     /// The exact model, in the clear.
     Plain,
-}
-
-/// How the next token is chosen under encryption. Both ways give the best token, or report a near tie.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Selection {
-    /// A hot softmax, squared and normalised until it is cold.
-    #[default]
-    Square,
-    /// CutMax: the logits are standardised, shifted and cubed until one is left. It takes more bootstraps.
-    CutMax,
-}
-
-impl Selection {
-    pub(crate) fn in_circuit(self) -> hushloop_circuit::Selection {
-        match self {
-            Self::Square => hushloop_circuit::Selection::Square,
-            Self::CutMax => hushloop_circuit::Selection::CutMax,
-        }
-    }
-}
-
-/// How bootstraps are placed. Both ways fix them before the run, and give the same tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Placement {
-    /// AR-HE's threshold rule: a bootstrap wherever the next stage could not run without one.
-    Rule,
-    /// ROSETTA's shortest path, which never costs more.
-    #[default]
-    Search,
-}
-
-/// Who evaluates `1/x` and `1/sqrt(x)`. Until [`Options::schemes`] names one, tables serve only a model that
-/// cannot run without them, and keys that have them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Schemes {
-    /// Whichever is quicker, place by place. With keys that have none for tables, it is CKKS.
-    #[default]
-    Auto,
-    /// Polynomials and iterations in CKKS.
-    Ckks,
-    /// Lookup tables in TFHE.
-    Tfhe,
 }
 
 /// A preset of encryption parameters. The default has 128-bit security.
@@ -105,7 +59,8 @@ impl Default for Params {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
-    pub(crate) params: Option<Params>,
+    /// Those that the server's side reads.
+    pub(crate) run: RunOptions,
     pub(crate) context: Option<usize>,
     pub(crate) tokens: usize,
     pub(crate) system: String,
@@ -116,14 +71,8 @@ pub struct Options {
     template_vars: Vec<(String, String)>,
     pub(crate) ignore_eos: bool,
     pub(crate) mode: Mode,
-    pub(crate) selection: Selection,
     temperature: f64,
     seed: Option<u64>,
-    pub(crate) cache: Option<PathBuf>,
-    /// It never asks for probes.
-    pub(crate) settings: Settings,
-    /// Whether the caller chose the schemes.
-    pub(crate) has_schemes: bool,
     pub(crate) passphrase: Option<Passphrase>,
     own_copy: Option<OwnCopy>,
     pub(crate) request_id: Option<String>,
@@ -131,7 +80,6 @@ pub struct Options {
     pub(crate) ranks: Option<usize>,
     pub(crate) rank_memory: Option<u64>,
     pub(crate) verify: bool,
-    pub(crate) device: Device,
     pub(crate) report: Option<PathBuf>,
 }
 
@@ -140,7 +88,7 @@ impl Default for Options {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let user_cache = || variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
         Self {
-            params: None,
+            run: RunOptions::new(variable("HUSHLOOP_CACHE").or_else(|| Some(user_cache()?.join("hushloop")))),
             context: None,
             tokens: 4,
             system: String::new(),
@@ -152,8 +100,6 @@ impl Default for Options {
             mode: Mode::default(),
             temperature: 0.0,
             seed: None,
-            settings: Settings { schemes: hushloop_plan::Schemes::Ckks, ..Settings::default() },
-            has_schemes: false,
             passphrase: env::var_os("HUSHLOOP_PASSPHRASE")
                 .and_then(|text| Passphrase::new(text.to_string_lossy().into())),
             own_copy: None,
@@ -162,10 +108,7 @@ impl Default for Options {
             ranks: None,
             rank_memory: None,
             verify: false,
-            device: Device::default(),
             report: None,
-            selection: Selection::default(),
-            cache: variable("HUSHLOOP_CACHE").or_else(|| Some(user_cache()?.join("hushloop"))),
         }
     }
 }
@@ -179,8 +122,9 @@ impl Options {
     /// The preset that [`write_manifest`](crate::write_manifest) offers, and the only one that
     /// [`Client::create`](crate::Client::create) and [`run`](crate::run) then accept. Unless one is
     /// named, those two accept any secure preset and no other.
-    pub fn params(self, params: Params) -> Self {
-        Self { params: Some(params), ..self }
+    pub fn params(mut self, params: Params) -> Self {
+        self.run.named_preset = Some(params.0);
+        self
     }
 
     /// The most positions that prefix, prompt and new tokens may take together, for
@@ -274,59 +218,61 @@ impl Options {
 
     /// How [`run`](crate::run) chooses each token, and what [`plan`](crate::plan) counts. Keys and requests
     /// serve either way.
-    pub fn selection(self, selection: Selection) -> Self {
-        Self { selection, ..self }
+    pub fn selection(mut self, selection: Selection) -> Self {
+        self.run.selection = selection;
+        self
     }
 
     /// Where [`run`](crate::run) keeps calibrations. The default is `HUSHLOOP_CACHE`, or else `hushloop`
     /// in `XDG_CACHE_HOME` or `~/.cache`.
-    pub fn cache(self, folder: impl Into<PathBuf>) -> Self {
-        Self { cache: Some(folder.into()), ..self }
+    pub fn cache(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.run.cache = Some(folder.into());
+        self
     }
 
     /// Where [`run`](crate::run) computes, and what [`plan`](crate::plan) plans for. Keys and requests serve
     /// every device, and each gives the same response. Only [`Mode::Encrypted`] uses one.
-    pub fn device(self, device: Device) -> Self {
-        Self { device, ..self }
+    pub fn device(mut self, device: Device) -> Self {
+        self.run.device = device;
+        self
+    }
+
+    /// The switch by which another thread can stop [`generate`](crate::generate), [`run`](crate::run), or the
+    /// conversations of an [`Engine`](crate::Engine). A stopped `run` keeps its checkpoint.
+    pub fn cancellation(mut self, switch: &Cancellation) -> Self {
+        self.run.cancellation = switch.clone();
+        self
     }
 
     /// Switches an optimization off, for [`run`](crate::run) and [`plan`](crate::plan).
     pub fn without(mut self, optimization: Optimization) -> Self {
-        *optimization.switch(&mut self.settings) = false;
+        *self.run.settings.switch(optimization) = false;
         self
     }
 
     /// The most operands that [`Optimization::Packing`] refreshes together. The default is as many as fit.
     pub fn group_width(mut self, operands: NonZeroUsize) -> Self {
-        self.settings.group_width = Some(operands.get());
+        self.run.settings.group_width = Some(operands.get());
         self
     }
 
     /// How [`run`](crate::run) and [`plan`](crate::plan) place bootstraps.
     pub fn placement(mut self, placement: Placement) -> Self {
-        self.settings.placement = match placement {
-            Placement::Rule => hushloop_plan::Placement::Rule,
-            Placement::Search => hushloop_plan::Placement::Search,
-        };
+        self.run.settings.placement = placement;
         self
     }
 
     /// The schemes that [`run`](crate::run) and [`plan`](crate::plan) use. With any but [`Schemes::Ckks`],
     /// [`write_manifest`](crate::write_manifest) asks for the keys for tables.
     pub fn schemes(mut self, schemes: Schemes) -> Self {
-        self.has_schemes = true;
-        self.settings.schemes = match schemes {
-            Schemes::Auto => hushloop_plan::Schemes::Auto,
-            Schemes::Ckks => hushloop_plan::Schemes::Ckks,
-            Schemes::Tfhe => hushloop_plan::Schemes::Tfhe,
-        };
+        (self.run.settings.schemes, self.run.has_schemes) = (schemes, true);
         self
     }
 
     /// Has a simulation read one table of constants for each segmented one, as a comparison.
     #[doc(hidden)]
     pub fn single_tables(mut self) -> Self {
-        self.settings.single_tables = true;
+        self.run.settings.single_tables = true;
         self
     }
 
@@ -368,45 +314,13 @@ impl Options {
         })
     }
 
-    pub(crate) fn sampling(&self) -> Result<Sampling, Cause> {
-        Ok(Sampling::new(self.temperature, self.seed)?)
-    }
-
-    /// Whether a manifest asks for the keys for tables.
-    pub(crate) fn offers_tables(&self) -> bool {
-        self.settings.schemes != hushloop_plan::Schemes::Ckks
-    }
-
-    /// The settings for a run with keys of these terms.
-    pub(crate) fn settings_for(&self, keys: &PublicParams) -> Result<Settings, Cause> {
-        match self.settings.schemes {
-            _ if keys.tables && !self.has_schemes => {
-                Ok(Settings { schemes: hushloop_plan::Schemes::Auto, ..self.settings })
-            }
-            _ if keys.tables => Ok(self.settings),
-            hushloop_plan::Schemes::Tfhe => Err(Cause::NoTableKeys),
-            _ => Ok(Settings { schemes: hushloop_plan::Schemes::Ckks, ..self.settings }),
-        }
-    }
-
-    pub(crate) fn preset(&self) -> &'static Preset {
-        self.params.unwrap_or_default().0
+    pub(crate) fn sampling(&self) -> Result<Sampling, ClientError> {
+        Sampling::new(self.temperature, self.seed)
     }
 
     /// Checks the preset of the manifest in `file`, and compares it with any model that is expected.
-    pub(crate) fn accept_manifest(&self, manifest: &Manifest, file: &Path) -> Result<(), Cause> {
-        self.accept(manifest.header.public.preset, file)?;
+    pub(crate) fn accept_manifest(&self, manifest: &Manifest, file: &Path) -> Result<(), Error> {
+        self.run.accept(manifest.header.public.preset, file.display())?;
         self.own_copy.iter().try_for_each(|own| own.check(manifest, self.chat_template))
-    }
-
-    /// Checks the preset that `file` came with.
-    pub(crate) fn accept(&self, preset: &'static Preset, file: &Path) -> Result<(), Cause> {
-        let (file, found) = (file.display().to_string(), preset.name());
-        match self.params {
-            Some(named) if named.0 == preset => Ok(()),
-            _ if !preset.is_secure() => Err(Cause::Insecure { file, found }),
-            Some(named) => Err(Cause::OtherParams { file, found, named: named.name() }),
-            None => Ok(()),
-        }
     }
 }

@@ -2,9 +2,11 @@
 
 use hushloop_model::{Hub, TextFiles};
 use hushloop_protocol::Manifest;
-use hushloop_text::{Chat, Message, Template, Variables};
+use hushloop_text::{FixedChat, Message, Template, Variables};
 
-use crate::error::Cause;
+
+use crate::Error;
+use crate::error::Refusal;
 
 /// The name of a model whose tokenizer and chat template the client trusts.
 #[derive(Clone, Debug)]
@@ -15,12 +17,12 @@ pub(crate) struct OwnCopy {
 
 impl OwnCopy {
     /// A manifest may leave out the template only for a client that would not apply it.
-    pub fn check(&self, manifest: &Manifest, templated: bool) -> Result<(), Cause> {
+    pub fn check(&self, manifest: &Manifest, templated: bool) -> Result<(), Error> {
         let own = TextFiles::load(
             &self.model,
             &self.revision.iter().fold(Hub::from_env(), |hub, name| hub.revision(name)),
         )?;
-        let differs = |part| Err(Cause::NotOwnCopy { part, model: self.model.clone() });
+        let differs = |part| Err(Refusal::NotOwnCopy { part, model: self.model.clone() }.into());
         // Manifests of versions 1 and 2 hold the tokenizer as it is stored.
         if ![&own.tokenizer, &own.stored_tokenizer].contains(&&manifest.tokenizer_json) {
             return differs("tokenizer");
@@ -34,7 +36,7 @@ impl OwnCopy {
     }
 }
 
-fn writes_the_same(template: &Template, chat: &Chat) -> bool {
+fn writes_the_same(template: &Template, chat: &FixedChat) -> bool {
     let (system, prompt) = (Message { role: "system", ..Message::user(" a ") }, Message::user(" b "));
     [None, Some(system)].into_iter().all(|system| {
         let messages = Vec::from_iter(system.into_iter().chain([prompt]));

@@ -6,15 +6,17 @@ use hushloop_client::{Prompt, Reading, Sampling};
 use hushloop_model::{Cache, Forward};
 use hushloop_protocol::NOISE_UNIT;
 
+use crate::error::Refusal;
 use crate::answer::Transcript;
-use crate::error::Cause;
-use crate::model::weight_bytes;
-use crate::{Error, Event, Model, Step, StepKind, memory};
+use hushloop_engine::weight_bytes;
+use hushloop_memory as memory;
+use crate::{Cancellation, Error, Event, Model, Step};
 
 pub(crate) fn generate(
     model: &Model,
     prompt: &Prompt,
     transcript: &mut Transcript,
+    cancellation: &Cancellation,
     on_event: &mut dyn FnMut(Event),
 ) -> Result<Vec<Step>, Error> {
     let config = model.0.config();
@@ -29,18 +31,12 @@ pub(crate) fn generate(
     let mut steps = Vec::new();
     let mut noise = prompt.sampling().noise(prompt.new_tokens(), config.vocabulary);
     for index in 0..prompt.new_tokens() {
+        cancellation.check()?;
         let start = Instant::now();
         let logits = forward.extend(&mut [(&mut cache, &input)], &mut ());
         let (id, gap) =
-            draw(logits.row(input.len() - 1), prompt.sampling(), noise.next()).ok_or(Cause::Overflow)?;
-        let kind = if index == 0 { StepKind::Prompt } else { StepKind::Generated };
-        steps.push(Step {
-            kind,
-            context: cache.len(),
-            bootstraps: 0,
-            lookups: 0,
-            seconds: start.elapsed().as_secs_f64(),
-        });
+            draw(logits.row(input.len() - 1), prompt.sampling(), noise.next()).ok_or(Refusal::Overflow)?;
+        steps.push(Step::plain(index, cache.len(), start.elapsed().as_secs_f64()));
         transcript.push(Reading::Ok(id), Some(gap), on_event)?;
         input = vec![id];
     }

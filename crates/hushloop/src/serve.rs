@@ -4,23 +4,20 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hushloop_engine::{EngineError, Files, Monitor, Workload, answer, require_model};
+use hushloop_memory::{self as memory, Shortage};
 use hushloop_protocol::{Fault, FileError, JobHeader};
 use hushloop_server::{Expert, Halt, Service, Settings, Task};
 use indicatif::HumanBytes;
 
-use crate::error::Cause;
-use crate::footprint::share_of_slots;
-use crate::resume::{Files, Overseer};
-use crate::server::{answer, complete_manifest, offered_manifest, require_model};
-use crate::workload::Workload;
-use crate::{Error, ErrorKind, Event, Model, Options, memory};
+use crate::manifest::{complete_manifest, offered_manifest};
+use crate::{Cancellation, Error, ErrorKind, Event, Model, Options, Selection};
 
 /// A page of English is about 700 tokens. This leaves room for an instruction and an answer.
 const DEFAULT_CONTEXT: usize = 1024;
-/// Once this share of a job has been timed, its own pace replaces the planner's estimate.
+/// Once this share of a job has been timed, its own speed replaces the planner's estimate.
 const TIMED_SHARE: f64 = 0.02;
 
 /// Where a [`Server`] listens, and what it allows each client.
@@ -95,7 +92,7 @@ impl ServerOptions {
 /// Its process may be killed at any time. A new one on the same folder goes on from the latest checkpoint.
 pub struct Server {
     service: Service,
-    model: Arc<Model>,
+    model: Model,
     options: Options,
 }
 
@@ -122,10 +119,11 @@ impl Server {
         options: &Options,
         mut on_event: impl FnMut(Event),
     ) -> Result<Self, Error> {
-        options.device.opened()?;
+        options.run.device.opened()?;
         let context = options.context.unwrap_or(DEFAULT_CONTEXT.min(model.max_context()));
-        let (manifest, model) =
-            (offered_manifest(&model, &options.clone().context(context))?, Arc::new(model));
+        let manifest = offered_manifest(&model, &options.clone().context(context))?;
+        // The queue stops its own jobs. One that the caller's switch stopped would be started again at once.
+        let options = &options.clone().cancellation(&Cancellation::new());
         let expert = Planner { model: model.clone(), options: options.clone() };
         let complete = |manifest: &mut _| complete_manifest(manifest, &model, options, &mut on_event);
         let service = Service::start(manifest, complete, Box::new(expert), data.as_ref(), &server_options.0)?;
@@ -168,23 +166,24 @@ impl Server {
             return Err(waits(needed));
         }
         // The job that met a device's failure has failed. The others need not.
-        if let Err(error) = self.options.device.opened() {
+        if let Err(error) = self.options.run.device.opened() {
             return Err(Halt::Waits(format!("the server's device ({error})")));
         }
 
         let files = Files { keys: &keys, request: &request, checkpoint: &checkpoint, response: &response };
         let watch = Watch { task: RefCell::new(task), estimate: Cell::new(0.0), first: Cell::new(None) };
-        let Err(error) = answer(&self.model, files, &self.options, &watch, &mut |event| watch.see(event))
+        let Err(error) = answer(&self.model.0, files, &self.options.run, &watch, &mut |event| watch.see(event))
         else {
             return Ok(());
         };
-        Err(match (error.cause(), error.shortage()) {
-            (Cause::Interrupted, _) => Halt::Interrupted,
-            (_, Some(needed)) if memory::could_have(needed) => {
+        let fault = error.cause::<FileError>().map(|error| &error.fault);
+        Err(match (error.cause::<Shortage>(), fault) {
+            _ if error.kind() == ErrorKind::Cancelled => Halt::Interrupted,
+            (Some(&Shortage { needed, .. }), _) if memory::could_have(needed) => {
                 needs.insert(request, needed);
                 waits(needed)
             }
-            (Cause::File(FileError { fault: Fault::Write(_) | Fault::NoSpace { .. }, .. }), _) => {
+            (_, Some(Fault::Write(_) | Fault::NoSpace { .. })) => {
                 Halt::Waits("space on the server's disk".into())
             }
             // The message names the server's own paths.
@@ -209,28 +208,31 @@ impl fmt::Debug for Server {
 
 /// Answers the queue's questions about jobs that have not started.
 struct Planner {
-    model: Arc<Model>,
+    model: Model,
     options: Options,
+}
+
+impl Planner {
+    fn workload<'a>(&'a self, job: &'a JobHeader) -> Result<Workload<'a>, EngineError> {
+        Workload::under(&self.model.0, &self.options.run, job, &job.stamp.public)
+    }
 }
 
 impl Expert for Planner {
     fn vet(&self, job: &JobHeader) -> Result<(), String> {
-        if job.temperature > 0.0 && self.options.selection == crate::Selection::CutMax {
+        if job.temperature > 0.0 && self.options.run.selection == Selection::CutMax {
             return Err("this server chooses tokens by CutMax, which offers no temperature above 0".into());
         }
         let fits = || {
-            require_model(&self.model, job)?;
-            self.options.settings_for(&job.stamp.public)?;
-            share_of_slots(self.model.0.config(), job.stamp.public.preset, job.batch.len().max(1))
+            require_model(&self.model.0, &job.stamp.public)?;
+            self.workload(job)?.outline().slots()
         };
         fits().map(drop).map_err(|cause| cause.to_string())
     }
 
     fn seconds(&self, job: &JobHeader) -> Option<f64> {
-        let settings = self.options.settings_for(&job.stamp.public).ok()?;
-        let workload = Workload::of(&self.model, job, settings, self.options.selection);
-        let transformer = workload.outline().transformer(workload.positions()).ok()?;
-        let plan = workload.plan(&transformer).ok()?;
+        let workload = self.workload(job).ok()?;
+        let plan = workload.plan(workload.outline().transformer(workload.positions()).ok()?).ok()?.plan;
         Some(plan.steps().iter().map(|step| step.estimated_seconds).sum())
     }
 }
@@ -258,10 +260,10 @@ impl Watch<'_, '_> {
 }
 
 fn interrupted(_: Halt) -> Error {
-    Cause::Interrupted.into()
+    EngineError::Cancelled.into()
 }
 
-impl Overseer for Watch<'_, '_> {
+impl Monitor for Watch<'_, '_> {
     const SHOWS_TOKENS: bool = true;
 
     fn begins(&self, pass: usize, passes: usize) {

@@ -3,7 +3,7 @@
 use hushloop_client::{Reading, Sampling};
 use hushloop_model::{Cache, Forward, Matrix, Observer};
 
-use crate::error::Cause;
+use crate::error::Refusal;
 use crate::plain::draw;
 use crate::{Error, Model};
 
@@ -62,7 +62,7 @@ impl Verification {
             let mut plain = LastState::default();
             let logits = forward.extend(&mut [(&mut cache, &input)], &mut plain);
             let (plain_id, gap) =
-                draw(logits.row(input.len() - 1), sampling, noise.next()).ok_or(Cause::Overflow)?;
+                draw(logits.row(input.len() - 1), sampling, noise.next()).ok_or(Refusal::Overflow)?;
             let id = match *reading {
                 Reading::Ok(id) | Reading::NearTie(id) => Some(id),
                 Reading::OutOfRange => None,

@@ -25,11 +25,22 @@ const UNLISTED_WORK: f64 = 1.2;
 
 /// What a step reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum StepKind {
-    /// The whole prompt.
+    /// The whole prompt: the prefill, which yields the first token.
     Prompt,
-    /// The token that the step before chose.
+    /// The token that the step before chose: a decode step.
     Generated,
+}
+
+impl StepKind {
+    /// Its name in JSON: `prompt` or `generated`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Prompt => "prompt",
+            Self::Generated => "generated",
+        }
+    }
 }
 
 /// The work that yields one token.

@@ -35,8 +35,8 @@ pub struct CheckpointHeader {
     pub origin: Origin,
     /// The finished tokens, which are fewer than the job asks for.
     pub tokens_done: usize,
-    /// The table lookups of each of their steps, and then those so far of the next. Empty if there are none.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// The table lookups of each of their steps, and then those so far of the next. Versions 1 and 2 may have none.
+    #[serde(default)]
     lookups: Vec<u64>,
 }
 
@@ -72,40 +72,61 @@ pub struct FinishedToken {
     pub seconds: f64,
 }
 
-/// Replaces the checkpoint at `path`, or leaves it as it was. `state` runs twice, first to be measured.
-/// `lookups` are those of the step under way.
-pub fn save_checkpoint(
-    path: &Path,
-    context: &Context,
-    job: &JobHeader,
-    origin: Origin,
-    tokens: &[FinishedToken],
-    lookups: u64,
-    state: impl Fn(&mut dyn Write) -> io::Result<()>,
-) -> Result<(), FileError> {
-    let step = |token: &FinishedToken, section: &mut dyn Write| {
+/// A checkpoint that is about to be written.
+pub struct Checkpoint<'a, S> {
+    /// That of the job's preset.
+    pub context: &'a Context,
+    /// The header of the request.
+    pub job: &'a JobHeader,
+    /// What the state was computed from.
+    pub origin: Origin,
+    /// The finished tokens.
+    pub tokens: &'a [FinishedToken],
+    /// The table lookups so far of the step under way.
+    pub lookups: u64,
+    /// Writes the encrypted state. It runs twice, first to be measured.
+    pub state: S,
+}
+
+impl<S: Fn(&mut dyn Write) -> io::Result<()>> Checkpoint<'_, S> {
+    /// Replaces the checkpoint at `path`, or leaves it as it was.
+    pub fn save(&self, path: &Path) -> Result<(), FileError> {
+        let mut output = Output::create(path, Kind::Checkpoint)?;
+        let (step_bytes, state_bytes) = self.lengths().map_err(|error| output.failed(error))?;
+        output.require_space(state_bytes + step_bytes * self.tokens.len() as u64 + SPARE_BYTES)?;
+        self.write_measured(&mut output, step_bytes, state_bytes).map_err(|error| output.failed(error))?;
+        output.commit()
+    }
+
+    /// Writes it to any sink.
+    pub fn write(&self, sink: impl Write) -> io::Result<()> {
+        let (step_bytes, state_bytes) = self.lengths()?;
+        self.write_measured(sink, step_bytes, state_bytes)
+    }
+
+    /// Those of a step's section, and of the state's.
+    fn lengths(&self) -> io::Result<(u64, u64)> {
+        let step = measure(|sink| self.tokens.first().map_or(Ok(()), |token| self.write_step(token, sink)))?;
+        Ok((step, measure(&self.state)?))
+    }
+
+    fn write_step(&self, token: &FinishedToken, section: &mut dyn Write) -> io::Result<()> {
         section.write_all(&token.bootstraps.to_le_bytes())?;
         section.write_all(&token.seconds.to_le_bytes())?;
-        token.parts.iter().try_for_each(|part| part.write_to(context, section))
-    };
-    let mut output = Output::create(path, Kind::Checkpoint)?;
-    let state_bytes = measure(&state).map_err(|error| output.failed(error))?;
-    let step_bytes = measure(|sink| tokens.first().map_or(Ok(()), |token| step(token, sink)));
-    let step_bytes = step_bytes.map_err(|error| output.failed(error))?;
-    output.require_space(state_bytes + step_bytes * tokens.len() as u64 + SPARE_BYTES)?;
+        token.parts.iter().try_for_each(|part| part.write_to(self.context, section))
+    }
 
-    let lookups: Vec<u64> = tokens.iter().map(|token| token.lookups).chain([lookups]).collect();
-    let lookups = if lookups.iter().any(|&count| count > 0) { lookups } else { Vec::new() };
-    let header = CheckpointHeader { job: job.clone(), origin, tokens_done: tokens.len(), lookups };
-    let written = Writer::new(&mut output, Kind::Checkpoint, &header).and_then(|mut writer| {
+    fn write_measured(&self, sink: impl Write, step_bytes: u64, state_bytes: u64) -> io::Result<()> {
+        let Self { job, origin, tokens, .. } = *self;
+        let lookups = tokens.iter().map(|token| token.lookups).chain([self.lookups]).collect();
+        let header = CheckpointHeader { job: job.clone(), origin, tokens_done: tokens.len(), lookups };
+        let mut writer = Writer::new(sink, Kind::Checkpoint, &header)?;
         for token in tokens {
-            writer.stream_section(STEP, step_bytes, |section| step(token, section))?;
+            writer.stream_section(STEP, step_bytes, |section| self.write_step(token, section))?;
         }
-        writer.stream_section(STATE, state_bytes, state)?;
+        writer.stream_section(STATE, state_bytes, &self.state)?;
         writer.finish()
-    });
-    written.map_err(|error| output.failed(error))?;
-    output.commit()
+    }
 }
 
 /// A checkpoint of which only the header has been read.

@@ -10,6 +10,7 @@ mod container;
 mod error;
 mod hex;
 mod job;
+mod job_keys;
 mod keys;
 mod kind;
 mod manifest;
@@ -18,7 +19,7 @@ mod public_params;
 mod versions;
 pub mod wire;
 
-pub use checkpoint::{CheckpointHeader, CheckpointReader, FinishedToken, Origin, save_checkpoint};
+pub use checkpoint::{Checkpoint, CheckpointHeader, CheckpointReader, FinishedToken, Origin};
 pub use container::{BLOCK_BYTES, Header, Reader, SectionName, Writer};
 pub use error::{Fault, FileError};
 pub use hex::Hex;

@@ -5,14 +5,15 @@ use std::path::Path;
 
 use hushloop_client::{EVALUATION_FILE, KeyFolder, MANIFEST_FILE, SECRET_FILE};
 use hushloop_protocol::{KeyHeader, Kind, Manifest, Reader, Stamp};
-use hushloop_server::wire::{self, List};
+use hushloop_protocol::wire::{List, StoredKeys};
+use hushloop_transport::RemoteError;
 use indicatif::HumanBytes;
 
-use super::{Job, Remote, RemoteError};
+use super::Remote;
 use crate::{Client, Error, Event, Options, Stage};
 
 /// That of the folder's secret. Reading it takes no passphrase.
-fn stamp_in(folder: &Path) -> Result<Stamp, Error> {
+pub(super) fn stamp_in(folder: &Path) -> Result<Stamp, Error> {
     KeyFolder(folder).require_secret_beside(&[EVALUATION_FILE, MANIFEST_FILE])?;
     Ok(Reader::open(&folder.join(SECRET_FILE))?.header::<KeyHeader>(Kind::SecretKey)?.stamp)
 }
@@ -81,22 +82,11 @@ impl Remote {
     ) -> Result<(), Error> {
         // Of several processes, one uploads and the others wait. Without a lock they all would, to the same end.
         let _lock = File::open(folder).and_then(|handle| handle.lock().map(|()| handle));
-        let stored: List<wire::Keys> = self.link.ask("GET", "/v1/keys", on_event)?;
+        let stored: List<StoredKeys> = self.link.ask("GET", "/v1/keys", on_event)?;
         if stored.data.iter().any(|keys| keys.key_id == client.0.stamp().key_id.to_string()) {
             return Ok(());
         }
         client.restore_eval_keys(folder, on_event)?;
         self.link.upload_keys(&folder.join(EVALUATION_FILE), client.0.stamp(), on_event)
-    }
-}
-
-impl Job {
-    /// Fails unless the job was submitted with the keys in the folder `keys`.
-    pub fn require_keys(&self, keys: impl AsRef<Path>) -> Result<(), Error> {
-        self.require_stamp(&stamp_in(keys.as_ref())?)
-    }
-
-    pub(super) fn require_stamp(&self, stamp: &Stamp) -> Result<(), Error> {
-        if self.key_id == stamp.key_id.to_string() { Ok(()) } else { Err(RemoteError::OtherKeys.into()) }
     }
 }

@@ -5,14 +5,14 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use hushloop_protocol::{Fault, FileError};
-use hushloop_server::wire::upload_of_job;
+use hushloop_protocol::wire::{JOB_ID_PREFIX, quoted, upload_of_job};
+use hushloop_transport::{MAX_LABEL_CHARACTERS, RemoteError, checked_job_id, is_refusal};
 use serde::{Deserialize, Serialize};
 
-use super::job::{ID_PREFIX, checked_job_id, quoted};
-use super::{Job, Remote, RemoteError};
-use crate::{Error, Event};
+use super::Remote;
+use super::keys::stamp_in;
+use crate::{Error, Event, Job};
 
-pub(super) const MAX_LABEL_CHARACTERS: usize = 200;
 const FOLDER: &str = "labels";
 const VERSION: u32 = 1;
 
@@ -78,7 +78,7 @@ impl Remote {
     /// never sent. While its job is on the server, it is refused for another, so a repeated submission makes one job.
     pub fn labelling(&self, label: &str) -> Result<Self, Error> {
         let fits = (1..=MAX_LABEL_CHARACTERS).contains(&label.chars().count());
-        if !fits || label.starts_with(ID_PREFIX) || label.contains(char::is_control) {
+        if !fits || label.starts_with(JOB_ID_PREFIX) || label.contains(char::is_control) {
             return Err(RemoteError::Label.into());
         }
         Ok(Self { label: Some(label.into()), ..self.clone() })
@@ -92,7 +92,7 @@ impl Remote {
         mut on_event: impl FnMut(Event),
     ) -> Result<Job, Error> {
         let keys = keys.as_ref();
-        let job = if name.starts_with(ID_PREFIX) {
+        let job = if name.starts_with(JOB_ID_PREFIX) {
             self.status(name, on_event)?
         } else {
             let mut jobs = self.existing(&ids_of(keys, name)?, &mut on_event)?;
@@ -101,7 +101,8 @@ impl Remote {
             }
             jobs.pop().ok_or_else(|| RemoteError::UnknownLabel(keys.display().to_string()))?
         };
-        job.require_keys(keys).map(|()| job)
+        job.require_stamp(&stamp_in(keys)?)?;
+        Ok(job)
     }
 
     /// Checks that no job has the label that is about to be given.
@@ -121,19 +122,17 @@ impl Remote {
 
     fn existing(&self, ids: &[String], on_event: &mut dyn FnMut(Event)) -> Result<Vec<Job>, Error> {
         let statuses = ids.iter().map(|id| self.status(id, &mut *on_event));
-        statuses.filter(|status| !status.as_ref().is_err_and(|error| error.is_refusal("not_found"))).collect()
-    }
-}
-
-impl Job {
-    /// The label that the folder `keys` has for it, safe to print in a terminal.
-    pub fn label(&self, keys: impl AsRef<Path>) -> Result<Option<String>, Error> {
-        Ok(read(keys.as_ref(), checked_job_id(&self.id)?)?.as_deref().map(quoted))
+        statuses.filter(|status| !status.as_ref().is_err_and(|error| is_refusal(error, "not_found"))).collect()
     }
 
-    /// Removes its label from the folder `keys`, if it has one there.
-    pub fn remove_label(&self, keys: impl AsRef<Path>) -> Result<(), Error> {
-        let path = file_of(keys.as_ref(), checked_job_id(&self.id)?);
+    /// The label that the folder `keys` has for `job`, safe to print in a terminal.
+    pub fn label_of(keys: impl AsRef<Path>, job: &Job) -> Result<Option<String>, Error> {
+        Ok(read(keys.as_ref(), checked_job_id(&job.id)?)?.as_deref().map(quoted))
+    }
+
+    /// Removes the label of `job` from the folder `keys`, if it has one there.
+    pub fn remove_label(keys: impl AsRef<Path>, job: &Job) -> Result<(), Error> {
+        let path = file_of(keys.as_ref(), checked_job_id(&job.id)?);
         unless_missing(fs::remove_file(&path)).map_err(|error| Fault::Write(error).of(path.display()))?;
         Ok(())
     }

@@ -1,31 +1,23 @@
-//! The client of a [`Server`](crate::Server).
+//! The client of `hushloop serve`.
 //!
 //! Nothing that it sends depends on what it decrypted: a result is decrypted once, after the last request.
 
-mod address;
-mod error;
-mod job;
 mod keys;
 mod labels;
-mod link;
 mod submission;
-mod transfer;
 
 use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 use std::{fmt, thread};
 
+use hushloop_base::units;
+use hushloop_protocol::wire::{self, List};
 use hushloop_protocol::{BLOCK_BYTES, MAX_BATCH, MAX_CONTEXT, Manifest, Reader};
-use hushloop_server::wire::{self, List};
+use hushloop_transport::{Address, Link, RemoteError, checked_job_id};
 
-use self::address::Address;
-pub use self::error::RemoteError;
-use self::job::checked_job_id;
-pub use self::job::{Job, JobStatus};
-use self::link::Link;
 use crate::client::Texts;
-use crate::{Answer, Answers, Client, Error, Event, Options, Stage, units};
+use crate::{Answer, Answers, Client, Error, Event, Job, Options, Stage};
 
 /// More than any manifest that can be read.
 const MAX_MANIFEST_BYTES: u64 = 70 << 20;
@@ -74,7 +66,7 @@ impl Remote {
 
     /// Sends `token` with every call.
     pub fn api_key(mut self, token: &str) -> Result<Self, Error> {
-        if !hushloop_server::is_token(token) {
+        if !wire::is_token(token) {
             return Err(RemoteError::Token.into());
         }
         self.link.token = Some(token.into());
@@ -124,9 +116,9 @@ impl Remote {
         let mut jobs = Vec::<Job>::new();
         loop {
             let after = jobs.last().map(|job| format!("?after={}", job.id)).unwrap_or_default();
-            let page: List<wire::Job> = self.link.ask("GET", &format!("/v1/jobs{after}"), &mut on_event)?;
+            let page: List<Job> = self.link.ask("GET", &format!("/v1/jobs{after}"), &mut on_event)?;
             let is_last = !page.has_more || page.data.is_empty();
-            jobs.extend(page.data.into_iter().map(Job::of).collect::<Result<Vec<_>, _>>()?);
+            jobs.extend(page.data);
             if is_last {
                 return Ok(jobs);
             }
@@ -138,8 +130,7 @@ impl Remote {
 
     /// Where the job stands.
     pub fn status(&self, id: &str, mut on_event: impl FnMut(Event)) -> Result<Job, Error> {
-        let job =
-            Job::of(self.link.ask("GET", &format!("/v1/jobs/{}", checked_job_id(id)?), &mut on_event)?)?;
+        let job: Job = self.link.ask("GET", &format!("/v1/jobs/{}", checked_job_id(id)?), &mut on_event)?;
         if job.id == id { Ok(job) } else { Err(RemoteError::Foreign.into()) }
     }
 
@@ -161,9 +152,9 @@ impl Remote {
                     let start = start.map(|time| format!(", and starts in about {time}")).unwrap_or_default();
                     on_event(Event::Notice(&format!("{line}{start}")));
                 }
-                // Calibration and loading the keys come first, and would spoil an estimate from the pace.
+                // Calibration and loading the keys come first, and would spoil an estimate from the speed so far.
                 None if job.seconds_left.is_some() => {
-                    on_event(Event::Progress { stage: Stage::Generation, share: job.progress });
+                    on_event(Event::progress(Stage::Generation, job.progress));
                 }
                 _ => {}
             }
@@ -196,7 +187,7 @@ impl Remote {
             end_status: None,
         };
         self.result(client, job, &mut on_event)?
-            .map_or(Ok(nothing), |file| client.read_answer(file, &job.bind(options)))
+            .map_or(Ok(nothing), |file| client.read_answer(file, &bound_to(job, options)))
     }
 
     /// The same for any job, a batch included. There are no answers until a token is finished.
@@ -209,7 +200,7 @@ impl Remote {
     ) -> Result<Answers, Error> {
         let nothing = Answers { each: Vec::new(), is_batch: false, request_id: None };
         self.result(client, job, &mut on_event)?
-            .map_or(Ok(nothing), |file| client.read_answers(file, &job.bind(options)))
+            .map_or(Ok(nothing), |file| client.read_answers(file, &bound_to(job, options)))
     }
 
     fn result(
@@ -222,10 +213,10 @@ impl Remote {
         if job.tokens_done == 0 {
             return Ok(None);
         }
-        let terms = &client.0.stamp().public;
+        let public = &client.0.stamp().public;
         let parts =
-            job.new_tokens.min(MAX_CONTEXT) as u64 * (terms.ciphertexts_per_token(MAX_BATCH) as u64 + 1);
-        let most = parts * terms.preset.ciphertext_bytes(0) + 2 * BLOCK_BYTES as u64;
+            job.new_tokens.min(MAX_CONTEXT) as u64 * (public.ciphertexts_per_token(MAX_BATCH) as u64 + 1);
+        let most = parts * public.preset.ciphertext_bytes(0) + 2 * BLOCK_BYTES as u64;
         let file =
             self.link.download(&format!("/v1/jobs/{}/result", checked_job_id(&job.id)?), most, on_event)?;
         Ok(Some(Reader::new(file, format!("the result of {}", job.id))?))
@@ -233,11 +224,7 @@ impl Remote {
 
     /// Stops a job for good. Its finished tokens can still be fetched.
     pub fn cancel(&self, id: &str, mut on_event: impl FnMut(Event)) -> Result<Job, Error> {
-        Ok(Job::of(self.link.ask(
-            "POST",
-            &format!("/v1/jobs/{}/cancel", checked_job_id(id)?),
-            &mut on_event,
-        )?)?)
+        self.link.ask("POST", &format!("/v1/jobs/{}/cancel", checked_job_id(id)?), &mut on_event)
     }
 
     /// Removes a job that has ended, and its result, from the server. One that is gone already is no error.
@@ -246,11 +233,9 @@ impl Remote {
     }
 }
 
-impl Job {
-    /// `options` that refuse the response to any other request. A job of format version 1 or 2 has no id to compare.
-    fn bind(&self, options: &Options) -> Options {
-        self.request_id.iter().fold(options.clone(), Options::answering)
-    }
+/// `options` that refuse the response to any request but that of `job`. A job of format version 1 or 2 has no id to compare.
+fn bound_to(job: &Job, options: &Options) -> Options {
+    job.request_id.iter().fold(options.clone(), Options::answering)
 }
 
 impl fmt::Debug for Remote {

@@ -4,14 +4,13 @@ use std::io::Seek;
 use std::path::Path;
 
 use hushloop_client::Prompts;
-use hushloop_params::Chain;
 use hushloop_protocol::{BLOCK_BYTES, Manifest, PROMPT_LEVEL, PublicParams};
-use hushloop_server::wire::job_of_upload;
+use hushloop_protocol::wire::job_of_upload;
+use hushloop_transport::{Parcel, RemoteError, scratch_failed, scratch_file, scratch_name};
 
-use super::transfer::{Parcel, scratch_failed, scratch_file, scratch_name};
-use super::{Job, Remote, RemoteError, labels};
+use super::{Remote, labels};
 use crate::client::{Texts, report_public_text};
-use crate::{Client, Error, Event, Options, Stage};
+use crate::{Client, Error, Event, Job, Options, Stage};
 
 impl Remote {
     pub(super) fn queue(
@@ -46,20 +45,20 @@ impl Remote {
         if let Some(label) = &self.label {
             labels::write(folder, &job_of_upload(&upload).ok_or(RemoteError::Foreign)?, label)?;
         }
-        let job = Job::of(self.link.ask("POST", &format!("/v1/uploads/{upload}/submit"), on_event)?)?;
+        let job: Job = self.link.ask("POST", &format!("/v1/uploads/{upload}/submit"), on_event)?;
         if job.request_id == Some(request_id) { Ok(job) } else { Err(RemoteError::Foreign.into()) }
     }
 }
 
 /// Refuses a batch that the server is sure to refuse, before any key is made or sent for it.
-fn check_size(prompts: &Prompts, terms: &PublicParams) -> Result<(), RemoteError> {
-    let primes = &terms.preset.chain().primes()[..Chain::BASE + PROMPT_LEVEL];
+fn check_size(prompts: &Prompts, public: &PublicParams) -> Result<(), RemoteError> {
+    let primes = &public.preset.chain().primes()[..public.preset.chain().length_at(PROMPT_LEVEL)];
     let part =
-        primes.iter().map(|prime| u64::from(prime.ilog2())).sum::<u64>() * terms.preset.degree() as u64 / 8;
+        primes.iter().map(|prime| u64::from(prime.ilog2())).sum::<u64>() * public.preset.degree() as u64 / 8;
     let noise = if prompts.first().sampling().temperature() > 0.0 { prompts.first().new_tokens() } else { 0 };
     let fits = |lanes: usize| {
-        let parts = (prompts.longest() + noise) * terms.ciphertexts_per_token(lanes);
-        parts as u64 * part <= terms.most_request_bytes() + BLOCK_BYTES as u64
+        let parts = (prompts.longest() + noise) * public.ciphertexts_per_token(lanes);
+        parts as u64 * part <= public.most_request_bytes() + BLOCK_BYTES as u64
     };
     let lanes = prompts.list().len().next_power_of_two();
     let largest = (0..=lanes.ilog2()).rev().map(|bits| 1 << bits).find(|&lanes| fits(lanes)).unwrap_or(1);

@@ -192,7 +192,7 @@ fn rotary_and_shared_heads_under_a_window_get_the_response_of_one_process() {
 }
 
 #[test]
-fn workers_that_only_bootstrap_load_fewer_keys_and_no_table_keys() {
+fn workers_that_only_bootstrap_load_fewer_keys_and_no_lut_keys() {
     let sandbox = &FIXTURE.sandbox;
     sandbox.run("encrypt --keys keys R -n 1 -o short").done();
     let job = |response| job(response).replace("request", "short") + " --schemes tfhe";

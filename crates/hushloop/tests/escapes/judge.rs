@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::env;
 use std::path::PathBuf;
 
-use hushloop_circuit::{Calibration, calibrate};
+use hushloop_nn::{Calibration, calibrate};
 use hushloop_client::Reading;
 use hushloop_model::{Cache, Forward, Matrix, Model};
 use hushloop_plan::Plan;

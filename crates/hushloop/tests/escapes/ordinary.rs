@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{env, fs};
 
-use hushloop_circuit::Transformer;
+use hushloop_nn::Transformer;
 use hushloop_model::{Forward, Model};
 use hushloop_params::Preset;
 use hushloop_plan::{Plan, Schemes, Settings};

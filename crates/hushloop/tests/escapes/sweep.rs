@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use hushloop_circuit::Transformer;
+use hushloop_nn::Transformer;
 use hushloop_client::{Reading, Sampling};
 use hushloop_model::Model;
 use hushloop_params::Preset;

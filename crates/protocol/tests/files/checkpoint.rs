@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use hushloop_ckks::{Context, ResultCiphertext};
 use hushloop_protocol::{
-    CheckpointReader, FinishedToken, Hex, JobHeader, Origin, Reader, VERSION, save_checkpoint,
+    Checkpoint, CheckpointReader, FileError, FinishedToken, Hex, JobHeader, Origin, Reader, VERSION,
 };
 use serde_json::json;
 
@@ -35,6 +35,16 @@ fn read(version: u32) -> (u64, Vec<FinishedToken>) {
     (under_way, tokens)
 }
 
+fn save_checkpoint(
+    path: &std::path::Path,
+    context: &Context,
+    tokens: &[FinishedToken],
+    lookups: u64,
+    state: impl Fn(&mut dyn std::io::Write) -> std::io::Result<()>,
+) -> Result<(), FileError> {
+    Checkpoint { context, job: &job(), origin: ORIGIN, tokens, lookups, state }.save(path)
+}
+
 #[test]
 fn each_version_is_read_as_it_was_written() {
     for (version, expected) in [(1, [0, 0]), (2, [4, 6]), (3, [4, 6])] {
@@ -49,10 +59,10 @@ fn a_failed_save_leaves_the_earlier_one() {
     let (context, (under_way, tokens)) = (Context::new(job().stamp.public.preset), read(VERSION));
     let folder = tempfile::tempdir().unwrap();
     let (path, calls) = (folder.path().join("checkpoint"), std::cell::Cell::new(0));
-    save_checkpoint(&path, &context, &job(), ORIGIN, &tokens, under_way, |sink| sink.write_all(STATE))
+    save_checkpoint(&path, &context, &tokens, under_way, |sink| sink.write_all(STATE))
         .unwrap();
     // The first call only measures, so the second fails midway through the file.
-    let failed = save_checkpoint(&path, &context, &job(), ORIGIN, &[], 0, |sink| match calls.replace(1) {
+    let failed = save_checkpoint(&path, &context, &[], 0, |sink| match calls.replace(1) {
         0 => sink.write_all(STATE),
         _ => Err(io::ErrorKind::StorageFull.into()),
     });
@@ -67,5 +77,5 @@ fn write_fixture() {
     let parts = vec![ResultCiphertext::read_from(&context, &mut [1, 2, 3].chain(io::repeat(0))).unwrap(); 2];
     let tokens = [FinishedToken { parts, bootstraps: 9, lookups: 4, seconds: 1.5 }];
     fs::create_dir_all(path.parent().unwrap()).unwrap();
-    save_checkpoint(&path, &context, &job(), ORIGIN, &tokens, 6, |sink| sink.write_all(STATE)).unwrap();
+    save_checkpoint(&path, &context, &tokens, 6, |sink| sink.write_all(STATE)).unwrap();
 }

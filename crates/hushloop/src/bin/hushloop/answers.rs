@@ -1,10 +1,10 @@
 //! Printing answers, with what must be said about them.
 
-use hushloop::{Answer, Answers, Event, FinishReason, Generation, Params, Status};
+use hushloop::{Answer, Answers, Event, FinishReason, Generation, Params, Status, Verification};
 
-use crate::commands::{Outcome, warn_if_insecure};
+use crate::failure::{Outcome};
+use crate::setup::{warn_if_insecure};
 use crate::console::Console;
-use crate::planning::show_verification;
 
 /// Prints the text of decrypted answers, and their warnings. They are not `whole` while their job has tokens to come.
 pub fn show_answers(answers: &Answers, whole: bool, params: Params, console: &mut Console) -> Outcome {
@@ -83,4 +83,21 @@ pub fn warn_if_unsound(number: &str, status: Status, console: &Console) {
 
 pub fn outcome_of<'a>(answers: impl IntoIterator<Item = &'a Answer>) -> Outcome {
     if answers.into_iter().any(Answer::is_cut_short) { Outcome::CutShort } else { Outcome::Done }
+}
+
+fn show_verification(checks: &Verification, console: &Console) {
+    console.note("Step    Token    Plain      Gap   Alignment");
+    for (number, step) in (1..).zip(&checks.steps) {
+        let id = step.id.map_or("none".into(), |id| id.to_string());
+        let (plain, gap, alignment) = (step.plain_id, step.gap, step.alignment);
+        let remark = if step.agrees() { "" } else { "   differs" };
+        console.note(&format!("{number:>4} {id:>8} {plain:>8} {gap:>8.3} {alignment:>11.7}{remark}"));
+    }
+    let agreeing = checks.steps.iter().filter(|step| step.agrees()).count();
+    let first = checks.first_difference().map(|index| format!("; the first to differ is step {}", index + 1));
+    console.note(&format!(
+        "Tokens that agree with the plain model: {agreeing} of {}{}",
+        checks.steps.len(),
+        first.unwrap_or_default()
+    ));
 }

@@ -2,17 +2,22 @@
 
 mod accuracy;
 mod answers;
-mod arguments;
 mod bench;
 mod commands;
 mod console;
+mod failure;
+mod files;
+mod generate;
 mod keys;
+mod options;
 mod planning;
 mod prompts;
 mod remote;
 mod report;
+mod running;
+#[cfg(feature = "server")]
 mod service;
-mod splitting;
+mod setup;
 mod wording;
 
 use std::env;
@@ -20,9 +25,9 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::arguments::Arguments;
-use crate::commands::Outcome;
+use crate::commands::Arguments;
 use crate::console::Console;
+use crate::failure::{Failure, Outcome, USAGE};
 
 const WRONG_USAGE: u8 = 2;
 const CUT_SHORT: u8 = 3;
@@ -35,7 +40,7 @@ fn main() -> ExitCode {
             let json = env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
             let message = error.render().to_string();
             match message.trim_end().strip_prefix("error: ") {
-                Some(cause) => Console::new(json).error(commands::USAGE, cause),
+                Some(cause) => Console::new(json).error(USAGE, cause),
                 None => Console::new(false).note(message.trim_end()),
             }
             return WRONG_USAGE.into();
@@ -45,7 +50,7 @@ fn main() -> ExitCode {
     let mut console = Console::new(arguments.json);
     let outcome = commands::execute(arguments.command, &mut console);
     let closed = console.close();
-    match outcome.and_then(|outcome| closed.map(|()| outcome).map_err(commands::Failure::Stdout)) {
+    match outcome.and_then(|outcome| closed.map(|()| outcome).map_err(Failure::Stdout)) {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::Failed) => ExitCode::FAILURE,
         Ok(Outcome::CutShort) => CUT_SHORT.into(),

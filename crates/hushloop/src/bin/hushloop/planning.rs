@@ -1,21 +1,69 @@
-//! The `plan` command, the options that change a plan, and the checks of `--verify`.
+//! The `plan` command.
 
 use std::fs::File;
 use std::io::Read;
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use hushloop::{Event, Optimization, Options, Subject, Verification};
+use clap::builder::RangedU64ValueParser;
+use clap::{ArgGroup, Args};
+use hushloop::{Event, Options, Subject};
 
-use crate::arguments::{ModelChoice, Optimizations, Placement, Plan};
-use crate::commands::{Failure, load, start, with_context};
 use crate::console::Console;
+use crate::failure::Failure;
+use crate::options::{DeviceChoice, Arithmetic, ModelChoice, Optimizations, Request, Revision};
+use crate::prompts::{self, Asked};
+use crate::setup::{load, start, with_context, with_optimizations, with_request};
+
+#[derive(Args)]
+#[command(
+    group = ArgGroup::new("length").required(true).args(["prompt", "file", "prompts", "prompt_tokens"]),
+    mut_arg("prompt", |prompt| prompt.help("The prompt, which is only counted")),
+)]
+pub struct Plan {
+    /// A Hugging Face id, a folder, random:SHAPE, or for a projection a config.json or a SHAPE [default: the bundled model]
+    #[arg(short, long)]
+    pub model: Option<String>,
+    #[command(flatten)]
+    pub revision: Revision,
+    /// In place of a prompt, its encrypted tokens, a chat template's included. --system adds its own
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pub prompt_tokens: Option<usize>,
+    #[command(flatten)]
+    pub request: Request,
+    /// Also print the steps, the stages, the barriers, the keys' security and each choice of scheme
+    #[arg(long)]
+    pub details: bool,
+    /// The context of the manifest that the job is for [default: enough for the job]
+    #[arg(long, value_name = "N")]
+    pub context: Option<usize>,
+    /// Plan a batch of this many prompts of that length
+    #[arg(long, value_name = "N", conflicts_with = "prompts")]
+    pub batch: Option<NonZeroUsize>,
+    /// Also cost the job on this many ranks of `run --split`
+    #[arg(long, value_name = "R", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
+    pub ranks: Option<usize>,
+    /// Find the fewest ranks that hold the job with this many GiB each [default: this machine's free memory]
+    #[arg(long, value_name = "GIB", requires = "ranks", value_parser = clap::value_parser!(u32).range(1..))]
+    pub rank_memory: Option<u32>,
+    /// Also write a page with plots
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
+    /// Taken as by generate, so that one set of options serves both. It changes no cost.
+    #[arg(long, hide = true)]
+    pub ignore_eos: bool,
+    #[command(flatten)]
+    pub optimizations: Optimizations,
+    #[command(flatten)]
+    pub arithmetic: Arithmetic,
+    #[command(flatten)]
+    pub device: DeviceChoice,
+}
 
 pub fn plan(arguments: Plan, console: &mut Console) -> Result<(), Failure> {
-    let options = with_optimizations(start(&arguments.engine)?.0, &arguments.optimizations)?;
-    let options = arguments.template.applied_to(with_context(options, arguments.context));
-    let mut options =
-        arguments.variables.applied_to(arguments.system.applied_to(options)).tokens(arguments.tokens);
+    let options = with_optimizations(start(&arguments.arithmetic)?.0, &arguments.optimizations)?;
+    let mut options = with_request(with_context(options, arguments.context), &arguments.request);
+    let asked = arguments.prompt_tokens.is_none().then(|| prompts::read(&arguments.request, console)).transpose()?;
     if let Some(path) = &arguments.report {
         if holds_something_else(path) {
             return Err(Failure::NotAPage(path.clone()));
@@ -27,14 +75,19 @@ pub fn plan(arguments: Plan, console: &mut Console) -> Result<(), Failure> {
         (Some(name), None) => Subject::from(name.as_str()),
         _ => Subject::from(&*loaded.insert(load(&choice, console)?)),
     };
-    let options = arguments.batch.into_iter().fold(arguments.sampling.applied_to(options), Options::batch);
+    let options = arguments.batch.into_iter().fold(options, Options::batch);
     let options = arguments.ranks.and_then(NonZeroUsize::new).into_iter().fold(options, Options::ranks);
     let options =
         arguments.rank_memory.map(|gib| u64::from(gib) << 30).into_iter().fold(options, Options::rank_memory);
     let options = options.device(arguments.device.named);
-    let forecast = hushloop::plan(subject, arguments.prompt_tokens, &options, |event| console.show(event))?;
+    let on_event = |event: Event| console.show(event);
+    let forecast = match asked {
+        Some(Asked::One(prompt)) => hushloop::plan_prompt(subject, &prompt, &options, on_event)?,
+        Some(Asked::Batch(prompts)) => hushloop::plan_batch(subject, &prompts, &options, on_event)?,
+        None => hushloop::plan(subject, arguments.prompt_tokens.unwrap_or_default(), &options, on_event)?,
+    };
     console.end_stage();
-    console.show(Event::Text(&forecast.to_string()));
+    console.show(Event::Text(&if arguments.details { format!("{forecast:#}") } else { forecast.to_string() }));
     console.json(&serde_json::from_str(&forecast.to_json()).expect("a forecast writes valid JSON"));
     if let Some(path) = &arguments.report {
         console.note(&format!("Wrote {}: open it in a browser", path.display()));
@@ -54,34 +107,4 @@ fn holds_something_else(path: &Path) -> bool {
             .and_then(|file| file.take(OPENING.len() as u64).read_to_end(&mut start))
             .is_ok_and(|read| read > 0);
     has_content && !is_named_as_page && !start.eq_ignore_ascii_case(OPENING)
-}
-
-pub fn with_optimizations(options: Options, choice: &Optimizations) -> Result<Options, Failure> {
-    if choice.group_width.is_some() && choice.without.contains(&Optimization::Packing) {
-        return Err(Failure::NoEffect("--group-width", "--without packing"));
-    }
-    let options = choice.schemes.applied_to(options.selection(choice.selecting.chosen()));
-    let options = options.placement(match choice.placement {
-        Placement::Rule => hushloop::Placement::Rule,
-        Placement::Search => hushloop::Placement::Search,
-    });
-    let options = choice.without.iter().copied().fold(options, Options::without);
-    Ok(choice.group_width.into_iter().fold(options, Options::group_width))
-}
-
-pub fn show_verification(checks: &Verification, console: &Console) {
-    console.note("Step    Token    Plain      Gap   Alignment");
-    for (number, step) in (1..).zip(&checks.steps) {
-        let id = step.id.map_or("none".into(), |id| id.to_string());
-        let (plain, gap, alignment) = (step.plain_id, step.gap, step.alignment);
-        let remark = if step.agrees() { "" } else { "   differs" };
-        console.note(&format!("{number:>4} {id:>8} {plain:>8} {gap:>8.3} {alignment:>11.7}{remark}"));
-    }
-    let agreeing = checks.steps.iter().filter(|step| step.agrees()).count();
-    let first = checks.first_difference().map(|index| format!("; the first to differ is step {}", index + 1));
-    console.note(&format!(
-        "Tokens that agree with the plain model: {agreeing} of {}{}",
-        checks.steps.len(),
-        first.unwrap_or_default()
-    ));
 }

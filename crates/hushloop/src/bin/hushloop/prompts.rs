@@ -7,8 +7,8 @@ use std::path::Path;
 use hushloop_client::ClientError;
 use hushloop_text::{TextError, read_prompt};
 
-use crate::arguments::Request;
-use crate::commands::Failure;
+use crate::options::Request;
+use crate::failure::{Failure};
 use crate::console::Console;
 
 /// Far beyond the context of any model that can run, and quick to tokenise.

@@ -8,8 +8,9 @@ use hushloop::{Client, Job, JobStatus, Options, Remote};
 use serde_json::{Value, json};
 
 use crate::answers::show_answers;
-use crate::arguments::{Ending, Engine, Request, Threads};
-use crate::commands::{Failure, Outcome, start, start_threads, warn_if_insecure, with_request};
+use crate::options::{Ending, Arithmetic, Request, Threads};
+use crate::failure::{Failure, Outcome, Unanswered};
+use crate::setup::{start, start_threads, warn_if_insecure, with_request};
 use crate::console::{Console, duration};
 use crate::keys::{OwnCopy, unlocking};
 use crate::prompts::{self, Asked};
@@ -46,7 +47,7 @@ pub struct Submit {
     #[command(flatten)]
     request: Request,
     #[command(flatten)]
-    engine: Engine,
+    arithmetic: Arithmetic,
 }
 
 #[derive(Args)]
@@ -87,20 +88,9 @@ pub struct Fetch {
     threads: Threads,
 }
 
-/// Why a job has no whole answer.
-#[derive(Debug, thiserror::Error)]
-pub enum Unanswered {
-    #[error("the job failed on the server: {0}")]
-    Failed(String),
-    #[error("the job was cancelled after {0} of {1} tokens")]
-    Cancelled(usize, usize),
-    #[error("the job is {0} and has no finished token yet. Try later, or add --wait")]
-    NotYet(&'static str),
-}
-
 pub fn submit(arguments: Submit, console: &mut Console) -> Result<Outcome, Failure> {
     // Insecure keys pass only if their preset is named, so `params` rates them rightly.
-    let (options, params) = start(&arguments.engine)?;
+    let (options, params) = start(&arguments.arithmetic)?;
     let remote = connect(&arguments.address, console)?;
     let remote = arguments.label.iter().try_fold(remote, |remote, label| remote.labelling(label))?;
     let (options, keys) = (with_request(options, &arguments.request), &arguments.keys);
@@ -163,7 +153,7 @@ pub fn cancel(arguments: NamedJob, console: &mut Console) -> Result<(), Failure>
 pub fn delete(arguments: NamedJob, console: &mut Console) -> Result<(), Failure> {
     let (remote, job) = look_up(&arguments, console)?;
     remote.delete(&job.id, |event| console.show(event))?;
-    arguments.keys.iter().try_for_each(|keys| job.remove_label(keys))?;
+    arguments.keys.iter().try_for_each(|keys| Remote::remove_label(keys, &job))?;
     console.result(&format!("deleted {}", job.id), &json!({ "id": job.id, "deleted": true }));
     Ok(())
 }
@@ -233,7 +223,7 @@ fn look_up(arguments: &NamedJob, console: &mut Console) -> Result<(Remote, Job),
 }
 
 fn label_of(job: &Job, keys: Option<&Path>) -> Result<Option<String>, hushloop::Error> {
-    keys.map_or(Ok(None), |keys| job.label(keys))
+    keys.map_or(Ok(None), |keys| Remote::label_of(keys, job))
 }
 
 fn show_status(job: &Job, arguments: &NamedJob, console: &mut Console) -> Result<(), Failure> {

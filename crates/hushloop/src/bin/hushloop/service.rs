@@ -7,10 +7,11 @@ use clap::{Args, value_parser};
 use hushloop::{Server, ServerOptions};
 use serde_json::json;
 
-use crate::arguments::{DeviceChoice, Engine, ModelChoice, Optimizations, Template};
-use crate::commands::{Failure, load, start, warn_if_insecure, with_context};
+use crate::options::{DeviceChoice, Arithmetic, ModelChoice, Optimizations};
+use crate::wording::Template;
+use crate::failure::{Failure};
+use crate::setup::{load, start, warn_if_insecure, with_context, with_optimizations};
 use crate::console::Console;
-use crate::planning::with_optimizations;
 
 #[derive(Args)]
 pub struct Serve {
@@ -57,7 +58,7 @@ pub struct Serve {
     #[command(flatten)]
     optimizations: Optimizations,
     #[command(flatten)]
-    engine: Engine,
+    arithmetic: Arithmetic,
     #[command(flatten)]
     device: DeviceChoice,
 }
@@ -80,7 +81,7 @@ impl Serve {
 }
 
 pub fn serve(arguments: Serve, console: &mut Console) -> Result<(), Failure> {
-    let (options, params) = start(&arguments.engine)?;
+    let (options, params) = start(&arguments.arithmetic)?;
     let options = arguments.template.applied_to(with_context(options, arguments.context));
     let options = with_optimizations(options, &arguments.optimizations)?;
     let options = arguments.device.opened_for(options)?;

@@ -6,18 +6,20 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand, value_parser};
 use hushloop_bench::{Function, Interval, Levels};
 
-use crate::arguments::{DeviceChoice, Engine, ModelChoice, Optimizations, Threads};
+use crate::options::{DeviceChoice, Arithmetic, ModelChoice, Optimizations, Threads};
 
 #[derive(Subcommand)]
 pub enum Bench {
     /// Time one bootstrap of full complex slots, and measure its precision
+    #[command(before_help = "Example: hushloop bench bootstrap --threads 1")]
     Bootstrap {
         #[command(flatten)]
-        engine: Engine,
+        arithmetic: Arithmetic,
         #[command(flatten)]
         device: DeviceChoice,
     },
     /// Check every kernel of a GPU against the CPU
+    #[command(before_help = "Example: hushloop bench kernels --device opencl")]
     Kernels {
         #[command(flatten)]
         device: DeviceChoice,
@@ -25,16 +27,22 @@ pub enum Bench {
         threads: Threads,
     },
     /// Time table lookups from CKKS and back, and measure their precision
+    #[command(before_help = "Example: hushloop bench lookup --function gelu --range=-20:20")]
     Lookup(Lookup),
     /// Compare a segmented table with a single one, and with an iteration or a series
+    #[command(before_help = "Example: hushloop bench functions --function gelu")]
     Functions(Functions),
     /// Compare a softmax in hybrid, all-CKKS and all-table form
+    #[command(before_help = "Example: hushloop bench softmax --entries 2048")]
     Softmax(Softmax),
     /// Compare LayerNorm and RMSNorm in hybrid, all-CKKS and all-table form
+    #[command(before_help = "Example: hushloop bench norm --range 0.01:100")]
     Norm(Norm),
     /// Time one generated step under encryption, by stage and by kernel
+    #[command(before_help = "Example: hushloop bench step -m openai-community/gpt2 --context 33")]
     Step(Step),
     /// Compare a model's planned time under each scheme, and its perplexity with each kind of table
+    #[command(before_help = "Example: hushloop bench model -m openai-community/gpt2 --text sample.txt")]
     Model(Model),
 }
 
@@ -53,7 +61,7 @@ pub struct Lookup {
     #[arg(long, value_name = "B", value_parser = value_parser!(u32).range(1..))]
     pub bits: Option<u32>,
     #[command(flatten)]
-    pub engine: Engine,
+    pub arithmetic: Arithmetic,
     #[command(flatten)]
     pub device: DeviceChoice,
 }
@@ -64,7 +72,7 @@ pub struct Common {
     #[arg(long, value_name = "IN:OUT", value_parser = levels, default_value = "12:12")]
     pub levels: Levels,
     #[command(flatten)]
-    pub engine: Engine,
+    pub arithmetic: Arithmetic,
     #[command(flatten)]
     pub device: DeviceChoice,
 }
@@ -117,7 +125,7 @@ pub struct Step {
     #[command(flatten)]
     pub optimizations: Optimizations,
     #[command(flatten)]
-    pub engine: Engine,
+    pub arithmetic: Arithmetic,
     #[command(flatten)]
     pub device: DeviceChoice,
 }
@@ -139,7 +147,7 @@ pub struct Model {
     #[arg(long, value_name = "N", default_value_t = 33)]
     pub context: usize,
     #[command(flatten)]
-    pub engine: Engine,
+    pub arithmetic: Arithmetic,
 }
 
 fn function() -> impl TypedValueParser<Value = Function> {

@@ -13,13 +13,14 @@ use serde_json::{Value, json};
 
 pub use self::arguments::Bench;
 use self::sheet::{or_dash, sheet};
-use crate::arguments::Engine;
-use crate::commands::{Failure, start, start_threads, warn_if_insecure};
+use crate::options::Arithmetic;
+use crate::failure::{Failure};
+use crate::setup::{start, start_threads, warn_if_insecure};
 use crate::console::Console;
 
 pub fn execute(bench: Bench, console: &mut Console) -> Result<(), Failure> {
     match bench {
-        Bench::Bootstrap { engine, device } => bootstrap(&engine, &device.named, console),
+        Bench::Bootstrap { arithmetic, device } => bootstrap(&arithmetic, &device.named, console),
         Bench::Kernels { device, threads } => {
             start_threads(&threads)?;
             let residues = device.named.check(|event| console.show(event))?;
@@ -60,8 +61,8 @@ fn or_default<'a, T>(given: &'a [T], default: &'a [T]) -> &'a [T] {
     if given.is_empty() { default } else { given }
 }
 
-fn bootstrap(engine: &Engine, device: &Device, console: &mut Console) -> Result<(), Failure> {
-    let params = start(engine)?.1;
+fn bootstrap(arithmetic: &Arithmetic, device: &Device, console: &mut Console) -> Result<(), Failure> {
+    let params = start(arithmetic)?.1;
     let bench = hushloop::bench_bootstrap_on(params, device, |event| show(event, params, console))?;
     let fields = json!({
         "seconds": bench.seconds,
@@ -81,8 +82,8 @@ fn bootstrap(engine: &Engine, device: &Device, console: &mut Console) -> Result<
 }
 
 fn lookup(arguments: &arguments::Lookup, console: &mut Console) -> Result<(), Failure> {
-    let &arguments::Lookup { function, range, batch, bits, ref engine, ref device } = arguments;
-    let params = start(engine)?.1;
+    let &arguments::Lookup { function, range, batch, bits, ref arithmetic, ref device } = arguments;
+    let params = start(arithmetic)?.1;
     let lookup = Lookup::new(preset(params), function, range, batch, bits)?;
     let party = party(params, &device.named, console)?;
     let report = lookup.run(&party, &mut |share| progress(share, console));
@@ -93,11 +94,11 @@ fn lookup(arguments: &arguments::Lookup, console: &mut Console) -> Result<(), Fa
 
 /// Prepares every comparison, and only then makes the keys that they all use.
 fn compare(
-    arguments::Common { engine, device, .. }: &arguments::Common,
+    arguments::Common { arithmetic, device, .. }: &arguments::Common,
     console: &mut Console,
     prepare: impl FnOnce(&'static Preset) -> Result<Vec<Comparison>, BenchError>,
 ) -> Result<(), Failure> {
-    let params = start(engine)?.1;
+    let params = start(arithmetic)?.1;
     let comparisons = prepare(preset(params))?;
     let (party, mut cases) = (party(params, &device.named, console)?, Vec::new());
     for (done, comparison) in comparisons.iter().enumerate() {

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use super::sheet::{or_dash, sheet};
 use super::{arguments, setting, with_setting};
 use crate::accuracy::read_text;
-use crate::commands::{Failure, load, start};
+use crate::failure::{Failure};
+use crate::setup::{load, start};
 use crate::console::Console;
 
 /// A generated step under one choice of schemes, by `plan`.
@@ -34,7 +35,7 @@ struct Score {
 }
 
 pub fn run(arguments: &arguments::Model, console: &mut Console) -> Result<(), Failure> {
-    let (options, params) = start(&arguments.engine)?;
+    let (options, params) = start(&arguments.arithmetic)?;
     let (options, text) = (options.chat_template(false), read_text(&arguments.text)?);
     let model = load(&arguments.model, console)?;
     let timings = timings(&model, arguments.context, &options, console)?;

@@ -5,16 +5,16 @@ use hushloop_bench::{KernelTime, StageTime, StepReport};
 use super::arguments::Step;
 use super::sheet::sheet;
 use super::{setting, show, with_device, with_setting};
-use crate::commands::{Failure, load, start};
+use crate::failure::{Failure};
+use crate::setup::{load, start, with_optimizations};
 use crate::console::Console;
-use crate::planning::with_optimizations;
 
 const METHOD: &str =
     "Only this step ran, on a cache of fresh encryptions: its time does not depend on its data.";
 const FLOOR: &str = "A floor is the kernel's calls times its least time alone, on operands in the caches.";
 
 pub fn run(arguments: &Step, console: &mut Console) -> Result<(), Failure> {
-    let (options, params) = start(&arguments.engine)?;
+    let (options, params) = start(&arguments.arithmetic)?;
     let options = with_optimizations(options, &arguments.optimizations)?.chat_template(false);
     let device = &arguments.device.named;
     let (name, options) = (device.open()?, options.device(device.clone()));

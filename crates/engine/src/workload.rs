@@ -1,0 +1,202 @@
+//! A job's public shape, from which its memory and its plan follow.
+
+use std::sync::Arc;
+
+use hushloop_base::{Error, Event, Stage};
+use hushloop_ckks::Context;
+use hushloop_memory as memory;
+use hushloop_model::Model;
+use hushloop_nn::{Calibration, Transformer, calibrate_for};
+use hushloop_params::Preset;
+use hushloop_plan::{Plan, Settings};
+use hushloop_protocol::{JobHeader, PublicParams};
+use hushloop_ring::device::Device;
+
+use crate::{
+    DeviceContext, EngineError, Footprint, Length, Outline, Residence, RunOptions, max_context, speed,
+    weight_bytes,
+};
+
+/// A calibration covers a power of two of positions and at least this many, so that it is cached for
+/// jobs of a similar length.
+const LEAST_CALIBRATED: usize = 32;
+
+/// All that the server knows of a job. It fits the model's context.
+#[derive(Clone, Copy)]
+pub struct Workload<'a> {
+    /// The model that answers it.
+    pub model: &'a Arc<Model>,
+    /// The server's choices. The next two fields override theirs.
+    pub options: &'a RunOptions,
+    /// The preset of its keys.
+    pub preset: &'static Preset,
+    /// The planner's settings for those keys.
+    pub settings: Settings,
+    /// The public tokens before the prompt.
+    pub prefix: &'a [u32],
+    /// The length of the prompt, or of a batch's longest.
+    pub prompt_tokens: usize,
+    /// For a batch, the length of each prompt. Otherwise empty.
+    pub batch: &'a [usize],
+    /// The tokens to generate.
+    pub new_tokens: usize,
+    /// The sampling temperature, or 0.
+    pub temperature: f64,
+}
+
+/// A job's calibrated circuit, and the plan that was made from it.
+#[derive(Clone)]
+pub struct Planned {
+    /// The model as a circuit, with the ranges of its calibration.
+    pub transformer: Arc<Transformer>,
+    /// Its passes and bootstraps.
+    pub plan: Arc<Plan>,
+}
+
+impl<'a> Workload<'a> {
+    /// One greedy prompt, for keys that `options` would ask for.
+    pub fn new(model: &'a Arc<Model>, options: &'a RunOptions, prefix: &'a [u32], length: Length) -> Self {
+        Self {
+            model,
+            options,
+            preset: options.preset(),
+            settings: options.settings,
+            prefix,
+            prompt_tokens: length.prompt,
+            batch: &[],
+            new_tokens: length.new,
+            temperature: 0.0,
+        }
+    }
+
+    /// The job that a request asks for, under evaluation keys with the public parameters `keys`.
+    pub fn under(
+        model: &'a Arc<Model>,
+        options: &'a RunOptions,
+        job: &'a JobHeader,
+        keys: &PublicParams,
+    ) -> Result<Self, EngineError> {
+        Ok(Self {
+            preset: keys.preset,
+            settings: options.settings_for(keys)?,
+            batch: &job.batch,
+            temperature: job.temperature,
+            ..Self::new(model, options, &job.prefix, Length { prompt: job.prompt_tokens, new: job.new_tokens })
+        })
+    }
+
+    /// The positions of the prefix, the prompt and the answer together.
+    pub fn positions(&self) -> usize {
+        self.prefix.len() + self.prompt_tokens + self.new_tokens
+    }
+
+    /// Checks that this machine can simulate the job.
+    pub fn admit_simulation(&self) -> Result<(), Error> {
+        let footprint = self.outline().footprint(self.length())?;
+        // A clear vector is a small part of even the smallest ciphertext.
+        let footprint = Footprint { keys: 0, ciphertexts: footprint.ciphertexts / 4, ..footprint };
+        Ok(memory::require(footprint.data() + self.verification_bytes()).map(drop)?)
+    }
+
+    /// Checks that this machine, and the device if there is one, can run the job under encryption.
+    pub fn admit(self) -> Result<Admission<'a>, Error> {
+        let device = self.options.device.opened()?;
+        let outline = Outline { residence: Residence::of(device.as_ref()), ..self.outline() };
+        let memory_bytes = outline.admit(self.length(), self.verification_bytes(), device.as_ref())?;
+        Ok(Admission { workload: self, outline, device, memory_bytes, host: Context::new(self.preset) })
+    }
+
+    /// Calibrates the model, and plans the job.
+    pub fn planned(&self, on_event: &mut dyn FnMut(Event)) -> Result<Planned, Error> {
+        self.plan(self.transformer(on_event)?)
+    }
+
+    /// Plans the job on a circuit that covers it.
+    pub fn plan(&self, transformer: Arc<Transformer>) -> Result<Planned, Error> {
+        let prompts = if self.batch.is_empty() { &[self.prompt_tokens] } else { self.batch };
+        let plan = Plan::batch(transformer.clone(), self.preset, prompts, self.new_tokens, self.settings)?;
+        Ok(Planned { transformer, plan: Arc::new(plan) })
+    }
+
+    /// Calibrates the model, and builds its circuit.
+    pub fn transformer(&self, on_event: &mut dyn FnMut(Event)) -> Result<Arc<Transformer>, Error> {
+        let slots = self.outline().slots()?;
+        Ok(Arc::new(Transformer::new(self.model, &self.calibration(on_event)?, slots)?))
+    }
+
+    /// The ranges of the model's activations for this job, from the cache if they are there.
+    pub fn calibration(&self, on_event: &mut dyn FnMut(Event)) -> Result<Calibration, Error> {
+        let context = self.positions().next_power_of_two().max(LEAST_CALIBRATED).min(max_context(self.model));
+        let calibration = calibrate_for(
+            self.options.selection,
+            self.model,
+            self.prefix,
+            context,
+            self.options.cache.as_deref(),
+            &mut Stage::Calibration.reporter(on_event),
+        )?;
+        Ok(calibration.for_sampling(self.temperature))
+    }
+
+    /// What fixes the job's memory on the host, apart from its length.
+    pub fn outline(&self) -> Outline<'a> {
+        Outline {
+            config: self.model.config(),
+            preset: self.preset,
+            prefix: self.prefix.len(),
+            prompts: self.batch.len().max(1),
+            settings: self.settings,
+            selection: self.options.selection,
+            temperature: self.temperature,
+            residence: Residence::Host,
+        }
+    }
+
+    /// The tokens of its prompt and its answer.
+    pub fn length(&self) -> Length {
+        Length { prompt: self.prompt_tokens, new: self.new_tokens }
+    }
+
+    /// Probes are compared with a plain model, which has its own copy of the weights.
+    fn verification_bytes(&self) -> u64 {
+        if self.settings.probe { weight_bytes(self.model.config()) } else { 0 }
+    }
+}
+
+/// A job whose keys are not loaded yet, and which fits in memory with them as far as assumed ranges tell.
+pub struct Admission<'a> {
+    workload: Workload<'a>,
+    outline: Outline<'a>,
+    device: Option<Device>,
+    /// The peak that was foreseen.
+    pub memory_bytes: u64,
+    /// The preset's context on the host.
+    pub host: Arc<Context>,
+}
+
+impl Admission<'_> {
+    /// Calibrates and plans, checks the memory again, and takes the job's pool on a device.
+    ///
+    /// It reports the plan's cost, which takes a second to measure.
+    pub fn plan(&self, on_event: &mut dyn FnMut(Event)) -> Result<(Planned, DeviceContext), Error> {
+        let planned = self.workload.planned(on_event)?;
+        self.outline.confirm(&planned.plan, &planned.transformer, self.workload.length(), self.memory_bytes)?;
+        let (footprint, device) = (self.outline.footprint_of(&planned.plan), self.device.as_ref());
+        let context = DeviceContext::new(&self.host, device, footprint.device, on_event)?;
+        on_event(planned.cost(footprint, speed::measure(self.workload.preset, device)?.factor));
+        Ok((planned, context))
+    }
+}
+
+impl Planned {
+    /// The cost of running it on a machine that takes `speed_factor` times the cost table's time.
+    pub(crate) fn cost(&self, footprint: Footprint, speed_factor: f64) -> Event<'static> {
+        let steps = || self.plan.steps().iter();
+        Event::planned(
+            steps().map(|step| step.bootstraps).sum(),
+            steps().map(|step| step.lookups).sum(),
+            speed_factor * steps().map(|step| step.estimated_seconds).sum::<f64>(),
+            footprint.peak(),
+        )
+    }
+}

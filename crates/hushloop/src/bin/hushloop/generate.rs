@@ -1,0 +1,105 @@
+//! The `generate` command.
+
+use clap::{Args, ValueEnum};
+use hushloop::Event;
+
+use crate::answers::{note_length, outcome_of, show_checks, show_in_batch, warn_if_end_tied, warn_if_unsound};
+use crate::console::Console;
+use crate::failure::{Failure, Outcome};
+use crate::options::{DeviceChoice, Ending, Arithmetic, ModelChoice, Optimizations, Request};
+use crate::prompts::{self, Asked};
+use crate::report;
+use crate::setup::{load, start, warn_if_insecure, with_context, with_optimizations, with_request};
+
+#[derive(Args)]
+pub struct Generate {
+    #[command(flatten)]
+    pub model: ModelChoice,
+    #[command(flatten)]
+    pub request: Request,
+    #[command(flatten)]
+    pub ending: Ending,
+    /// How to compute
+    #[arg(long, value_enum, default_value_t = Mode::Encrypted)]
+    pub mode: Mode,
+    /// Refuse a job of more positions than this [default: the model's limit]
+    #[arg(long, value_name = "N")]
+    pub context: Option<usize>,
+    /// Compare each step with the plain model: its token and its final hidden state
+    #[arg(long)]
+    pub verify: bool,
+    #[command(flatten)]
+    pub optimizations: Optimizations,
+    #[command(flatten)]
+    pub arithmetic: Arithmetic,
+    #[command(flatten)]
+    pub device: DeviceChoice,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Mode {
+    /// Under encryption
+    Encrypted,
+    /// The same circuit on clear values, with modelled noise
+    Simulate,
+    /// The exact model, in the clear
+    Plain,
+}
+
+pub fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, Failure> {
+    let (options, params) = start(&arguments.arithmetic)?;
+    let options = with_optimizations(options, &arguments.optimizations)?.verify(arguments.verify);
+    if arguments.verify && arguments.mode == Mode::Plain {
+        return Err(Failure::NoEffect("--verify", "--mode plain"));
+    }
+    if arguments.device.named.kind() != "cpu" && arguments.mode != Mode::Encrypted {
+        return Err(Failure::NoEffect("--device", "--mode simulate or plain"));
+    }
+    let asked = prompts::read(&arguments.request, console)?;
+    let options = arguments.device.opened_for(options)?;
+    let options = with_context(with_request(options, &arguments.request), arguments.context);
+    let options = options.ignore_eos(arguments.ending.ignore_eos).mode(match arguments.mode {
+        Mode::Encrypted => hushloop::Mode::Encrypted,
+        Mode::Simulate => hushloop::Mode::Simulate,
+        Mode::Plain => hushloop::Mode::Plain,
+    });
+    let model = load(&arguments.model, console)?;
+
+    let mut count = 0;
+    let on_event = |event: Event| {
+        match event {
+            Event::Accepted { .. } => warn_if_insecure(params, console),
+            Event::Token(token) => {
+                count += 1;
+                warn_if_unsound(&count.to_string(), token.status, console);
+            }
+            _ => {}
+        }
+        console.show(event);
+    };
+    let generations = match asked {
+        Asked::One(prompt) => {
+            let generation = hushloop::generate(&model, &prompt, &options, on_event)?;
+            console.end_text();
+            warn_if_end_tied("", &generation.answer, console);
+            show_checks(&generation, "", console);
+            console.json(&report::generation(&generation));
+            vec![generation]
+        }
+        Asked::Batch(prompts) => {
+            let generations = hushloop::generate_batch(&model, &prompts, &options, on_event)?;
+            for (number, generation) in (1..).zip(&generations) {
+                show_in_batch(number, &generation.answer, console);
+                show_checks(generation, &format!("in prompt {number}, "), console);
+            }
+            console.json(&report::batch(&generations));
+            generations
+        }
+    };
+    let answers = || generations.iter().map(|generation| &generation.answer);
+    note_length(answers(), console);
+    if arguments.mode == Mode::Encrypted && answers().any(hushloop::Answer::is_cut_short) {
+        console.note("note: --mode simulate names the value that left its range");
+    }
+    Ok(outcome_of(answers()))
+}
