@@ -56,6 +56,17 @@ pub fn evaluate(
     options: &Options,
     mut on_event: impl FnMut(Event),
 ) -> Result<Evaluation, Error> {
+    crate::tables::if_needed(options, |options| score(model, text, window, windows, options, &mut on_event))
+}
+
+fn score(
+    model: &Model,
+    text: &str,
+    window: usize,
+    windows: usize,
+    options: &Options,
+    on_event: &mut dyn FnMut(Event),
+) -> Result<Evaluation, Error> {
     let manifest = model.manifest(options, options.context.unwrap_or(model.max_context()))?.header;
     let prefix = model.opening(options)?;
     let most = manifest.terms.context.saturating_sub(prefix.len());
@@ -79,7 +90,7 @@ pub fn evaluate(
         settings: Settings { probe: true, ..options.settings },
     };
     workload.admit_simulation()?;
-    let transformer = workload.transformer(options, &mut on_event)?;
+    let transformer = workload.transformer(options, on_event)?;
     let (plan, forward) = (
         Plan::scoring(&transformer, workload.preset, window - 1, workload.settings)?,
         Forward::new(&model.0),

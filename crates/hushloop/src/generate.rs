@@ -11,7 +11,7 @@ use crate::client::{Texts, report_public_text};
 use crate::handover::{Queue, hand_over, stream_keys};
 use crate::server::Response;
 use crate::workload::Workload;
-use crate::{Answer, Error, Event, Mode, Model, Options, Stage, Step, Verification, plain};
+use crate::{Answer, Error, Event, Mode, Model, Options, Stage, Step, Verification, plain, tables};
 
 /// What [`generate`] returns.
 #[derive(Clone, Debug, PartialEq)]
@@ -62,7 +62,8 @@ pub fn generate(
     options: &Options,
     mut on_event: impl FnMut(Event),
 ) -> Result<Generation, Error> {
-    Ok(continue_all(model, &Texts::One(prompt), options, &mut on_event)?.remove(0))
+    let texts = Texts::One(prompt);
+    Ok(tables::if_needed(options, |options| continue_all(model, &texts, options, &mut on_event))?.remove(0))
 }
 
 /// Continues several prompts in one request, as [`Client::encrypt_batch`](crate::Client::encrypt_batch) makes it.
@@ -74,11 +75,13 @@ pub fn generate_batch(
     options: &Options,
     mut on_event: impl FnMut(Event),
 ) -> Result<Vec<Generation>, Error> {
-    continue_all(model, &Texts::batch(prompts), options, &mut |event| {
+    let texts = Texts::batch(prompts);
+    let mut on_event = |event: Event| {
         if !matches!(event, Event::Token(_) | Event::Text(_)) {
             on_event(event);
         }
-    })
+    };
+    tables::if_needed(options, |options| continue_all(model, &texts, options, &mut on_event))
 }
 
 fn continue_all(

@@ -218,12 +218,11 @@ fn fit_head(config: &Config, layer: usize, head: usize, rows: &[Row]) -> (Vec<f6
 fn fit_extremes(unknowns: usize, mut observations: Vec<(Vec<f64>, f64)>) -> Vec<f64> {
     // The ridge takes a share of each term, so a large constant in the scores or in a query's channel must not be
     // part of one.
-    let mean = |of: &dyn Fn(&(Vec<f64>, f64)) -> f64| {
-        observations.iter().map(of).sum::<f64>() / observations.len().max(1) as f64
+    let mean = |of: &dyn Fn(&[f64], f64) -> f64| {
+        observations.iter().map(|(x, target)| of(x, *target)).sum::<f64>() / observations.len().max(1) as f64
     };
-    let centres: Vec<f64> =
-        (0..unknowns).map(|at| if at == 0 { 0.0 } else { mean(&|(x, _)| x[at]) }).collect();
-    let centre = mean(&|(_, target)| *target);
+    let centres: Vec<f64> = (0..unknowns).map(|at| if at == 0 { 0.0 } else { mean(&|x, _| x[at]) }).collect();
+    let centre = mean(&|_, target| target);
     for (x, target) in &mut observations {
         x.iter_mut().zip(&centres).for_each(|(x, centre)| *x -= centre);
         *target -= centre;

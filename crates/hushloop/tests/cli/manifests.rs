@@ -64,6 +64,16 @@ fn keys_for_tables_are_asked_for_only_on_request_or_for_a_model_that_needs_them(
     assert!(
         sandbox.run(&format!("{plan} --schemes ckks")).stderr.contains("too wide a range for a polynomial")
     );
+
+    sandbox.write("prompts", "\"ROMEO:\"\n\"JULIET:\"\n");
+    sandbox.write("text", "What news, my lord, from the north? The king is dead.");
+    for command in [
+        "generate --mode simulate -n 1 ROMEO:",
+        "generate --mode simulate -n 1 --prompts prompts",
+        "eval --text text --window 4 --windows 1",
+    ] {
+        sandbox.run(&format!("{command} -m wide {INSECURE}")).done();
+    }
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn a_few_escapes_in_prompts_that_fill_the_context() {
 #[test]
 #[ignore = "takes a while"]
 fn the_bundled_model_on_narrowed_ranges() {
-    let rounds = &[(0.3, 30), (0.45, 100), (0.5, 150), (0.55, 250), (0.6, 250), (0.65, 250)];
+    let rounds = &[(0.3, 30), (0.45, 100), (0.5, 200), (0.55, 250), (0.6, 250), (0.65, 250)];
     assert!(Campaign { lengths: 1..=252, rounds, ..BUNDLED }.run() >= 500);
 }
 
