@@ -42,4 +42,3 @@ pub struct ClusterReport {
     /// For each rank.
     pub ranks: Vec<RankReport>,
 }
-

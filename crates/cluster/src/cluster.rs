@@ -56,7 +56,10 @@ impl Cluster {
     }
 
     /// Rank 0's value, which only it has, on every rank.
-    pub(crate) fn broadcast<T: Serialize + DeserializeOwned>(&self, value: Option<T>) -> Result<T, ClusterError> {
+    pub(crate) fn broadcast<T: Serialize + DeserializeOwned>(
+        &self,
+        value: Option<T>,
+    ) -> Result<T, ClusterError> {
         let label = self.next_round();
         let Some(value) = value else { return self.read(0, label) };
         let bytes = serde_json::to_vec(&value).expect("these values are plain data");

@@ -8,8 +8,8 @@ use hushloop_base::units::plural;
 use hushloop_base::{Error, Event, Stage};
 use hushloop_ckks::Context;
 use hushloop_engine::{
-    Conversation, DeviceContext, EngineError, Footprint, Planned, RequestHasher, Residence, RunOptions, Workload,
-    drive, request_digest, require_model, speed,
+    Conversation, DeviceContext, EngineError, Footprint, Planned, RequestHasher, Residence, RunOptions,
+    Workload, drive, request_digest, require_model, speed,
 };
 use hushloop_graph::{Circuit, Op};
 use hushloop_memory as memory;
@@ -92,7 +92,9 @@ impl Cluster {
         let holding = |sections| {
             let slots = outline.layout().slots;
             self.together(
-                Transformer::holding(model, &calibration, &public, slots, sections).map(Arc::new).map_err(Error::from),
+                Transformer::holding(model, &calibration, &public, slots, sections)
+                    .map(Arc::new)
+                    .map_err(Error::from),
             )
         };
         let (division, footprint) = self.divide(&holding(0..0)?, &workloads, split, device.as_ref())?;
@@ -174,7 +176,8 @@ impl Cluster {
             return Err(ClusterError::TooManyRanks { ranks, layers }.into());
         }
         options.accept(keys.stamp().public.preset, assignment.keys.display())?;
-        let circuit = |job: &JobHeader| (job.prefix.clone(), job.temperature, job.batch.len().next_power_of_two());
+        let circuit =
+            |job: &JobHeader| (job.prefix.clone(), job.temperature, job.batch.len().next_power_of_two());
         let mut responses = Vec::new();
         for (job, [request, response]) in jobs.iter().zip(assignment.jobs) {
             job.stamp.require_same(keys.stamp()).map_err(EngineError::ForeignRequest)?;
@@ -198,11 +201,7 @@ impl Cluster {
         Ok(())
     }
 
-    fn plans(
-        &self,
-        transformer: &Arc<Transformer>,
-        workloads: &[Workload],
-    ) -> Result<Vec<Arc<Plan>>, Error> {
+    fn plans(&self, transformer: &Arc<Transformer>, workloads: &[Workload]) -> Result<Vec<Arc<Plan>>, Error> {
         self.together(workloads.iter().map(|workload| Ok(workload.plan(transformer.clone())?.plan)).collect())
     }
 
@@ -222,7 +221,10 @@ impl Cluster {
         };
         let residence = Residence::of(device);
         let own = division.sections(self.rank(), transformer.config().layers);
-        let each = plans.iter().zip(&sections).map(|(plan, all)| Footprint::of_rank(transformer.config(), plan, all, own.clone()));
+        let each = plans
+            .iter()
+            .zip(&sections)
+            .map(|(plan, all)| Footprint::of_rank(transformer.config(), plan, all, own.clone()));
         let footprint = each.reduce(|a, b| a.beside(b, residence)).expect("there is a request").at(residence);
 
         let claims = self.gather(memory::Claim::new(&self.post.identity.host, footprint.peak()))?;
@@ -254,16 +256,27 @@ fn calibrate(
 }
 
 /// The time is that of the requests one after another, so a pipeline of several takes less.
-fn cost_of(plans: &[Arc<Plan>], division: &Division, footprint: Footprint, speed_factor: f64) -> Event<'static> {
+fn cost_of(
+    plans: &[Arc<Plan>],
+    division: &Division,
+    footprint: Footprint,
+    speed_factor: f64,
+) -> Event<'static> {
     let seconds = |plan: &Arc<Plan>| {
         let prediction = match division {
             Division::Barriers { ranks, .. } => plan.predict_barriers(&[*ranks])[0],
             Division::Layers(ranks) => Sections::of(plan).predict(ranks),
         };
-        speed_factor * plan.steps().iter().map(|step| step.estimated_seconds).sum::<f64>() / prediction.speed_up
+        speed_factor * plan.steps().iter().map(|step| step.estimated_seconds).sum::<f64>()
+            / prediction.speed_up
     };
     let steps = || plans.iter().flat_map(|plan| plan.steps());
-    Event::planned(steps().map(|step| step.bootstraps).sum(), steps().map(|step| step.lookups).sum(), plans.iter().map(seconds).sum(), footprint.peak())
+    Event::planned(
+        steps().map(|step| step.bootstraps).sum(),
+        steps().map(|step| step.lookups).sum(),
+        plans.iter().map(seconds).sum(),
+        footprint.peak(),
+    )
 }
 
 /// Counted on the matrices themselves. The last pass reads each once.

@@ -95,7 +95,8 @@ impl Supervisor for RankSupervisor<'_> {
     fn after_pass(&mut self, job: &Conversation, _: &mut dyn FnMut(Event)) -> Result<(), Error> {
         let (JobPost(post, number), passes) = (self.post, job.passes_done());
         self.catch_up(passes);
-        let (saved, save) = (Label::Saved(number, passes), || job.checkpoint().save(&self.store.after(passes)));
+        let (saved, save) =
+            (Label::Saved(number, passes), || job.checkpoint().save(&self.store.after(passes)));
         let others = 1..if self.all_keep_state() { self.cluster.ranks() } else { 1 };
         match (self.cluster.rank(), job.is_done()) {
             (0, true) => job.save_response(self.store.response)?,

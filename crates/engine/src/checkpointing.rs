@@ -97,7 +97,9 @@ pub fn resume(conversation: &mut Conversation, path: &Path) -> Option<String> {
             let (done, all) = (conversation.tokens().len(), conversation.job().new_tokens);
             format!("Resuming from {name}, with {done} of {all} tokens done")
         }
-        Ok(false) => format!("Starting from the beginning, since {name} is for another request or another plan"),
+        Ok(false) => {
+            format!("Starting from the beginning, since {name} is for another request or another plan")
+        }
         Err(error) => format!("Starting from the beginning, since {error}"),
     })
 }

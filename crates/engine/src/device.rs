@@ -162,7 +162,8 @@ impl DeviceContext {
         needed: u64,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Self, DeviceError> {
-        let on_host = Self { context: host.clone(), host: host.clone(), pool: None, promised: Cell::new(needed) };
+        let on_host =
+            Self { context: host.clone(), host: host.clone(), pool: None, promised: Cell::new(needed) };
         let Some(device) = device else { return Ok(on_host) };
         let pool = Pool::reserve(device, needed)?;
         on_event(Event::Notice(&format!("Computing on {device}, in {} of its memory", bytes(needed))));

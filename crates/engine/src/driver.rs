@@ -28,7 +28,11 @@ pub trait Supervisor {
     }
 
     /// Called after each pass, when the conversation can be saved.
-    fn after_pass(&mut self, _conversation: &Conversation, _on_event: &mut dyn FnMut(Event)) -> Result<(), Error> {
+    fn after_pass(
+        &mut self,
+        _conversation: &Conversation,
+        _on_event: &mut dyn FnMut(Event),
+    ) -> Result<(), Error> {
         Ok(())
     }
 }
@@ -51,7 +55,8 @@ pub fn drive<S: Supervisor>(
 ) -> Result<(), Error> {
     let goes_on = |job: &Conversation, supervisor: &S| !job.is_done() && supervisor.wants_more(job);
     let share_of = |job: &Conversation| job.plan().share_before(job.passes_done());
-    let mean = |shares: &[f64]| Event::progress(Stage::Generation, shares.iter().sum::<f64>() / shares.len() as f64);
+    let mean =
+        |shares: &[f64]| Event::progress(Stage::Generation, shares.iter().sum::<f64>() / shares.len() as f64);
     let mut shares = Vec::from_iter(jobs.iter().map(|(job, _)| share_of(job)));
     while jobs.iter().any(|(job, supervisor)| goes_on(job, supervisor)) {
         for (number, (job, supervisor)) in jobs.iter_mut().enumerate() {

@@ -45,7 +45,8 @@ impl Engine {
         let opened = options.device.opened()?;
         memory::require(Residence::of(opened.as_ref()).host_bytes(bytes, bytes))?;
         let device = DeviceContext::new(&Context::new(preset), opened.as_ref(), bytes, on_event)?;
-        let evaluators = keys.load(&device.context, with_tables, &mut Stage::KeyLoading.reporter(on_event))?;
+        let evaluators =
+            keys.load(&device.context, with_tables, &mut Stage::KeyLoading.reporter(on_event))?;
         Ok(Self::new(model, options, stamp, device, evaluators))
     }
 

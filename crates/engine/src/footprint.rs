@@ -229,13 +229,25 @@ impl Outline<'_> {
     }
 
     /// Checks again if the calibrated `plan` needs more than was `admitted`. The weights are in memory by now.
-    pub fn confirm(&self, plan: &Plan, transformer: &Arc<Transformer>, length: Length, admitted: u64) -> Result<(), Error> {
+    pub fn confirm(
+        &self,
+        plan: &Plan,
+        transformer: &Arc<Transformer>,
+        length: Length,
+        admitted: u64,
+    ) -> Result<(), Error> {
         let footprint = self.footprint_of(plan);
         match memory::require(footprint.keys + footprint.ciphertexts) {
             Err(shortage) if footprint.peak() > admitted => {
                 let available = shortage.available + footprint.weights;
                 let room = self.room(transformer, length, available)?;
-                Err(Shortage { needed: footprint.running(), available, room: Some(room.to_string()), ..shortage }.into())
+                Err(Shortage {
+                    needed: footprint.running(),
+                    available,
+                    room: Some(room.to_string()),
+                    ..shortage
+                }
+                .into())
             }
             _ => Ok(()),
         }
@@ -243,7 +255,12 @@ impl Outline<'_> {
 
     /// What fits in `available` bytes, given that `length` does not. A batch is made smaller first, and
     /// then the prompt shorter.
-    pub fn room(&self, transformer: &Arc<Transformer>, length: Length, available: u64) -> Result<Room, Error> {
+    pub fn room(
+        &self,
+        transformer: &Arc<Transformer>,
+        length: Length,
+        available: u64,
+    ) -> Result<Room, Error> {
         self.room_by(Footprint::peak, transformer, length, available)
     }
 

@@ -117,7 +117,14 @@ impl Sample {
             .map(|digit| ((digit.start..digit.end.min(basis.len())).collect(), pair(&extended)))
             .collect();
         let diagonal = (0..preset.slots()).map(|slot| (slot as f64).sin()).collect();
-        Self { ciphertext: pair(&basis), key, diagonal, scale: chain.scale(PRODUCT_LEVEL), product_primes: chain.length_at(PRODUCT_LEVEL), ring }
+        Self {
+            ciphertext: pair(&basis),
+            key,
+            diagonal,
+            scale: chain.scale(PRODUCT_LEVEL),
+            product_primes: chain.length_at(PRODUCT_LEVEL),
+            ring,
+        }
     }
 
     /// The arithmetic of one rotation.

@@ -81,7 +81,12 @@ impl<'a> Workload<'a> {
             settings: options.settings_for(keys)?,
             batch: &job.batch,
             temperature: job.temperature,
-            ..Self::new(model, options, &job.prefix, Length { prompt: job.prompt_tokens, new: job.new_tokens })
+            ..Self::new(
+                model,
+                options,
+                &job.prefix,
+                Length { prompt: job.prompt_tokens, new: job.new_tokens },
+            )
         })
     }
 
@@ -180,7 +185,12 @@ impl Admission<'_> {
     /// It reports the plan's cost, which takes a second to measure.
     pub fn plan(&self, on_event: &mut dyn FnMut(Event)) -> Result<(Planned, DeviceContext), Error> {
         let planned = self.workload.planned(on_event)?;
-        self.outline.confirm(&planned.plan, &planned.transformer, self.workload.length(), self.memory_bytes)?;
+        self.outline.confirm(
+            &planned.plan,
+            &planned.transformer,
+            self.workload.length(),
+            self.memory_bytes,
+        )?;
         let (footprint, device) = (self.outline.footprint_of(&planned.plan), self.device.as_ref());
         let context = DeviceContext::new(&self.host, device, footprint.device, on_event)?;
         on_event(planned.cost(footprint, speed::measure(self.workload.preset, device)?.factor));

@@ -3,8 +3,8 @@
 use hushloop_nn::{CircuitError, Tuning, calibrate_tuned, calibration_bytes};
 
 use crate::manifest::offered_manifest;
-use hushloop_memory as memory;
 use crate::{Error, Event, Model, Options, Stage};
+use hushloop_memory as memory;
 
 /// Measures the model's ranges on `text` as well as on the default text, and makes them `margin` times as wide.
 /// Wider ranges take more bootstraps.
@@ -22,7 +22,8 @@ pub fn calibrate(
     // A scored text may have more public tokens before it than a prompt has, such as the start token.
     let mut prefixes = vec![model.public_prefix(options)?, model.opening(options)?];
     prefixes.dedup();
-    let cache = options.run.cache.as_deref().ok_or(CircuitError::Unkept(std::io::ErrorKind::NotFound.into()))?;
+    let cache =
+        options.run.cache.as_deref().ok_or(CircuitError::Unkept(std::io::ErrorKind::NotFound.into()))?;
     let (context, tuning) = (manifest.public.context, Tuning { text: &tokenizer.encode(text)?, margin });
     memory::require(calibration_bytes(model.0.config(), context))?;
     let mut report = Stage::Calibration.reporter(&mut on_event);

@@ -8,8 +8,8 @@ use hushloop_client::{ClientError, Decryption, Prompt, Prompts, Reading};
 use hushloop_protocol::{Fault, Kind, ManifestHeader, Output, Reader};
 use hushloop_text::Tokenizer;
 
-use crate::error::Refusal;
 use crate::answer::Transcript;
+use crate::error::Refusal;
 use crate::{Answer, Answers, Error, Event, Options, Params, Stage};
 
 /// The holder of a secret key. It never sees weights.
@@ -95,7 +95,11 @@ impl Client {
         self.read_answers(Reader::new(response, "the response")?, options)
     }
 
-    pub(crate) fn read_answer(&self, response: Reader<impl Read>, options: &Options) -> Result<Answer, Error> {
+    pub(crate) fn read_answer(
+        &self,
+        response: Reader<impl Read>,
+        options: &Options,
+    ) -> Result<Answer, Error> {
         let decryption = self.open_response(response, options)?;
         if decryption.is_batch() {
             return Err(ClientError::Batched.into());
@@ -103,7 +107,11 @@ impl Client {
         self.answer_of(decryption.read_all()?.remove(0), options)
     }
 
-    pub(crate) fn read_answers(&self, response: Reader<impl Read>, options: &Options) -> Result<Answers, Error> {
+    pub(crate) fn read_answers(
+        &self,
+        response: Reader<impl Read>,
+        options: &Options,
+    ) -> Result<Answers, Error> {
         let decryption = self.open_response(response, options)?;
         let (is_batch, request_id) =
             (decryption.is_batch(), decryption.request_id().map(|id| id.to_string()));

@@ -5,7 +5,9 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use hushloop_engine::{EngineError, Files, RunOptions, Unmonitored, Until, answer, checkpoint_of, drive, forget};
+use hushloop_engine::{
+    EngineError, Files, RunOptions, Unmonitored, Until, answer, checkpoint_of, drive, forget,
+};
 use hushloop_protocol::{EvaluationKeysReader, Fault, Reader, RequestReader};
 
 use crate::{Error, Event, Model, Options, Step};
@@ -91,8 +93,14 @@ impl Engine {
     }
 
     /// Reads a request, calibrates the model unless its ranges are cached, and plans the job. No token is computed yet.
-    pub fn start(&self, request: impl Read, mut on_event: impl FnMut(Event)) -> Result<Conversation<'_>, Error> {
-        self.0.start(RequestReader::new(Reader::new(request, "the request")?)?, &mut on_event).map(Conversation)
+    pub fn start(
+        &self,
+        request: impl Read,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<Conversation<'_>, Error> {
+        self.0
+            .start(RequestReader::new(Reader::new(request, "the request")?)?, &mut on_event)
+            .map(Conversation)
     }
 
     /// The same, from the state that [`Conversation::save`] or [`run`] wrote for that request.
@@ -104,7 +112,11 @@ impl Engine {
     ) -> Result<Conversation<'_>, Error> {
         let checkpoint = Reader::new(checkpoint, "the checkpoint")?;
         let mut conversation = self.start(request, on_event)?;
-        if conversation.0.restore(checkpoint)? { Ok(conversation) } else { Err(EngineError::ForeignCheckpoint.into()) }
+        if conversation.0.restore(checkpoint)? {
+            Ok(conversation)
+        } else {
+            Err(EngineError::ForeignCheckpoint.into())
+        }
     }
 }
 

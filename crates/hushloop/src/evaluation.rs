@@ -15,8 +15,8 @@ use hushloop_runtime::{Event as RunEvent, simulate};
 
 use crate::error::Refusal;
 use crate::plain::leader;
-use hushloop_memory as memory;
 use crate::{Error, Event, Model, Options, Stage};
+use hushloop_memory as memory;
 
 /// Under this lead in logits, the circuit may choose the runner-up.
 const CLEAR_LEAD: f64 = 0.1;

@@ -2,7 +2,9 @@
 
 use hushloop_client::ClientError;
 use hushloop_engine::Length;
-use hushloop_protocol::{Hex, JobHeader, MAX_BATCH, MAX_CONTEXT, Output, PublicParams, Stamp, presentable_name};
+use hushloop_protocol::{
+    Hex, JobHeader, MAX_BATCH, MAX_CONTEXT, Output, PublicParams, Stamp, presentable_name,
+};
 use hushloop_report::{Brief, Weights};
 
 use crate::client::Texts;
@@ -65,7 +67,8 @@ fn forecast(
     on_event: &mut dyn FnMut(Event),
 ) -> Result<Forecast, Error> {
     // A text has at least one token, and only the model's tokenizer can tell how many more.
-    let length = Length { prompt: if let Asked::Length(tokens) = *asked { tokens } else { 1 }, new: options.tokens };
+    let length =
+        Length { prompt: if let Asked::Length(tokens) = *asked { tokens } else { 1 }, new: options.tokens };
     if length.prompt == 0 || length.new == 0 {
         return Err(if length.new == 0 { ClientError::NoTokens } else { ClientError::EmptyPrompt }.into());
     }
@@ -82,7 +85,8 @@ fn forecast(
             Found::Shape { name, config, reason } => (name.as_str(), config, Weights::Absent(reason.clone())),
         };
         let (ranks, rank_memory) = (options.ranks, options.rank_memory);
-        Brief { name, config, weights, job, options: &options.run, ranks, rank_memory }.forecast(report, on_event)
+        Brief { name, config, weights, job, options: &options.run, ranks, rank_memory }
+            .forecast(report, on_event)
     })
 }
 
@@ -105,8 +109,12 @@ fn job_of(found: &Found, asked: &Asked, length: Length, options: &Options) -> Re
             };
             (header.public, prefix, prompt, model.max_context())
         }
-        Found::Shape { .. } if matches!(asked, Asked::Texts(_)) => return Err(Refusal::PromptWithoutTokenizer.into()),
-        Found::Shape { .. } if !options.system.is_empty() => return Err(Refusal::SystemWithoutTokenizer.into()),
+        Found::Shape { .. } if matches!(asked, Asked::Texts(_)) => {
+            return Err(Refusal::PromptWithoutTokenizer.into());
+        }
+        Found::Shape { .. } if !options.system.is_empty() => {
+            return Err(Refusal::SystemWithoutTokenizer.into());
+        }
         Found::Shape { name, config, .. } => {
             let public = PublicParams {
                 preset,
@@ -117,7 +125,12 @@ fn job_of(found: &Found, asked: &Asked, length: Length, options: &Options) -> Re
                 context: options.context.unwrap_or(MAX_CONTEXT).min(MAX_CONTEXT),
                 tables: options.run.offers_tables(),
             };
-            (public, Vec::from_iter(options.start_token.then_some(config.start_token)), length.prompt, config.positions)
+            (
+                public,
+                Vec::from_iter(options.start_token.then_some(config.start_token)),
+                length.prompt,
+                config.positions,
+            )
         }
     };
     let (new, context) = (length.new, public.context);

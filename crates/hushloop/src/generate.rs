@@ -172,7 +172,8 @@ fn exact(
     on_event: &mut dyn FnMut(Event),
 ) -> Result<Vec<Step>, Error> {
     for (record, prompt) in records.iter_mut().zip(prompts.list()) {
-        record.steps = plain::generate(model, prompt, &mut record.transcript, &options.run.cancellation, on_event)?;
+        record.steps =
+            plain::generate(model, prompt, &mut record.transcript, &options.run.cancellation, on_event)?;
     }
     Ok(together(records))
 }
@@ -186,44 +187,44 @@ fn simulated(
     workload.admit_simulation()?;
     let (vocabulary, count) = (workload.model.config().vocabulary, records.len());
     let Planned { transformer, plan } = &workload.planned(on_event)?;
-        // A batch's tokens wait until every lane has run, since all lanes share the room in a health vector.
-        let mut held: Vec<Vec<(Reading, Option<Vec<f32>>)>> = vec![Vec::new(); count];
-        let mut mean_health = vec![0.0; workload.new_tokens];
-        for (lane, record) in records.iter_mut().enumerate() {
-            let noise: Vec<_> =
-                prompts.in_lane(lane).sampling().noise(workload.new_tokens, vocabulary).collect();
-            // Spare lanes repeat the first prompt.
-            let copies = if lane == 0 { plan.lanes() + 1 - count } else { 1 };
-            record.escapes =
-                simulate_lane::<Error>(plan, lane, &prompts.padded(lane), &noise, &mut |event| {
-                    workload.options.cancellation.check()?;
-                    match event {
-                        RunEvent::Progress(share) => on_event(Event::progress(Stage::Generation, (lane as f64 + share) / count as f64)),
-                        RunEvent::Token { one_hot, health, probe, bootstraps, lookups, seconds } => {
-                            let step = record.steps.len();
-                            mean_health[step] +=
-                                copies as f64 * health.iter().sum::<f64>() / plan.preset().slots() as f64;
-                            record.steps.push(Step::measured(plan, step, bootstraps, lookups, seconds));
-                            let reading = Reading::checked(&one_hot, &health, vocabulary);
-                            let state = probe.map(|probe| transformer.hidden_state(&probe));
-                            if count == 1 {
-                                record.push(reading, state, on_event)?
-                            } else {
-                                held[lane].push((reading, state))
-                            }
-                        }
+    // A batch's tokens wait until every lane has run, since all lanes share the room in a health vector.
+    let mut held: Vec<Vec<(Reading, Option<Vec<f32>>)>> = vec![Vec::new(); count];
+    let mut mean_health = vec![0.0; workload.new_tokens];
+    for (lane, record) in records.iter_mut().enumerate() {
+        let noise: Vec<_> = prompts.in_lane(lane).sampling().noise(workload.new_tokens, vocabulary).collect();
+        // Spare lanes repeat the first prompt.
+        let copies = if lane == 0 { plan.lanes() + 1 - count } else { 1 };
+        record.escapes = simulate_lane::<Error>(plan, lane, &prompts.padded(lane), &noise, &mut |event| {
+            workload.options.cancellation.check()?;
+            match event {
+                RunEvent::Progress(share) => {
+                    on_event(Event::progress(Stage::Generation, (lane as f64 + share) / count as f64))
+                }
+                RunEvent::Token { one_hot, health, probe, bootstraps, lookups, seconds } => {
+                    let step = record.steps.len();
+                    mean_health[step] +=
+                        copies as f64 * health.iter().sum::<f64>() / plan.preset().slots() as f64;
+                    record.steps.push(Step::measured(plan, step, bootstraps, lookups, seconds));
+                    let reading = Reading::checked(&one_hot, &health, vocabulary);
+                    let state = probe.map(|probe| transformer.hidden_state(&probe));
+                    if count == 1 {
+                        record.push(reading, state, on_event)?
+                    } else {
+                        held[lane].push((reading, state))
                     }
-                    Ok(())
-                })?;
-        }
-        let overflow = mean_health.iter().position(|&mean| !(0.0..HEALTH_CAPACITY).contains(&mean));
-        for (record, held) in records.iter_mut().zip(held) {
-            for (step, (reading, state)) in held.into_iter().enumerate() {
-                let is_spoiled = overflow.is_some_and(|first| first <= step);
-                record.push(if is_spoiled { Reading::OutOfRange } else { reading }, state, on_event)?;
+                }
             }
-            record.overflow = overflow.filter(|_| count > 1);
+            Ok(())
+        })?;
+    }
+    let overflow = mean_health.iter().position(|&mean| !(0.0..HEALTH_CAPACITY).contains(&mean));
+    for (record, held) in records.iter_mut().zip(held) {
+        for (step, (reading, state)) in held.into_iter().enumerate() {
+            let is_spoiled = overflow.is_some_and(|first| first <= step);
+            record.push(if is_spoiled { Reading::OutOfRange } else { reading }, state, on_event)?;
         }
+        record.overflow = overflow.filter(|_| count > 1);
+    }
     Ok(together(records))
 }
 
@@ -250,7 +251,8 @@ fn encrypted(
     let (queue, transformer) = (Queue::default(), &*planned.transformer.clone());
     let response = ResponseWriter::new(&queue, &job).map_err(unwritten)?;
     let decryption = client.open_response(Reader::new(&queue, RESPONSE)?)?;
-    let mut reader = LiveReader { client: &client, transformer, response, decryption, records, tokens_read: 0 };
+    let mut reader =
+        LiveReader { client: &client, transformer, response, decryption, records, tokens_read: 0 };
     let mut conversation = engine.begin(job, planned, prompt);
     drive(&mut [(&mut conversation, &mut reader)], on_event)?;
     reader.response.finish().map_err(unwritten)?;
@@ -283,8 +285,13 @@ impl Supervisor for LiveReader<'_, '_> {
         let probe = job.probe().map(|probe| self.client.read_probe(probe));
         device_status(job.context())?;
         for (lane, (record, reading)) in self.records.iter_mut().zip(self.decryption.tokens()?).enumerate() {
-            let own = |probe: &Vec<f64>| Vec::from_iter(probe[lane..].iter().step_by(job.plan().lanes()).copied());
-            record.push(reading, probe.as_ref().map(|probe| self.transformer.hidden_state(&own(probe))), on_event)?;
+            let own =
+                |probe: &Vec<f64>| Vec::from_iter(probe[lane..].iter().step_by(job.plan().lanes()).copied());
+            record.push(
+                reading,
+                probe.as_ref().map(|probe| self.transformer.hidden_state(&own(probe))),
+                on_event,
+            )?;
         }
         Ok(())
     }

@@ -94,11 +94,11 @@ pub fn inspect(file: impl AsRef<Path>, mut on_event: impl FnMut(Event)) -> Resul
             (stamp.public, Some(stamp.key_id), None)
         }
         kind @ (Kind::Request | Kind::Response | Kind::Checkpoint) => {
-            let JobHeader { stamp, request_id, prefix, prompt_tokens, new_tokens, temperature, batch } = match kind
-            {
-                Kind::Checkpoint => reader.header::<CheckpointHeader>(kind)?.job,
-                _ => reader.header(kind)?,
-            };
+            let JobHeader { stamp, request_id, prefix, prompt_tokens, new_tokens, temperature, batch } =
+                match kind {
+                    Kind::Checkpoint => reader.header::<CheckpointHeader>(kind)?.job,
+                    _ => reader.header(kind)?,
+                };
             (
                 stamp.public,
                 Some(stamp.key_id),

@@ -6,8 +6,8 @@ use std::path::Path;
 use hushloop_client::{EVALUATION_FILE, KeyFolder, MANIFEST_FILE, SECRET_FILE};
 use hushloop_protocol::{Fault, Manifest, Reader};
 
-use hushloop_memory as memory;
 use crate::{Client, Error, Event, Options, Params, Stage};
+use hushloop_memory as memory;
 
 /// The memory that a client works in, counted in ciphertexts at the top level: the ring's tables, and
 /// one evaluation key while it is made. Measure the peak of `hushloop keygen` to derive it again.

@@ -32,7 +32,9 @@ impl Model {
 
     fn from_hub(name: &str, hub: &Hub, on_event: &mut dyn FnMut(Event)) -> Result<Self, Error> {
         let progress = RefCell::new(Stage::Download.reporter(on_event));
-        Ok(Self(hushloop_model::Model::load_with(Some(name), hub, &|share| progress.borrow_mut()(share))?.into()))
+        Ok(Self(
+            hushloop_model::Model::load_with(Some(name), hub, &|share| progress.borrow_mut()(share))?.into(),
+        ))
     }
 
     /// The Hugging Face id, the folder's own name, or `bundled`.
@@ -65,7 +67,10 @@ impl Model {
     fn manifest_header(&self, options: &Options, context: usize) -> Result<ManifestHeader, Error> {
         let config = self.0.config();
         Ok(ManifestHeader {
-            public: PublicParams { tables: options.run.offers_tables(), ..public_params(&self.0, options.run.preset(), context)? },
+            public: PublicParams {
+                tables: options.run.offers_tables(),
+                ..public_params(&self.0, options.run.preset(), context)?
+            },
             prefix: vec![config.start_token],
             start_token: options.start_token,
             end_tokens: config.end_tokens.clone(),

@@ -4,7 +4,6 @@ use hushloop_model::{Hub, TextFiles};
 use hushloop_protocol::Manifest;
 use hushloop_text::{FixedChat, Message, Template, Variables};
 
-
 use crate::Error;
 use crate::error::Refusal;
 

@@ -6,11 +6,11 @@ use hushloop_client::{Prompt, Reading, Sampling};
 use hushloop_model::{Cache, Forward};
 use hushloop_protocol::NOISE_UNIT;
 
-use crate::error::Refusal;
 use crate::answer::Transcript;
+use crate::error::Refusal;
+use crate::{Cancellation, Error, Event, Model, Step};
 use hushloop_engine::weight_bytes;
 use hushloop_memory as memory;
-use crate::{Cancellation, Error, Event, Model, Step};
 
 pub(crate) fn generate(
     model: &Model,

@@ -172,7 +172,8 @@ impl Server {
 
         let files = Files { keys: &keys, request: &request, checkpoint: &checkpoint, response: &response };
         let watch = Watch { task: RefCell::new(task), estimate: Cell::new(0.0), first: Cell::new(None) };
-        let Err(error) = answer(&self.model.0, files, &self.options.run, &watch, &mut |event| watch.see(event))
+        let Err(error) =
+            answer(&self.model.0, files, &self.options.run, &watch, &mut |event| watch.see(event))
         else {
             return Ok(());
         };

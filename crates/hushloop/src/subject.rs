@@ -4,12 +4,12 @@ use std::path::Path;
 
 use hushloop_base::units;
 use hushloop_engine::circuit_weight_bytes;
-use hushloop_nn::{calibration_bytes, layout_of};
 use hushloop_model::Config;
+use hushloop_nn::{calibration_bytes, layout_of};
 
 use crate::error::Refusal;
-use hushloop_memory as memory;
 use crate::{Error, Event, Model};
+use hushloop_memory as memory;
 
 /// The name of a shape that is also the Hugging Face id of a checkpoint, which is what other commands take it for.
 const SHAPE_AND_ID: &str = "gpt2";

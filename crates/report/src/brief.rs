@@ -44,7 +44,11 @@ pub struct Brief<'a> {
 
 impl Brief<'_> {
     /// Plans the job, and also writes a page if there is a `report` for it.
-    pub fn forecast(self, report: Option<Output>, on_event: &mut dyn FnMut(Event)) -> Result<Forecast, Error> {
+    pub fn forecast(
+        self,
+        report: Option<Output>,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<Forecast, Error> {
         let Self { config, job, options, .. } = self;
         let (preset, settings) = (options.preset(), options.settings);
         let length = Length { prompt: job.prompt_tokens, new: job.new_tokens };
@@ -71,9 +75,13 @@ impl Brief<'_> {
         let prompts = if job.batch.is_empty() { &[length.prompt] } else { &job.batch[..] };
         let plan = Plan::batch(transformer.clone(), preset, prompts, length.new, settings)?;
         let footprint = outline.footprint_of(&plan);
-        let speed = device.as_ref().and_then(|device| device.speed).map_or_else(|| speed::measure(preset, None), Ok)?;
+        let speed = device
+            .as_ref()
+            .and_then(|device| device.speed)
+            .map_or_else(|| speed::measure(preset, None), Ok)?;
         let speed_factor = speed.when_idle.unwrap_or(speed.factor);
-        let (too_little, context) = (available.filter(|&available| available < footprint.peak()), transformer.context());
+        let (too_little, context) =
+            (available.filter(|&available| available < footprint.peak()), transformer.context());
         let forecast = Forecast {
             model: self.name.to_owned(),
             config: config.clone(),
@@ -101,7 +109,9 @@ impl Brief<'_> {
             let projected = forecast.is_projection();
             let case = Case { outline, transformer: &transformer, plan: &plan, projected, speed_factor };
             let study = case.study(&mut Stage::Report.reporter(on_event))?;
-            output.write_all(page::render(&forecast, &study).as_bytes()).map_err(|error| output.failed(error))?;
+            output
+                .write_all(page::render(&forecast, &study).as_bytes())
+                .map_err(|error| output.failed(error))?;
             output.commit()?;
         }
         Ok(forecast)

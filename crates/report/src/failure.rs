@@ -7,7 +7,11 @@ use hushloop_params::Preset;
 
 /// A union bound over every coefficient of every bootstrap.
 pub(crate) fn probability(preset: &Preset, bootstraps: u64) -> f64 {
-    let coefficient = 2.0 * upper_tail(preset.bootstrap().sparse_weight + 1, f64::from(preset.bootstrap().overflow_bound) - 0.5);
+    let coefficient = 2.0
+        * upper_tail(
+            preset.bootstrap().sparse_weight + 1,
+            f64::from(preset.bootstrap().overflow_bound) - 0.5,
+        );
     (coefficient * preset.degree() as f64 * bootstraps as f64).min(1.0)
 }
 

@@ -4,8 +4,8 @@ use hushloop_plan::{Division, Plan, Prediction, Sections};
 use serde_json::{Value, json};
 
 use crate::table::Table;
-use hushloop_engine::{Footprint, Outline, Residence};
 use hushloop_base::units::{bytes, count, plural, time};
+use hushloop_engine::{Footprint, Outline, Residence};
 
 /// The numbers of ranks at which barriers are tried, besides the one asked for.
 const LADDER: [usize; 10] = [1, 2, 3, 4, 6, 8, 12, 16, 32, 64];
@@ -67,7 +67,8 @@ impl Ranks {
         let point = |division: &Division, prediction| {
             let peak = |rank| {
                 let footprint =
-                    Footprint::of_rank(config, plan, &sections[0], division.sections(rank, layers)).at(residence);
+                    Footprint::of_rank(config, plan, &sections[0], division.sections(rank, layers))
+                        .at(residence);
                 if residence == Residence::Device { footprint.device } else { footprint.running() }
             };
             Point { prediction, memory: (0..division.ranks()).map(peak).collect() }

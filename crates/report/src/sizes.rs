@@ -4,7 +4,8 @@ use std::io::{self, Read, Write};
 
 use hushloop_ckks::{Context, ResultCiphertext, SeededCiphertext};
 use hushloop_protocol::{
-    BLOCK_BYTES, JobHeader, KeyHeader, Kind, PROMPT_LEVEL, RequestWriter, ResponseWriter, Writer, key_sections,
+    BLOCK_BYTES, JobHeader, KeyHeader, Kind, PROMPT_LEVEL, RequestWriter, ResponseWriter, Writer,
+    key_sections,
 };
 
 /// In bytes.

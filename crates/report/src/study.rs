@@ -102,7 +102,8 @@ impl Case<'_> {
             projected: self.projected || beyond.is_some(),
             bootstraps: [0, 1].map(|step| plan.steps()[step].bootstraps),
             seconds: [0, 1].map(|step| self.speed_factor * plan.steps()[step].estimated_seconds),
-            baseline: [0, 1].map(|step| Baseline::of(&shape_of(outline.config)).bootstraps(baseline(step), settings)),
+            baseline: [0, 1]
+                .map(|step| Baseline::of(&shape_of(outline.config)).bootstraps(baseline(step), settings)),
             memory: outline.footprint_of(&plan).running(),
         })
     }

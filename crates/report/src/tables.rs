@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::study::Trial;
 use crate::forecast::Cost;
+use crate::study::Trial;
 use crate::table::{Bars, Table};
 use crate::{Forecast, json};
 use hushloop_base::units::{bytes, count, percent, time};
@@ -59,11 +59,10 @@ impl Forecast {
         let shown = [(0, "Prompt step", "accent"), (last, "Last generated step", "ours")];
         let table = |&(index, head, class): &(usize, &'static str, &'static str)| {
             let step = &self.steps[index];
-            let costs = Vec::from_iter(
-                step.stages
-                    .iter()
-                    .map(|stage| Cost { bootstraps: stage.bootstraps, seconds: self.speed_factor * stage.seconds }),
-            );
+            let costs = Vec::from_iter(step.stages.iter().map(|stage| Cost {
+                bootstraps: stage.bootstraps,
+                seconds: self.speed_factor * stage.seconds,
+            }));
             let row = |(stage, cost): (&hushloop_plan::StageCost, &Cost)| {
                 vec![
                     stage.kind.name().into(),

@@ -123,10 +123,7 @@ impl Link {
             });
             match sent {
                 // A proxy limits bodies, so no later part is as large.
-                Err(error)
-                    if matches!(error.cause(), Some(RemoteError::BodyLimit))
-                        && size > LEAST_PART =>
-                {
+                Err(error) if matches!(error.cause(), Some(RemoteError::BodyLimit)) && size > LEAST_PART => {
                     most = size / 2;
                     size = most;
                 }

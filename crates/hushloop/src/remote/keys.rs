@@ -4,8 +4,8 @@ use std::fs::File;
 use std::path::Path;
 
 use hushloop_client::{EVALUATION_FILE, KeyFolder, MANIFEST_FILE, SECRET_FILE};
-use hushloop_protocol::{KeyHeader, Kind, Manifest, Reader, Stamp};
 use hushloop_protocol::wire::{List, StoredKeys};
+use hushloop_protocol::{KeyHeader, Kind, Manifest, Reader, Stamp};
 use hushloop_transport::RemoteError;
 use indicatif::HumanBytes;
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use hushloop_protocol::{Fault, FileError};
 use hushloop_protocol::wire::{JOB_ID_PREFIX, quoted, upload_of_job};
+use hushloop_protocol::{Fault, FileError};
 use hushloop_transport::{MAX_LABEL_CHARACTERS, RemoteError, checked_job_id, is_refusal};
 use serde::{Deserialize, Serialize};
 
@@ -122,7 +122,9 @@ impl Remote {
 
     fn existing(&self, ids: &[String], on_event: &mut dyn FnMut(Event)) -> Result<Vec<Job>, Error> {
         let statuses = ids.iter().map(|id| self.status(id, &mut *on_event));
-        statuses.filter(|status| !status.as_ref().is_err_and(|error| is_refusal(error, "not_found"))).collect()
+        statuses
+            .filter(|status| !status.as_ref().is_err_and(|error| is_refusal(error, "not_found")))
+            .collect()
     }
 
     /// The label that the folder `keys` has for `job`, safe to print in a terminal.

@@ -4,8 +4,8 @@ use std::io::Seek;
 use std::path::Path;
 
 use hushloop_client::Prompts;
-use hushloop_protocol::{BLOCK_BYTES, Manifest, PROMPT_LEVEL, PublicParams};
 use hushloop_protocol::wire::job_of_upload;
+use hushloop_protocol::{BLOCK_BYTES, Manifest, PROMPT_LEVEL, PublicParams};
 use hushloop_transport::{Parcel, RemoteError, scratch_failed, scratch_file, scratch_name};
 
 use super::{Remote, labels};

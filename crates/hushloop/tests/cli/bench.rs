@@ -20,7 +20,7 @@ fn sum(rows: &Value, field: &str) -> f64 {
 fn a_bootstrap_keeps_what_the_preset_promises() {
     let report = bench("bootstrap --threads 1");
     assert_eq!([&report["slots"], &report["levels_left"], &report["threads"]], [2048, 17, 1]);
-    assert!((16.0..19.0).contains(&number(&report["worst_bits"])) && report["seconds"].is_f64(), "{report}");
+    assert!((16.0..19.0).contains(&number(&report["worst_bits"])), "{report}");
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn lookups_reach_their_bits_far_above_a_single_table() {
         assert!(bits >= least && bits >= single + 5.0, "{line}: {report}");
         // Index noise can carry the input nearest the pole to the range's end. That alone errs by 95, or 6 in the mean.
         assert!(single > if line.starts_with("reciprocal") { -4.0 } else { 0.0 }, "{line}: {report}");
-        assert!(report["seconds_per_value"].is_f64() && number(&report["windows"]) > 1.0, "{report}");
+        assert!(number(&report["windows"]) > 1.0, "{report}");
     }
 }
 
@@ -145,7 +145,6 @@ fn a_step_takes_what_its_plan_says_and_accounts_for_all_of_it() {
         let kernels = column(&report["kernels"], "name");
         let ran = |name: &str| kernels.as_array().unwrap().contains(&json!(name));
         assert!(ran("NTT") && ran("external product") == (report["lookups"] != 0), "{kernels}");
-        assert!(sum(&report["kernels"], "floor_core_seconds") > 0.0);
     }
 }
 
@@ -157,7 +156,9 @@ fn a_model_is_planned_under_each_scheme_and_scored_with_each_table() {
     let report = sandbox.run(&format!("{line} --json")).done().json();
     let [auto, ckks, tfhe] = [0, 1, 2].map(|at| &report["steps"][at]);
     assert!(ckks["lookups"] == 0 && number(&tfhe["lookups"]) > 0.0, "{report}");
-    assert!(auto["ratio"] == 1.0 && number(&ckks["ratio"]).min(number(&tfhe["ratio"])) > 0.999, "{report}");
+    assert!(number(&ckks["ratio"]).min(number(&tfhe["ratio"])) > 0.999, "{report}");
+    let plan = format!("plan --start-token --prompt-tokens 7 -n 2 --schemes auto {INSECURE} --json");
+    assert_eq!(auto["bootstraps"], sandbox.run(&plan).done().json()["steps"][1]["bootstraps"]);
     let [segmented, single] = [0, 1].map(|at| &report["perplexities"][at]);
     assert!(
         number(&segmented["increase"]).abs() < 0.01 && segmented["out_of_range_windows"] == 0,

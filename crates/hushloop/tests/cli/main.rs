@@ -9,6 +9,7 @@ mod chat;
 mod device;
 mod flow;
 mod gemma;
+mod help;
 mod keys;
 mod manifests;
 mod planning;

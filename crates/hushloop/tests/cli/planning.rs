@@ -104,7 +104,7 @@ fn a_shape_is_projected_and_its_parts_add_up() {
     let expected = 2.0 * coefficients / (1..=33).map(f64::from).product::<f64>();
     assert!((number(&plan["failure_probability"]) / expected - 1.0).abs() < 1e-9);
 
-    let text = sandbox.run(line).done().stdout;
+    let text = sandbox.run(&format!("{line} --details")).done().stdout;
     let formula = plan["closed_form"]["formula"].as_str().unwrap();
     for part in ["projection", "3,716", "token selection", "128 bits", "stay online", formula] {
         assert!(text.contains(part), "{part} in {text}");
@@ -187,4 +187,26 @@ fn a_run_that_will_not_fit_is_refused_with_one_that_would() {
 
     let huge = under(4e9, "plan -m random:llama-3-70b --json -n 1 --prompt-tokens 2").done().json();
     assert_eq!((&huge["projection"], &huge["memory"]["fits"]), (&json!(true), &json!(false)));
+}
+
+#[test]
+fn a_prompt_is_planned_as_it_would_run_and_told_in_seven_lines() {
+    let sandbox = Sandbox::new();
+    sandbox.write("prompt", "What news, my lord?");
+    sandbox.write("prompts", "\"O\"\n\"What news, my lord?\"\n\"ROMEO:\"\n");
+    for prompt in ["ROMEO:", "-f prompt --system Sir", "--prompts prompts"] {
+        let json =
+            |command: &str| sandbox.run(&format!("{command} {prompt} -n 2 {INSECURE} --json")).done().json();
+        assert_same_steps(&json("plan"), &json("generate --mode simulate"));
+    }
+    let text = sandbox.run(&format!("plan ROMEO: {INSECURE}")).done().stdout;
+    let heads = text.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split(' ').next());
+    assert_eq!(Vec::from_iter(heads), ["Model", "Job", "Bootstraps", "Lookups", "Time", "Memory", "Files"]);
+    assert!(!text.contains("Barrier"), "{text}");
+    assert!(sandbox.run(&format!("plan ROMEO: {INSECURE} --details")).done().stdout.contains("Barrier"));
+
+    sandbox.refuses("plan -m nanogpt ROMEO:", &["no tokenizer", "--prompt-tokens"]);
+    for line in ["plan", "plan ROMEO: --prompt-tokens 2", "plan --prompts prompts --batch 2"] {
+        assert_eq!(sandbox.run(line).code, Some(2), "{line}");
+    }
 }

@@ -4,9 +4,9 @@ use std::convert::Infallible;
 use std::env;
 use std::path::PathBuf;
 
-use hushloop_nn::{Calibration, calibrate};
 use hushloop_client::Reading;
 use hushloop_model::{Cache, Forward, Matrix, Model};
+use hushloop_nn::{Calibration, Transformer, calibrate};
 use hushloop_plan::Plan;
 use hushloop_runtime::{Event, simulate};
 
@@ -38,11 +38,18 @@ pub struct Outcome {
 
 impl Outcome {
     /// `plan` must have probes.
-    pub fn judge(&mut self, model: &Model, forward: &Forward, plan: &Plan, prefix: &[u32], prompt: &[u32]) {
-        let (config, mut steps) = (model.config(), Vec::new());
+    pub fn judge(
+        &mut self,
+        transformer: &Transformer,
+        forward: &Forward,
+        plan: &Plan,
+        prefix: &[u32],
+        prompt: &[u32],
+    ) {
+        let (config, mut steps) = (transformer.config(), Vec::new());
         let Ok(escapes) = simulate::<Infallible>(plan, prompt, &[], &mut |event| {
             if let Event::Token { one_hot, health, probe, .. } = event {
-                let state = plan.transformer().hidden_state(&probe.unwrap());
+                let state = transformer.hidden_state(&probe.unwrap());
                 steps.push((Reading::checked(&one_hot, &health, config.vocabulary), state));
             }
             Ok(())

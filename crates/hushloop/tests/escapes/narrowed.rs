@@ -2,9 +2,10 @@
 //! that are too narrow.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use hushloop_nn::Transformer;
 use hushloop_model::{Forward, Model};
+use hushloop_nn::Transformer;
 use hushloop_params::Preset;
 use hushloop_plan::{Plan, Schemes, Settings};
 use rand::seq::IndexedRandom;
@@ -49,7 +50,7 @@ impl Campaign {
     /// Returns the number of escapes.
     fn run(&self) -> usize {
         let (model, preset) =
-            (Model::load(self.model, &|_| {}).unwrap(), Preset::by_name(self.preset).unwrap());
+            (Arc::new(Model::load(self.model, &|_| {}).unwrap()), Preset::by_name(self.preset).unwrap());
         let prefix = Vec::from_iter(self.start_token.then_some(model.config().start_token));
         let (shortest, longest) = (*self.lengths.start() as f64, *self.lengths.end());
         let calibration = calibration(&model, &prefix, prefix.len() + longest + NEW_TOKENS);
@@ -57,15 +58,16 @@ impl Campaign {
         let (mut escapes, mut worst) = (0, 0f32);
         for &(margin, jobs) in self.rounds {
             let ranges = calibration.clone().with_margin(margin);
-            let transformer = Transformer::new(&model, &ranges, preset.slots()).unwrap();
+            let transformer = Arc::new(Transformer::new(&model, &ranges, preset.slots()).unwrap());
             let mut outcome = Outcome::default();
             for (job, &kind) in self.kinds.iter().cycle().take(jobs).enumerate() {
                 let length = (shortest * (longest as f64 / shortest).powf(random.random())) as usize;
                 let prompt = kind.prompt(&model, length, &mut random);
                 let schemes = [Schemes::Ckks, Schemes::Auto][job / self.kinds.len() % 2];
                 let settings = Settings { probe: true, schemes, ..Settings::default() };
-                let plan = Plan::with(&transformer, preset, prompt.len(), NEW_TOKENS, settings).unwrap();
-                outcome.judge(&model, &forward, &plan, &prefix, &prompt);
+                let plan =
+                    Plan::with(transformer.clone(), preset, prompt.len(), NEW_TOKENS, settings).unwrap();
+                outcome.judge(&transformer, &forward, &plan, &prefix, &prompt);
             }
             outcome.causes.truncate(2);
             println!("{}, {}, margin {margin}, {jobs} jobs: {outcome:?}", model.name(), self.preset);

@@ -1,10 +1,11 @@
 //! On ordinary text and default ranges, blends are rare and `ok` keeps its definition.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::{env, fs};
 
-use hushloop_nn::Transformer;
 use hushloop_model::{Forward, Model};
+use hushloop_nn::Transformer;
 use hushloop_params::Preset;
 use hushloop_plan::{Plan, Schemes, Settings};
 use rand::seq::IndexedRandom;
@@ -20,7 +21,7 @@ const LONGEST_PROMPT: usize = 24;
 
 /// Answers the openings of paragraphs of a text, until it has judged so many tokens.
 fn campaign(name: Option<&str>, file: &str, tokens: usize) {
-    let (model, preset) = (Model::load(name, &|_| {}).unwrap(), Preset::secure_default());
+    let (model, preset) = (Arc::new(Model::load(name, &|_| {}).unwrap()), Preset::secure_default());
     let shared = env::var_os("HUSHLOOP_SHARED").expect("HUSHLOOP_SHARED names the folder that holds text/");
     let text = fs::read_to_string(Path::new(&shared).join("text").join(file)).unwrap();
     let paragraphs: Vec<&str> =
@@ -31,7 +32,7 @@ fn campaign(name: Option<&str>, file: &str, tokens: usize) {
     // As in a request, the white space that ends the template's opening is encrypted.
     let blank = prefix.pop_if(|&mut id| model.tokenizer().decode(&[id]).unwrap().trim().is_empty());
     let ranges = calibration(&model, &prefix, prefix.len() + 1 + LONGEST_PROMPT + tail.len() + NEW_TOKENS);
-    let transformer = Transformer::new(&model, &ranges, preset.slots()).unwrap();
+    let transformer = Arc::new(Transformer::new(&model, &ranges, preset.slots()).unwrap());
     let (forward, mut random, mut outcome) =
         (Forward::new(&model), ChaCha8Rng::seed_from_u64(0), Outcome::default());
     while outcome.tokens < tokens {
@@ -39,8 +40,8 @@ fn campaign(name: Option<&str>, file: &str, tokens: usize) {
         prompt.truncate(random.random_range(1..=LONGEST_PROMPT));
         let prompt = [blank.as_slice(), &prompt, &tail].concat();
         let settings = Settings { probe: true, schemes: Schemes::Ckks, ..Settings::default() };
-        let plan = Plan::with(&transformer, preset, prompt.len(), NEW_TOKENS, settings).unwrap();
-        outcome.judge(&model, &forward, &plan, &prefix, &prompt);
+        let plan = Plan::with(transformer.clone(), preset, prompt.len(), NEW_TOKENS, settings).unwrap();
+        outcome.judge(&transformer, &forward, &plan, &prefix, &prompt);
     }
     println!("{}: {outcome:?}", model.name());
     assert!(outcome.blends * 500 <= outcome.tokens && outcome.worst_shortfall <= MOST_SHORTFALL);

@@ -1,10 +1,11 @@
 //! No temperature, scheme, placement or preset sets off an alarm by itself.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
-use hushloop_nn::Transformer;
 use hushloop_client::{Reading, Sampling};
 use hushloop_model::Model;
+use hushloop_nn::Transformer;
 use hushloop_params::Preset;
 use hushloop_plan::{Placement, Plan, Schemes, Settings};
 use hushloop_runtime::{Event, simulate};
@@ -16,7 +17,7 @@ const NEW_TOKENS: usize = 3;
 
 /// Runs `seeds` jobs of each combination, and returns the tokens that it read.
 fn sweep(name: Option<&str>, presets: &[&str], temperatures: &[f64], seeds: u64) -> usize {
-    let model = Model::load(name, &|_| {}).unwrap();
+    let model = Arc::new(Model::load(name, &|_| {}).unwrap());
     let (config, ranges) = (model.config(), calibration(&model, &[], 64));
     let (mut seed, mut tokens, mut false_alarms) = (0, 0, Vec::new());
     let plans = [
@@ -28,14 +29,15 @@ fn sweep(name: Option<&str>, presets: &[&str], temperatures: &[f64], seeds: u64)
     for (preset, &temperature) in presets.iter().flat_map(|name| temperatures.iter().map(move |t| (name, t)))
     {
         let preset = Preset::by_name(preset).unwrap();
-        let transformer =
-            Transformer::new(&model, &ranges.clone().for_sampling(temperature), preset.slots()).unwrap();
+        let transformer = Arc::new(
+            Transformer::new(&model, &ranges.clone().for_sampling(temperature), preset.slots()).unwrap(),
+        );
         for (schemes, placement) in plans.into_iter().flat_map(|plan| (0..seeds).map(move |_| plan)) {
             seed += 1;
             let prompt =
                 model.tokenizer().encode(PROMPTS[(seed + seed / 4) as usize % PROMPTS.len()]).unwrap();
             let settings = Settings { schemes, placement, ..Settings::default() };
-            let plan = Plan::with(&transformer, preset, prompt.len(), NEW_TOKENS, settings).unwrap();
+            let plan = Plan::with(transformer.clone(), preset, prompt.len(), NEW_TOKENS, settings).unwrap();
             let sampling = Sampling::new(temperature, Some(seed)).unwrap();
             let (noise, mut readings) =
                 (Vec::from_iter(sampling.noise(NEW_TOKENS, config.vocabulary)), Vec::new());

@@ -59,8 +59,7 @@ fn a_failed_save_leaves_the_earlier_one() {
     let (context, (under_way, tokens)) = (Context::new(job().stamp.public.preset), read(VERSION));
     let folder = tempfile::tempdir().unwrap();
     let (path, calls) = (folder.path().join("checkpoint"), std::cell::Cell::new(0));
-    save_checkpoint(&path, &context, &tokens, under_way, |sink| sink.write_all(STATE))
-        .unwrap();
+    save_checkpoint(&path, &context, &tokens, under_way, |sink| sink.write_all(STATE)).unwrap();
     // The first call only measures, so the second fails midway through the file.
     let failed = save_checkpoint(&path, &context, &[], 0, |sink| match calls.replace(1) {
         0 => sink.write_all(STATE),

@@ -8,10 +8,10 @@ use hushloop::Options;
 use hushloop_text::{TextError, read_prompt};
 use serde_json::json;
 
-use crate::options::{Arithmetic, ModelChoice, Optimizations, Selecting, Threads};
-use crate::failure::{Failure};
-use crate::setup::{load, start, start_threads, with_optimizations};
 use crate::console::Console;
+use crate::failure::Failure;
+use crate::options::{Arithmetic, ModelChoice, Optimizations, Selecting, Threads};
+use crate::setup::{load, start, start_threads, with_optimizations};
 use crate::wording::{System, Template, Variables};
 
 /// Millions of tokens, which take seconds to tokenise.
@@ -75,8 +75,10 @@ pub fn calibrate(arguments: Calibrate, console: &mut Console) -> Result<(), Fail
     let options = arguments
         .system
         .applied_to(arguments.template.applied_to(arguments.variables.applied_to(Options::new())));
-    let options =
-        arguments.context.into_iter().fold(options.selection(arguments.selecting.selection), Options::context);
+    let options = arguments
+        .context
+        .into_iter()
+        .fold(options.selection(arguments.selecting.selection), Options::context);
     let text = arguments.text.as_deref().map(read_text).transpose()?.unwrap_or_default();
     let model = load(&arguments.model, console)?;
     hushloop::calibrate(&model, &text, arguments.margin, &options, |event| console.show(event))?;
@@ -91,7 +93,8 @@ pub fn calibrate(arguments: Calibrate, console: &mut Console) -> Result<(), Fail
 }
 
 pub fn eval(arguments: Eval, console: &mut Console) -> Result<(), Failure> {
-    let options = arguments.template.applied_to(arguments.variables.applied_to(start(&arguments.arithmetic)?.0));
+    let options =
+        arguments.template.applied_to(arguments.variables.applied_to(start(&arguments.arithmetic)?.0));
     let options = arguments.context.into_iter().fold(arguments.system.applied_to(options), Options::context);
     let (options, text) =
         (with_optimizations(options, &arguments.optimizations)?, read_text(&arguments.text)?);

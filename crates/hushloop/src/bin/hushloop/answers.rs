@@ -2,9 +2,9 @@
 
 use hushloop::{Answer, Answers, Event, FinishReason, Generation, Params, Status, Verification};
 
-use crate::failure::{Outcome};
-use crate::setup::{warn_if_insecure};
 use crate::console::Console;
+use crate::failure::Outcome;
+use crate::setup::warn_if_insecure;
 
 /// Prints the text of decrypted answers, and their warnings. They are not `whole` while their job has tokens to come.
 pub fn show_answers(answers: &Answers, whole: bool, params: Params, console: &mut Console) -> Outcome {

@@ -29,7 +29,9 @@ pub struct Arguments {
 #[derive(Subcommand)]
 pub enum Command {
     /// Do the whole job on one machine, as both client and server
-    #[command(before_help = r#"Example: hushloop generate -m openai-community/gpt2 "The capital of France is" -n 3"#)]
+    #[command(
+        before_help = r#"Example: hushloop generate -m openai-community/gpt2 "The capital of France is" -n 3"#
+    )]
     Generate(generate::Generate),
     /// Server: describe a model for clients, with no weights
     #[command(before_help = "Example: hushloop manifest -m openai-community/gpt2 -o gpt2.manifest")]
@@ -38,10 +40,14 @@ pub enum Command {
     #[command(before_help = "Example: hushloop keygen gpt2.manifest -o keys")]
     Keygen(keys::Keygen),
     /// Client: encrypt a prompt into a request
-    #[command(before_help = r#"Example: hushloop encrypt --keys keys "The capital of France is" -n 3 -o request"#)]
+    #[command(
+        before_help = r#"Example: hushloop encrypt --keys keys "The capital of France is" -n 3 -o request"#
+    )]
     Encrypt(files::Encrypt),
     /// Server: answer a request, with no secret and no client
-    #[command(before_help = "Example: hushloop run -m openai-community/gpt2 --eval-keys keys/eval.keys request -o response")]
+    #[command(
+        before_help = "Example: hushloop run -m openai-community/gpt2 --eval-keys keys/eval.keys request -o response"
+    )]
     Run(running::Run),
     /// Client: decrypt a response and print its text
     #[command(before_help = "Example: hushloop decrypt --keys keys response")]
@@ -51,7 +57,9 @@ pub enum Command {
     #[command(before_help = "Example: hushloop serve -m openai-community/gpt2 --data data")]
     Serve(service::Serve),
     /// Client: queue a prompt on a server, and print the job's id
-    #[command(before_help = r#"Example: hushloop submit --server http://127.0.0.1:8750 --keys keys "The capital of France is""#)]
+    #[command(
+        before_help = r#"Example: hushloop submit --server http://127.0.0.1:8750 --keys keys "The capital of France is""#
+    )]
     Submit(remote::Submit),
     /// Client: list your jobs on a server
     #[command(before_help = "Example: hushloop jobs --server http://127.0.0.1:8750")]
@@ -69,7 +77,9 @@ pub enum Command {
     #[command(before_help = "Example: hushloop delete --server http://127.0.0.1:8750 JOB")]
     Delete(remote::NamedJob),
     /// Tell what a job will cost, without keys and even without weights
-    #[command(before_help = r#"Example: hushloop plan -m openai-community/gpt2 "The capital of France is" -n 8"#)]
+    #[command(
+        before_help = r#"Example: hushloop plan -m openai-community/gpt2 "The capital of France is" -n 8"#
+    )]
     Plan(planning::Plan),
     /// Compare the simulated circuit with the plain model on a text
     #[command(before_help = "Example: hushloop eval -m openai-community/gpt2 --text sample.txt")]

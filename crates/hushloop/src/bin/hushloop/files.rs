@@ -11,7 +11,7 @@ use hushloop_protocol::{Hex, Reader, RequestReader};
 use crate::answers::show_answers;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
-use crate::options::{Ending, Arithmetic, ModelChoice, Request, SchemeChoice, Threads};
+use crate::options::{Arithmetic, Ending, ModelChoice, Request, SchemeChoice, Threads};
 use crate::prompts::{self, Asked};
 use crate::setup::{announce, load, start, start_threads, with_context, with_request, written};
 use crate::wording::Template;

@@ -3,10 +3,12 @@
 use clap::{Args, ValueEnum};
 use hushloop::Event;
 
-use crate::answers::{note_length, outcome_of, show_checks, show_in_batch, warn_if_end_tied, warn_if_unsound};
+use crate::answers::{
+    note_length, outcome_of, show_checks, show_in_batch, warn_if_end_tied, warn_if_unsound,
+};
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
-use crate::options::{DeviceChoice, Ending, Arithmetic, ModelChoice, Optimizations, Request};
+use crate::options::{Arithmetic, DeviceChoice, Ending, ModelChoice, Optimizations, Request};
 use crate::prompts::{self, Asked};
 use crate::report;
 use crate::setup::{load, start, warn_if_insecure, with_context, with_optimizations, with_request};

@@ -7,10 +7,10 @@ use clap::Args;
 use hushloop::{Client, Options};
 use hushloop_client::{EVALUATION_FILE, KeyFolder, SECRET_FILE};
 
-use crate::options::{Arithmetic, Revision};
-use crate::failure::{Failure};
-use crate::setup::{announce, start};
 use crate::console::Console;
+use crate::failure::Failure;
+use crate::options::{Arithmetic, Revision};
+use crate::setup::{announce, start};
 
 const PASSPHRASE: &str = "HUSHLOOP_PASSPHRASE";
 
@@ -55,7 +55,8 @@ impl OwnCopy {
 }
 
 pub fn keygen(arguments: Keygen, console: &mut Console) -> Result<(), Failure> {
-    let (folder, options) = (&arguments.output, arguments.own_copy.applied_to(start(&arguments.arithmetic)?.0));
+    let (folder, options) =
+        (&arguments.output, arguments.own_copy.applied_to(start(&arguments.arithmetic)?.0));
     let mut options = unlocking(folder, options.chat_template(!arguments.no_chat_template), console)?;
     if arguments.passphrase && !KeyFolder(folder).has(SECRET_FILE) && !has_passphrase() {
         let (first, second) = (ask("New passphrase")?, ask("The same again")?);

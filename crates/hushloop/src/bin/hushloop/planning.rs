@@ -11,7 +11,7 @@ use hushloop::{Event, Options, Subject};
 
 use crate::console::Console;
 use crate::failure::Failure;
-use crate::options::{DeviceChoice, Arithmetic, ModelChoice, Optimizations, Request, Revision};
+use crate::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations, Request, Revision};
 use crate::prompts::{self, Asked};
 use crate::setup::{load, start, with_context, with_optimizations, with_request};
 
@@ -63,7 +63,8 @@ pub struct Plan {
 pub fn plan(arguments: Plan, console: &mut Console) -> Result<(), Failure> {
     let options = with_optimizations(start(&arguments.arithmetic)?.0, &arguments.optimizations)?;
     let mut options = with_request(with_context(options, arguments.context), &arguments.request);
-    let asked = arguments.prompt_tokens.is_none().then(|| prompts::read(&arguments.request, console)).transpose()?;
+    let asked =
+        arguments.prompt_tokens.is_none().then(|| prompts::read(&arguments.request, console)).transpose()?;
     if let Some(path) = &arguments.report {
         if holds_something_else(path) {
             return Err(Failure::NotAPage(path.clone()));
@@ -87,7 +88,11 @@ pub fn plan(arguments: Plan, console: &mut Console) -> Result<(), Failure> {
         None => hushloop::plan(subject, arguments.prompt_tokens.unwrap_or_default(), &options, on_event)?,
     };
     console.end_stage();
-    console.show(Event::Text(&if arguments.details { format!("{forecast:#}") } else { forecast.to_string() }));
+    console.show(Event::Text(&if arguments.details {
+        format!("{forecast:#}")
+    } else {
+        forecast.to_string()
+    }));
     console.json(&serde_json::from_str(&forecast.to_json()).expect("a forecast writes valid JSON"));
     if let Some(path) = &arguments.report {
         console.note(&format!("Wrote {}: open it in a browser", path.display()));

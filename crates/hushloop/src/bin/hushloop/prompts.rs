@@ -7,9 +7,9 @@ use std::path::Path;
 use hushloop_client::ClientError;
 use hushloop_text::{TextError, read_prompt};
 
-use crate::options::Request;
-use crate::failure::{Failure};
 use crate::console::Console;
+use crate::failure::Failure;
+use crate::options::Request;
 
 /// Far beyond the context of any model that can run, and quick to tokenise.
 const MAX_PROMPT_BYTES: usize = 1 << 20;

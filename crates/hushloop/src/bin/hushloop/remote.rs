@@ -8,13 +8,13 @@ use hushloop::{Client, Job, JobStatus, Options, Remote};
 use serde_json::{Value, json};
 
 use crate::answers::show_answers;
-use crate::options::{Ending, Arithmetic, Request, Threads};
-use crate::failure::{Failure, Outcome, Unanswered};
-use crate::setup::{start, start_threads, warn_if_insecure, with_request};
 use crate::console::{Console, duration};
+use crate::failure::{Failure, Outcome, Unanswered};
 use crate::keys::{OwnCopy, unlocking};
+use crate::options::{Arithmetic, Ending, Request, Threads};
 use crate::prompts::{self, Asked};
 use crate::report;
+use crate::setup::{start, start_threads, warn_if_insecure, with_request};
 
 #[derive(Args)]
 pub struct Address {

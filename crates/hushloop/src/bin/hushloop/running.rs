@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
-use crate::options::{DeviceChoice, Arithmetic, ModelChoice, Optimizations};
+use crate::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations};
 use crate::report;
 use crate::setup::{load, start, with_optimizations, written};
 

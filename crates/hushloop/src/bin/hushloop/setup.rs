@@ -38,7 +38,8 @@ pub fn with_optimizations(options: Options, choice: &Optimizations) -> Result<Op
     if choice.group_width.is_some() && choice.without.contains(&Optimization::Packing) {
         return Err(Failure::NoEffect("--group-width", "--without packing"));
     }
-    let options = choice.schemes.applied_to(options.selection(choice.selecting.selection).placement(choice.placement));
+    let options =
+        choice.schemes.applied_to(options.selection(choice.selecting.selection).placement(choice.placement));
     let options = choice.without.iter().copied().fold(options, Options::without);
     Ok(choice.group_width.into_iter().fold(options, Options::group_width))
 }

@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand, value_parser};
 use hushloop_bench::{Function, Interval, Levels};
 
-use crate::options::{DeviceChoice, Arithmetic, ModelChoice, Optimizations, Threads};
+use crate::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations, Threads};
 
 #[derive(Subcommand)]
 pub enum Bench {

@@ -13,10 +13,10 @@ use serde_json::{Value, json};
 
 pub use self::arguments::Bench;
 use self::sheet::{or_dash, sheet};
-use crate::options::Arithmetic;
-use crate::failure::{Failure};
-use crate::setup::{start, start_threads, warn_if_insecure};
 use crate::console::Console;
+use crate::failure::Failure;
+use crate::options::Arithmetic;
+use crate::setup::{start, start_threads, warn_if_insecure};
 
 pub fn execute(bench: Bench, console: &mut Console) -> Result<(), Failure> {
     match bench {

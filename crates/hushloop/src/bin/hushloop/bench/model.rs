@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::sheet::{or_dash, sheet};
 use super::{arguments, setting, with_setting};
 use crate::accuracy::read_text;
-use crate::failure::{Failure};
-use crate::setup::{load, start};
 use crate::console::Console;
+use crate::failure::Failure;
+use crate::setup::{load, start};
 
 /// A generated step under one choice of schemes, by `plan`.
 #[derive(Serialize)]

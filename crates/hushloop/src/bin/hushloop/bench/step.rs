@@ -5,9 +5,9 @@ use hushloop_bench::{KernelTime, StageTime, StepReport};
 use super::arguments::Step;
 use super::sheet::sheet;
 use super::{setting, show, with_device, with_setting};
-use crate::failure::{Failure};
-use crate::setup::{load, start, with_optimizations};
 use crate::console::Console;
+use crate::failure::Failure;
+use crate::setup::{load, start, with_optimizations};
 
 const METHOD: &str =
     "Only this step ran, on a cache of fresh encryptions: its time does not depend on its data.";
