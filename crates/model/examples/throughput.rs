@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use hushloop_model::{Cache, Forward, Model, ModelError};
+use hushloop_model::{Forward, KvCache, Model, ModelError};
 
 /// Sequences in the batch, tokens that each gains in a call, and calls.
 const SHAPES: [(usize, usize, usize); 5] = [(4, 256, 1), (64, 1, 16), (16, 1, 128), (8, 1, 32), (1, 1, 32)];
@@ -16,7 +16,7 @@ fn main() -> Result<(), ModelError> {
 
     for (sequences, length, calls) in SHAPES {
         let ids: Vec<u32> = (0..length).map(|i| (i % model.config().vocabulary) as u32).collect();
-        let mut caches = vec![Cache::new(model.config()); sequences];
+        let mut caches = vec![KvCache::new(model.config()); sequences];
         let mut batch: Vec<_> = caches.iter_mut().map(|cache| (cache, &ids[..])).collect();
         let start = Instant::now();
         for _ in 0..calls {

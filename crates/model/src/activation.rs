@@ -91,12 +91,12 @@ pub(crate) fn softmax(scores: &mut [f32]) {
     scores.iter_mut().for_each(|score| *score *= scale);
 }
 
-/// Combines values in eight independent lanes: one running total could not be vectorised.
+/// Combines values in eight independent running totals, since a single one could not be vectorised.
 #[inline(always)]
 fn reduce(values: &[f32], identity: f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
     let (groups, rest) = values.as_chunks::<8>();
-    let lanes = groups
+    let totals = groups
         .iter()
-        .fold([identity; 8], |lanes, group| std::array::from_fn(|i| combine(lanes[i], group[i])));
-    lanes.iter().chain(rest).fold(identity, |total, &value| combine(total, value))
+        .fold([identity; 8], |totals, group| std::array::from_fn(|i| combine(totals[i], group[i])));
+    totals.iter().chain(rest).fold(identity, |total, &value| combine(total, value))
 }

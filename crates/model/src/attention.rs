@@ -4,7 +4,7 @@ use hushloop_dense::{View, multiply};
 use rayon::prelude::*;
 
 use crate::activation::softmax;
-use crate::{Cache, Config, Matrix, Observer};
+use crate::{Config, KvCache, Matrix, Observer};
 
 /// Positions that share a product with the keys. More would waste work on the masked future.
 const BLOCK_ROWS: usize = 32;
@@ -13,7 +13,7 @@ const BLOCKS_AT_ONCE: usize = 64;
 
 /// Consecutive new positions of one sequence.
 struct Block<'a> {
-    cache: &'a Cache,
+    cache: &'a KvCache,
     first_position: usize,
     first_row: usize,
     rows: usize,
@@ -25,7 +25,7 @@ pub(crate) fn attend(
     config: &Config,
     layer: usize,
     query: &Matrix,
-    batch: &[(&mut Cache, &[u32])],
+    batch: &[(&mut KvCache, &[u32])],
     observer: &mut dyn Observer,
 ) -> Matrix {
     let mut blocks = Vec::new();
@@ -58,7 +58,7 @@ impl Block<'_> {
         let (head_dim, channels) = (config.head_dim, query.columns);
         let (kv_channels, group) = (config.kv_heads * head_dim, config.heads / config.kv_heads);
         let (keys, values) = self.cache.layer(layer);
-        let window = config.window(layer).unwrap_or(usize::MAX);
+        let window = config.sliding_window(layer).unwrap_or(usize::MAX);
         let oldest = (self.first_position + 1).saturating_sub(window);
         let seen = self.first_position + self.rows - oldest;
         let mut mixed = Matrix::zeros(self.rows, channels);

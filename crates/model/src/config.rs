@@ -47,7 +47,7 @@ pub struct Config {
     pub attention_factor: f32,
     /// Whether each head's query and key pass an RMS norm before the rotary embedding.
     pub head_norms: bool,
-    /// Each layer's [`window`](Self::window).
+    /// Each layer's [sliding window](Self::sliding_window).
     pub sliding_windows: Vec<Option<usize>>,
     /// The token at position 0.
     pub start_token: u32,
@@ -61,7 +61,7 @@ pub struct Config {
 
 impl Config {
     /// The most positions that a query attends to in `layer`, its own included, if there is a limit.
-    pub fn window(&self, layer: usize) -> Option<usize> {
+    pub fn sliding_window(&self, layer: usize) -> Option<usize> {
         self.sliding_windows.get(layer).copied().flatten()
     }
 

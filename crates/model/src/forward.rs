@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use crate::attention::attend;
 use crate::product::PackedLinear;
-use crate::{Cache, Config, Layer, Matrix, Model, Norm, NormKind, Observer};
+use crate::{Config, KvCache, Layer, Matrix, Model, Norm, NormKind, Observer};
 
 /// A model's weights, arranged for passes.
 pub struct Forward<'a> {
@@ -84,12 +84,12 @@ impl<'a> Forward<'a> {
     ///
     /// # Panics
     /// If a token is beyond the vocabulary, or a sequence would outgrow the model's positions.
-    pub fn extend(&self, batch: &mut [(&mut Cache, &[u32])], observer: &mut dyn Observer) -> Matrix {
+    pub fn extend(&self, batch: &mut [(&mut KvCache, &[u32])], observer: &mut dyn Observer) -> Matrix {
         self.logits(&self.final_states(batch, observer)) // [rows, vocabulary]
     }
 
     /// The same as [`extend`](Self::extend) without the head: the state `[rows, hidden_size]` after the final norm.
-    pub fn final_states(&self, batch: &mut [(&mut Cache, &[u32])], observer: &mut dyn Observer) -> Matrix {
+    pub fn final_states(&self, batch: &mut [(&mut KvCache, &[u32])], observer: &mut dyn Observer) -> Matrix {
         let mut x = self.embed(batch); // [rows, hidden_size]
         let turns = self.turns(batch);
         for layer in 0..self.config.layers {
@@ -108,7 +108,7 @@ impl<'a> Forward<'a> {
     }
 
     /// The sines and cosines of each new position, or nothing if positions are not rotary.
-    fn turns(&self, batch: &[(&mut Cache, &[u32])]) -> Vec<Vec<(f32, f32)>> {
+    fn turns(&self, batch: &[(&mut KvCache, &[u32])]) -> Vec<Vec<(f32, f32)>> {
         let Some(angles) = &self.config.rotary else { return Vec::new() };
         let at = |position: usize| {
             let turns = angles.iter().map(|angle| (position as f64 * angle).sin_cos());
@@ -122,7 +122,7 @@ impl<'a> Forward<'a> {
         self.head.apply(final_states)
     }
 
-    fn embed(&self, batch: &[(&mut Cache, &[u32])]) -> Matrix {
+    fn embed(&self, batch: &[(&mut KvCache, &[u32])]) -> Matrix {
         let mut data = Vec::new();
         for (cache, tokens) in batch {
             assert!(cache.len() + tokens.len() <= self.config.positions, "a sequence outgrew the model");
@@ -163,7 +163,7 @@ impl<'a> Forward<'a> {
         block: &Block,
         x: &Matrix,
         turns: &[Vec<(f32, f32)>],
-        batch: &mut [(&mut Cache, &[u32])],
+        batch: &mut [(&mut KvCache, &[u32])],
         observer: &mut dyn Observer,
     ) -> Matrix {
         // [rows, heads * head_dim], then twice [rows, kv_heads * head_dim].
@@ -187,7 +187,7 @@ impl<'a> Forward<'a> {
 
     fn mlp(&self, layer: usize, block: &Block, x: &Matrix, observer: &mut dyn Observer) -> Matrix {
         let mut intermediate = block.gate.as_ref().unwrap_or(&block.up).apply(x); // [rows, intermediate_size]
-        observer.hidden(layer, &intermediate);
+        observer.activation_input(layer, &intermediate);
         let rows = intermediate.data.par_chunks_mut(intermediate.columns);
         rows.for_each(|row| self.config.activation.apply_all(row));
         if block.gate.is_some() {

@@ -8,7 +8,6 @@
 
 mod activation;
 mod attention;
-mod cache;
 mod chat;
 mod checkpoint;
 mod config;
@@ -17,6 +16,7 @@ mod family;
 mod file_names;
 mod forward;
 mod hub;
+mod kv_cache;
 mod model;
 mod observer;
 mod product;
@@ -30,11 +30,11 @@ mod tokenizer;
 mod weights;
 
 pub use activation::Activation;
-pub use cache::Cache;
 pub use config::{Config, NormKind};
 pub use error::ModelError;
 pub use forward::Forward;
 pub use hub::{Hub, Proxies};
+pub use kv_cache::KvCache;
 pub use model::Model;
 pub use observer::Observer;
 pub use shapes::SHAPES;

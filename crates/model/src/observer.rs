@@ -20,7 +20,7 @@ pub trait Observer {
     fn scores(&mut self, layer: usize, row: usize, query: &[f32], scores: &[f32]) {}
 
     /// The activation's input `[rows, intermediate_size]`, which in a gated MLP is the gate's output.
-    fn hidden(&mut self, layer: usize, before_activation: &Matrix) {}
+    fn activation_input(&mut self, layer: usize, input: &Matrix) {}
 
     /// What the activation's output is multiplied by, `[rows, intermediate_size]`. Only called if
     /// [`Config::gated`](crate::Config::gated).

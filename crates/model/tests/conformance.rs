@@ -8,7 +8,7 @@ mod expected;
 use std::path::PathBuf;
 use std::{env, fs};
 
-use hushloop_model::{Cache, Forward, Model};
+use hushloop_model::{Forward, KvCache, Model};
 use serde_json::Value;
 
 fn shared(path: &str) -> PathBuf {
@@ -22,7 +22,7 @@ fn mean_loss(model: &Model, ids: &[u32], window: usize) -> f64 {
     let prefix = model.public_prefix().unwrap();
     for targets in ids.chunks_exact(window) {
         let inputs = [&prefix, &targets[..window - 1]].concat();
-        let logits = forward.extend(&mut [(&mut Cache::new(model.config()), &inputs)], &mut ());
+        let logits = forward.extend(&mut [(&mut KvCache::new(model.config()), &inputs)], &mut ());
         for (row, &target) in logits.data.chunks(logits.columns).skip(prefix.len() - 1).zip(targets) {
             total += row.iter().map(|logit| f64::from(logit - row[target as usize]).exp()).sum::<f64>().ln();
         }

@@ -16,7 +16,7 @@ pub fn shape_of(config: &Config) -> ModelShape {
         intermediate_size: config.intermediate_size,
         vocabulary: config.vocabulary,
         has_layer_norm: config.norm == NormKind::Layer,
-        shortest_window: (0..config.layers).filter_map(|layer| config.window(layer)).min(),
+        shortest_window: (0..config.layers).filter_map(|layer| config.sliding_window(layer)).min(),
     }
 }
 

@@ -195,7 +195,7 @@ impl Circuit for Transformer {
         for (layer, (attention, mlp)) in self.blocks.iter().enumerate() {
             let [before, between, after] = [0, 1, 2].map(|offset| &self.norms[2 * layer + offset]);
             let pairing = |window: &_| Arc::new(Pairing::new(self.layout, self.config.heads, *window, pass));
-            let pairing = pairings.entry(self.config.window(layer)).or_insert_with_key(pairing);
+            let pairing = pairings.entry(self.config.sliding_window(layer)).or_insert_with_key(pairing);
 
             let normed = before.apply(g, packing, x);
             let attended = attention.apply(g, packing, pairing, normed);

@@ -63,11 +63,8 @@ impl Turns {
             // A job that waits for memory does not use up its client's turn.
             *next += usize::from(!is_running && progress.waiting_for.is_none());
             let turn = ledger.served.iter().position(|owner| *owner == job.owner);
-            (
-                (!is_running, job.yields, job.status != JobStatus::InProgress, round, turn, place),
-                job,
-                progress,
-            )
+            let is_new = job.status != JobStatus::InProgress;
+            ((!is_running, job.yields, is_new, round, turn, place), job, progress)
         };
         let mut ranked: Vec<_> = jobs.into_iter().enumerate().map(rank).collect();
         ranked.sort_by_key(|(rank, ..)| *rank);

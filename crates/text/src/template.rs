@@ -25,20 +25,20 @@ impl Template {
     pub fn apply(&self, messages: &[Message], variables: &Variables) -> Result<Rendered, TextError> {
         let program = Program::new(&self.source, &self.tokens, variables)?;
         let stand_ins: Vec<String> = (0..messages.len()).map(stand_in).collect();
-        let frame = Frame::find(&program, messages, |_| true).map_err(|error| {
+        let skeleton = Skeleton::find(&program, messages, |_| true).map_err(|error| {
             // A template may refuse a system message, or drop it.
             let others: Vec<_> =
                 messages.iter().copied().filter(|message| message.role != "system").collect();
-            Frame::find(&program, &others, |_| true).map_or(error, |_| TextError::NoSystemMessage)
+            Skeleton::find(&program, &others, |_| true).map_or(error, |_| TextError::NoSystemMessage)
         })?;
 
         // What the template makes of a public message becomes part of the fixed text.
         let is_private = |message: &Message| message.is_private;
         let public = replaced(messages, &stand_ins, is_private);
-        let copies_public = frame.fill(&public).text == program.run(&public)?;
-        let frame = if copies_public { frame } else { Frame::find(&program, messages, is_private)? };
+        let copies_public = skeleton.fill(&public).text == program.run(&public)?;
+        let skeleton = if copies_public { skeleton } else { Skeleton::find(&program, messages, is_private)? };
 
-        let rendered = frame.fill(messages);
+        let rendered = skeleton.fill(messages);
         // The cause of a failure is left out, since it could quote a private message.
         let is_confirmed = program.run(messages).is_ok_and(|text| text == rendered.text);
         if is_confirmed { Ok(rendered) } else { Err(TextError::ReadsMessage) }
@@ -64,13 +64,13 @@ fn replaced<'a>(
 }
 
 /// A template's fixed text.
-struct Frame {
+struct Skeleton {
     /// The index and the place of each message, in the order of the text.
     slots: Vec<(usize, Slot)>,
     after: String,
 }
 
-impl Frame {
+impl Skeleton {
     /// The text around the `chosen` messages, whose content is not read.
     fn find(
         program: &Program,
@@ -109,8 +109,8 @@ impl Frame {
             slots.push((index, slot));
             done = at + bare[index].len();
         }
-        let frame = Self { slots, after: text[done..].to_owned() };
-        if frame.fill(&with_padded).text == padded_text { Ok(frame) } else { Err(altered()) }
+        let skeleton = Self { slots, after: text[done..].to_owned() };
+        if skeleton.fill(&with_padded).text == padded_text { Ok(skeleton) } else { Err(altered()) }
     }
 
     fn fill(&self, messages: &[Message]) -> Rendered {

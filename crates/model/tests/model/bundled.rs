@@ -1,4 +1,4 @@
-use hushloop_model::{Cache, Forward, Model};
+use hushloop_model::{Forward, KvCache, Model};
 
 use crate::checkpoint::no_hub;
 use crate::expected::assert_matches;
@@ -34,7 +34,7 @@ fn it_knows_english_word_order() {
     let forward = Forward::new(&model);
     let loss = |text: &str| {
         let ids = [vec![model.config().start_token], model.tokenizer().encode(text).unwrap()].concat();
-        let logits = forward.extend(&mut [(&mut Cache::new(model.config()), &ids)], &mut ());
+        let logits = forward.extend(&mut [(&mut KvCache::new(model.config()), &ids)], &mut ());
         let surprise = |(at, &id): (usize, &u32)| {
             logits.row(at).iter().map(|logit| logit.exp()).sum::<f32>().ln() - logits.row(at)[id as usize]
         };

@@ -1,6 +1,6 @@
 //! Comparing a model with output that another implementation recorded.
 
-use hushloop_model::{Cache, Forward, Model};
+use hushloop_model::{Forward, KvCache, Model};
 use hushloop_text::{Message, Variables};
 use serde::Deserialize;
 
@@ -42,7 +42,7 @@ pub fn assert_matches(model: &Model, json: &str) {
         };
         assert_eq!([public, private].concat(), case.prompt_ids, "{label}");
 
-        let mut cache = Cache::new(model.config());
+        let mut cache = KvCache::new(model.config());
         let mut logits = forward.extend(&mut [(&mut cache, &case.prompt_ids)], &mut ());
         for &(id, logit) in &case.first_top5 {
             let found = logits.row(logits.rows - 1)[id];

@@ -1,4 +1,4 @@
-use hushloop_model::{Activation, Cache, Forward, Matrix, Model, Observer};
+use hushloop_model::{Activation, Forward, KvCache, Matrix, Model, Observer};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -11,7 +11,7 @@ fn random_ids(seed: u64) -> Vec<u32> {
 }
 
 fn logits(model: &Model, ids: &[u32]) -> Matrix {
-    Forward::new(model).extend(&mut [(&mut Cache::new(model.config()), ids)], &mut ())
+    Forward::new(model).extend(&mut [(&mut KvCache::new(model.config()), ids)], &mut ())
 }
 
 #[track_caller]
@@ -48,7 +48,7 @@ fn ragged_batches_match_each_sequence_alone() {
     // Enough sequences for several tiles of rows and several groups of attention blocks.
     let ids: Vec<_> = (0..80).map(random_ids).collect();
     let expected: Vec<_> = ids.iter().map(|ids| Pass::run(&checkpoint, ids).logits).collect();
-    let mut caches = vec![Cache::new(model.config()); ids.len()];
+    let mut caches = vec![KvCache::new(model.config()); ids.len()];
     for most in [0, 1, 40, 1, 3, 25] {
         let (mut batch, mut rows) = (Vec::new(), Vec::new());
         for (index, cache) in caches.iter_mut().enumerate() {
@@ -84,7 +84,7 @@ impl Observer for Trace {
         self.scores[layer].push(widen(scores));
     }
 
-    fn hidden(&mut self, layer: usize, hidden: &Matrix) {
+    fn activation_input(&mut self, layer: usize, hidden: &Matrix) {
         assert_eq!(layer, self.hidden.len());
         self.hidden.push(hidden.data.chunks(hidden.columns).map(widen).collect());
     }
@@ -94,7 +94,7 @@ impl Observer for Trace {
 fn the_observer_and_the_cache_see_the_true_activations() {
     let (checkpoint, ids) = (Checkpoint::new().set("scale_attn_by_inverse_layer_idx", true), random_ids(4));
     let (model, expected) = (checkpoint.load().unwrap(), Pass::run(&checkpoint, &ids));
-    let (mut cache, mut seen) = (Cache::new(model.config()), Trace::default());
+    let (mut cache, mut seen) = (KvCache::new(model.config()), Trace::default());
     Forward::new(&model).extend(&mut [(&mut cache, &ids)], &mut seen);
 
     assert_close(&seen.variances.concat(), &expected.trace.variances.concat());
@@ -133,6 +133,7 @@ fn a_sequence_is_never_cut_short_silently() {
 #[test]
 fn streamed_layers_give_the_logits_of_held_ones() {
     let (model, ids) = (Model::load(None, &|_| {}).unwrap(), [0, 7, 900, 41]);
-    let streamed = Forward::streaming(&model).extend(&mut [(&mut Cache::new(model.config()), &ids)], &mut ());
+    let streamed =
+        Forward::streaming(&model).extend(&mut [(&mut KvCache::new(model.config()), &ids)], &mut ());
     assert_eq!(streamed.data, logits(&model, &ids).data);
 }

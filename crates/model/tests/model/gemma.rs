@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hushloop_model::{Activation, Cache, Config, Forward, Model, ModelError};
+use hushloop_model::{Activation, Config, Forward, KvCache, Model, ModelError};
 use hushloop_text::Tokenizer;
 use serde_json::{Value, json};
 
@@ -41,7 +41,7 @@ fn it_gives_the_logits_of_transformers_however_the_activation_is_spelled() {
         let model = load(&variant["config"]).unwrap();
         let ids: Vec<u32> = serde_json::from_value(variant["ids"].clone()).unwrap();
         let expected: Vec<f32> = serde_json::from_value(variant["logits"].clone()).unwrap();
-        let logits = Forward::new(&model).extend(&mut [(&mut Cache::new(model.config()), &ids)], &mut ());
+        let logits = Forward::new(&model).extend(&mut [(&mut KvCache::new(model.config()), &ids)], &mut ());
         assert_eq!(logits.columns, expected.len());
         for (found, expected) in logits.row(ids.len() - 1).iter().zip(expected) {
             assert!((found - expected).abs() < TOLERANCE, "{}: {found} for {expected}", variant["config"]);

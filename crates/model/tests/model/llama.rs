@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::f64::consts::TAU;
 
-use hushloop_model::{Cache, Forward, Matrix, Observer};
+use hushloop_model::{Forward, KvCache, Matrix, Observer};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
@@ -150,7 +150,7 @@ fn assert_matches_with_gain(
 ) {
     let tokens: Vec<u32> = (0..80).map(|at| at * at % VOCABULARY as u32).collect();
     let model = checkpoint.load().unwrap();
-    let (forward, mut cache) = (Forward::new(&model), Cache::new(model.config()));
+    let (forward, mut cache) = (Forward::new(&model), KvCache::new(model.config()));
     // More than one block of attention, then a single position, then the rest.
     let parts = [&tokens[..41], &tokens[41..42], &tokens[42..]];
     let found: Vec<f32> =
@@ -346,7 +346,8 @@ fn the_observer_sees_heads_gates_windows_and_the_final_state() {
     }
     let windowed = checkpoint("qwen3", &[]).set("use_sliding_window", true).set("sliding_window", 2);
     let (model, mut seen) = (windowed.set("max_window_layers", 1).load().unwrap(), Seen::default());
-    let logits = Forward::new(&model).extend(&mut [(&mut Cache::new(model.config()), &[0, 7, 9])], &mut seen);
+    let logits =
+        Forward::new(&model).extend(&mut [(&mut KvCache::new(model.config()), &[0, 7, 9])], &mut seen);
     assert_eq!(seen.columns, [HEADS, KV_HEADS, HIDDEN].repeat(LAYERS));
     assert_eq!(seen.attended, [1, 2, 3, 1, 2, 2]);
     let logit: f32 = seen.state.row(2).iter().zip(model.head().row(5)).map(|(a, b)| a * b).sum();

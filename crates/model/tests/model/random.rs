@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hushloop_model::{Cache, Config, Forward, Model, SHAPES};
+use hushloop_model::{Config, Forward, KvCache, Model, SHAPES};
 
 use crate::checkpoint::{Checkpoint, assert_refused, no_hub, write};
 
@@ -23,7 +23,7 @@ fn shapes_have_their_published_parameter_counts() {
         assert!((found / published - 1.0).abs() < 0.002, "{name}: {found}");
         assert_eq!(random(name).config(), &c);
     }
-    assert_eq!(Config::shape("mistral-7b").unwrap().window(31), Some(4096));
+    assert_eq!(Config::shape("mistral-7b").unwrap().sliding_window(31), Some(4096));
     assert_refused(Model::load_with(Some("random:gpt5"), &no_hub(), &|_| {}), &["gpt5", "nanogpt, gpt2"]);
 }
 
@@ -40,7 +40,7 @@ fn a_config_is_read_without_weights() {
 fn random_weights_give_varied_text_with_clear_leads() {
     let model = random("nanogpt");
     assert!(model.layer(1) == random("nanogpt").layer(1) && model.layer(1) != model.layer(2));
-    let (forward, mut cache) = (Forward::new(&model), Cache::new(model.config()));
+    let (forward, mut cache) = (Forward::new(&model), KvCache::new(model.config()));
     let mut next = model.tokenizer().encode("\nROMEO:").unwrap();
     let (mut chosen, mut clear) = (Vec::new(), 0);
     for _ in 0..60 {

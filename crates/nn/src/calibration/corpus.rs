@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use hushloop_model::{Cache, Config, Forward, Model};
+use hushloop_model::{Config, Forward, KvCache, Model};
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -123,7 +123,7 @@ pub(super) fn run(
         + long_count * room
         + (TAILS + ENDINGS) * room.min(ORDINARY + tail.len());
 
-    let mut start = Cache::new(config);
+    let mut start = KvCache::new(config);
     if !prefix.is_empty() {
         forward.final_states(&mut [(&mut start, prefix)], &mut ());
     }
@@ -247,7 +247,7 @@ struct Reader<'a> {
     heads: usize,
     selection: Selection,
     /// The cache after the prefix.
-    start: Cache,
+    start: KvCache,
     random: ChaCha8Rng,
     sequences: usize,
     rows: Vec<Row>,

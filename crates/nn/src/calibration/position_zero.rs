@@ -5,7 +5,7 @@
 //! alone, and running the vocabulary through the model finds their ranges exactly.
 
 use hushloop_approx::Interval;
-use hushloop_model::{Cache, Config, Forward, Matrix, Observer};
+use hushloop_model::{Config, Forward, KvCache, Matrix, Observer};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +56,7 @@ impl PositionZeroRanges {
     ) -> Result<Self, CircuitError> {
         let (tokens, mut seen) = (surveyed_tokens(config), Vec::new());
         for batch in tokens.chunks(ROWS_AT_ONCE) {
-            let (mut caches, mut recorder) = (vec![Cache::new(config); batch.len()], Recorder::default());
+            let (mut caches, mut recorder) = (vec![KvCache::new(config); batch.len()], Recorder::default());
             recorder.0.resize_with(batch.len(), Seen::default);
             forward
                 .final_states(&mut caches.iter_mut().zip(batch.chunks(1)).collect::<Vec<_>>(), &mut recorder);
@@ -115,7 +115,7 @@ impl Observer for Recorder {
         self.0.iter_mut().enumerate().for_each(|(row, token)| token.key_squares.push(key.row(row).to_vec()));
     }
 
-    fn hidden(&mut self, _: usize, values: &Matrix) {
+    fn activation_input(&mut self, _: usize, values: &Matrix) {
         self.0.par_iter_mut().enumerate().for_each(|(row, token)| {
             token.hidden.push(Interval::enclosing(values.row(row).iter().map(|&x| x.into())));
         });

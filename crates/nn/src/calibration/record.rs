@@ -104,7 +104,7 @@ impl Observer for Recorder {
         }
     }
 
-    fn hidden(&mut self, layer: usize, values: &Matrix) {
+    fn activation_input(&mut self, layer: usize, values: &Matrix) {
         self.rows.par_iter_mut().enumerate().for_each(|(index, row)| {
             row.layers[layer].hidden = Interval::enclosing(values.row(index).iter().map(|&x| x.into()));
         });

@@ -50,7 +50,7 @@ impl Attention {
     pub fn new(source: &Source, norm: &Norm, next: &Norm) -> Result<Self, CircuitError> {
         let &Source { config, layout, layer, weights, ranges, public, prefix, context, .. } = source;
         let stage = StageKind::Softmax.in_layer(layer);
-        let longest = config.window(layer).unwrap_or(context).min(context);
+        let longest = config.sliding_window(layer).unwrap_or(context).min(context);
         let softmax =
             Softmax::new(stage, &ranges.scores, &PRECISION, |at| later_sums(&ranges.scores[at], longest))?;
 

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use hushloop_graph::Form;
-use hushloop_model::{Cache, Forward, Model};
+use hushloop_model::{Forward, KvCache, Model};
 use hushloop_nn::{Selection, Transformer, calibrate, calibrate_for};
 use hushloop_plan::{Plan, PlanError, Schemes, Settings};
 use hushloop_runtime::{Event, RangeViolation, simulate};
@@ -50,7 +50,7 @@ pub fn assert_same_tokens_by(selection: Selection, model: &Arc<Model>, prefix: &
         let prompt: Vec<u32> = (0..length).map(|_| random.random_range(1..vocabulary as u32)).collect();
         let (vectors, violations) = one_hots(&transformer, &prompt, POSITIONS + 1 - prefix.len() - length);
         assert!(violations.is_empty(), "{}", violations[0]);
-        let (mut cache, mut unread) = (Cache::new(model.config()), [prefix, &prompt].concat());
+        let (mut cache, mut unread) = (KvCache::new(model.config()), [prefix, &prompt].concat());
         for vector in vectors {
             let vector = vector.expect("every range check holds");
             let logits = forward.extend(&mut [(&mut cache, &unread)], &mut ());

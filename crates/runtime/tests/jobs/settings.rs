@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use hushloop_ckks::{Context, ResultCiphertext, SecretKey, SeededCiphertext};
 use hushloop_graph::Circuit;
-use hushloop_model::{Cache, Config, Forward, Model};
+use hushloop_model::{Config, Forward, KvCache, Model};
 use hushloop_nn::{Transformer, calibrate};
 use hushloop_params::Preset;
 use hushloop_plan::{PROMPT_LEVEL, Plan, Settings, bootstrap_law};
@@ -45,7 +45,7 @@ fn collect(steps: &mut Vec<(u32, u64)>) -> impl FnMut(Event<ResultCiphertext>) -
 }
 
 fn plain_tokens(model: &Model, text: &[u32], count: usize) -> Vec<u32> {
-    let (forward, mut cache, mut unread) = (Forward::new(model), Cache::new(model.config()), text.to_vec());
+    let (forward, mut cache, mut unread) = (Forward::new(model), KvCache::new(model.config()), text.to_vec());
     let next = |_| {
         let logits = forward.extend(&mut [(&mut cache, &unread)], &mut ());
         let logits = logits.row(logits.rows - 1);

@@ -1,6 +1,6 @@
 -- Times are seconds since 1970. An owner is a client's name, a hash of its token, or 'local'.
 
--- The terms of the manifest that the unfinished jobs were accepted under, as JSON.
+-- The public parameters of the manifest that the unfinished jobs were accepted under, as JSON.
 CREATE TABLE offer (terms TEXT NOT NULL) STRICT;
 
 CREATE TABLE keys (

@@ -1,10 +1,10 @@
-//! What a sequence remembers of its earlier positions.
+//! The KV cache: what a sequence remembers of its earlier positions.
 
 use crate::Config;
 
 /// The keys and values of one sequence, in every layer.
 #[derive(Clone, Debug)]
-pub struct Cache {
+pub struct KvCache {
     /// `kv_heads * head_dim`.
     channels: usize,
     /// For each layer, `[positions, channels]`.
@@ -12,7 +12,7 @@ pub struct Cache {
     values: Vec<Vec<f32>>,
 }
 
-impl Cache {
+impl KvCache {
     /// The cache of an empty sequence.
     pub fn new(config: &Config) -> Self {
         let empty = vec![Vec::new(); config.layers];
