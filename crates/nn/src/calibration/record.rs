@@ -10,7 +10,7 @@ use crate::Selection;
 
 /// Attention's temperatures end at 1.
 pub(super) const SCORE_TEMPERATURES: usize = 5;
-/// The encrypted argmax's end at 1/128. Its colder rounds need no measuring.
+/// The encrypted argmax's temperatures end at 1/128. Its colder rounds need no measuring.
 pub(super) const LOGIT_TEMPERATURES: usize = 12;
 pub(super) const FLOATS_A_HEAD: usize = size_of::<Profile<SCORE_TEMPERATURES>>() / 4;
 
