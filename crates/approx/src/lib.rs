@@ -4,12 +4,12 @@
 
 mod interval;
 mod least_squares;
+mod lut;
 mod series;
 mod sharpening;
-mod table;
 
 pub use interval::Interval;
 pub use least_squares::LeastSquares;
+pub use lut::{Cell, Function, Grid, Lut, LutError, REACH, Segment, Tolerance};
 pub use series::{FitError, Series, series_depth};
 pub use sharpening::{Round, Sharpening};
-pub use table::{Cell, Function, Grid, REACH, Table, TableError, Tolerance, Window};

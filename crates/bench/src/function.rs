@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hushloop_approx::{Interval, Table, Tolerance};
+use hushloop_approx::{Interval, Lut, Tolerance};
 use hushloop_model::Activation;
 use hushloop_params::Preset;
 
@@ -75,8 +75,8 @@ impl Function {
     }
 
     /// One window of constants, on a checked range.
-    pub(crate) fn single_table(self, range: Interval, preset: &Preset) -> Result<Table, BenchError> {
-        Table::single(Arc::new(move |x| self.at(x)), range, preset.grid()).map_err(|_| BenchError::NoTable)
+    pub(crate) fn single_table(self, range: Interval, preset: &Preset) -> Result<Lut, BenchError> {
+        Lut::single(Arc::new(move |x| self.at(x)), range, preset.grid()).map_err(|_| BenchError::NoTable)
     }
 
     /// The segmented table on a checked range. `bits` is an absolute precision for every input. Without it, the
@@ -86,7 +86,7 @@ impl Function {
         range: Interval,
         bits: Option<u32>,
         preset: &Preset,
-    ) -> Result<Table, BenchError> {
+    ) -> Result<Lut, BenchError> {
         let floor = 2.0 * preset.grid().noise * self.single_table(range, preset)?.largest();
         let absolute = |bits: i32| Tolerance { relative: 0.0, absolute: 0.5f64.powi(bits) };
         let fitted = |tolerance| fit(Arc::new(move |x| self.at(x)), range, tolerance, preset);
@@ -127,8 +127,8 @@ pub(crate) fn fit(
     range: Interval,
     tolerance: Tolerance,
     preset: &Preset,
-) -> Option<Table> {
-    Table::fit(function, range, tolerance, preset.grid()).ok()
+) -> Option<Lut> {
+    Lut::fit(function, range, tolerance, preset.grid()).ok()
 }
 
 /// The middles of `count` equal cells.

@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use hushloop_approx::{Interval, Series, Table};
+use hushloop_approx::{Interval, Lut, Series};
 use hushloop_params::Preset;
 
 use crate::comparison::{Form, Trial};
@@ -34,8 +34,8 @@ impl Comparison {
             (function.table(range, None, preset)?, function.single_table(range, preset)?);
         // A bootstrap suits values up to 1, so the arithmetic works on the function over this.
         let gain = single.largest().ceil();
-        let by_table = |table: Table| {
-            let recipe = format!("windows: {}", table.windows().len());
+        let by_table = |table: Lut| {
+            let recipe = format!("windows: {}", table.segments().len());
             Program::new(recipe, vec![Step::SchemeSwitch { table, passenger: None }], levels, preset)
         };
         let (name, recipe, mut steps, [table_bits, single_bits], paper) = match function.root() {

@@ -1,6 +1,6 @@
 //! The speed and precision of table lookups, from CKKS and back.
 
-use hushloop_approx::{Interval, Table};
+use hushloop_approx::{Interval, Lut};
 use hushloop_params::Preset;
 use hushloop_tfhe::SchemeSwitch;
 use serde::Serialize;
@@ -15,8 +15,8 @@ const VALUES: usize = 256;
 /// A benchmark that is ready to run.
 pub struct Lookup {
     function: Function,
-    segmented: Table,
-    single: Table,
+    segmented: Lut,
+    single: Lut,
     batch: usize,
 }
 
@@ -62,7 +62,7 @@ impl Lookup {
             inputs.iter().copied().cycle().take(VALUES.next_multiple_of(self.batch)).collect();
         let (mut results, mut seconds) = (Vec::new(), 0.0);
         for batch in filled.chunks(self.batch) {
-            progress(results.len() as f64 / (filled.len() + VALUES / self.segmented.windows().len()) as f64);
+            progress(results.len() as f64 / (filled.len() + VALUES / self.segmented.segments().len()) as f64);
             let (values, elapsed) = timed_lookup(party, &self.segmented, batch);
             results.extend(values);
             seconds += elapsed;
@@ -71,14 +71,14 @@ impl Lookup {
             seconds_per_value: seconds / filled.len() as f64,
             bits: bits(&results, &expected),
             single_table_bits: bits(&timed_lookup(party, &self.single, &inputs).0, &expected),
-            windows: self.segmented.windows().len(),
+            windows: self.segmented.segments().len(),
             batch: self.batch,
         }
     }
 }
 
 /// The results, and the time between the ciphertexts.
-fn timed_lookup(party: &Party, table: &Table, values: &[f64]) -> (Vec<f64>, f64) {
+fn timed_lookup(party: &Party, table: &Lut, values: &[f64]) -> (Vec<f64>, f64) {
     let (input, owners) = (party.encrypt(values, 0), party.owners(values.len(), values.len()));
     let switch = SchemeSwitch { table, owners: &owners, passenger: None, level: party.preset.levels() };
     let start = party.now();

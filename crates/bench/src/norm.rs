@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use hushloop_approx::{Interval, Series, Table, Tolerance};
+use hushloop_approx::{Interval, Lut, Series, Tolerance};
 use hushloop_params::Preset;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -66,9 +66,9 @@ impl Comparison {
             steps.extend(Step::restoring(GAIN));
             Program::new(recipe, steps, levels, preset)
         };
-        let by_table = |table: Table| {
+        let by_table = |table: Lut| {
             program(
-                format!("windows: {}", table.windows().len()),
+                format!("windows: {}", table.segments().len()),
                 vec![Step::SchemeSwitch { table, passenger: Some(PRESCALE) }],
             )
         };
@@ -84,7 +84,7 @@ impl Comparison {
         ]);
         let tolerance = Tolerance { relative: TOLERANCE, absolute: 2.0 * preset.grid().noise };
         let segmented = fit(Arc::new(factor), sums, tolerance, preset).and_then(by_table);
-        let single = Table::single(Arc::new(factor), sums, preset.grid()).ok().and_then(by_table);
+        let single = Lut::single(Arc::new(factor), sums, preset.grid()).ok().and_then(by_table);
 
         let trial = |(seed, variance): (u64, f64)| {
             let expected = normalised(norm, entries, seed);

@@ -5,14 +5,14 @@ use std::time::Instant;
 use hushloop_ckks::device::{Device, DeviceError};
 use hushloop_ckks::{Ciphertext, Context, Evaluator, SecretKey};
 use hushloop_params::Preset;
-use hushloop_tfhe::TableEvaluator;
+use hushloop_tfhe::LutEvaluator;
 
 /// Fresh keys for both schemes, and their secret.
 pub struct Party {
     pub(crate) preset: &'static Preset,
     secret: SecretKey,
     pub(crate) ckks: Evaluator,
-    pub(crate) tables: TableEvaluator,
+    pub(crate) tables: LutEvaluator,
 }
 
 impl Party {
@@ -25,7 +25,7 @@ impl Party {
     pub fn on(preset: &'static Preset, device: Option<&Device>) -> Self {
         let secret = SecretKey::generate(&Context::new(preset));
         let context = device.map_or_else(|| secret.context().clone(), |_| Context::on(preset, device));
-        let tables = TableEvaluator::with_fresh_keys_in(&secret, &context);
+        let tables = LutEvaluator::with_fresh_keys_in(&secret, &context);
         Self { preset, tables, ckks: secret.evaluator_in(&context), secret }
     }
 

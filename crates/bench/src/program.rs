@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use hushloop_approx::{Interval, Series, Table};
+use hushloop_approx::{Interval, Lut, Series};
 use hushloop_ckks::{Ciphertext, Evaluator};
 use hushloop_graph::{Graph, Lookup, Node, Op, Owners, State, Tabulated, Value, sum_rotations};
 use hushloop_params::{Cost, Preset};
@@ -47,9 +47,9 @@ pub(crate) enum Step {
     /// The live ciphertexts may be bootstrapped here, with these prescales.
     Candidate(Vec<u32>),
     /// Looks up the last ciphertext's few values. A vector before it may be the passenger, with this prescale.
-    SchemeSwitch { table: Table, passenger: Option<u32> },
+    SchemeSwitch { table: Lut, passenger: Option<u32> },
     /// Looks up each entry of the input. Beyond a sample, results are modelled and time is projected.
-    Entries { table: Table, count: usize },
+    Entries { table: Lut, count: usize },
 }
 
 impl Step {
@@ -140,10 +140,10 @@ impl Step {
             Self::Candidate(_) => 0.0,
             Self::SchemeSwitch { table, passenger } => {
                 bootstrapping(1 + usize::from(refreshes && passenger.is_some()))
-                    + preset.lookup_seconds(1, table.windows().len())
+                    + preset.lookup_seconds(1, table.segments().len())
             }
             Self::Entries { table, count } => {
-                bootstrapping(1) + preset.lookup_seconds(*count, table.windows().len())
+                bootstrapping(1) + preset.lookup_seconds(*count, table.segments().len())
             }
         }
     }
@@ -260,13 +260,7 @@ impl Program {
 }
 
 /// Looks up the first entries and models the others. Also gives the time that those would have added.
-fn sampled(
-    party: &Party,
-    table: &Table,
-    input: &Ciphertext,
-    clear: &[f64],
-    level: usize,
-) -> (Ciphertext, f64) {
+fn sampled(party: &Party, table: &Lut, input: &Ciphertext, clear: &[f64], level: usize) -> (Ciphertext, f64) {
     let (count, preset) = (clear.len().min(SAMPLE), party.preset);
     let (owners, start) = (party.owners(clear.len(), count), party.now());
     let sample = party.tables.look_up(
@@ -275,7 +269,7 @@ fn sampled(
         &SchemeSwitch { table, owners: &owners, passenger: None, level },
     );
     // The scheme switch's bootstrap is paid once, so the cost table's share of it is taken off.
-    let lookups = preset.lookup_seconds(count, table.windows().len());
+    let lookups = preset.lookup_seconds(count, table.segments().len());
     let seconds =
         (party.now() - start).as_secs_f64() * lookups / (lookups + preset.seconds(Cost::Bootstrap, level));
 

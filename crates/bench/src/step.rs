@@ -10,7 +10,7 @@ use hushloop_plan::{PROMPT_LEVEL, Plan};
 use hushloop_ring::Ring;
 use hushloop_ring::profile::{self, Kind, Rehearsal, Shape, Tally};
 use hushloop_runtime::{EncryptedRun, Event};
-use hushloop_tfhe::{Evaluators, TableEvaluator};
+use hushloop_tfhe::{Evaluators, LutEvaluator};
 use serde::Serialize;
 
 /// A kernel's least time is that of the quickest of this many rounds, each at least this long.
@@ -69,7 +69,7 @@ pub fn step(
     progress: &mut dyn FnMut(f64),
 ) -> Result<StepReport, DeviceError> {
     let secret = SecretKey::generate(host);
-    let tables = plan.uses_tables().then(|| TableEvaluator::with_fresh_keys_in(&secret, context));
+    let tables = plan.uses_tables().then(|| LutEvaluator::with_fresh_keys_in(&secret, context));
     let evaluators = Evaluators { ckks: secret.evaluator_in(context), tables };
     let prompt = vec![vec![secret.encrypt(&[], PROMPT_LEVEL); plan.token_pieces()]; plan.request_vectors()];
     let mut run = EncryptedRun::new(plan.clone(), &evaluators, prompt);

@@ -12,7 +12,7 @@ use hushloop_protocol::{
     ResponseReader, Stamp,
 };
 use hushloop_runtime::EncryptedRun;
-use hushloop_tfhe::{Evaluators, TableEvaluator};
+use hushloop_tfhe::{Evaluators, LutEvaluator};
 use serde_json::{Value, json};
 
 use crate::accepted;
@@ -245,7 +245,7 @@ pub fn checkpoint(input: &[u8]) -> bool {
     });
     static KEYS: LazyLock<Evaluators> = LazyLock::new(|| Evaluators {
         ckks: Evaluator::read_keys(&CONTEXT, &mut io::repeat(0), &mut |_| {}).unwrap(),
-        tables: Some(TableEvaluator::read_keys(&CONTEXT, &mut io::repeat(0)).unwrap()),
+        tables: Some(LutEvaluator::read_keys(&CONTEXT, &mut io::repeat(0)).unwrap()),
     });
     let check = || {
         let (mut recipe, reader) = open(input, Kind::Checkpoint, ZEROS)?;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use hushloop_approx::{Function, Grid, Interval, Table, Tolerance};
+use hushloop_approx::{Function, Grid, Interval, Lut, Tolerance};
 
 /// A function that may go through a lookup table. The table is fitted when a planner first names its scheme.
 pub struct Tabulated {
@@ -12,7 +12,7 @@ pub struct Tabulated {
     range: Interval,
     tolerance: f64,
     /// The segmented table, and the single one of constants.
-    tables: [OnceLock<Table>; 2],
+    tables: [OnceLock<Lut>; 2],
 }
 
 impl Tabulated {
@@ -32,21 +32,20 @@ impl Tabulated {
     }
 
     /// Its segmented table. Every call must name the same grid.
-    pub fn table(&self, grid: Grid) -> &Table {
+    pub fn table(&self, grid: Grid) -> &Lut {
         self.tables[0].get_or_init(|| {
             // No table is better than its scheme's noise, so the smallest results are allowed a little more than that.
             let largest = (self.function)(self.range.low).max((self.function)(self.range.high));
             let tolerance = Tolerance { relative: self.tolerance, absolute: 2.0 * grid.noise * largest };
-            Table::fit(self.function.clone(), self.range, tolerance, grid)
-                .expect("a circuit's ranges are bounded, and take few windows")
+            Lut::fit(self.function.clone(), self.range, tolerance, grid)
+                .expect("a circuit's ranges are bounded, and take few segments")
         })
     }
 
     /// A single table of constants instead, to show what that would do to a model.
-    pub fn single_table(&self, grid: Grid) -> &Table {
+    pub fn single_table(&self, grid: Grid) -> &Lut {
         self.tables[1].get_or_init(|| {
-            Table::single(self.function.clone(), self.range, grid)
-                .expect("the range is finite and has no pole")
+            Lut::single(self.function.clone(), self.range, grid).expect("the range is finite and has no pole")
         })
     }
 }

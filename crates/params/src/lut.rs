@@ -37,7 +37,7 @@ impl Preset {
     /// What lookup tables for this preset are fitted to.
     pub fn grid(&self) -> Grid {
         let noise = self.noise().bootstrap / self.lut().prescale;
-        Grid { cells: self.lut().rotation_degree, blur: self.lut().mod_switch_noise(), noise }
+        Grid { cells: self.lut().rotation_degree, mod_switch_noise: self.lut().mod_switch_noise(), noise }
     }
 
     /// The time of looking up `values` in a table that takes `rotations` blind rotations for each, on one thread of

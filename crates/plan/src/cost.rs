@@ -24,7 +24,7 @@ impl Costs {
 
     /// The blind rotations of each.
     pub fn rotations(&self, lookup: &Lookup) -> usize {
-        lookup.function.table(self.preset.grid()).windows().len()
+        lookup.function.table(self.preset.grid()).segments().len()
     }
 
     /// `level` and `bootstraps` are as in an [`Instruction`](crate::Instruction).

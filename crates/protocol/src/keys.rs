@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use hushloop_ckks::{Context, Evaluator};
-use hushloop_tfhe::{Evaluators, TableEvaluator};
+use hushloop_tfhe::{Evaluators, LutEvaluator};
 use serde::{Deserialize, Serialize};
 
 use crate::{FileError, Header, Kind, PublicParams, Reader, SectionName, Stamp, Writer};
@@ -128,7 +128,7 @@ impl<R: Read> EvaluationKeysReader<R> {
     ) -> Result<Evaluators, FileError> {
         let ckks = self.reader.section(Scheme::Ckks.section(), read_ckks)?;
         let read = |section: &mut dyn Read| match with_tables {
-            true => TableEvaluator::read_keys(context, section).map(Some),
+            true => LutEvaluator::read_keys(context, section).map(Some),
             false => skip(section, hushloop_tfhe::key_bytes(context)).map(|()| None),
         };
         let tables =

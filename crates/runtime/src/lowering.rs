@@ -5,7 +5,7 @@ use std::ops::Range;
 use hushloop_ckks::device::Device;
 use hushloop_ckks::{Ciphertext, Diagonals, Evaluator, ResultCiphertext, SeededCiphertext};
 use hushloop_graph::{LinearMap, Lookup, Node, Op, Pair, Pairing};
-use hushloop_tfhe::{Evaluators, SchemeSwitch, TableEvaluator};
+use hushloop_tfhe::{Evaluators, LutEvaluator, SchemeSwitch};
 
 use crate::executor::{Backend, Block, Blocks};
 use crate::health::HEALTH_UNIT;
@@ -14,7 +14,7 @@ use crate::resident::ResidentWeights;
 
 pub(crate) struct Encrypted<'a> {
     pub evaluator: &'a Evaluator,
-    tables: Option<&'a TableEvaluator>,
+    tables: Option<&'a LutEvaluator>,
     lanes: Lanes,
     /// For each token, the pieces of its one-hot vector.
     prompt: Vec<Vec<SeededCiphertext>>,
@@ -303,7 +303,7 @@ impl Backend for Encrypted<'_> {
     }
 
     fn lookups(&self) -> u64 {
-        self.tables.map_or(0, TableEvaluator::lookups)
+        self.tables.map_or(0, LutEvaluator::lookups)
     }
 
     fn wait(&mut self) {

@@ -3,13 +3,13 @@
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use hushloop_approx::Table;
+use hushloop_approx::Lut;
 use hushloop_ckks::{Ciphertext, Context, Evaluator, SecretKey};
 use rayon::prelude::*;
 
 use crate::bridge::Bridge;
 use crate::keys::{Keys, write_keys};
-use crate::lookup::EncodedTable;
+use crate::lookup::EncodedLut;
 use crate::rings::{Pair, Rings};
 
 /// The most values that share a pass over the rotation key. More would leave the second-level cache.
@@ -21,7 +21,7 @@ const VALUES_ON_A_DEVICE: usize = 64;
 /// The work of one scheme switch.
 pub struct SchemeSwitch<'a> {
     /// What every value is looked up in.
-    pub table: &'a Table,
+    pub table: &'a Lut,
     /// For each slot, the number of the value that it is a copy of. Numbers run from 0 without a gap.
     pub owners: &'a [Option<usize>],
     /// Another vector that shares the bootstrap of the results, with its prescale.
@@ -31,13 +31,13 @@ pub struct SchemeSwitch<'a> {
 }
 
 /// Looks values up. It holds the keys for that, and no secret.
-pub struct TableEvaluator {
+pub struct LutEvaluator {
     rings: Rings,
     keys: Keys,
     lookups: AtomicU64,
 }
 
-impl TableEvaluator {
+impl LutEvaluator {
     /// Reads what [`write_keys`] wrote, and no further.
     pub fn read_keys(context: &Context, source: &mut dyn Read) -> io::Result<Self> {
         let rings = Rings::new(context);
@@ -67,7 +67,7 @@ impl TableEvaluator {
     ) -> Vec<Ciphertext> {
         assert_eq!(switch.owners.len(), self.rings.preset.slots());
         let count = switch.owners.iter().flatten().max().expect("a scheme switch has a value") + 1;
-        let table = EncodedTable::new(&self.rings, switch.table);
+        let table = EncodedLut::new(&self.rings, switch.table);
         let bridge = Bridge { rings: &self.rings, keys: &self.keys, owners: switch.owners };
 
         let values: Vec<usize> = (0..count).collect();
@@ -99,13 +99,13 @@ pub struct Evaluators {
     /// For arithmetic and bootstraps.
     pub ckks: Evaluator,
     /// For lookups, if its keys were made and loaded.
-    pub tables: Option<TableEvaluator>,
+    pub tables: Option<LutEvaluator>,
 }
 
 impl Evaluators {
     /// Both, with fresh keys that never reach a file. They hold no secret.
     pub fn with_fresh_keys(key: &SecretKey) -> Self {
-        Self { ckks: key.evaluator(), tables: Some(TableEvaluator::with_fresh_keys(key)) }
+        Self { ckks: key.evaluator(), tables: Some(LutEvaluator::with_fresh_keys(key)) }
     }
 
     /// The context that their keys were made for.

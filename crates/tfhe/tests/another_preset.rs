@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, LazyLock};
 
-use hushloop_approx::{Interval, Table, Tolerance};
+use hushloop_approx::{Interval, Lut, Tolerance};
 use hushloop_ckks::{Ciphertext, Context, SecretKey};
 use hushloop_params::{BootstrapParams, ChainLiteral, Cost, CostTable, LutParams, Preset, PresetLiteral};
-use hushloop_tfhe::{SchemeSwitch, TableEvaluator};
+use hushloop_tfhe::{LutEvaluator, SchemeSwitch};
 
 /// Every count in it differs from that of the named presets.
 const LITERAL: PresetLiteral = PresetLiteral {
@@ -70,7 +70,7 @@ fn its_chain_and_its_costs_follow_the_literal() {
 fn it_multiplies_rotates_bootstraps_and_looks_up() {
     let (context, slots) = (Context::new(&PRESET), PRESET.slots());
     let secret = SecretKey::generate(&context);
-    let (evaluator, luts) = (secret.evaluator(), TableEvaluator::with_fresh_keys(&secret));
+    let (evaluator, luts) = (secret.evaluator(), LutEvaluator::with_fresh_keys(&secret));
     let x = |slot: usize| ((slot % slots) as f64).sin();
     let expect = |values: Vec<f64>, expected: &dyn Fn(usize) -> f64, tolerance: f64| {
         for (slot, value) in values.into_iter().enumerate() {
@@ -88,7 +88,7 @@ fn it_multiplies_rotates_bootstraps_and_looks_up() {
     expect(secret.decrypt_result(&evaluator.finish(&product)), &|slot| x(slot) * x(slot + slots - 3), 1e-4);
 
     let tolerance = Tolerance { relative: 1e-4, absolute: 0.0 };
-    let table = Table::fit(Arc::new(f64::exp), Interval::new(-1.0, 1.0), tolerance, PRESET.grid()).unwrap();
+    let table = Lut::fit(Arc::new(f64::exp), Interval::new(-1.0, 1.0), tolerance, PRESET.grid()).unwrap();
     let owners = Vec::from_iter((0..slots).map(|slot| (slot < 4).then_some(slot)));
     let switch = SchemeSwitch { table: &table, owners: &owners, passenger: Some((&input, 1)), level: 1 };
     let results = luts.look_up(&evaluator, &input, &switch);

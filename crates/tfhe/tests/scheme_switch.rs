@@ -2,31 +2,26 @@
 
 use std::sync::{Arc, LazyLock};
 
-use hushloop_approx::{Function, Interval, REACH, Table, Tolerance};
+use hushloop_approx::{Function, Interval, Lut, REACH, Tolerance};
 use hushloop_ckks::{Context, Evaluator, SecretKey};
 use hushloop_params::Preset;
-use hushloop_tfhe::{SchemeSwitch, TableEvaluator, key_bytes, write_keys};
+use hushloop_tfhe::{LutEvaluator, SchemeSwitch, key_bytes, write_keys};
 
 struct Party {
     preset: &'static Preset,
     secret: SecretKey,
     evaluator: Evaluator,
-    tables: TableEvaluator,
+    tables: LutEvaluator,
 }
 
 impl Party {
     fn new(preset: &'static Preset) -> Self {
         let secret = SecretKey::generate(&Context::new(preset));
-        Self {
-            preset,
-            evaluator: secret.evaluator(),
-            tables: TableEvaluator::with_fresh_keys(&secret),
-            secret,
-        }
+        Self { preset, evaluator: secret.evaluator(), tables: LutEvaluator::with_fresh_keys(&secret), secret }
     }
 
     /// Each input has one slot.
-    fn look_up(&self, table: &Table, inputs: &[f64]) -> Vec<f64> {
+    fn look_up(&self, table: &Lut, inputs: &[f64]) -> Vec<f64> {
         let owners: Vec<_> =
             (0..self.preset.slots()).map(|slot| (slot < inputs.len()).then_some(slot)).collect();
         let input = self.secret.encrypt(inputs, 0).expand(self.secret.context());
@@ -37,7 +32,7 @@ impl Party {
 
     fn check_boundaries_and_ends(&self) {
         for (f, range, tolerance) in cases() {
-            let table = Table::fit(f.clone(), range, tolerance, self.preset.grid()).unwrap();
+            let table = Lut::fit(f.clone(), range, tolerance, self.preset.grid()).unwrap();
             let inputs = [table.boundaries(), vec![range.low, range.high]].concat();
             assert!(inputs.len() > 4);
             let shares: Vec<f64> = (self.look_up(&table, &inputs).iter().zip(&inputs))
@@ -77,7 +72,7 @@ fn every_boundary_and_both_ends_are_accurate_at_128_bits() {
 #[test]
 fn an_input_outside_is_clamped_and_keeps_its_sign() {
     for (f, range, tolerance) in cases() {
-        let table = Table::fit(f.clone(), range, tolerance, SMALL.preset.grid()).unwrap();
+        let table = Lut::fit(f.clone(), range, tolerance, SMALL.preset.grid()).unwrap();
         let distances = (0..40).map(|i| (REACH - 0.5) * range.width() * 0.65f64.powi(i));
         let inputs: Vec<f64> = distances.flat_map(|d| [range.low - d, range.high + d]).collect();
         for (y, x) in SMALL.look_up(&table, &inputs).into_iter().zip(inputs) {
@@ -89,7 +84,7 @@ fn an_input_outside_is_clamped_and_keeps_its_sign() {
 
 #[test]
 fn a_comparison_resolves_a_millionth_of_its_range() {
-    let table = Table::sign(1e-5, 10.0, SMALL.preset.grid()).unwrap();
+    let table = Lut::sign(1e-5, 10.0, SMALL.preset.grid()).unwrap();
     let inputs: Vec<f64> = (0..20).map(|i| 10.0 * (-0.485f64).powi(i)).collect();
     assert!(SMALL.look_up(&table, &inputs).iter().zip(inputs).all(|(y, x)| (y - x.signum()).abs() < 1e-6));
 }
@@ -98,7 +93,7 @@ fn a_comparison_resolves_a_millionth_of_its_range() {
 fn values_share_one_bootstrap_with_a_passenger_and_return_to_all_their_slots() {
     let party = Party::new(SMALL.preset);
     let (f, range, tolerance) = &cases()[1];
-    let table = Table::fit(f.clone(), *range, *tolerance, party.preset.grid()).unwrap();
+    let table = Lut::fit(f.clone(), *range, *tolerance, party.preset.grid()).unwrap();
     let slots = 0..party.preset.slots();
     let owners: Vec<_> = slots.clone().map(|slot| Some(slot % 16).filter(|&head| head < 11)).collect();
     let x: Vec<f64> =
@@ -123,6 +118,6 @@ fn keys_have_their_stated_length_and_damage_is_an_error() {
     let (context, mut keys) = (SMALL.secret.context(), Vec::new());
     write_keys(&SMALL.secret, &mut keys).unwrap();
     assert_eq!(keys.len() as u64, key_bytes(context));
-    assert!(TableEvaluator::read_keys(context, &mut &keys[..keys.len() - 1]).is_err());
-    assert!(TableEvaluator::read_keys(context, &mut &vec![0xff; keys.len()][..]).is_err());
+    assert!(LutEvaluator::read_keys(context, &mut &keys[..keys.len() - 1]).is_err());
+    assert!(LutEvaluator::read_keys(context, &mut &vec![0xff; keys.len()][..]).is_err());
 }
