@@ -83,6 +83,8 @@ fn an_operator_is_told_that_clients_will_refuse_a_tokenizer() {
     let mut tokenizer: Value = serde_json::from_slice(&sandbox.read("odd/tokenizer.json")).unwrap();
     tokenizer["normalizer"] = json!({"type": "Replace", "pattern": {"String": "a"}, "content": "b"});
     sandbox.write("odd/tokenizer.json", tokenizer.to_string());
+    // GPT-2's own class would replace the normaliser, as it does in transformers.
+    sandbox.write("odd/tokenizer_config.json", r#"{"tokenizer_class": "PreTrainedTokenizerFast"}"#);
     let run = sandbox.run(&format!("manifest -m odd {INSECURE} --schemes ckks -o manifest")).done();
     assert!(run.stderr.contains("no client can encrypt"), "{run:?}");
 }
