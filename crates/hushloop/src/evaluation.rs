@@ -9,7 +9,7 @@ use hushloop_base::SystemError;
 use hushloop_client::Reading;
 use hushloop_engine::{Length, Planned, Workload};
 use hushloop_graph::Circuit;
-use hushloop_model::{Cache, Forward, Matrix};
+use hushloop_model::{KvCache, Forward, Matrix};
 use hushloop_plan::{Plan, Settings};
 use hushloop_runtime::{Event as RunEvent, simulate};
 
@@ -171,7 +171,7 @@ impl Tally {
             Ok(())
         });
 
-        let mut cache = Cache::new(config);
+        let mut cache = KvCache::new(config);
         let logits = forward.extend(&mut [(&mut cache, prefix)], &mut ());
         let first = loss(logits.row(prefix.len() - 1), piece[0]);
         let mut tally = Self { plain_loss: first, simulated_loss: first, ..Self::default() };

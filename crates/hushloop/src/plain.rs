@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use hushloop_client::{Prompt, Reading, Sampling};
-use hushloop_model::{Cache, Forward};
+use hushloop_model::{KvCache, Forward};
 use hushloop_protocol::NOISE_UNIT;
 
 use crate::answer::Transcript;
@@ -27,7 +27,7 @@ pub(crate) fn generate(
     memory::require(weight_bytes(config) + (size_of::<f32>() * values) as u64)?;
 
     let forward = Forward::new(&model.0);
-    let mut cache = Cache::new(config);
+    let mut cache = KvCache::new(config);
     let mut steps = Vec::new();
     let mut noise = prompt.sampling().noise(prompt.new_tokens(), config.vocabulary);
     for index in 0..prompt.new_tokens() {

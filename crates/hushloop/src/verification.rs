@@ -1,7 +1,7 @@
 //! AR-HE's checks of a run against the plain model. They are the client's, since they need the tokens.
 
 use hushloop_client::{Reading, Sampling};
-use hushloop_model::{Cache, Forward, Matrix, Observer};
+use hushloop_model::{KvCache, Forward, Matrix, Observer};
 
 use crate::error::Refusal;
 use crate::plain::draw;
@@ -55,7 +55,7 @@ impl Verification {
         sampling: &Sampling,
         probed: &[(Reading, Vec<f32>)],
     ) -> Result<Self, Error> {
-        let (forward, mut cache) = (Forward::new(&model.0), Cache::new(model.0.config()));
+        let (forward, mut cache) = (Forward::new(&model.0), KvCache::new(model.0.config()));
         let (mut input, mut steps) = (prompt_ids.to_vec(), Vec::new());
         let mut noise = sampling.noise(probed.len(), model.0.config().vocabulary);
         for (reading, state) in probed {

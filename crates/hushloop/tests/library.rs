@@ -58,7 +58,7 @@ fn first_tokens_follow_the_plain_models_distribution() {
     }
 
     let exact = hushloop_model::Model::load(None, &|_| {}).unwrap();
-    let mut cache = hushloop_model::Cache::new(exact.config());
+    let mut cache = hushloop_model::KvCache::new(exact.config());
     let logits = hushloop_model::Forward::new(&exact).extend(&mut [(&mut cache, &prompt_ids)], &mut ());
     let weights: Vec<f64> =
         logits.row(logits.rows - 1).iter().map(|&x| (f64::from(x) / TEMPERATURE).exp()).collect();

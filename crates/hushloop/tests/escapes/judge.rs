@@ -5,7 +5,7 @@ use std::env;
 use std::path::PathBuf;
 
 use hushloop_client::Reading;
-use hushloop_model::{Cache, Forward, Matrix, Model};
+use hushloop_model::{KvCache, Forward, Matrix, Model};
 use hushloop_nn::{Calibration, Transformer, calibrate};
 use hushloop_plan::Plan;
 use hushloop_runtime::{Event, simulate};
@@ -63,7 +63,7 @@ impl Outcome {
         self.escapes += usize::from(escaped(last));
 
         let text = [prefix, prompt, &ids[..last]].concat();
-        let states = forward.final_states(&mut [(&mut Cache::new(config), &text)], &mut ());
+        let states = forward.final_states(&mut [(&mut KvCache::new(config), &text)], &mut ());
         let logits = |data| forward.logits(&Matrix { rows: last + 1, columns: config.hidden_size, data });
         let plain = logits(states.data[states.data.len() - (last + 1) * config.hidden_size..].to_vec());
         let simulated = logits(steps[..=last].iter().flat_map(|(_, state)| state).copied().collect());
