@@ -87,21 +87,27 @@ impl Output {
     }
 
     fn link(&mut self) -> io::Result<()> {
-        let temporary = match self.temporary.take() {
-            Some(temporary) => temporary,
-            None if is_key(self.kind) => return system::link(&self.file, &self.path),
-            // Only a rename replaces a file atomically, and it needs a name to start from.
-            None => tempfile::Builder::new()
-                .prefix(TEMPORARY_PREFIX)
-                .make_in(folder_of(&self.path), |name| system::link(&self.file, name))?
-                .into_temp_path(),
-        };
-        let persisted = if is_key(self.kind) {
-            temporary.persist_noclobber(&self.path)
-        } else {
-            temporary.persist(&self.path)
+        let persisted = match self.temporary.take() {
+            Some(temporary) if is_key(self.kind) => temporary.persist_noclobber(&self.path),
+            Some(temporary) => temporary.persist(&self.path),
+            None => return self.name_unnamed(),
         };
         persisted.map_err(|failure| failure.error)
+    }
+
+    fn name_unnamed(&self) -> io::Result<()> {
+        // Only a rename replaces a file atomically, and it needs a name to start from. That name follows from the
+        // file's own, so what a process leaves when it is killed in between goes when the file is next written.
+        let hash = blake3::hash(self.path.file_name().unwrap_or_default().as_encoded_bytes());
+        let passing = folder_of(&self.path).join(format!("{TEMPORARY_PREFIX}{:.16}", hash.to_hex()));
+        let _ = fs::remove_file(&passing);
+        match system::link(&self.file, &self.path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists && !is_key(self.kind) => {
+                system::link(&self.file, &passing)?;
+                fs::rename(&passing, &self.path).inspect_err(|_| drop(fs::remove_file(&passing)))
+            }
+            outcome => outcome,
+        }
     }
 }
 

@@ -29,6 +29,18 @@ fn a_file_appears_or_changes_only_at_its_commit() {
     assert_eq!(names(folder.path()), ["request"]);
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn what_a_kill_left_in_the_middle_of_a_commit_goes_with_the_next() {
+    let folder = tempfile::tempdir().unwrap();
+    let left = folder.path().join(format!(".hushloop-partial-{:.16}", blake3::hash(b"request").to_hex()));
+    for header in ["new", "replacing"] {
+        fs::write(&left, "whole, and never renamed").unwrap();
+        started(&folder.path().join("request"), Kind::Request, header).unwrap().commit().unwrap();
+        assert_eq!(names(folder.path()), ["request"]);
+    }
+}
+
 #[test]
 fn keys_and_files_of_another_kind_are_never_replaced() {
     let folder = tempfile::tempdir().unwrap();
