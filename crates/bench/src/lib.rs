@@ -18,8 +18,11 @@ mod lookup;
 mod norm;
 mod party;
 mod program;
+mod sheet;
+mod sheets;
 mod softmax;
 mod step;
+mod whole_model;
 
 pub use bootstrap::{BootstrapReport, bootstrap_on};
 pub use comparison::{Comparison, Row};
@@ -30,4 +33,6 @@ pub use lookup::{Lookup, LookupReport};
 pub use norm::Norm;
 pub use party::Party;
 pub use program::Levels;
+pub use sheets::{case_sheet, kernel_sheet, stage_sheet};
 pub use step::{KernelTime, StageTime, StepReport, step};
+pub use whole_model::ModelReport;

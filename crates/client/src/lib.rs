@@ -15,6 +15,7 @@ mod reading;
 mod request_log;
 mod sampling;
 mod secret;
+mod transcript;
 mod wording;
 
 pub use answer::Decryption;
@@ -27,4 +28,5 @@ pub use reading::Reading;
 pub use request_log::LoggedRequest;
 pub use sampling::Sampling;
 pub use secret::Passphrase;
+pub use transcript::{Answer, Answers, FinishReason, Transcript};
 pub use wording::Wording;

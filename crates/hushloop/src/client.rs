@@ -4,11 +4,10 @@ use std::fmt;
 use std::io::{Read, Write};
 use std::path::Path;
 
-use hushloop_client::{ClientError, Decryption, Prompt, Prompts, Reading};
+use hushloop_client::{ClientError, Decryption, Prompt, Prompts, Reading, Transcript};
 use hushloop_protocol::{Fault, Kind, ManifestHeader, Output, Reader};
 use hushloop_text::Tokenizer;
 
-use crate::answer::Transcript;
 use crate::error::Refusal;
 use crate::{Answer, Answers, Error, Event, Options, Params, Stage};
 
@@ -116,7 +115,7 @@ impl Client {
         let (is_batch, request_id) =
             (decryption.is_batch(), decryption.request_id().map(|id| id.to_string()));
         let each = decryption.read_all()?.into_iter().map(|readings| self.answer_of(readings, options));
-        Ok(Answers { each: each.collect::<Result<_, _>>()?, is_batch, request_id })
+        Ok(Answers::new(each.collect::<Result<_, _>>()?, is_batch, request_id))
     }
 
     /// Checks the header, before anything is decrypted.

@@ -29,8 +29,6 @@ pub(crate) enum Refusal {
          It is stale or was swapped, and has not been decrypted"
     )]
     OtherRequest { found: String, expected: String },
-    #[error("the model's logits are infinite or undefined on this prompt. Check its weights")]
-    Overflow,
 }
 
 impl Cause for Refusal {
@@ -39,7 +37,7 @@ impl Cause for Refusal {
             Self::Window { .. } => ErrorKind::Context,
             Self::ShortText { .. } => ErrorKind::Prompt,
             Self::NotOwnCopy { .. } | Self::OtherRequest { .. } => ErrorKind::Mismatch,
-            Self::NeitherShapeNorModel(..) | Self::Overflow => ErrorKind::Model,
+            Self::NeitherShapeNorModel(..) => ErrorKind::Model,
             Self::SystemWithoutTokenizer | Self::PromptWithoutTokenizer => ErrorKind::Model,
         }
     }

@@ -1,16 +1,15 @@
 //! The whole job on one machine.
 
-use hushloop_client::{Client, Decryption, Prompts, Reading};
+use hushloop_client::{Client, Decryption, Prompts, Reading, Transcript};
 use hushloop_engine::{Conversation, Engine, Length, Planned, Supervisor, Workload, device_status, drive};
 use hushloop_nn::Transformer;
 use hushloop_plan::Settings;
 use hushloop_protocol::{Fault, Manifest, Reader, RequestReader, ResponseWriter};
 use hushloop_runtime::{Event as RunEvent, HEALTH_CAPACITY, RangeViolation, simulate_lane};
 
-use crate::answer::Transcript;
 use crate::client::{Texts, report_public_text};
 use crate::handover::{Queue, hand_over, stream_keys};
-use crate::{Answer, Error, Event, Mode, Model, Options, Stage, Step, Verification, plain, tables};
+use crate::{Answer, Error, Event, Mode, Model, Options, Stage, Step, Verification, tables};
 
 /// What [`generate`] returns.
 #[derive(Clone, Debug, PartialEq)]
@@ -125,7 +124,7 @@ fn continue_all(
         // The answer lacks its end token, on which the two models may differ too.
         let probed = &probed[..probed.len().min(answer.tokens.len() + 1)];
         let verification = (!probed.is_empty())
-            .then(|| Verification::of(model, &prompt_ids, prompt.sampling(), probed))
+            .then(|| Verification::of(&model.0, &prompt_ids, prompt.sampling(), probed))
             .transpose()?;
         let escapes =
             if options.mode == Mode::Simulate { causes(&answer, &escapes, overflow) } else { Vec::new() };
@@ -172,8 +171,13 @@ fn exact(
     on_event: &mut dyn FnMut(Event),
 ) -> Result<Vec<Step>, Error> {
     for (record, prompt) in records.iter_mut().zip(prompts.list()) {
-        record.steps =
-            plain::generate(model, prompt, &mut record.transcript, &options.run.cancellation, on_event)?;
+        record.steps = hushloop_accuracy::generate_plain(
+            &model.0,
+            prompt,
+            &mut record.transcript,
+            &options.run.cancellation,
+            on_event,
+        )?;
     }
     Ok(together(records))
 }

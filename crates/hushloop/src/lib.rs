@@ -61,7 +61,6 @@
 //! - Work runs on [rayon](https://docs.rs/rayon)'s current pool: all cores, unless `RAYON_NUM_THREADS` is set.
 //! - An answer can be unsound without an [`Error`]: look at each token's [`Status`].
 
-mod answer;
 mod bench;
 mod calibration;
 mod client;
@@ -77,15 +76,12 @@ mod manifest;
 mod model;
 mod options;
 mod own_copy;
-mod plain;
 mod remote;
 #[cfg(feature = "server")]
 mod serve;
 mod subject;
 mod tables;
-mod verification;
 
-pub use answer::{Answer, Answers, FinishReason};
 pub use bench::{BootstrapBench, DeviceWork, bench_bootstrap, bench_bootstrap_on};
 #[doc(hidden)]
 pub use bench::{admit_bench, bench_step, step_times};
@@ -94,11 +90,15 @@ pub use client::Client;
 #[doc(hidden)]
 pub use engine::engine_parts;
 pub use engine::{Conversation, Engine, run};
-pub use evaluation::{Evaluation, evaluate};
+pub use evaluation::evaluate;
 pub use forecast::{plan, plan_batch, plan_prompt};
 pub use generate::{Generation, generate, generate_batch};
 #[doc(inline)]
+pub use hushloop_accuracy::{Comparison, Evaluation, Verification};
+#[doc(inline)]
 pub use hushloop_base::{Error, ErrorKind, Event, Stage, Status, Token};
+#[doc(inline)]
+pub use hushloop_client::{Answer, Answers, FinishReason};
 #[doc(inline)]
 pub use hushloop_engine::{Cancellation, Device, Step};
 #[doc(inline)]
@@ -117,4 +117,3 @@ pub use remote::Remote;
 #[cfg(feature = "server")]
 pub use serve::{Server, ServerOptions};
 pub use subject::Subject;
-pub use verification::{Comparison, Verification};

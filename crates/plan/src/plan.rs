@@ -108,6 +108,18 @@ impl Plan {
         new_tokens: usize,
         settings: Settings,
     ) -> Result<Self, PlanError> {
+        Self::batch_reporting(circuit, preset, prompts, new_tokens, settings, &mut |_| {})
+    }
+
+    /// The same, with the share of the planning that is done.
+    pub fn batch_reporting(
+        circuit: Arc<dyn Circuit>,
+        preset: &'static Preset,
+        prompts: &[usize],
+        new_tokens: usize,
+        settings: Settings,
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<Self, PlanError> {
         let longest = prompts.iter().copied().max().filter(|_| !prompts.contains(&0)).unwrap_or(0);
         let planner = Planner::new(circuit, preset, longest, new_tokens, settings)?;
         let is_ragged = prompts.iter().any(|&length| length < longest);
@@ -116,7 +128,7 @@ impl Plan {
         assert!(prompts.len() <= planner.costs().lanes, "the model was laid out for fewer sequences");
         let padding = |lane: usize| longest - prompts.get(lane).unwrap_or(&prompts[0]);
         let (paddings, passes) = ((0..planner.costs().lanes).map(padding).collect(), planner.passes()?);
-        Ok(Self { paddings, ..Self::of(planner, passes)? })
+        Ok(Self { paddings, ..Self::of(planner, passes, progress)? })
     }
 
     /// Plans a step after each token of a given text, with probes, to see how well the circuit predicts it.
@@ -129,11 +141,11 @@ impl Plan {
         let planner = Planner::new(circuit, preset, tokens, 1, Settings { probe: true, ..settings })?;
         let passes =
             (planner.circuit.prefix()..planner.context).map(|position| planner.choosing(position)).collect();
-        Self::of(planner, passes)
+        Self::of(planner, passes, &mut |_| {})
     }
 
-    fn of(planner: Planner, passes: Vec<Pass>) -> Result<Self, PlanError> {
-        let prices = planner.prices(&passes)?;
+    fn of(planner: Planner, passes: Vec<Pass>, progress: &mut dyn FnMut(f64)) -> Result<Self, PlanError> {
+        let prices = planner.prices_reporting(&passes, progress)?;
 
         let speed = speed();
         let (mut steps, mut starts, mut total) = (Vec::new(), vec![0.0], Price::default());

@@ -15,6 +15,11 @@ use crate::{PROMPT_LEVEL, PlanError, Settings, Unplaceable};
 /// Passes whose counts of cache blocks agree in this many leading bits are priced as one. That understates
 /// attention by less than an eighth, and only beyond sixteen blocks.
 const BLOCK_BITS: u32 = 4;
+/// Prefill passes with more vectors of scores than this form series, whose positions agree in so many leading bits.
+const LEAST_SERIES_VECTORS: usize = 32;
+const SERIES_BITS: u32 = 3;
+/// Enough for a batch of series to keep every thread at work.
+const SERIES_A_THREAD: usize = 4;
 
 /// All that decides a job's passes.
 pub(crate) struct Planner {
@@ -185,6 +190,15 @@ impl Planner {
 
     /// The price of each pass.
     pub fn prices(&self, passes: &[Pass]) -> Result<Vec<Arc<Price>>, Unplaceable> {
+        self.prices_reporting(passes, &mut |_| {})
+    }
+
+    /// The same, with the share of the work that is done.
+    pub fn prices_reporting(
+        &self,
+        passes: &[Pass],
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<Vec<Arc<Price>>, Unplaceable> {
         let (mut kinds, mut numbers) = (Vec::new(), HashMap::new());
         let number = |pass| {
             *numbers.entry(self.representative(pass)).or_insert_with_key(|kind| {
@@ -193,9 +207,72 @@ impl Planner {
             })
         };
         let numbers: Vec<usize> = passes.iter().map(number).collect();
-        let prices =
-            kinds.par_iter().with_max_len(1).map(|kind| self.price(kind)).collect::<Result<Vec<_>, _>>()?;
+
+        let mut series = Vec::<Vec<usize>>::new();
+        for (number, kind) in kinds.iter().enumerate() {
+            let key = self.series_of(kind);
+            match series.last_mut() {
+                Some(open) if key.is_some() && self.follows(&kinds[open[open.len() - 1]], kind) => {
+                    open.push(number)
+                }
+                _ => series.push(vec![number]),
+            }
+        }
+        // The work on a series grows with its context. Progress is reported between batches, on this thread.
+        let work =
+            |series: &[Vec<usize>]| series.iter().map(|own| kinds[own[0]].positions.end).sum::<usize>();
+        let (mut prices, mut done) = (Vec::new(), 0);
+        for batch in series.chunks(SERIES_A_THREAD * rayon::current_num_threads()) {
+            progress(done as f64 / work(&series) as f64);
+            let each =
+                batch.par_iter().with_max_len(1).map(|own| self.price_series(&kinds[own[0]..][..own.len()]));
+            prices.extend(each.collect::<Result<Vec<_>, _>>()?.into_iter().flatten());
+            done += work(batch);
+        }
         Ok(numbers.into_iter().map(|number| prices[number].clone()).collect())
+    }
+
+    /// The vectors of attention scores in the prefill pass of a whole block.
+    fn score_vectors(&self, pass: &Pass) -> usize {
+        pass.positions.end.div_ceil(pass.group_width.clamp(1, self.circuit.layout().head_dim))
+    }
+
+    /// Far into a long prompt, every few blocks add a vector of scores and so make a new kind of pass. To place
+    /// bootstraps in each would take time that grows with the square of the prompt. So the kinds whose positions agree
+    /// in their leading bits form a *series*, which shares the decisions of its first. This names a pass's series.
+    fn series_of(&self, pass: &Pass) -> Option<usize> {
+        let last = pass.positions.end - 1;
+        let is_long = pass.form == Form::Prefill && self.score_vectors(pass) > LEAST_SERIES_VECTORS;
+        let dropped = (last.max(1).ilog2() + 1).saturating_sub(SERIES_BITS);
+        (is_long && !self.is_singular(pass)).then_some(last >> dropped << dropped)
+    }
+
+    /// Whether `next` goes on with the series of `earlier`.
+    fn follows(&self, earlier: &Pass, next: &Pass) -> bool {
+        self.series_of(earlier) == self.series_of(next)
+            && earlier.tokens.len() == next.tokens.len()
+            && earlier.positions.end < next.positions.end
+    }
+
+    /// Builds the graphs of only the first and the last of `kinds`.
+    fn price_series(&self, kinds: &[Pass]) -> Result<Vec<Arc<Price>>, Unplaceable> {
+        let (first, last) = (self.price(&kinds[0])?, &kinds[kinds.len() - 1]);
+        if kinds.len() == 1 {
+            return Ok(vec![first]);
+        }
+        let end =
+            Price::under(first.decisions.clone(), &self.circuit.graph(last), self.costs(), self.settings);
+        let beyond = |kind: &Pass| self.score_vectors(kind) - self.score_vectors(&kinds[0]);
+        let (steps, sharing) = (beyond(last).max(1), self.settings.sharing());
+        Ok(kinds.iter().map(|kind| Arc::new(first.towards(&end, beyond(kind), steps, sharing))).collect())
+    }
+
+    /// Whether no other pass is of the same kind.
+    fn is_singular(&self, pass: &Pass) -> bool {
+        let is_windowed =
+            self.circuit.shape().shortest_window.is_some_and(|window| window < pass.positions.end);
+        let is_partial = pass.positions.len() < self.circuit.layout().tokens_per_block();
+        is_windowed || pass.is_position_zero() || pass.form == Form::Prefill && is_partial
     }
 
     /// The earliest pass of the same kind, whose decisions and price stand for this one's. The graphs of a kind have
@@ -204,11 +281,7 @@ impl Planner {
     pub fn representative(&self, pass: &Pass) -> Pass {
         let (layout, end) = (self.circuit.layout(), pass.positions.end);
         let (tokens_per_block, first) = (layout.tokens_per_block(), self.circuit.first_ordinary());
-        let is_windowed = self.circuit.shape().shortest_window.is_some_and(|window| window < end);
-        if is_windowed
-            || pass.is_position_zero()
-            || pass.form == Form::Prefill && pass.positions.len() < tokens_per_block
-        {
+        if self.is_singular(pass) {
             return pass.clone();
         }
         let (blocks, pairs_a_block) =

@@ -48,6 +48,15 @@ pub(crate) struct Price {
     pub working_bytes: u64,
     pub decisions: Decisions,
     pub choices: Vec<Choice>,
+    pub refreshes: Vec<Refresh>,
+}
+
+/// An instruction that bootstraps.
+#[derive(Clone, Copy)]
+pub(crate) struct Refresh {
+    kind: StageKind,
+    /// The vectors that it refreshes. A scheme switch counts as one.
+    vectors: usize,
 }
 
 impl Price {
@@ -55,18 +64,19 @@ impl Price {
         let pricing = |node: &_, level, bootstraps| (costs.seconds(node, level, bootstraps) * 1e9) as u64;
         let problem = Problem { graph, top: costs.preset.levels(), settings, pricing: &pricing };
         let (decisions, comparisons) = problem.solve()?;
-        let (schedule, taken) = (Schedule::new(graph, settings, &decisions), decisions.by_node(graph));
-
+        let taken = decisions.by_node(graph);
         let choices = comparisons
             .iter()
             .map(|&compared| choice(costs, graph, compared, taken[compared.node]))
             .collect();
-        let mut price = Self {
-            working_bytes: working_bytes(costs.preset, &schedule),
-            decisions,
-            choices,
-            ..Self::default()
-        };
+        Ok(Arc::new(Self { choices, ..Self::under(decisions, graph, costs, settings) }))
+    }
+
+    /// The price of a graph under the decisions of one that has the same candidates, choices and depths.
+    pub fn under(decisions: Decisions, graph: &Graph, costs: Costs, settings: Settings) -> Self {
+        let schedule = Schedule::new(graph, settings, &decisions);
+        let mut price =
+            Self { working_bytes: working_bytes(costs.preset, &schedule), decisions, ..Self::default() };
         for (instruction, node) in schedule.instructions() {
             let width = schedule.barrier_width(instruction, node);
             price.charge(&StageCost {
@@ -77,9 +87,38 @@ impl Price {
             });
             if width > 0 {
                 *price.barriers.entry(width).or_default() += 1;
+                let vectors = if matches!(node.op, Op::Lookup(_)) { 1 } else { node.inputs.len() };
+                price.refreshes.push(Refresh { kind: node.stage.kind, vectors });
             }
         }
-        Ok(Arc::new(price))
+        price
+    }
+
+    /// The price of a pass that lies `step` of `steps` vectors of attention scores beyond this one, on the way to
+    /// `last`, which has the same decisions.
+    ///
+    /// Each bootstrap candidate takes a number of vectors that is linear in those of the scores, so the counts are
+    /// exact. Time and memory are interpolated.
+    pub fn towards(&self, last: &Self, step: usize, steps: usize, sharing: usize) -> Self {
+        assert_eq!(self.refreshes.len(), last.refreshes.len(), "the passes share their decisions");
+        let between =
+            |first: u64, last: u64| (first * (steps - step) as u64 + last * step as u64) / steps as u64;
+        let mut price = Self {
+            working_bytes: between(self.working_bytes, last.working_bytes),
+            decisions: self.decisions.clone(),
+            ..Self::default()
+        };
+        for (first, last) in self.stages.iter().zip(&last.stages) {
+            let seconds = first.seconds + (last.seconds - first.seconds) * step as f64 / steps as f64;
+            let lookups = between(first.lookups, last.lookups);
+            price.charge(&StageCost { kind: first.kind, bootstraps: 0, lookups, seconds });
+        }
+        for (first, last) in self.refreshes.iter().zip(&last.refreshes) {
+            let width = (between(first.vectors as u64, last.vectors as u64) as usize).div_ceil(sharing);
+            price.charge(&StageCost { kind: first.kind, bootstraps: width as u64, lookups: 0, seconds: 0.0 });
+            *price.barriers.entry(width).or_default() += 1;
+        }
+        price
     }
 
     pub fn bootstraps(&self) -> u64 {

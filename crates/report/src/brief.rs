@@ -73,7 +73,14 @@ impl Brief<'_> {
         };
 
         let prompts = if job.batch.is_empty() { &[length.prompt] } else { &job.batch[..] };
-        let plan = Plan::batch(transformer.clone(), preset, prompts, length.new, settings)?;
+        let plan = Plan::batch_reporting(
+            transformer.clone(),
+            preset,
+            prompts,
+            length.new,
+            settings,
+            &mut Stage::Planning.reporter(on_event),
+        )?;
         let footprint = outline.footprint_of(&plan);
         let speed = device
             .as_ref()

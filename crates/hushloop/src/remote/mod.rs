@@ -179,13 +179,7 @@ impl Remote {
         options: &Options,
         mut on_event: impl FnMut(Event),
     ) -> Result<Answer, Error> {
-        let nothing = Answer {
-            text: String::new(),
-            tokens: Vec::new(),
-            secure: client.0.stamp().public.secure,
-            finish_reason: crate::FinishReason::Length,
-            end_status: None,
-        };
+        let nothing = Answer::empty(client.0.stamp().public.secure);
         self.result(client, job, &mut on_event)?
             .map_or(Ok(nothing), |file| client.read_answer(file, &bound_to(job, options)))
     }
@@ -198,7 +192,7 @@ impl Remote {
         options: &Options,
         mut on_event: impl FnMut(Event),
     ) -> Result<Answers, Error> {
-        let nothing = Answers { each: Vec::new(), is_batch: false, request_id: None };
+        let nothing = Answers::new(Vec::new(), false, None);
         self.result(client, job, &mut on_event)?
             .map_or(Ok(nothing), |file| client.read_answers(file, &bound_to(job, options)))
     }

@@ -5,7 +5,7 @@ use std::env;
 use std::path::PathBuf;
 
 use hushloop_client::Reading;
-use hushloop_model::{KvCache, Forward, Matrix, Model};
+use hushloop_model::{Forward, KvCache, Matrix, Model};
 use hushloop_nn::{Calibration, Transformer, calibrate};
 use hushloop_plan::Plan;
 use hushloop_runtime::{Event, simulate};

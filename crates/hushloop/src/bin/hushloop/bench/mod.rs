@@ -2,17 +2,15 @@
 
 mod arguments;
 mod model;
-mod sheet;
 mod step;
 
 use hushloop::{Device, Event, Params, Stage};
-use hushloop_bench::{BenchError, Comparison, Function, Lookup, Norm, Party, Row};
+use hushloop_bench::{BenchError, Comparison, Function, Lookup, Norm, Party, case_sheet};
 use hushloop_params::Preset;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use self::arguments::Bench;
-use self::sheet::{or_dash, sheet};
 use crate::console::Console;
 use crate::failure::Failure;
 use crate::options::Arithmetic;
@@ -115,26 +113,6 @@ fn compare(
     console
         .result(&format!("{text}\n{notes}\n{} Device: {}.", setting(params), device.named.open()?), &fields);
     Ok(())
-}
-
-fn case_sheet(rows: &[Row]) -> String {
-    let cells = |row: &Row| {
-        [
-            format!("{}{}", row.form, if row.projected { " (projected)" } else { "" }),
-            format!("{:.2}", row.seconds),
-            format!("{:.2}", row.ratio),
-            or_dash(row.paper_ratio),
-            row.bootstraps.to_string(),
-            row.lookups.to_string(),
-            format!("{:.1}", row.bits),
-            or_dash(row.worst_input_bits.map(|bits| format!("{bits:.1}"))),
-            or_dash(row.paper_bits),
-        ]
-    };
-    let heads =
-        ["Form", "Seconds", "Ratio", "Paper's", "Bootstraps", "Lookups", "Bits", "Worst input", "Paper's"];
-    let recipes: String = rows.iter().map(|row| format!("  {}: {}\n", row.form, row.recipe)).collect();
-    format!("{}\n{}{recipes}", rows[0].case, sheet(heads, rows.iter().map(cells)))
 }
 
 fn preset(params: Params) -> &'static Preset {

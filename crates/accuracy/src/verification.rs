@@ -1,11 +1,10 @@
 //! AR-HE's checks of a run against the plain model. They are the client's, since they need the tokens.
 
+use hushloop_base::Error;
 use hushloop_client::{Reading, Sampling};
-use hushloop_model::{KvCache, Forward, Matrix, Observer};
+use hushloop_model::{Forward, KvCache, Matrix, Model, Observer};
 
-use crate::error::Refusal;
-use crate::plain::draw;
-use crate::{Error, Model};
+use crate::plain::{Overflow, draw};
 
 /// How a run compares with the plain model, which reads the same tokens at every step.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,20 +48,21 @@ impl Verification {
     }
 
     /// Follows the run through `probed`: the token and the final hidden state of each step.
-    pub(crate) fn of(
+    #[doc(hidden)]
+    pub fn of(
         model: &Model,
         prompt_ids: &[u32],
         sampling: &Sampling,
         probed: &[(Reading, Vec<f32>)],
     ) -> Result<Self, Error> {
-        let (forward, mut cache) = (Forward::new(&model.0), KvCache::new(model.0.config()));
+        let (forward, mut cache) = (Forward::new(model), KvCache::new(model.config()));
         let (mut input, mut steps) = (prompt_ids.to_vec(), Vec::new());
-        let mut noise = sampling.noise(probed.len(), model.0.config().vocabulary);
+        let mut noise = sampling.noise(probed.len(), model.config().vocabulary);
         for (reading, state) in probed {
             let mut plain = LastState::default();
             let logits = forward.extend(&mut [(&mut cache, &input)], &mut plain);
             let (plain_id, gap) =
-                draw(logits.row(input.len() - 1), sampling, noise.next()).ok_or(Refusal::Overflow)?;
+                draw(logits.row(input.len() - 1), sampling, noise.next()).ok_or(Overflow)?;
             let id = match *reading {
                 Reading::Ok(id) | Reading::NearTie(id) => Some(id),
                 Reading::OutOfRange => None,
@@ -95,9 +95,9 @@ mod tests {
 
     #[test]
     fn a_wrong_token_is_found_and_then_followed() {
-        let model = Model::bundled().unwrap();
+        let model = Model::load(None, &|_| {}).unwrap();
         let verify = |prompt: &[u32], readings: &[Reading]| {
-            let state = vec![1.0; model.0.config().hidden_size];
+            let state = vec![1.0; model.config().hidden_size];
             let probed: Vec<_> = readings.iter().map(|&reading| (reading, state.clone())).collect();
             Verification::of(&model, prompt, &Sampling::default(), &probed).unwrap()
         };

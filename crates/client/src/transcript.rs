@@ -1,9 +1,9 @@
 //! From readings to the answer that a user sees.
 
-use hushloop_client::Reading;
+use hushloop_base::{Error, Event, Status, Token};
 use hushloop_text::{StreamDecoder, Tokenizer};
 
-use crate::{Error, Event, Status, Token};
+use crate::Reading;
 
 /// What the model wrote.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +45,17 @@ impl FinishReason {
 }
 
 impl Answer {
+    #[doc(hidden)]
+    pub fn empty(secure: bool) -> Self {
+        Self {
+            text: String::new(),
+            tokens: Vec::new(),
+            secure,
+            finish_reason: FinishReason::Length,
+            end_status: None,
+        }
+    }
+
     /// Whether the answer stops early because a value left its range.
     pub fn is_cut_short(&self) -> bool {
         self.finish_reason == FinishReason::OutOfRange
@@ -63,8 +74,15 @@ pub struct Answers {
     pub request_id: Option<String>,
 }
 
-/// Collects tokens as they come, and drops all that follows an end token or an alarm.
-pub(crate) struct Transcript<'a> {
+impl Answers {
+    #[doc(hidden)]
+    pub fn new(each: Vec<Answer>, is_batch: bool, request_id: Option<String>) -> Self {
+        Self { each, is_batch, request_id }
+    }
+}
+
+/// Collects tokens as they come, and drops all that follows an end token or a failed range check.
+pub struct Transcript<'a> {
     decoder: StreamDecoder<'a>,
     end_tokens: &'a [u32],
     has_tied: bool,
@@ -72,21 +90,17 @@ pub(crate) struct Transcript<'a> {
 }
 
 impl<'a> Transcript<'a> {
+    /// `secure` says whether the tokens were computed under encryption at 128 bits.
     pub fn new(tokenizer: &'a Tokenizer, end_tokens: &'a [u32], ignore_eos: bool, secure: bool) -> Self {
         Self {
             decoder: StreamDecoder::new(tokenizer),
             end_tokens: if ignore_eos { &[] } else { end_tokens },
             has_tied: false,
-            answer: Answer {
-                text: String::new(),
-                tokens: Vec::new(),
-                secure,
-                finish_reason: FinishReason::Length,
-                end_status: None,
-            },
+            answer: Answer::empty(secure),
         }
     }
 
+    /// Takes the next token. `gap` is its lead in logits, which only the plain model knows.
     pub fn push(
         &mut self,
         reading: Reading,
@@ -117,6 +131,7 @@ impl<'a> Transcript<'a> {
         Ok(())
     }
 
+    /// Ends the text, even in the middle of a character.
     pub fn finish(mut self, on_event: &mut dyn FnMut(Event)) -> Result<Answer, Error> {
         append(&mut self.answer, &self.decoder.finish()?, on_event);
         Ok(self.answer)

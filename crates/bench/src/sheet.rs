@@ -1,7 +1,7 @@
 //! Figures in columns.
 
 /// A line of heads and then the rows. The first column is set to the left, and all others to the right.
-pub fn sheet<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub(crate) fn sheet<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let lines: Vec<[String; N]> = [heads.map(String::from)].into_iter().chain(rows).collect();
     let width = |column: usize| lines.iter().map(|line| line[column].len()).max().unwrap_or(0);
     let cell = |(column, cell): (usize, &String)| match (column, width(column)) {
@@ -14,6 +14,6 @@ pub fn sheet<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [S
         .collect()
 }
 
-pub fn or_dash(cell: Option<impl Into<String>>) -> String {
+pub(crate) fn or_dash(cell: Option<impl Into<String>>) -> String {
     cell.map_or("-".into(), Into::into)
 }

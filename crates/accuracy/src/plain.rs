@@ -2,31 +2,40 @@
 
 use std::time::Instant;
 
-use hushloop_client::{Prompt, Reading, Sampling};
-use hushloop_model::{KvCache, Forward};
+use hushloop_base::{Cause, Error, ErrorKind, Event};
+use hushloop_client::{Prompt, Reading, Sampling, Transcript};
+use hushloop_model::{Forward, KvCache, Model};
 use hushloop_protocol::NOISE_UNIT;
 
-use crate::answer::Transcript;
-use crate::error::Refusal;
-use crate::{Cancellation, Error, Event, Model, Step};
-use hushloop_engine::weight_bytes;
+use hushloop_engine::{Cancellation, Step, weight_bytes};
 use hushloop_memory as memory;
 
-pub(crate) fn generate(
+#[derive(Debug, thiserror::Error)]
+#[error("the model's logits are infinite or undefined on this prompt. Check its weights")]
+pub(crate) struct Overflow;
+
+impl Cause for Overflow {
+    fn kind(&self) -> ErrorKind {
+        ErrorKind::Model
+    }
+}
+
+/// Continues `prompt` into `transcript`, and returns one step for each token.
+pub fn generate_plain(
     model: &Model,
     prompt: &Prompt,
     transcript: &mut Transcript,
     cancellation: &Cancellation,
     on_event: &mut dyn FnMut(Event),
 ) -> Result<Vec<Step>, Error> {
-    let config = model.0.config();
+    let config = model.config();
     let mut input = prompt.ids();
     // The logits of every position of the prompt, and the cache.
     let cached = 2 * config.layers * config.kv_heads * config.head_dim;
     let values = input.len() * config.vocabulary + (input.len() + prompt.new_tokens()) * cached;
     memory::require(weight_bytes(config) + (size_of::<f32>() * values) as u64)?;
 
-    let forward = Forward::new(&model.0);
+    let forward = Forward::new(model);
     let mut cache = KvCache::new(config);
     let mut steps = Vec::new();
     let mut noise = prompt.sampling().noise(prompt.new_tokens(), config.vocabulary);
@@ -34,8 +43,7 @@ pub(crate) fn generate(
         cancellation.check()?;
         let start = Instant::now();
         let logits = forward.extend(&mut [(&mut cache, &input)], &mut ());
-        let (id, gap) =
-            draw(logits.row(input.len() - 1), prompt.sampling(), noise.next()).ok_or(Refusal::Overflow)?;
+        let (id, gap) = draw(logits.row(input.len() - 1), prompt.sampling(), noise.next()).ok_or(Overflow)?;
         steps.push(Step::plain(index, cache.len(), start.elapsed().as_secs_f64()));
         transcript.push(Reading::Ok(id), Some(gap), on_event)?;
         input = vec![id];
