@@ -25,7 +25,10 @@ fn the_planned_bootstraps_are_those_of_every_schedule() {
             schedule.instructions().map(|(own, node)| schedule.barrier_width(own, node) as u64).sum::<u64>()
         };
         let step = &plan.steps()[0];
-        assert_eq!(step.bootstraps, (0..plan.passes().len()).map(bootstraps).sum(), "{settings:?}");
-        assert_eq!(step.bootstraps, step.barriers.iter().map(|(&width, count)| width as u64 * count).sum());
+        assert_eq!(step.bootstraps, (0..plan.passes().len()).map(bootstraps).sum::<u64>(), "{settings:?}");
+        assert_eq!(
+            step.bootstraps,
+            step.barriers.iter().map(|(&width, count)| width as u64 * count).sum::<u64>()
+        );
     }
 }
