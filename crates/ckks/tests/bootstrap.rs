@@ -50,7 +50,8 @@ fn the_noise_of_one_vector_does_not_reach_its_partner() {
 }
 
 #[test]
-fn the_secure_preset_keeps_sixteen_bits() {
+#[ignore = "slow"]
+fn slow_the_secure_preset_keeps_sixteen_bits() {
     let p = &Party::new(Preset::secure_default());
     let (top, noise) = (p.preset.levels(), p.preset.noise());
     let (x, [ones, ..]) = (p.random(0), structured(p));

@@ -20,7 +20,7 @@ struct Parties {
 impl Parties {
     fn new() -> Self {
         let (folder, model) = (tempfile::tempdir().unwrap(), Model::bundled().unwrap());
-        let cache = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("engine-calibrations");
+        let cache = folder.path().join("cache");
         let options = Options::new().params(Params::named("insecure-test").unwrap()).tokens(2).cache(cache);
         let manifest = folder.path().join("manifest");
         hushloop::write_manifest_to(&model, File::create(&manifest).unwrap(), &options, |_| {}).unwrap();

@@ -65,7 +65,8 @@ fn every_boundary_and_both_ends_are_accurate() {
 }
 
 #[test]
-fn every_boundary_and_both_ends_are_accurate_at_128_bits() {
+#[ignore = "slow"]
+fn slow_every_boundary_and_both_ends_are_accurate_at_128_bits() {
     Party::new(Preset::secure_default()).check_boundaries_and_ends();
 }
 

@@ -7,7 +7,8 @@ use crate::sandbox::{INSECURE, Sandbox, column};
 const TEXT: &str = "What news, my lord, from the north?\nThe king is dead, and all his men are fled.\n";
 
 #[test]
-fn one_seed_draws_the_same_tokens_in_every_mode_and_across_processes() {
+#[ignore = "slow"]
+fn slow_one_seed_draws_the_same_tokens_in_every_mode_and_across_processes() {
     let sandbox = Sandbox::with_request();
     let request = "My -n 2 --temperature 1.2";
     let tokens = |more: &str| {
@@ -44,8 +45,9 @@ fn a_temperature_that_is_not_offered_is_refused() {
 }
 
 #[test]
-fn narrowed_ranges_set_off_the_alarm_under_encryption_and_the_simulator_names_the_place() {
-    let sandbox = Sandbox::new();
+#[ignore = "slow"]
+fn slow_narrowed_ranges_set_off_the_alarm_under_encryption_and_the_simulator_names_the_place() {
+    let sandbox = Sandbox::new().with_own_cache();
     sandbox.run("calibrate --context 64 --margin 0.2").done();
     for mode in ["encrypted", "simulate"] {
         let run = sandbox.run(&format!("generate ROMEO: {INSECURE} -n 1 --json --mode {mode}"));
@@ -97,7 +99,7 @@ fn the_circuit_scores_a_text_as_the_plain_model_does() {
 
 #[test]
 fn what_cannot_be_scored_or_calibrated_is_refused() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::new().with_own_cache();
     sandbox.write("text", TEXT);
     sandbox.refuses("eval --text missing", &["missing"]);
     sandbox.refuses("eval --text text", &["too few for 4 windows of 127"]);

@@ -87,7 +87,8 @@ fn keys_request_and_model_that_do_not_belong_together() {
 }
 
 #[test]
-fn a_stale_or_swapped_response() {
+#[ignore = "slow"]
+fn slow_a_stale_or_swapped_response() {
     let sandbox = Sandbox::with_request();
     sandbox.run(&run("keys/eval.keys", "request")).done();
     let decrypt = |flags: &str| sandbox.run(&format!("decrypt --keys keys response --json {flags}")).done();

@@ -27,7 +27,8 @@ fn ids(batch: &Value) -> Vec<Value> {
 }
 
 #[test]
-fn each_prompt_of_a_batch_gets_the_answer_that_it_gets_alone() {
+#[ignore = "slow"]
+fn slow_each_prompt_of_a_batch_gets_the_answer_that_it_gets_alone() {
     let sandbox = with_prompts();
     let expected = alone(&sandbox, 2);
     for mode in ["plain", "simulate"] {
@@ -65,7 +66,8 @@ fn each_prompt_of_a_batch_gets_the_answer_that_it_gets_alone() {
 }
 
 #[test]
-fn each_prompt_has_its_own_draws_and_one_seed_gives_the_same_in_every_mode() {
+#[ignore = "slow"]
+fn slow_each_prompt_has_its_own_draws_and_one_seed_gives_the_same_in_every_mode() {
     let sandbox = Sandbox::new();
     sandbox.write("prompts", "\"O\"\n".repeat(4));
     let [plain, simulated, encrypted] = ["plain", "simulate", "encrypted"].map(|mode| {

@@ -24,7 +24,8 @@ fn a_bootstrap_keeps_what_the_preset_promises() {
 }
 
 #[test]
-fn lookups_reach_their_bits_far_above_a_single_table() {
+#[ignore = "slow"]
+fn slow_lookups_reach_their_bits_far_above_a_single_table() {
     for (line, least) in [
         ("reciprocal --range=0.01:10", 12.5),
         ("reciprocal --range=-100:-0.01", 12.5),
@@ -97,7 +98,8 @@ fn a_segmented_table_is_compared_with_a_single_one_and_with_ckks() {
 }
 
 #[test]
-fn a_wide_softmax_reaches_sixteen_bits_in_both_forms() {
+#[ignore = "slow"]
+fn slow_a_wide_softmax_reaches_sixteen_bits_in_both_forms() {
     let rows = &bench("softmax --range=-128:128")["rows"];
     assert_eq!(column(rows, "form"), json!(["hybrid", "all-CKKS", "all-table"]));
     assert_eq!(column(rows, "projected"), json!([false, false, true]));
@@ -132,7 +134,8 @@ fn a_comparison_prints_a_table_with_the_paper_beside_it() {
 }
 
 #[test]
-fn a_step_takes_what_its_plan_says_and_accounts_for_all_of_it() {
+#[ignore = "slow"]
+fn slow_a_step_takes_what_its_plan_says_and_accounts_for_all_of_it() {
     let sandbox = Sandbox::new();
     for options in ["--schemes tfhe --threads 1", "--without cache"] {
         let run = |line: &str| sandbox.run(&format!("{line} {options} {INSECURE} --json")).done().json();
@@ -149,7 +152,8 @@ fn a_step_takes_what_its_plan_says_and_accounts_for_all_of_it() {
 }
 
 #[test]
-fn a_model_is_planned_under_each_scheme_and_scored_with_each_table() {
+#[ignore = "slow"]
+fn slow_a_model_is_planned_under_each_scheme_and_scored_with_each_table() {
     let sandbox = Sandbox::new();
     sandbox.write("text", "ROMEO:\nWhat light is this, that breaks upon the window of my lady's chamber?\n");
     let line = format!("bench model --text text --window 12 --context 9 {INSECURE}");

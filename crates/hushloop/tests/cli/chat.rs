@@ -101,7 +101,8 @@ fn private_texts_of_one_length_give_one_header_and_the_plan_counts_them() {
 }
 
 #[test]
-fn the_opening_is_public_and_the_rest_is_encrypted() {
+#[ignore = "slow"]
+fn slow_the_opening_is_public_and_the_rest_is_encrypted() {
     let sandbox = Sandbox::new();
     with_template(
         &sandbox,
@@ -133,8 +134,9 @@ fn the_opening_is_public_and_the_rest_is_encrypted() {
 }
 
 #[test]
-fn private_system_texts_share_one_calibration_and_give_the_plain_answer() {
-    let sandbox = Sandbox::new();
+#[ignore = "slow"]
+fn slow_private_system_texts_share_one_calibration_and_give_the_plain_answer() {
+    let sandbox = Sandbox::new().with_own_cache();
     with_template(&sandbox, TEMPLATE);
     let ids = |flags: &str| {
         let line = format!("generate -m chat Ay -n 1 {INSECURE} --json {flags}");

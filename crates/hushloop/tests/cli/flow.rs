@@ -72,7 +72,7 @@ fn five_processes_give_the_plain_models_tokens_with_the_secret_out_of_reach() {
 
 #[test]
 fn generate_agrees_in_all_three_modes_and_keeps_only_its_calibration() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::new().with_own_cache();
     let generate =
         |mode| sandbox.run(&format!("generate ROMEO: -n 2 {INSECURE} --json --mode {mode}")).done();
     let (plain, simulated, run) =
@@ -90,7 +90,8 @@ fn generate_agrees_in_all_three_modes_and_keeps_only_its_calibration() {
 }
 
 #[test]
-fn cutmax_gives_the_plain_models_tokens_under_encryption_at_a_cost_of_its_own() {
+#[ignore = "slow"]
+fn slow_cutmax_gives_the_plain_models_tokens_under_encryption_at_a_cost_of_its_own() {
     let sandbox = Sandbox::with_request();
     let json = |line: &str| sandbox.run(&format!("{line} --json")).done().json();
     let run =

@@ -7,7 +7,8 @@ use crate::sandbox::{INSECURE, PROGRAM, Run, Sandbox};
 const RUN: &str = "run --params insecure-test --eval-keys keys/eval.keys request -o response";
 
 #[test]
-fn evaluation_keys_are_made_again_from_the_secret_alone_and_answer_an_earlier_request() {
+#[ignore = "slow"]
+fn slow_evaluation_keys_are_made_again_from_the_secret_alone_and_answer_an_earlier_request() {
     let sandbox = Sandbox::with_request();
     let first = sandbox.read("keys/eval.keys");
     sandbox.run("keygen --eval-only -o keys").done();

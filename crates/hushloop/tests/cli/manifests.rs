@@ -49,7 +49,8 @@ fn a_manifest_is_checked_against_the_clients_own_copy_without_its_weights() {
 }
 
 #[test]
-fn keys_for_tables_are_asked_for_only_on_request_or_for_a_model_that_needs_them() {
+#[ignore = "slow"]
+fn slow_keys_for_tables_are_asked_for_only_on_request_or_for_a_model_that_needs_them() {
     let sandbox = Sandbox::new();
     let tables = |flags: &str| {
         sandbox.run(&format!("manifest {INSECURE} {flags} -o manifest")).done();

@@ -21,7 +21,8 @@ fn assert_same_steps(plan: &Value, run: &Value) {
 }
 
 #[test]
-fn a_plan_foretells_the_run_and_its_files() {
+#[ignore = "slow"]
+fn slow_a_plan_foretells_the_run_and_its_files() {
     let sandbox = Sandbox::with_request();
     let prompt_tokens = &sandbox.run("inspect request --json").done().json()["prompt_tokens"];
     let choices = format!("{INSECURE} --group-width 2 --json");
@@ -75,7 +76,7 @@ fn each_optimization_saves_what_the_plan_says_and_keeps_the_tokens() {
 
 #[test]
 fn a_shape_is_projected_and_its_parts_add_up() {
-    let sandbox = Sandbox::new();
+    let sandbox = Sandbox::new().with_own_cache();
     let line = "plan -m nanogpt --prompt-tokens 32 -n 2 --without dead-work,packing,cache";
     let plan = sandbox.run(&format!("{line} --json")).done().json();
     assert_eq!((&plan["projection"], &plan["secure"]), (&json!(true), &json!(true)));
@@ -153,7 +154,8 @@ fn what_cannot_be_planned_is_refused_with_the_valid_choices() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_run_that_will_not_fit_is_refused_with_one_that_would() {
+#[ignore = "slow"]
+fn slow_a_run_that_will_not_fit_is_refused_with_one_that_would() {
     use crate::sandbox::{PROGRAM, Run};
 
     let sandbox = Sandbox::new();

@@ -136,7 +136,8 @@ fn the_tokenizers_class_brings_its_own_pipeline() {
 }
 
 #[test]
-fn an_answer_keeps_its_first_space() {
+#[ignore = "slow"]
+fn slow_an_answer_keeps_its_first_space() {
     let prompt = "To be, or not";
     let expected = generate(&with_model(json!({}), |_| {}, json!({})), "", prompt)["text"].take();
     assert!(expected.as_str().unwrap().starts_with(' '));

@@ -1,10 +1,12 @@
-//! A scratch folder in which the program runs, with no network and its own caches.
+//! A scratch folder in which the program runs, with no network. All share their calibrations, unless a test is about those.
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::LazyLock;
+use std::time::UNIX_EPOCH;
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -12,7 +14,23 @@ use tempfile::TempDir;
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_hushloop");
 pub const INSECURE: &str = "--params insecure-test";
 
-pub struct Sandbox(TempDir);
+/// Its folder, and that of its calibrations.
+pub struct Sandbox(TempDir, PathBuf);
+
+/// The calibrations that this build of the program has made for any test. Those of earlier builds are removed.
+fn shared_cache() -> PathBuf {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        let all = Path::new(env!("CARGO_TARGET_TMPDIR")).join("calibrations");
+        let built = fs::metadata(PROGRAM).unwrap().modified().unwrap().duration_since(UNIX_EPOCH).unwrap();
+        let own = all.join(built.as_nanos().to_string());
+        if !own.exists() {
+            fs::remove_dir_all(all).ok();
+            fs::create_dir_all(&own).unwrap();
+        }
+        own
+    });
+    FOLDER.clone()
+}
 
 #[derive(Debug)]
 pub struct Run {
@@ -23,7 +41,17 @@ pub struct Run {
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self(tempfile::tempdir().unwrap(), shared_cache())
+    }
+
+    /// Keeps its calibrations to itself, in the folder `cache`.
+    pub fn with_own_cache(self) -> Self {
+        let cache = self.path("cache");
+        Self(self.0, cache)
+    }
+
+    pub fn cache(&self) -> &Path {
+        &self.1
     }
 
     /// For a static, which is never dropped. The next run of the tests clears it.
@@ -32,7 +60,7 @@ impl Sandbox {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
         fs::remove_dir_all(&folder).ok();
         fs::create_dir_all(&folder).unwrap();
-        Self(tempfile::tempdir_in(folder).unwrap())
+        Self(tempfile::tempdir_in(folder).unwrap(), shared_cache())
     }
 
     /// With `manifest` for 16 positions, the key folder `keys`, and `request` for two tokens after `ROMEO:`.
@@ -92,7 +120,7 @@ impl Sandbox {
 
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.0.path()).env("HUSHLOOP_CACHE", self.path("cache"));
+        command.current_dir(self.0.path()).env("HUSHLOOP_CACHE", self.cache());
         command
             .env("HF_HUB_CACHE", self.path("hub"))
             .env("HF_HUB_OFFLINE", "1")
@@ -113,6 +141,11 @@ impl Sandbox {
     }
 
     pub fn run_with(&self, line: &str, more: &[&str], stdin: &[u8]) -> Run {
+        let is_shared = !self.cache().starts_with(self.0.path());
+        assert!(
+            !(is_shared && line.starts_with("calibrate") && !line.contains("--help")),
+            "it needs its own cache"
+        );
         let words = line.split_whitespace().map(|word| if word == "''" { "" } else { word });
         Run::of(self.command(PROGRAM).args(words).args(more), stdin)
     }

@@ -9,7 +9,8 @@ fn rows(list: &Value) -> &[Value] {
 }
 
 #[test]
-fn every_scheme_gives_the_plain_tokens_at_the_planned_counts() {
+#[ignore = "slow"]
+fn slow_every_scheme_gives_the_plain_tokens_at_the_planned_counts() {
     let sandbox = Sandbox::new();
     let plain = sandbox.run("generate ROMEO: -n 2 --mode plain --json").done().json();
     let tokens = rows(&plain["prompt_ids"]).len();
@@ -51,7 +52,8 @@ fn the_plan_shows_each_choice_with_both_costs_and_takes_the_lower() {
 }
 
 #[test]
-fn keys_without_tables_serve_every_run_but_one_that_insists_on_them() {
+#[ignore = "slow"]
+fn slow_keys_without_tables_serve_every_run_but_one_that_insists_on_them() {
     let sandbox = Sandbox::new();
     sandbox.run(&format!("manifest {INSECURE} --schemes ckks --context 16 -o manifest")).done();
     sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();

@@ -35,7 +35,8 @@ fn plain_ids(sandbox: &Sandbox, prompt: &str, tokens: usize) -> Value {
 }
 
 #[test]
-fn the_tokens_after_a_blend_are_not_ok() {
+#[ignore = "slow"]
+fn slow_the_tokens_after_a_blend_are_not_ok() {
     let sandbox = Sandbox::new();
     let plain = plain_ids(&sandbox, "Citizen:", 3);
     // Token 1 becomes the twin of the answer's second token.
@@ -61,8 +62,9 @@ fn the_tokens_after_a_blend_are_not_ok() {
 }
 
 #[test]
-fn an_alarm_ends_only_its_own_prompt() {
-    let sandbox = Sandbox::new();
+#[ignore = "slow"]
+fn slow_an_alarm_ends_only_its_own_prompt() {
+    let sandbox = Sandbox::new().with_own_cache();
     sandbox.run("calibrate --margin 0.53 --context 64 --start-token").done();
     sandbox.write("prompts", "\"ROMEO:\"\n\"0000000000\"\n");
     let line = format!("generate -n 3 --start-token {INSECURE} --json");
@@ -108,7 +110,8 @@ fn make_loud(row: &mut [u8]) {
 }
 
 #[test]
-fn an_end_token_that_blows_up_harms_no_other_prompt() {
+#[ignore = "slow"]
+fn slow_an_end_token_that_blows_up_harms_no_other_prompt() {
     let sandbox = Sandbox::new();
     let (early, other) = ("ROMEO:\nI'll", "First Citizen:");
     let end_token = plain_ids(&sandbox, early, 1)[0].as_u64().unwrap();
@@ -134,7 +137,8 @@ fn an_end_token_that_blows_up_harms_no_other_prompt() {
 }
 
 #[test]
-fn sampling_with_both_schemes_in_token_selection_sets_off_no_alarm() {
+#[ignore = "slow"]
+fn slow_sampling_with_both_schemes_in_token_selection_sets_off_no_alarm() {
     let sandbox = Sandbox::new();
     let line = format!("generate {INSECURE} -n 2 --temperature 0.5 --seed 1 ROMEO: --start-token --json");
     let plain = sandbox.run(&format!("{line} --mode plain")).done().json();

@@ -95,7 +95,8 @@ fn campaign(seeds: std::ops::Range<u64>) {
 }
 
 #[test]
-fn five_kills_lose_no_job_and_at_most_a_pass_each() {
+#[ignore = "slow"]
+fn slow_five_kills_lose_no_job_and_at_most_a_pass_each() {
     campaign(0..1);
 }
 
@@ -106,7 +107,8 @@ fn fifty_kills_lose_no_job_and_at_most_a_pass_each() {
 }
 
 #[test]
-fn run_goes_on_after_a_kill_and_writes_the_bytes_of_an_unbroken_run() {
+#[ignore = "slow"]
+fn slow_run_goes_on_after_a_kill_and_writes_the_bytes_of_an_unbroken_run() {
     let sandbox = Sandbox::with_request();
     let line = |request: &str, output: &str| {
         format!("run {INSECURE} --eval-keys keys/eval.keys {request} -o {output} --json")

@@ -66,10 +66,8 @@ fn a_client_submits_over_a_bad_link_leaves_and_later_fetches_the_plain_models_to
 #[test]
 fn the_library_serves_fetches_tokens_of_a_running_job_and_cancels_it() {
     let sandbox = Sandbox::new();
-    let options = Options::new()
-        .params(Params::named("insecure-test").unwrap())
-        .cache(sandbox.path("cache"))
-        .tokens(20);
+    let options =
+        Options::new().params(Params::named("insecure-test").unwrap()).cache(sandbox.cache()).tokens(20);
     let server = Server::start(
         Model::bundled().unwrap(),
         sandbox.path("data"),

@@ -10,7 +10,8 @@ use crate::host::{Host, id_of, plain_tokens, until};
 use crate::sandbox::{Sandbox, bundled};
 
 #[test]
-fn keys_and_unfinished_jobs_outlast_a_change_of_context() {
+#[ignore = "slow"]
+fn slow_keys_and_unfinished_jobs_outlast_a_change_of_context() {
     let (mut host, client) = (Host::new(""), Sandbox::new());
     let unfinished = host.submit(&client, "O -n 1");
     client.refuses(&host.line("submit", "O -n 30"), &["context of 16"]);

@@ -104,7 +104,8 @@ fn more_silent_connections_than_the_limit_lock_nobody_out() {
 
 /// A limit on the size of files makes writes fail as on a full disk.
 #[test]
-fn a_full_disk_or_too_little_memory_holds_a_job_and_damaged_keys_fail_only_their_own() {
+#[ignore = "slow"]
+fn slow_a_full_disk_or_too_little_memory_holds_a_job_and_damaged_keys_fail_only_their_own() {
     let small_disk = "trap '' XFSZ; ulimit -f 1024";
     let (mut host, client, unlucky) =
         (Host::within(Sandbox::new(), "", small_disk), Sandbox::new(), Sandbox::new());

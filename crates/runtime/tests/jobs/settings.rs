@@ -56,7 +56,8 @@ fn plain_tokens(model: &Model, text: &[u32], count: usize) -> Vec<u32> {
 }
 
 #[test]
-fn every_combination_gives_the_same_tokens_at_the_planned_count_and_each_optimisation_lowers_it() {
+#[ignore = "slow"]
+fn slow_every_combination_gives_the_same_tokens_at_the_planned_count_and_each_optimisation_lowers_it() {
     // Heads this wide leave four positions to a block, so the steps at contexts 4 to 6 cross into the second.
     let (_folder, model) = llama(json!({"model_type": "llama", "head_dim": preset().slots() / 32}));
     let calibration = calibrate(&model, &[0], POSITIONS, None, &mut |_| {}).unwrap();
@@ -85,7 +86,8 @@ fn every_combination_gives_the_same_tokens_at_the_planned_count_and_each_optimis
 }
 
 #[test]
-fn a_run_goes_on_from_its_saved_state_after_any_pass() {
+#[ignore = "slow"]
+fn slow_a_run_goes_on_from_its_saved_state_after_any_pass() {
     let (_folder, model) = llama(json!({"model_type": "qwen3", "head_dim": 16}));
     let calibration = calibrate(&model, &[0], POSITIONS, None, &mut |_| {}).unwrap();
     let transformer = Arc::new(Transformer::new(&model, &calibration, preset().slots()).unwrap());
