@@ -1,12 +1,12 @@
 //! Which queries meet which keys of the KV cache, and where their scores lie.
 //!
-//! A *pair* is the query against one block of the cache, with that block rotated by some number of segments. In decode
-//! the query is in every segment, so one pair covers a whole block. In prefill each segment has its own query, so a
+//! A *pair* is the query against one block of the cache, with that block rotated by some number of stripes. In decode
+//! the query is in every stripe, so one pair covers a whole block. In prefill each stripe has its own query, so a
 //! block takes one pair for each rotation.
 //!
 //! A pair's scores take only one slot in every `head_dim`, so a *group* of pairs is packed into one vector and shares
 //! one softmax. This is the packing optimization of [AR-HE](https://arxiv.org/abs/2610.04912).
-//! Pair number `c` of a group goes to the slots `segment · period + head - c · heads`.
+//! Pair number `c` of a group goes to the slots `stripe · period + head - c · heads`.
 //!
 //! Scores and weighted values are sums over *parts*, which are runs of pairs that need nothing of one another. One
 //! process computes the same parts as several ranks do, so that their results are the same to the bit.
@@ -19,12 +19,12 @@ use crate::{Form, KvTensor, Layout, Padding, Pass, sum_rotations};
 /// The parts of a full group. More would serve more ranks, but each begins with a few rotations of its own.
 const PARTS: usize = 4;
 
-/// One block, rotated to the left by `offset` segments.
+/// One block, rotated to the left by `offset` stripes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pair {
     /// Its index in the cache.
     pub block: usize,
-    /// Less than the number of segments.
+    /// Less than the number of stripes.
     pub offset: usize,
 }
 
@@ -77,7 +77,7 @@ impl Pairing {
         // Offsets fall, since scores are packed from the last pair and rotations to the left are the cheap ones.
         let all = (0..blocks).flat_map(|block| (0..offsets).rev().map(move |offset| Pair { block, offset }));
         let is_needed = |pair: &Pair| {
-            pass.reserved.is_some() || (0..tokens_per_block).any(|segment| pairing.attends(*pair, segment))
+            pass.reserved.is_some() || (0..tokens_per_block).any(|stripe| pairing.attends(*pair, stripe))
         };
         pairing.pairs = all.filter(is_needed).collect();
         pairing.uses = vec![OnceLock::new(); pairing.groups()];
@@ -136,13 +136,13 @@ impl Pairing {
             ..self.positions.end.div_ceil(self.layout.tokens_per_block())
     }
 
-    /// The position of the query in a segment, if there is one.
-    pub fn query(&self, segment: usize) -> Option<usize> {
+    /// The position of the query in a stripe, if there is one.
+    pub fn query(&self, stripe: usize) -> Option<usize> {
         let first = self.positions.start;
         let position = if self.form == Form::Decode {
             first
         } else {
-            first - first % self.layout.tokens_per_block() + segment
+            first - first % self.layout.tokens_per_block() + stripe
         };
         self.positions.contains(&position).then_some(position)
     }
@@ -159,7 +159,7 @@ impl Pairing {
 
     /// The softmax that a slot of a packed vector belongs to, if anything reads that one.
     pub fn softmax_of(&self, slot: usize) -> Option<usize> {
-        let (head, query) = (slot % self.layout.heads, self.query(self.segment_and_column(slot).0)?);
+        let (head, query) = (slot % self.layout.heads, self.query(self.stripe_and_column(slot).0)?);
         (head < self.heads).then_some((query - self.positions.start) * self.heads + head)
     }
 
@@ -168,12 +168,12 @@ impl Pairing {
         self.positions.len() * self.heads
     }
 
-    /// The causal mask: whether the query in `segment` attends to the key that `pair` brings there.
-    pub fn attends(&self, pair: Pair, segment: usize) -> bool {
+    /// The causal mask: whether the query in `stripe` attends to the key that `pair` brings there.
+    pub fn attends(&self, pair: Pair, stripe: usize) -> bool {
         let key = pair.block * self.layout.tokens_per_block()
-            + (segment + pair.offset) % self.layout.tokens_per_block();
+            + (stripe + pair.offset) % self.layout.tokens_per_block();
         let Self { padding, window, .. } = *self;
-        self.query(segment).is_some_and(|query| {
+        self.query(stripe).is_some_and(|query| {
             key == query
                 || key < query
                     && !padding.holds(key)
@@ -184,20 +184,20 @@ impl Pairing {
     /// `value` where a pair's scores lie before they are packed, and zero elsewhere.
     pub fn mask(&self, pair: Pair, value: f64) -> Vec<f64> {
         let mut mask = vec![0.0; self.layout.slots];
-        for (segment, slots) in mask.chunks_mut(self.layout.period()).enumerate() {
-            slots[..self.heads].fill(if self.attends(pair, segment) { value } else { 0.0 });
+        for (stripe, slots) in mask.chunks_mut(self.layout.period()).enumerate() {
+            slots[..self.heads].fill(if self.attends(pair, stripe) { value } else { 0.0 });
         }
         mask
     }
 
     /// Where a score lies once pair number `column` of its group is packed.
-    pub fn packed_slot(&self, column: usize, segment: usize, head: usize) -> usize {
+    pub fn packed_slot(&self, column: usize, stripe: usize, head: usize) -> usize {
         let Layout { slots, heads, .. } = self.layout;
-        (slots + segment * self.layout.period() + head - column * heads) % slots
+        (slots + stripe * self.layout.period() + head - column * heads) % slots
     }
 
-    /// The segment that a slot of a packed vector belongs to, and the number of its pair.
-    pub fn segment_and_column(&self, slot: usize) -> (usize, usize) {
+    /// The stripe that a slot of a packed vector belongs to, and the number of its pair.
+    pub fn stripe_and_column(&self, slot: usize) -> (usize, usize) {
         let Layout { slots, heads, head_dim, .. } = self.layout;
         // All sizes are powers of two, and shifts are far quicker than divisions.
         let column = (slot >> heads.ilog2()).wrapping_neg() & (head_dim - 1);
@@ -212,11 +212,11 @@ impl Pairing {
     }
 
     fn use_of(&self, group: usize, slot: usize) -> Slot {
-        let (segment, column) = self.segment_and_column(slot);
-        let is_read = slot % self.layout.heads < self.heads && self.query(segment).is_some();
-        let is_first = group == 0 && column == 0 && (self.form == Form::Prefill || segment == 0);
+        let (stripe, column) = self.stripe_and_column(slot);
+        let is_read = slot % self.layout.heads < self.heads && self.query(stripe).is_some();
+        let is_first = group == 0 && column == 0 && (self.form == Form::Prefill || stripe == 0);
         match self.group(group).get(column) {
-            Some(&pair) if is_read && self.attends(pair, segment) => Slot::Live,
+            Some(&pair) if is_read && self.attends(pair, stripe) => Slot::Live,
             _ if !is_read && is_first => Slot::Filler,
             _ => Slot::Dead,
         }
@@ -237,8 +237,8 @@ impl Pairing {
         sum_rotations(-(self.layout.heads as isize), self.layout.head_dim)
     }
 
-    /// The rotate-and-sum that adds up the weighted values of all segments. Only decode needs one.
-    pub fn over_segments(&self) -> Vec<isize> {
+    /// The rotate-and-sum that adds up the weighted values of all stripes. Only decode needs one.
+    pub fn over_stripes(&self) -> Vec<isize> {
         let tokens_per_block = if self.form == Form::Decode { self.layout.tokens_per_block() } else { 1 };
         sum_rotations(self.layout.period() as isize, tokens_per_block)
     }

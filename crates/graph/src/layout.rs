@@ -1,7 +1,7 @@
 //! Where a model's vectors lie in the slots of a ciphertext. There are three packings.
 //!
-//! - **Token-block packing**, for prefill and for the KV cache. The slots are cut into *segments* of `period` slots,
-//!   and each segment holds the vector of one position. One ciphertext so holds a *block* of consecutive positions.
+//! - **Token-block packing**, for prefill and for the KV cache. The slots are cut into *stripes* of `period` slots,
+//!   and each stripe holds the vector of one position. One ciphertext so holds a *block* of consecutive positions.
 //!   This is the state layout of [AR-HE](https://arxiv.org/abs/2610.04912).
 //! - **Expanded packing**, for the residual stream in decode. Channel `i` fills the `copies` slots that start at
 //!   `i · copies`.
@@ -17,7 +17,7 @@
 //! ```
 //!
 //! Decode alternates between the last two, because a matrix product from expanded to replicated packing needs no
-//! mask. A vector that is too long for its segment or its ciphertext is cut into *pieces*, one to a ciphertext.
+//! mask. A vector that is too long for its stripe or its ciphertext is cut into *pieces*, one to a ciphertext.
 //!
 //! In attention's vectors the head is the fastest index: channel `j` of head `h` is entry `j · heads + h`.
 
@@ -28,14 +28,14 @@ pub struct Layout {
     pub slots: usize,
     /// Copies of each channel in expanded packing.
     pub copies: usize,
-    /// Attention heads, padded until a segment holds the residual stream too.
+    /// Attention heads, padded until a stripe holds the residual stream too.
     pub heads: usize,
     /// Channels of a head, padded.
     pub head_dim: usize,
 }
 
 impl Layout {
-    /// The slots of a segment, and the period of a query, key or value.
+    /// The slots of a stripe, and the period of a query, key or value.
     pub fn period(&self) -> usize {
         self.heads * self.head_dim
     }

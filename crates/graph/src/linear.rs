@@ -8,8 +8,8 @@
 //! entry (in replicated packing), while the slot's own index fixes the matrix's other index. Every slot of every
 //! diagonal therefore holds a different weight, and a padded `m × n` matrix takes `m·n / slots` diagonals.
 //!
-//! In prefill, every segment is multiplied by the same weights. A rotation does not wrap around within a segment, so
-//! an `m × m` matrix takes `2m` diagonals. Each of them has the period of one segment, which makes it cheap to encode.
+//! In prefill, every stripe is multiplied by the same weights. A rotation does not wrap around within a stripe, so
+//! an `m × m` matrix takes `2m` diagonals. Each of them has the period of one stripe, which makes it cheap to encode.
 
 use std::sync::Arc;
 
@@ -37,8 +37,8 @@ pub enum Direction {
     FromTokenBlock,
     /// In prefill: from such pieces back to the residual stream.
     ToTokenBlock,
-    /// From one position's replicated pieces to a token block, with the same result in every segment.
-    ToEverySegment,
+    /// From one position's replicated pieces to a token block, with the same result in every stripe.
+    ToEveryStripe,
 }
 
 /// A matrix and the packings on its two sides.
@@ -46,14 +46,14 @@ pub struct LinearMap {
     direction: Direction,
     weights: Arc<Weights>,
     slots: usize,
-    /// The residual stream's copies in expanded packing, or the slots of a segment in token-block packing.
+    /// The residual stream's copies in expanded packing, or the slots of a stripe in token-block packing.
     stride: usize,
     /// Column `c` is entry `c % period` of piece `c / period`.
     period: usize,
 }
 
 impl LinearMap {
-    /// `stride` is the residual stream's copies in expanded packing, or the slots of a segment in token-block packing.
+    /// `stride` is the residual stream's copies in expanded packing, or the slots of a stripe in token-block packing.
     pub fn new(
         direction: Direction,
         weights: Arc<Weights>,
@@ -122,7 +122,7 @@ impl LinearMap {
             Direction::FromTokenBlock | Direction::ToTokenBlock => {
                 self.weights.rows + self.weights.columns.min(self.period)
             }
-            Direction::ToEverySegment => self.period.min(self.stride),
+            Direction::ToEveryStripe => self.period.min(self.stride),
         }
     }
 
@@ -164,7 +164,7 @@ impl LinearMap {
             Direction::ToTokenBlock => {
                 slots.for_each(|(s, x)| *x = weight(s & in_period, (s & in_period).wrapping_add(offset)))
             }
-            Direction::ToEverySegment => {
+            Direction::ToEveryStripe => {
                 slots.for_each(|(s, x)| *x = weight(s & in_stride, (s + m) & in_period))
             }
         }
@@ -177,7 +177,7 @@ impl LinearMap {
             Direction::FromExpanded => sum_rotations(widest as isize, self.slots / widest),
             Direction::ToExpanded => sum_rotations(1, self.stride.min(self.period)),
             Direction::FromTokenBlock | Direction::ToTokenBlock => Vec::new(),
-            Direction::ToEverySegment => sum_rotations(self.stride as isize, widest / self.stride),
+            Direction::ToEveryStripe => sum_rotations(self.stride as isize, widest / self.stride),
         }
     }
 
@@ -197,20 +197,20 @@ impl LinearMap {
         let (slots, stride, period) = (self.slots, self.stride, self.period);
         let Weights { rows, columns, .. } = *self.weights;
         let is_token_block = matches!(self.direction, Direction::FromTokenBlock | Direction::ToTokenBlock);
-        let segments = 0..if is_token_block { slots / period } else { 1 };
+        let stripes = 0..if is_token_block { slots / period } else { 1 };
         if self.reads_residual() {
             let channels =
-                |segment: usize| inputs[0][segment * period..].iter().step_by(self.step()).take(rows);
-            let x: Vec<f32> = segments.flat_map(channels).map(|&x| x as f32).collect();
+                |stripe: usize| inputs[0][stripe * period..].iter().step_by(self.step()).take(rows);
+            let x: Vec<f32> = stripes.flat_map(channels).map(|&x| x as f32).collect();
             let sums = self.weights.combine_rows(&x);
             let piece =
                 |piece: usize| self.tile(sums.chunks(columns).map(|sums| &sums[piece * period..]), period);
             return (0..self.pieces()).map(piece).collect();
         }
-        let entries = |segment: usize| {
-            inputs.iter().flat_map(move |piece| &piece[segment * period..][..period]).take(columns)
+        let entries = |stripe: usize| {
+            inputs.iter().flat_map(move |piece| &piece[stripe * period..][..period]).take(columns)
         };
-        let x: Vec<f32> = segments.flat_map(entries).map(|&x| x as f32).collect();
+        let x: Vec<f32> = stripes.flat_map(entries).map(|&x| x as f32).collect();
         let sums = self.weights.dot_rows(&x);
         if self.direction != Direction::ToExpanded {
             return vec![self.tile(sums.chunks(rows), stride)];

@@ -73,7 +73,7 @@ impl Costs {
                 let pair = unpacking + clock.rotate_and_sum(&pairing.to_channels()) + values + last.rescale();
                 pairing.pairs().len() as f64 * pair
                     + last.times(1, Cost::Multiplication)
-                    + last.rotate_and_sum(&pairing.over_segments())
+                    + last.rotate_and_sum(&pairing.over_stripes())
             }
             Op::Token { .. }
             | Op::Noise { .. }

@@ -12,11 +12,11 @@ type SimdBlock = [f64; SIMD_WIDTH];
 /// more closely than a ciphertext does.
 const NEAR: f64 = 1.0 / (1 << 18) as f64;
 
-/// Each segment whose query attends to the key that `pair` brings, and that key's segment.
+/// Each stripe whose query attends to the key that `pair` brings, and that key's stripe.
 fn meetings(pairing: &Pairing, pair: Pair) -> Vec<(usize, usize)> {
     let tokens_per_block = pairing.layout.tokens_per_block();
-    let attending = (0..tokens_per_block).filter(|&segment| pairing.attends(pair, segment));
-    attending.map(|segment| (segment, (segment + pair.offset) % tokens_per_block)).collect()
+    let attending = (0..tokens_per_block).filter(|&stripe| pairing.attends(pair, stripe));
+    attending.map(|stripe| (stripe, (stripe + pair.offset) % tokens_per_block)).collect()
 }
 
 /// Room for whole rows of heads, and long enough for vector instructions.
@@ -34,17 +34,17 @@ pub(crate) fn add_scores(
     packed: &mut [f64],
 ) {
     let (period, mut sums) = (pairing.layout.period(), stretch(pairing));
-    for (segment, key) in meetings(pairing, pair) {
+    for (stripe, key) in meetings(pairing, pair) {
         sums.fill(0.0);
-        sum_products(&mut sums, &query[segment * period..][..period], &keys[key * period..][..period]);
-        let scores = &mut packed[pairing.packed_slot(column, segment, 0)..][..pairing.heads()];
+        sum_products(&mut sums, &query[stripe * period..][..period], &keys[key * period..][..period]);
+        let scores = &mut packed[pairing.packed_slot(column, stripe, 0)..][..pairing.heads()];
         for sums in sums.chunks_exact(pairing.layout.heads) {
             scores.iter_mut().zip(sums).for_each(|(score, sum)| *score += slope * sum);
         }
     }
 }
 
-/// Adds the values of pair number `column` of a group, times their weights, to the segments of `mixed`.
+/// Adds the values of pair number `column` of a group, times their weights, to the stripes of `mixed`.
 pub(crate) fn add_values(
     pairing: &Pairing,
     (column, pair): (usize, Pair),
@@ -53,11 +53,11 @@ pub(crate) fn add_values(
     mixed: &mut [f64],
 ) {
     let (period, heads, mut weights) = (pairing.layout.period(), pairing.heads(), stretch(pairing));
-    for (segment, key) in meetings(pairing, pair) {
+    for (stripe, key) in meetings(pairing, pair) {
         for copy in weights.chunks_exact_mut(pairing.layout.heads) {
-            copy[..heads].copy_from_slice(&packed[pairing.packed_slot(column, segment, 0)..][..heads]);
+            copy[..heads].copy_from_slice(&packed[pairing.packed_slot(column, stripe, 0)..][..heads]);
         }
-        let (mixed, values) = (&mut mixed[segment * period..][..period], &values[key * period..][..period]);
+        let (mixed, values) = (&mut mixed[stripe * period..][..period], &values[key * period..][..period]);
         vectorized(
             #[inline(always)]
             || {

@@ -207,7 +207,7 @@ impl<'a> Encrypted<'a> {
         self.sum(batches.take_while(|batch| !batch.is_empty()).map(|batch| {
             self.sum_of_products(
                 &batch.iter().map(|(a, b)| (a, b)).collect::<Vec<_>>(),
-                &pairing.over_segments(),
+                &pairing.over_stripes(),
             )
         }))
     }

@@ -52,7 +52,7 @@ fn diagonal(map: &LinearMap, Lanes(lanes): Lanes, piece: usize, m: usize) -> Dia
         Direction::ToExpanded => (index(stride_bits, !0, 0, !0), index(0, !0, m << stride_bits, in_period)),
         Direction::FromTokenBlock => (SlotIndex { offset, ..entry }, entry),
         Direction::ToTokenBlock => (entry, SlotIndex { offset, ..entry }),
-        Direction::ToEverySegment => (index(0, in_stride, 0, !0), index(0, !0, m, in_period)),
+        Direction::ToEveryStripe => (index(0, in_stride, 0, !0), index(0, !0, m, in_period)),
     };
     let vacant =
         if direction == Direction::ToExpanded { (in_stride & !in_period) << lanes.ilog2() } else { 0 };
@@ -68,7 +68,7 @@ mod tests {
         let (rows, columns, slots) = (13, 70, 256);
         let data: Vec<f32> = (1..=rows * columns).map(|weight| weight as f32).collect();
         let weights = Arc::new(Weights { rows, columns, data });
-        let of_one_position = [Direction::FromExpanded, Direction::ToExpanded, Direction::ToEverySegment];
+        let of_one_position = [Direction::FromExpanded, Direction::ToExpanded, Direction::ToEveryStripe];
         let forms = (of_one_position
             .into_iter()
             .flat_map(|direction| [4, 16, 128].map(|period| (direction, period))))

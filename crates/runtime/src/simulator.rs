@@ -84,7 +84,7 @@ pub(crate) struct Simulator<'a> {
     step: usize,
     positions: Range<usize>,
     /// The slots of each position, in a prefill pass.
-    segment: Option<usize>,
+    stripe: Option<usize>,
     violations: Violations,
 }
 
@@ -105,7 +105,7 @@ impl<'a> Simulator<'a> {
             bootstraps: 0,
             step: 0,
             positions: 0..1,
-            segment: None,
+            stripe: None,
             violations: Violations::default(),
         }
     }
@@ -129,8 +129,8 @@ impl<'a> Simulator<'a> {
     fn violation(&self, stage: Stage, domain: Interval, values: &[f64], slot: usize) -> RangeViolation {
         let Range { start, end } = self.positions;
         let position = self
-            .segment
-            .map_or(start, |segment| start - start % (self.slots / segment) + slot / segment)
+            .stripe
+            .map_or(start, |stripe| start - start % (self.slots / stripe) + slot / stripe)
             .clamp(start, end - 1);
         RangeViolation { step: self.step, position, stage, value: values[slot], domain }
     }
@@ -176,7 +176,7 @@ impl<'a> Simulator<'a> {
         } else {
             self.rotate_and_sum_noise(pairing.to_channels().len())
         };
-        let rotations = pairing.over_segments();
+        let rotations = pairing.over_stripes();
         let deviation =
             self.noise.rescale.hypot(copying * (squares * f64::from(1u32 << rotations.len())).sqrt());
         (rotate_and_sum(mixed, &rotations), deviation)
@@ -344,7 +344,7 @@ impl Backend for Simulator<'_> {
 
     fn begin(&mut self, step: usize, pass: &Pass, layout: Layout) {
         (self.step, self.positions) = (step, pass.positions.clone());
-        self.segment = (pass.form == Form::Prefill).then_some(layout.period());
+        self.stripe = (pass.form == Form::Prefill).then_some(layout.period());
     }
 }
 

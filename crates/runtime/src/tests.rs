@@ -114,19 +114,19 @@ fn each_kind_of_node_matches_its_lowering() {
     for (rows, columns) in [(20usize, 7usize), (24, 64), (100, 300), (40, slots + 50), (slots / 2, 9)] {
         let data = draw(rows * columns).into_iter().map(|w| (w / 256.0) as f32).collect();
         let weights = Arc::new(Weights { rows, columns, data });
-        let (segment, period) = (rows.next_power_of_two(), columns.next_power_of_two().min(slots));
-        let copies = slots / segment;
+        let (stripe, period) = (rows.next_power_of_two(), columns.next_power_of_two().min(slots));
+        let copies = slots / stripe;
         for (direction, stride, period) in [
             (Direction::FromExpanded, copies, period),
             (Direction::ToExpanded, copies, period),
-            (Direction::ToEverySegment, segment, period),
-            (Direction::FromTokenBlock, segment, segment),
-            (Direction::ToTokenBlock, segment, segment),
+            (Direction::ToEveryStripe, stripe, period),
+            (Direction::FromTokenBlock, stripe, stripe),
+            (Direction::ToTokenBlock, stripe, stripe),
         ] {
             let map = LinearMap::new(direction, weights.clone(), slots, stride, period);
             let input = |_| match direction {
-                Direction::FromExpanded => draw(segment).iter().flat_map(|&x| vec![x; copies]).collect(),
-                Direction::ToExpanded | Direction::ToEverySegment => draw(period).repeat(slots / period),
+                Direction::FromExpanded => draw(stripe).iter().flat_map(|&x| vec![x; copies]).collect(),
+                Direction::ToExpanded | Direction::ToEveryStripe => draw(period).repeat(slots / period),
                 Direction::FromTokenBlock | Direction::ToTokenBlock => draw(slots),
             };
             let (inputs, name): (Vec<_>, _) =
@@ -135,7 +135,7 @@ fn each_kind_of_node_matches_its_lowering() {
         }
     }
 
-    // Eight segments, three real heads of four, and up to three blocks.
+    // Eight stripes, three real heads of four, and up to three blocks.
     let layout = Layout { slots, copies: 8, heads: 4, head_dim: slots / 32 };
     let (blocks, cache) = (
         [0; 3].map(|_| draw(slots)),

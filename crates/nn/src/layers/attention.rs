@@ -127,24 +127,20 @@ impl Attention {
             .apply(Op::Scores { pairing: pairing.clone(), cache: self.keys.clone(), group, slope }, &[query]);
         let (heads, shifts) = (self.heads, OnceLock::<Vec<Vec<f64>>>::new());
         let shift = move |slot: usize| {
-            let of_segment = |segment| {
-                let length = pairing.query(segment).map_or(1, |query| pairing.length(query));
+            let of_stripe = |stripe| {
+                let length = pairing.query(stripe).map_or(1, |query| pairing.length(query));
                 (0..heads).map(|head| 1.0 - slope * score_range.offset(head, length)).collect()
             };
             let shifts =
-                shifts.get_or_init(|| (0..pairing.layout.tokens_per_block()).map(of_segment).collect());
+                shifts.get_or_init(|| (0..pairing.layout.tokens_per_block()).map(of_stripe).collect());
             let is_live = pairing.slot(group, slot) == Slot::Live;
-            if is_live {
-                shifts[pairing.segment_and_column(slot).0][slot % pairing.layout.heads]
-            } else {
-                0.0
-            }
+            if is_live { shifts[pairing.stripe_and_column(slot).0][slot % pairing.layout.heads] } else { 0.0 }
         };
         g.add_plaintext(scores, Plaintext::new(shift))
     }
 }
 
-/// Writes entries, which are zero outside their segments, into their block of the KV cache.
+/// Writes entries, which are zero outside their stripes, into their block of the KV cache.
 fn append(g: &mut Graph, packing: PackingLayout, cache: &KvTensor, entries: Value) {
     let (state, depth) = (cache.state(packing.block()), cache.depth);
     let block = if packing.first.is_multiple_of(packing.layout.tokens_per_block()) {

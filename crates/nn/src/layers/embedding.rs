@@ -1,5 +1,5 @@
 //! Embeds encrypted tokens. A one-hot vector times the embedding matrix is its token's row, and in prefill a mask
-//! confines that row to the token's segment.
+//! confines that row to the token's stripe.
 
 use std::sync::Arc;
 
@@ -83,7 +83,7 @@ impl Embedding {
             (0..layout.pieces(vocabulary)).map(|piece| g.apply(Op::Token { position, piece }, &[])).collect();
         let token = periodic(g, layout, period, token);
         let x = g.apply(
-            packing.linear([Direction::ToExpanded, Direction::ToEverySegment], &self.matrix, period),
+            packing.linear([Direction::ToExpanded, Direction::ToEveryStripe], &self.matrix, period),
             &token,
         );
         let x = if packing.form == Form::Prefill {

@@ -1,6 +1,6 @@
 //! What differs between the packings of prefill and decode, so that the layers need not know which they run on.
 //!
-//! In prefill, a segment without a position holds zero throughout, and every plaintext vector leaves it so.
+//! In prefill, a stripe without a position holds zero throughout, and every plaintext vector leaves it so.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -75,8 +75,8 @@ impl PackingLayout {
 
     /// The position that a slot belongs to, if any.
     fn position(self, slot: usize) -> Option<usize> {
-        let in_segment = || self.block() * self.layout.tokens_per_block() + slot / self.layout.period();
-        let position = if self.form == Form::Decode { self.first } else { in_segment() };
+        let in_stripe = || self.block() * self.layout.tokens_per_block() + slot / self.layout.period();
+        let position = if self.form == Form::Decode { self.first } else { in_stripe() };
         (self.first..self.end).contains(&position).then_some(position)
     }
 
@@ -94,8 +94,8 @@ impl PackingLayout {
         Plaintext::written_by(move |slots| {
             let distinct = if self.form == Form::Decode { period } else { slots.len() };
             let (first, copies) = slots.split_at_mut(distinct);
-            for (segment, entries) in first.chunks_exact_mut(period).enumerate() {
-                if let Some(position) = self.position(segment * period) {
+            for (stripe, entries) in first.chunks_exact_mut(period).enumerate() {
+                if let Some(position) = self.position(stripe * period) {
                     let position = self.padding.unpadded(position);
                     entries.iter_mut().enumerate().for_each(|(entry, x)| *x = at(position, entry));
                 }
@@ -130,7 +130,7 @@ impl PackingLayout {
         }
     }
 
-    /// Brings the empty segments of a prefill pass, which hold `stray`, back to zero.
+    /// Brings the empty stripes of a prefill pass, which hold `stray`, back to zero.
     pub fn clear_empty(self, g: &mut Graph, x: Value, stray: f64) -> Value {
         if self.form == Form::Decode || self.end - self.first == self.layout.tokens_per_block() {
             return x;
@@ -161,12 +161,12 @@ impl PackingLayout {
         let Layout { slots, copies, .. } = self.layout;
         match self.form {
             Form::Decode => Sums { stride: copies, count: slots / copies, ends: None },
-            Form::Prefill => self.within_segments(1),
+            Form::Prefill => self.within_stripes(1),
         }
     }
 
     /// The entries of a period that lie `stride` apart.
-    pub fn within_segments(self, stride: usize) -> Sums {
+    pub fn within_stripes(self, stride: usize) -> Sums {
         let period = self.layout.period();
         let ends = || self.plaintext(period, move |_, entry| f64::from(entry >= period - stride));
         Sums { stride, count: period / stride, ends: (self.form == Form::Prefill).then(ends) }

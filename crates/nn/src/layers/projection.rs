@@ -122,7 +122,7 @@ impl QkvProjection {
         })
     }
 
-    /// The query, and the key and the value in their segments with zeros around them.
+    /// The query, and the key and the value in their stripes with zeros around them.
     ///
     /// Position 0 attends only to itself, so it has no use for a query. It gets its value in that form instead.
     pub fn apply(&self, g: &mut Graph, packing: PackingLayout, x: Normed) -> [Value; 3] {
@@ -173,7 +173,7 @@ impl QkvProjection {
         }
         let normed = g.multiply(*x, factor);
         *x = g.add_plaintext(normed, packing.piece(period, 0, &bias));
-        let squares = packing.within_segments(packing.layout.heads).of_squares(g, &[*x]);
+        let squares = packing.within_stripes(packing.layout.heads).of_squares(g, &[*x]);
         let t = g.add_plaintext(squares, packing.piece(period, 0, &norm.constants));
         norm.inverse_root.apply(g, &packing.each_head(norm.scales.len()), t, 1)
     }
@@ -195,7 +195,7 @@ impl QkvProjection {
         }
     }
 
-    /// `x` after its gains and its rotary embedding, in the segments of `target`.
+    /// `x` after its gains and its rotary embedding, in the stripes of `target`.
     fn turn(
         &self,
         g: &mut Graph,

@@ -224,7 +224,7 @@ fn show_above(bar: &ProgressBar, held_line: &str) {
     bar.set_message(held_line.to_owned());
 }
 
-/// The share that is done, and the time left at the pace so far.
+/// The share that is done, and the time left at the speed so far.
 fn status(first_share: f64, share: f64, elapsed_seconds: f64) -> String {
     let percent = (100.0 * share).floor();
     if share > first_share {
@@ -259,7 +259,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn time_left_follows_the_pace_so_far() {
+    fn time_left_follows_the_speed_so_far() {
         assert_eq!(status(0.0, 0.0, 3.0), "0%");
         assert_eq!(status(0.0, 0.25, 10.0), "25%, about 30 s left");
         assert_eq!(status(0.0, 0.5, 600.0), "50%, about 10 min left");

@@ -54,7 +54,7 @@ pub struct Lookup {
     /// The inputs that the table covers
     #[arg(long, value_name = "LO:HI", value_parser = range, allow_hyphen_values = true)]
     pub range: Interval,
-    /// The values that share a trip, up to 256
+    /// The values that share a scheme switch, up to 256
     #[arg(long, value_name = "K", default_value_t = 12)]
     pub batch: usize,
     /// Fit the table to this absolute precision at every input [default: 16 relative bits for an inverse, else 17]
