@@ -140,17 +140,21 @@ pub struct DeviceContext {
     pool: Option<Pool>,
     /// The part of the pool that is spoken for.
     promised: Cell<u64>,
+    /// The host's memory that the open conversations may still come to need.
+    promised_on_host: Cell<u64>,
 }
 
-/// A conversation's part of a pool, which the next one can have once this is dropped.
+/// A conversation's part of the memory, which the next one can have once this is dropped.
 pub(crate) struct Lease<'a> {
-    promised: &'a Cell<u64>,
+    owner: &'a DeviceContext,
     bytes: u64,
+    host_bytes: u64,
 }
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        self.promised.set(self.promised.get() - self.bytes);
+        self.owner.promised.update(|promised| promised - self.bytes);
+        self.owner.promised_on_host.update(|promised| promised - self.host_bytes);
     }
 }
 
@@ -162,23 +166,32 @@ impl DeviceContext {
         needed: u64,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Self, DeviceError> {
-        let on_host =
-            Self { context: host.clone(), host: host.clone(), pool: None, promised: Cell::new(needed) };
+        let on_host = Self {
+            context: host.clone(),
+            host: host.clone(),
+            pool: None,
+            promised: Cell::new(needed),
+            promised_on_host: Cell::new(0),
+        };
         let Some(device) = device else { return Ok(on_host) };
         let pool = Pool::reserve(device, needed)?;
         on_event(Event::Notice(&format!("Computing on {device}, in {} of its memory", bytes(needed))));
         Ok(Self { context: Context::on(host.preset(), Some(device)), pool: Some(pool), ..on_host })
     }
 
-    /// Sets `bytes` more aside, and grows the pool if earlier conversations have not left that much.
-    pub(crate) fn lease(&self, bytes: u64) -> Result<Lease<'_>, DeviceError> {
+    /// Sets `bytes` of the pool aside, and grows it if earlier conversations have not left that much.
+    ///
+    /// A conversation fills its KV cache only as it runs, so `host_bytes` must be free beside those of all that are open.
+    pub(crate) fn lease(&self, bytes: u64, host_bytes: u64) -> Result<Lease<'_>, Error> {
+        hushloop_memory::require(self.promised_on_host.get() + host_bytes)?;
         let promised = self.promised.get() + bytes;
         if let Some(pool) = self.pool.as_ref().filter(|pool| pool.bytes.get() < promised) {
             pool.device.reserve(promised - pool.bytes.get())?;
             pool.bytes.set(promised);
         }
         self.promised.set(promised);
-        Ok(Lease { promised: &self.promised, bytes })
+        self.promised_on_host.update(|promised| promised + host_bytes);
+        Ok(Lease { owner: self, bytes, host_bytes })
     }
 
     /// Tells how well the pool fitted the job.

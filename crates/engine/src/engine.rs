@@ -87,9 +87,8 @@ impl Engine {
 
         let planned = workload.planned(on_event)?;
         let footprint = outline.footprint_of(&planned.plan);
-        memory::require(footprint.ciphertexts)?;
-        let lease = self.device.lease(beside_keys(footprint).device)?;
-        on_event(planned.cost(footprint, speed::measure(workload.preset, device)?.factor));
+        let lease = self.device.lease(beside_keys(footprint).device, footprint.ciphertexts)?;
+        planned.report_cost(footprint, speed::measure(workload.preset, device)?, on_event);
         Ok(self.begin(job, planned, prompt).holding(lease))
     }
 

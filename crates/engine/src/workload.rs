@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hushloop_base::{Error, Event, Stage};
+use hushloop_base::{Error, Event, Stage, units};
 use hushloop_ckks::Context;
 use hushloop_memory as memory;
 use hushloop_model::Model;
@@ -12,6 +12,7 @@ use hushloop_plan::{Plan, Settings};
 use hushloop_protocol::{JobHeader, PublicParams};
 use hushloop_ring::device::Device;
 
+use crate::speed::Speed;
 use crate::{
     DeviceContext, EngineError, Footprint, Length, Outline, Residence, RunOptions, max_context, speed,
     weight_bytes,
@@ -193,20 +194,27 @@ impl Admission<'_> {
         )?;
         let (footprint, device) = (self.outline.footprint_of(&planned.plan), self.device.as_ref());
         let context = DeviceContext::new(&self.host, device, footprint.device, on_event)?;
-        on_event(planned.cost(footprint, speed::measure(self.workload.preset, device)?.factor));
+        planned.report_cost(footprint, speed::measure(self.workload.preset, device)?, on_event);
         Ok((planned, context))
     }
 }
 
 impl Planned {
-    /// The cost of running it on a machine that takes `speed_factor` times the cost table's time.
-    pub(crate) fn cost(&self, footprint: Footprint, speed_factor: f64) -> Event<'static> {
+    /// Reports the cost of running it now, on a machine of this `speed`.
+    pub(crate) fn report_cost(&self, footprint: Footprint, speed: Speed, on_event: &mut dyn FnMut(Event)) {
         let steps = || self.plan.steps().iter();
-        Event::planned(
+        let seconds: f64 = steps().map(|step| step.estimated_seconds).sum();
+        on_event(Event::planned(
             steps().map(|step| step.bootstraps).sum(),
             steps().map(|step| step.lookups).sum(),
-            speed_factor * steps().map(|step| step.estimated_seconds).sum::<f64>(),
+            speed.factor * seconds,
             footprint.peak(),
-        )
+        ));
+        if let Some(factor) = speed.when_idle {
+            let time = units::time(factor * seconds);
+            on_event(Event::Notice(&format!(
+                "This machine is busy. When idle, it would take roughly {time}"
+            )));
+        }
     }
 }

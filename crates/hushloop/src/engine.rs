@@ -40,6 +40,9 @@ pub fn engine_parts(model: Model, options: Options) -> (Arc<hushloop_model::Mode
 
 /// A model with one client's evaluation keys in memory. It answers any number of that client's requests.
 ///
+/// Each pass uses all cores, so an engine and its conversations serve one thread at a time. The engine can be moved to
+/// another thread.
+///
 /// ```no_run
 /// use std::fs::File;
 ///

@@ -147,7 +147,7 @@ fn causes(answer: &Answer, escapes: &[RangeViolation], overflow: Option<usize>) 
         Some(first) if first == step => {
             vec!["a value of another prompt went so far out of range that it overflowed the batch's ciphertexts".into()]
         }
-        _ => vec![format!("at token {}, token selection left no token clearly in the lead", step + 1)],
+        _ => vec![format!("at token {}, the encrypted argmax left no token clearly in the lead", step + 1)],
     }
 }
 

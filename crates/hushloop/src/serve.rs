@@ -101,7 +101,7 @@ impl Server {
     ///
     /// It reads those `options` that [`write_manifest`](crate::write_manifest) and [`run`](crate::run) read.
     /// The context is 1,024 positions by default, or the model's limit if that is lower. Like the former, it may first
-    /// calibrate the model.
+    /// calibrate the model. It ignores their [cancellation](Options::cancellation): [`Self::stopper`] stops it.
     pub fn start(
         model: Model,
         data: impl AsRef<Path>,

@@ -66,6 +66,7 @@ fn a_loaded_engine_reads_no_keys_and_answers_as_run_does() {
     hushloop::run(model, &keys, &request, &response, options, |_| {}).unwrap();
 
     let engine = Engine::load(model, Counted(File::open(&keys).unwrap(), &read), options, |_| {}).unwrap();
+    let engine = std::thread::spawn(move || engine).join().unwrap();
     assert_eq!(read.replace(0) as u64, fs::metadata(&keys).unwrap().len());
     fs::remove_file(&keys).unwrap();
     let answer = |request: &[u8]| {

@@ -10,7 +10,7 @@ impl Forecast {
         let config = &self.config;
         let (layers, heads) = (plural(config.layers, "layer"), plural(config.heads, "head"));
         format!(
-            "{layers}, width {}, {heads}, a vocabulary of {}",
+            "{layers}, a hidden size of {}, {heads}, a vocabulary of {}",
             count(config.hidden_size),
             count(config.vocabulary)
         )
@@ -64,7 +64,8 @@ impl Forecast {
     pub(crate) fn time_sentence(&self) -> String {
         let timed = self.device.as_ref().filter(|device| device.speed.is_some());
         let place = timed.map_or_else(|| plural(self.threads, "thread"), |device| device.name.clone());
-        format!("on {place}, which just now took {:.2} times the cost table's time", self.speed_factor)
+        let took = if self.slowdown.is_some() { "when idle should take" } else { "just now took" };
+        format!("on {place}, which {took} {:.2} times the cost table's time", self.speed_factor)
     }
 
     pub(crate) fn memory_sentence(&self) -> String {
@@ -91,7 +92,7 @@ impl Forecast {
             (self.placement_and_schemes(), self.choices.iter().filter(|choice| choice.by_table).count());
         format!(
             "With placement {placement} and schemes {schemes}, the last pass sends {by_table} of its {} through \
-             tables. Each row gives that pass's time with one of them in either scheme.",
+             lookup tables. Each row gives that pass's time with one of them in either scheme.",
             plural(self.choices.len(), "inverse")
         )
     }

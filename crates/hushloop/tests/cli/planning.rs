@@ -207,8 +207,10 @@ fn a_prompt_is_planned_as_it_would_run_and_told_in_seven_lines() {
     assert!(!text.contains("Barrier"), "{text}");
     assert!(sandbox.run(&format!("plan ROMEO: {INSECURE} --details")).done().stdout.contains("Barrier"));
 
+    let piped = sandbox.run_with(&format!("plan {INSECURE} --json"), &[], b"ROMEO:").done().json();
+    assert_eq!(piped["prompt_tokens"], 2);
     sandbox.refuses("plan -m nanogpt ROMEO:", &["no tokenizer", "--prompt-tokens"]);
-    for line in ["plan", "plan ROMEO: --prompt-tokens 2", "plan --prompts prompts --batch 2"] {
+    for line in ["plan ROMEO: --prompt-tokens 2", "plan --prompts prompts --batch 2"] {
         assert_eq!(sandbox.run(line).code, Some(2), "{line}");
     }
 }

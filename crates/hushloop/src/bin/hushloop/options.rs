@@ -35,10 +35,10 @@ pub struct Selecting {
 
 #[derive(Args)]
 pub struct SchemeChoice {
-    /// Who evaluates 1/x and 1/sqrt(x) [default: ckks, or auto if the model needs tables or the keys have them]
+    /// Who evaluates 1/x and 1/sqrt(x) [default: ckks, or auto if the model needs lookup tables or the keys have them]
     #[arg(long, help_heading = RESEARCH, value_parser = one_of(&[
         ("auto", Schemes::Auto, "Whichever is quicker, place by place"),
-        ("ckks", Schemes::Ckks, "Polynomials and iterations, which need no keys for tables"),
+        ("ckks", Schemes::Ckks, "Polynomials and iterations, which need no keys for lookup tables"),
         ("tfhe", Schemes::Tfhe, "Lookup tables"),
     ]))]
     schemes: Option<Schemes>,

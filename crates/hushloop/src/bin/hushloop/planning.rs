@@ -17,8 +17,8 @@ use crate::setup::{load, start, with_context, with_optimizations, with_request};
 
 #[derive(Args)]
 #[command(
-    group = ArgGroup::new("length").required(true).args(["prompt", "file", "prompts", "prompt_tokens"]),
-    mut_arg("prompt", |prompt| prompt.help("The prompt, which is only counted")),
+    group = ArgGroup::new("length").args(["prompt", "file", "prompts", "prompt_tokens"]),
+    mut_arg("prompt", |prompt| prompt.help("The prompt, which is only counted [default: standard input]")),
 )]
 pub struct Plan {
     /// A Hugging Face id, a folder, random:SHAPE, or for a projection a config.json or a SHAPE [default: the bundled model]
