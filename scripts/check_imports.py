@@ -2,8 +2,8 @@
 
 Usage: python scripts/check_imports.py
 
-A module is a file or a folder directly under `src`, or under the program's own folder. A name that the crate's root
-re-exports counts for the module that defines it. Comments and unit tests are left out.
+A module is a file or a folder directly under `src`, or under the program's own folder. A name that the
+crate's root re-exports counts for the module that defines it. Comments and unit tests are left out.
 """
 
 import re
