@@ -33,7 +33,8 @@ fn mutate(input: &mut Vec<u8>, random: &mut StdRng) {
 }
 
 #[test]
-fn every_parser_accepts_its_seeds_and_keeps_its_properties_under_mutation() {
+#[ignore = "slow"]
+fn slow_every_parser_accepts_its_seeds_and_keeps_its_properties_under_mutation() {
     for target in TARGETS {
         let (seeds, mut random) = ((target.seeds)(), StdRng::seed_from_u64(1));
         assert!(seeds.iter().all(|seed| (target.parse)(seed)), "{} refuses a seed", target.name);

@@ -6,24 +6,6 @@ use reference::{Extent, check, check_checkpoints, check_perplexity};
 
 #[test]
 #[ignore = "needs a download and HUSHLOOP_SHARED"]
-fn gpt2_plain() {
-    check("gpt2", "plain");
-}
-
-#[test]
-#[ignore = "needs a download and HUSHLOOP_SHARED"]
-fn distilgpt2_plain() {
-    check("distilgpt2", "plain");
-}
-
-#[test]
-#[ignore = "needs a download and HUSHLOOP_SHARED"]
-fn distilgpt2_simulate() {
-    check("distilgpt2", "simulate");
-}
-
-#[test]
-#[ignore = "needs a download and HUSHLOOP_SHARED"]
 fn stock_gpt2() {
     check("stock/gpt2", "plain");
     check("stock/gpt2", "simulate");

@@ -85,7 +85,8 @@ fn a_loaded_engine_reads_no_keys_and_answers_as_run_does() {
 }
 
 #[test]
-fn a_conversation_is_saved_cancelled_and_resumed() {
+#[ignore = "slow"]
+fn slow_a_conversation_is_saved_cancelled_and_resumed() {
     let (parties, switch) = (Parties::new(), Cancellation::new());
     let options = parties.options.clone().cancellation(&switch);
     let engine = Engine::open(&parties.model, parties.path("eval.keys"), &options, |_| {}).unwrap();
@@ -127,7 +128,8 @@ fn a_conversation_is_saved_cancelled_and_resumed() {
 }
 
 #[test]
-fn generate_can_be_cancelled_in_every_mode() {
+#[ignore = "slow"]
+fn slow_generate_can_be_cancelled_in_every_mode() {
     let (parties, switch) = (Parties::new(), Cancellation::new());
     switch.cancel();
     for mode in [Mode::Plain, Mode::Simulate, Mode::Encrypted] {

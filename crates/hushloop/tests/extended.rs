@@ -12,6 +12,24 @@ fn checkpoints_encrypted() {
 
 #[test]
 #[ignore = "needs a download and HUSHLOOP_SHARED"]
+fn gpt2_plain() {
+    check("gpt2", "plain");
+}
+
+#[test]
+#[ignore = "needs a download and HUSHLOOP_SHARED"]
+fn distilgpt2_plain() {
+    check("distilgpt2", "plain");
+}
+
+#[test]
+#[ignore = "needs a download and HUSHLOOP_SHARED"]
+fn distilgpt2_simulate() {
+    check("distilgpt2", "simulate");
+}
+
+#[test]
+#[ignore = "needs a download and HUSHLOOP_SHARED"]
 fn gpt2_simulate() {
     check("gpt2", "simulate");
 }

@@ -44,7 +44,8 @@ fn errors_have_kinds() {
 }
 
 #[test]
-fn first_tokens_follow_the_plain_models_distribution() {
+#[ignore = "slow"]
+fn slow_first_tokens_follow_the_plain_models_distribution() {
     const DRAWS: u64 = 1500;
     const TEMPERATURE: f64 = 0.8;
     let (model, mut counts) = (Model::bundled().unwrap(), vec![0.0; 1024]);

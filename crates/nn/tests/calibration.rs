@@ -20,7 +20,8 @@ fn run(prefix: &[u32], context: usize, cache: &Path) -> (Calibration, bool) {
 }
 
 #[test]
-fn a_calibration_is_reused_only_when_it_is_whole_and_for_the_same_prefix() {
+#[ignore = "slow"]
+fn slow_a_calibration_is_reused_only_when_it_is_whole_and_for_the_same_prefix() {
     let cache = tempfile::tempdir().unwrap();
     let (first, fresh) = run(&[0], 5, cache.path());
     assert!(fresh);

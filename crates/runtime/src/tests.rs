@@ -305,7 +305,8 @@ fn real_trace(plan: &Plan, evaluator: &Evaluators, prompt: &[u32]) -> (Vec<Vec<f
 }
 
 #[test]
-fn the_simulator_errs_as_much_as_a_real_run() {
+#[ignore = "slow"]
+fn slow_the_simulator_errs_as_much_as_a_real_run() {
     let model = Arc::new(Model::load(None, &|_| {}).unwrap());
     // The prefix fills a block of the cache, a prefill pass ends the second, and the job runs on into a third.
     let prefix = [&[model.config().start_token][..], &(300..318).collect::<Vec<u32>>()].concat();

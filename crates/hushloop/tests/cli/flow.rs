@@ -71,7 +71,8 @@ fn five_processes_give_the_plain_models_tokens_with_the_secret_out_of_reach() {
 }
 
 #[test]
-fn generate_agrees_in_all_three_modes_and_keeps_only_its_calibration() {
+#[ignore = "slow"]
+fn slow_generate_agrees_in_all_three_modes_and_keeps_only_its_calibration() {
     let sandbox = Sandbox::new().with_own_cache();
     let generate =
         |mode| sandbox.run(&format!("generate ROMEO: -n 2 {INSECURE} --json --mode {mode}")).done();

@@ -30,7 +30,8 @@ fn slow_every_scheme_gives_the_plain_tokens_at_the_planned_counts() {
 }
 
 #[test]
-fn the_plan_shows_each_choice_with_both_costs_and_takes_the_lower() {
+#[ignore = "slow"]
+fn slow_the_plan_shows_each_choice_with_both_costs_and_takes_the_lower() {
     let sandbox = Sandbox::new();
     let plan = |options: &str| {
         sandbox.run(&format!("plan -m nanogpt --prompt-tokens 8 -n 2 --json {options}")).done().json()

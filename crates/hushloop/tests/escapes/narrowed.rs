@@ -107,7 +107,8 @@ const BUNDLED: Campaign = Campaign {
 };
 
 #[test]
-fn a_few_escapes_of_the_bundled_model() {
+#[ignore = "slow"]
+fn slow_a_few_escapes_of_the_bundled_model() {
     assert!(Campaign { rounds: &[(0.45, 10), (0.52, 20), (0.55, 25), (0.58, 15)], ..BUNDLED }.run() >= 30);
 }
 

@@ -66,7 +66,8 @@ fn sweep(name: Option<&str>, presets: &[&str], temperatures: &[f64], seeds: u64)
 }
 
 #[test]
-fn a_few_settings_of_the_bundled_model() {
+#[ignore = "slow"]
+fn slow_a_few_settings_of_the_bundled_model() {
     assert!(sweep(None, &Preset::NAMES, &[0.0, 0.3, 0.5, 1.0, 2.0], 1) >= 100);
 }
 

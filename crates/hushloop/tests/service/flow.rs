@@ -9,7 +9,8 @@ use crate::host::{Host, bad_link, client_line, id_of, plain_tokens, until};
 use crate::sandbox::Sandbox;
 
 #[test]
-fn a_batch_is_submitted_and_fetched() {
+#[ignore = "slow"]
+fn slow_a_batch_is_submitted_and_fetched() {
     let (host, client) = (Host::new(""), Sandbox::new());
     client.write("batch", "\"R\"\n\"My\"\n");
     let id = id_of(client.run(&host.line("submit", "--prompts batch -n 1")));

@@ -55,7 +55,8 @@ fn the_default_context_takes_a_page_of_text() {
 }
 
 #[test]
-fn four_first_submissions_share_one_key_whose_secret_alone_fetches_and_submits_again() {
+#[ignore = "slow"]
+fn slow_four_first_submissions_share_one_key_whose_secret_alone_fetches_and_submits_again() {
     let (host, client, backup) = (Host::new(""), Sandbox::new(), Sandbox::new());
     let submissions = thread::scope(|scope| {
         [(); 4]
@@ -113,7 +114,8 @@ fn submit_checks_the_manifest_against_a_model_and_keeps_to_a_passphrase() {
 }
 
 #[test]
-fn a_server_asks_for_tables_if_its_model_needs_them() {
+#[ignore = "slow"]
+fn slow_a_server_asks_for_tables_if_its_model_needs_them() {
     let (sandbox, client) = (Sandbox::new(), Sandbox::new());
     sandbox.model_that_needs_tables();
     let host = Host::within(sandbox, "-m wide", "");

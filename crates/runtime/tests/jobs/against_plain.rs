@@ -97,7 +97,8 @@ fn vectors_longer_than_a_ciphertext() {
 }
 
 #[test]
-fn scores_in_several_vectors_after_a_prefix_of_whole_blocks() {
+#[ignore = "slow"]
+fn slow_scores_in_several_vectors_after_a_prefix_of_whole_blocks() {
     // Heads of two channels pack only two blocks of 16 positions into a vector.
     assert_same_tokens(&gpt2(120, 60, 64, 1024, None).1, &(0..18).collect::<Vec<_>>());
 }

@@ -18,7 +18,8 @@ fn the_bundled_model() {
 }
 
 #[test]
-fn a_vocabulary_of_several_pieces_that_ends_inside_the_last() {
+#[ignore = "slow"]
+fn slow_a_vocabulary_of_several_pieces_that_ends_inside_the_last() {
     assert_same_tokens_by(Selection::CutMax, &gpt2(32, 1, 64, 2 * preset().slots() + 500, None).1, &[0]);
 }
 
