@@ -106,10 +106,21 @@ def measure(arguments: argparse.Namespace) -> Report:
     bootstraps = [bench("bootstrap", threads=threads) for threads in sorted({1, arguments.threads})]
     table = ("--function", "inv-sqrt", "--range=0.01:100", "--batch", str(BATCH))
     lookup = bench("lookup", *table, threads=arguments.threads)
-    step = ["step", "--context", str(arguments.context), *(["-m", arguments.model] * bool(arguments.model))]
+    model = ["-m", arguments.model] * bool(arguments.model)
+    prefills = [
+        bench("prefill", "--prompt-tokens", str(tokens), *model, threads=arguments.threads)
+        for tokens in arguments.prompt_tokens
+    ]
+    step = ["step", "--context", str(arguments.context), *model]
     counts = sorted({arguments.threads, 1 if arguments.scaling else arguments.threads})
     steps = [bench(*step, threads=threads) for threads in counts]
-    return {"lattigo": lattigo, "bootstraps": bootstraps, "lookup": lookup, "steps": steps}
+    return {
+        "lattigo": lattigo,
+        "bootstraps": bootstraps,
+        "lookup": lookup,
+        "prefills": prefills,
+        "steps": steps,
+    }
 
 
 def show(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -118,6 +129,12 @@ def show(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     for line in (heads, ["-" * width for width in widths], *rows):
         print("|", " | ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)), "|")
     print()
+
+
+def named_steps(results: Report) -> list[tuple[str, Report]]:
+    """The prefills, and then the generated steps."""
+    prefills = [(f"Prefill of a prompt padded to {own['prompt_tokens']}", own) for own in results["prefills"]]
+    return prefills + [(f"Generated step at context {own['context']}", own) for own in results["steps"]]
 
 
 def show_ratios(results: Report) -> None:
@@ -136,9 +153,8 @@ def show_ratios(results: Report) -> None:
     source = "" if "threads" in results["lattigo"] else ", as given"
     latency = [bootstrap(f"Lattigo's bootstrap{source}", results["lattigo"])]
     latency += [bootstrap("Hushloop's bootstrap", report) for report in results["bootstraps"]]
-    for step in results["steps"]:
-        name = f"Generated step at context {step['context']}, {step['bootstraps']} bootstraps"
-        latency.append(row(name, step["seconds"], step, "-", "-"))
+    for name, step in named_steps(results):
+        latency.append(row(f"{name}, {step['bootstraps']} bootstraps", step["seconds"], step, "-", "-"))
     show(["Latency", *columns], latency)
     name, bits = f"1/sqrt(x) on [0.01, 100], {BATCH} values a trip", f"{lookup['bits']:.1f}, RMS"
     show(
@@ -151,7 +167,7 @@ def show_ratios(results: Report) -> None:
         )
 
 
-def show_profile(step: Report) -> None:
+def show_profile(name: str, step: Report) -> None:
     def stage(own: Report) -> list[str]:
         times = [f"{own['seconds']:.2f}", f"{own['seconds'] / step['seconds']:.0%}"]
         return [own["name"], *times, str(own["bootstraps"]), f"{own['bootstrap_seconds']:.2f}"]
@@ -160,7 +176,7 @@ def show_profile(step: Report) -> None:
         seconds, floor = own["core_seconds"], own["floor_core_seconds"]
         return [own["name"], f"{own['calls']:,}", *(f"{x:.2f}" for x in (seconds, floor, seconds / floor))]
 
-    print(f"Threads: {step['threads']}. Kernel: {step['kernel']}. {step['method']}\n")
+    print(f"{name}. Threads: {step['threads']}. Kernel: {step['kernel']}. {step['method']}\n")
     show(["Stage", "Seconds", "Share", "Bootstraps", "Their seconds"], list(map(stage, step["stages"])))
     fields = ("calls", "core_seconds", "floor_core_seconds")
     total = {field: sum(own[field] for own in step["kernels"]) for field in fields}
@@ -176,7 +192,10 @@ def main() -> None:
         return
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("program", type=Path, help="the hushloop executable")
-    parser.add_argument("-m", "--model", help="the model of the step [default: the bundled one]")
+    parser.add_argument("-m", "--model", help="the model that is timed [default: the bundled one]")
+    parser.add_argument(
+        "--prompt-tokens", type=int, nargs="*", default=[32], metavar="N", help="each prefill's [default: 32]"
+    )
     parser.add_argument("--context", type=int, default=33, help="the step's context [default: 33]")
     parser.add_argument("--p", type=float, metavar="SECONDS", help="take this as P, and skip Lattigo")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="[default: all]")
@@ -186,6 +205,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.p is not None and not 0 < arguments.p < math.inf:
         parser.error("--p takes a positive number of seconds")
+    if any(tokens < 1 for tokens in arguments.prompt_tokens):
+        parser.error("--prompt-tokens takes numbers from 1")
     if arguments.threads < 1:
         parser.error("--threads takes a number from 1")
     if not (arguments.program.is_file() and os.access(arguments.program, os.X_OK)):
@@ -198,8 +219,8 @@ def main() -> None:
     if not results["lookup"]["secure"]:
         print(f"The parameters {arguments.params} are insecure, so the ratios mean nothing.\n")
     show_ratios(results)
-    for step in results["steps"]:
-        show_profile(step)
+    for name, step in named_steps(results):
+        show_profile(name, step)
 
 
 if __name__ == "__main__":

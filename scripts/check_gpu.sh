@@ -69,6 +69,6 @@ echo "$bootstrap"
 
 # The first step also copies the weights to the device, so the later ones are those to quote.
 echo "== Steps of $model at $params"
-hushloop generate -m "$model" a -n 2 --ignore-eos --device "$device" --params "$params" --json
+hushloop generate -m "$model" a -n 2 --no-padding --ignore-eos --device "$device" --params "$params" --json
 
 echo "PASSED in $SECONDS s"

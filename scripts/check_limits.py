@@ -20,7 +20,7 @@ from serving import Server, serving, until
 
 INSIDE = "CHECK_LIMITS_LEFT_NAMESPACE"
 NAMESPACE = "/proc/self/ns/mnt"
-JOB = ("O", "-n", "9")
+JOB = ("O", "-n", "9", "--no-padding")
 GROUPS = Path("/sys/fs/cgroup")
 
 

@@ -17,9 +17,9 @@ from pathlib import Path
 
 from serving import Server, serving, until
 
-JOB = ("ROMEO:", "-n", "1")
-#: Its request is larger than what nginx takes in one body by default.
-LONG_JOB = ("a " * 40, "-n", "1")
+JOB = ("ROMEO:", "-n", "1", "--no-padding")
+#: With its sampling noise, its request is larger than what nginx takes in one body by default.
+LONG_JOB = ("O", "-n", "40", "--temperature", "1")
 MANUAL = Path(__file__).parent.parent / "docs/server.md"
 NGINX = """
 daemon off;

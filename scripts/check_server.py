@@ -15,7 +15,7 @@ from serving import AUTHORIZATION, TOKEN, Server, serving
 from tusclient.client import TusClient
 from tusclient.exceptions import TusCommunicationError
 
-JOB = ("ROMEO:", "-n", "1")
+JOB = ("ROMEO:", "-n", "1", "--no-padding")
 CHECKS = (
     "not_a_server_error,ignored_auth,"
     "status_code_conformance,content_type_conformance,response_schema_conformance"

@@ -1,4 +1,4 @@
-//! Measurements under real encryption: of a bootstrap, a table lookup and a generated step, and the comparisons of
+//! Measurements under real encryption: of a bootstrap, a table lookup, a prefill and a generated step, and the comparisons of
 //! Yu et al., *ROSETTA: Efficient and Accurate Privacy-Preserving LLM Decoding via Hybrid CKKS/TFHE Evaluation*
 //! (<https://arxiv.org/abs/2609.16915>).
 //!
@@ -34,5 +34,5 @@ pub use norm::Norm;
 pub use party::Party;
 pub use program::Levels;
 pub use sheets::{case_sheet, kernel_sheet, stage_sheet};
-pub use step::{KernelTime, StageTime, StepReport, step};
+pub use step::{KernelTime, StageTime, StepReport, TimedStep, step};
 pub use whole_model::ModelReport;

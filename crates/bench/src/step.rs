@@ -1,4 +1,4 @@
-//! One generated step, by stage and by kernel.
+//! One step of a job, by stage and by kernel.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use hushloop_ckks::device::{Device, DeviceError};
 use hushloop_ckks::{Context, SecretKey};
-use hushloop_plan::{PROMPT_LEVEL, Plan};
+use hushloop_graph::Product;
+use hushloop_plan::{PROMPT_LEVEL, Plan, Prompting};
 use hushloop_ring::Ring;
 use hushloop_ring::profile::{self, Kind, Rehearsal, Shape, Tally};
 use hushloop_runtime::{EncryptedRun, Event};
@@ -17,9 +18,22 @@ use serde::Serialize;
 const ROUNDS: usize = 20;
 const ROUND: Duration = Duration::from_micros(500);
 
+/// The step of a plan that is timed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimedStep {
+    /// The prefill, with all its passes.
+    First,
+    /// The last generated step, on a cache of fresh encryptions.
+    Last,
+}
+
 /// What [`step`] measured.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct StepReport {
+    /// The encrypted tokens of the job's prompt, padding included.
+    pub prompt_tokens: usize,
+    /// Whether that prompt was padded.
+    pub padded: bool,
     /// The positions that the step attended to.
     pub context: usize,
     /// Its wall time.
@@ -60,10 +74,11 @@ pub struct KernelTime {
     pub floor_core_seconds: f64,
 }
 
-/// Makes keys, and runs the last step of `plan` on a cache of fresh encryptions. A step's time does not depend on
+/// Makes keys, and runs one step of `plan` on encrypted zeros. A step's time does not depend on
 /// its data. The secret stays in `host`, and the step runs in `context`. `progress` gets the share that is done.
 pub fn step(
     plan: &Arc<Plan>,
+    timed: TimedStep,
     host: &Arc<Context>,
     context: &Arc<Context>,
     progress: &mut dyn FnMut(f64),
@@ -71,16 +86,26 @@ pub fn step(
     let secret = SecretKey::generate(host);
     let tables = plan.uses_tables().then(|| LutEvaluator::with_fresh_keys_in(&secret, context));
     let evaluators = Evaluators { ckks: secret.evaluator_in(context), tables };
-    let prompt = vec![vec![secret.encrypt(&[], PROMPT_LEVEL); plan.token_pieces()]; plan.request_vectors()];
+    let zeros = secret.encrypt(&[], PROMPT_LEVEL);
+    let prompt = plan.request_pieces().into_iter().map(|pieces| vec![zeros.clone(); pieces]).collect();
     let mut run = EncryptedRun::new(plan.clone(), &evaluators, prompt);
-    run.skip_to_last_step(&|level| secret.encrypt(&[], level).expand(context));
+    let (step, end) = match timed {
+        TimedStep::First => {
+            let choosing = plan.passes().iter().position(|pass| pass.product != Product::Cache);
+            (0, choosing.expect("a step ends with a token") + 1)
+        }
+        TimedStep::Last => {
+            run.skip_to_last_step(&|level| secret.encrypt(&[], level).expand(context));
+            (plan.steps().len() - 1, plan.passes().len())
+        }
+    };
     // Time counts for a stage only if the device has caught up at its end.
     let finish = || context.device().map_or(Ok(()), Device::finish);
     finish()?;
 
     // A run reports its progress after each instruction.
     let mut instructions = Vec::new();
-    for index in run.passes_done()..plan.passes().len() {
+    for index in run.passes_done()..end {
         let schedule = plan.schedule(index, 0);
         instructions.extend(
             schedule
@@ -103,7 +128,7 @@ pub fn step(
                 stages[at].seconds += seconds;
                 stages[at].bootstraps += bootstraps as u64;
                 stages[at].bootstrap_seconds += if bootstraps > 0 { seconds } else { 0.0 };
-                progress((share - skipped) / (1.0 - skipped));
+                progress((share - skipped) / (plan.share_before(end) - skipped));
             }
             Event::Token { bootstraps, lookups, .. } => totals = (bootstraps, lookups),
         }
@@ -111,13 +136,15 @@ pub fn step(
     };
     let mut outcome = Ok(());
     let tallies = profile::record(|| {
-        while outcome.is_ok() && !run.is_done() {
+        while outcome.is_ok() && run.passes_done() < end {
             outcome = run.advance(&mut on_event);
         }
     });
     outcome.map(|()| StepReport {
         seconds: start.elapsed().as_secs_f64(),
-        context: plan.steps()[plan.steps().len() - 1].context,
+        prompt_tokens: plan.prompt_tokens(),
+        padded: matches!(plan.prompting(), Prompting::Ids { is_padded: true, .. }),
+        context: plan.steps()[step].context,
         bootstraps: totals.0,
         lookups: totals.1,
         stages,

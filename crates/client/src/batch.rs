@@ -1,25 +1,38 @@
 //! The prompts of one request.
 
-use hushloop_protocol::{Hex, JobHeader, MAX_BATCH, Stamp};
+use hushloop_protocol::{Hex, JobHeader, MAX_BATCH, ManifestHeader, PromptForm, Stamp};
+use hushloop_text::Tokenizer;
 
-use crate::{ClientError, Prompt};
+use crate::filler::Filler;
+use crate::{ClientError, Padding, Prompt};
 
 /// One prompt, or a batch whose prompts share every ciphertext.
 pub struct Prompts {
     list: Vec<Prompt>,
     is_batch: bool,
     request_id: Hex<16>,
-}
-
-impl From<Prompt> for Prompts {
-    fn from(prompt: Prompt) -> Self {
-        Self { list: vec![prompt], is_batch: false, request_id: Hex(rand::random()) }
-    }
+    /// The length that the server sees of each.
+    shown_length: usize,
+    /// None if the request is not padded.
+    filler: Option<Filler>,
 }
 
 impl Prompts {
+    /// A lone prompt, padded as `padding` asks.
+    pub fn one(
+        tokenizer: &Tokenizer,
+        manifest: &ManifestHeader,
+        padding: Padding,
+        prompt: Prompt,
+    ) -> Result<Self, ClientError> {
+        Self::new(tokenizer, manifest, padding, vec![prompt])
+    }
+
     /// A batch of what `make` makes of each text. All must have one prefix, length of answer and temperature.
     pub fn batch<T>(
+        tokenizer: &Tokenizer,
+        manifest: &ManifestHeader,
+        padding: Padding,
         texts: &[T],
         make: impl Fn(&T) -> Result<Prompt, ClientError>,
     ) -> Result<Self, ClientError> {
@@ -31,11 +44,23 @@ impl Prompts {
             let sampling = prompt.sampling().for_prompt(index);
             Ok::<_, ClientError>(prompt.sampled(sampling))
         };
-        Ok(Self {
-            list: texts.iter().enumerate().map(numbered).collect::<Result<_, _>>()?,
-            is_batch: true,
-            request_id: Hex(rand::random()),
-        })
+        let list = texts.iter().enumerate().map(numbered).collect::<Result<_, _>>()?;
+        Ok(Self { is_batch: true, ..Self::new(tokenizer, manifest, padding, list)? })
+    }
+
+    fn new(
+        tokenizer: &Tokenizer,
+        manifest: &ManifestHeader,
+        padding: Padding,
+        list: Vec<Prompt>,
+    ) -> Result<Self, ClientError> {
+        let (first, longest) = (&list[0], longest(&list));
+        let shown_length =
+            padding.length(first.prefix().len(), longest, first.new_tokens(), manifest.public.context)?;
+        // A prompt that fills its bucket counts as padded too, or the header would give its length away.
+        let is_padded = padding != Padding::None || list.iter().any(|own| own.private().len() < longest);
+        let filler = is_padded.then(|| Filler::new(tokenizer, manifest));
+        Ok(Self { list, is_batch: false, request_id: Hex(rand::random()), shown_length, filler })
     }
 
     /// The random id of their request, which its response repeats.
@@ -53,14 +78,9 @@ impl Prompts {
         &self.list[0]
     }
 
-    /// The private tokens of each prompt of a batch. Empty if it is none.
-    pub fn batch_lengths(&self) -> Vec<usize> {
-        self.list.iter().filter(|_| self.is_batch).map(|prompt| prompt.private().len()).collect()
-    }
-
-    /// The private tokens of the longest.
+    /// The private tokens of the longest, without its padding. The server must not learn it.
     pub fn longest(&self) -> usize {
-        self.list.iter().map(|prompt| prompt.private().len()).max().expect("there is a prompt")
+        longest(&self.list)
     }
 
     /// The prompt that a lane of the request holds. Spare lanes repeat the first.
@@ -68,28 +88,28 @@ impl Prompts {
         self.list.get(lane).unwrap_or(self.first())
     }
 
-    /// The private tokens of a lane's prompt, padded in front to the longest prompt's length with copies of its first
-    /// token.
-    ///
-    /// Position 0 keeps its place, so without a prefix it is the second token that is copied. A prompt that has none
-    /// borrows a token that differs from its own, since a repeat of position 0 can blow up as that position does.
+    /// The private tokens of a lane's prompt, and then its padding.
     pub fn padded(&self, lane: usize) -> Vec<u32> {
-        let prompt = self.in_lane(lane);
-        let (opening, rest) = prompt.private().split_at(usize::from(prompt.prefix().is_empty()));
-        let borrowed = || self.list.iter().flat_map(Prompt::private).find(|token| !opening.contains(token));
-        let filler = rest.first().or_else(borrowed).unwrap_or(&prompt.private()[0]);
-        [opening, &vec![*filler; self.longest() - prompt.private().len()], rest].concat()
+        let prompt = self.in_lane(lane).private();
+        self.filler.as_ref().map_or_else(|| prompt.to_vec(), |filler| filler.pad(prompt, self.shown_length))
     }
 
-    pub(crate) fn job(&self, stamp: &Stamp) -> JobHeader {
+    /// The header of their request under the keys of `stamp`.
+    pub fn job(&self, stamp: &Stamp) -> JobHeader {
         JobHeader {
             stamp: stamp.clone(),
             request_id: Some(self.request_id),
             prefix: self.first().prefix().to_vec(),
-            prompt_tokens: self.longest(),
+            form: PromptForm::Ids,
+            prompt_tokens: self.shown_length,
+            is_padded: self.filler.is_some(),
             new_tokens: self.first().new_tokens(),
             temperature: self.first().sampling().temperature(),
-            batch: self.batch_lengths(),
+            batch: vec![self.shown_length; if self.is_batch { self.list.len() } else { 0 }],
         }
     }
+}
+
+fn longest(list: &[Prompt]) -> usize {
+    list.iter().map(|prompt| prompt.private().len()).max().expect("there is a prompt")
 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use hushloop_ckks::{Context, SecretKey};
-use hushloop_protocol::{Manifest, PROMPT_LEVEL, RequestWriter, Stamp};
+use hushloop_protocol::{Manifest, PROMPT_LEVEL, RequestWriter, Stamp, ids};
 use hushloop_text::{TextError, Tokenizer};
 
 use crate::core_dumps::NoCoreDumps;
@@ -80,7 +80,7 @@ impl Client {
         write_keys(sink, &self.stamp, &self.secret, progress)
     }
 
-    /// Encrypts each private token as a one-hot vector and streams the request. `prompts` must have
+    /// Encrypts the ids of the private tokens and any sampling noise, and streams the request. `prompts` must have
     /// been checked against this client's manifest.
     pub fn write_request(
         &self,
@@ -89,28 +89,25 @@ impl Client {
         progress: &mut dyn FnMut(f64),
     ) -> io::Result<()> {
         let job = prompts.job(&self.stamp);
-        let slots = self.stamp.public.preset.slots();
-        let encrypt = |vector: &[f64]| {
-            vector.chunks(slots).map(|part| self.secret.encrypt(part, PROMPT_LEVEL)).collect::<Vec<_>>()
+        let (public, lanes) = (&self.stamp.public, job.lanes());
+        let (mut done, all) = (0, job.request_sections().map(|(_, parts)| parts).sum::<usize>());
+        let mut encrypt = |by_lane: Vec<Vec<f64>>| {
+            let entries = 0..by_lane[0].len() * lanes;
+            let vector = Vec::from_iter(entries.map(|at| by_lane[at % lanes][at / lanes]));
+            Vec::from_iter(vector.chunks(public.preset.slots()).map(|piece| {
+                let ciphertext = self.secret.encrypt(piece, PROMPT_LEVEL);
+                done += 1;
+                progress(done as f64 / all as f64);
+                ciphertext
+            }))
         };
-        let (vocabulary, vectors) =
-            (self.stamp.public.vocabulary, (job.prompt_tokens + job.noise_vectors()) as f64);
         let mut writer = RequestWriter::new(sink, &job)?;
-        let lanes = job.lanes();
-        let tokens: Vec<Vec<u32>> = (0..lanes).map(|lane| prompts.padded(lane)).collect();
-        for position in 0..job.prompt_tokens {
-            let mut one_hots = vec![0.0; vocabulary * lanes];
-            (0..lanes).for_each(|lane| one_hots[tokens[lane][position] as usize * lanes + lane] = 1.0);
-            writer.token(&self.context, &encrypt(&one_hots))?;
-            progress((position + 1) as f64 / vectors);
-        }
-        let draws = |lane| prompts.in_lane(lane).sampling().noise(job.new_tokens, vocabulary);
+        let ids = |lane| ids::vector(&prompts.padded(lane), prompts.in_lane(lane).private().len());
+        writer.ids(&self.context, &encrypt((0..lanes).map(ids).collect()))?;
+        let draws = |lane| prompts.in_lane(lane).sampling().noise(job.new_tokens, public.vocabulary);
         let mut draws: Vec<_> = (0..lanes).map(draws).collect();
-        for done in (job.prompt_tokens + 1..).take(job.noise_vectors()) {
-            let by_lane: Vec<Vec<f64>> = draws.iter_mut().flat_map(Iterator::next).collect();
-            let noise: Vec<f64> = (0..vocabulary * lanes).map(|at| by_lane[at % lanes][at / lanes]).collect();
-            writer.noise(&self.context, &encrypt(&noise))?;
-            progress(done as f64 / vectors);
+        for _ in 0..job.noise_vectors() {
+            writer.noise(&self.context, &encrypt(draws.iter_mut().flat_map(Iterator::next).collect()))?;
         }
         writer.finish()
     }

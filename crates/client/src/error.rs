@@ -56,6 +56,29 @@ pub enum ClientError {
         /// The limit on their sum.
         context: usize,
     },
+    /// The prompt is longer than what it should be padded to.
+    #[error(
+        "a prompt of {prompt} tokens cannot be padded to {asked}. Give --pad-to at least {prompt}, or leave it out"
+    )]
+    PaddingTooShort {
+        /// The length asked for.
+        asked: usize,
+        /// Tokens of the prompt, or of a batch's longest.
+        prompt: usize,
+    },
+    /// The prompt would fit, but not with its padding.
+    #[error(
+        "a prompt padded to {asked} tokens does not fit the context of {context} positions with the public prefix and \
+         the new tokens. Give --pad-to at most {room}, or leave it out"
+    )]
+    PaddingTooLong {
+        /// The length asked for.
+        asked: usize,
+        /// The most that would fit.
+        room: usize,
+        /// The limit on all positions.
+        context: usize,
+    },
     /// A batch is empty or too large for any model.
     #[error("a batch takes from 1 to {max} prompts, not {0}. Split it into several", max = hushloop_protocol::MAX_BATCH)]
     BatchSize(usize),
@@ -105,7 +128,8 @@ impl Cause for ClientError {
             ) => ErrorKind::Prompt,
             Self::BatchSize(_) | Self::NoTemplate | Self::FixedChat => ErrorKind::Prompt,
             Self::InBatch(_, error) => error.kind(),
-            Self::TooLong { .. } => ErrorKind::Context,
+            Self::PaddingTooShort { .. } => ErrorKind::Prompt,
+            Self::TooLong { .. } | Self::PaddingTooLong { .. } => ErrorKind::Context,
             Self::File(_) | Self::Batched | Self::LostSecret(_) | Self::NoManifest(_) => ErrorKind::File,
             Self::NoPassphrase(_) | Self::WrongPassphrase(_) => ErrorKind::Passphrase,
             Self::ForeignManifest(..) | Self::ForeignResponse(_) => ErrorKind::Mismatch,

@@ -25,7 +25,7 @@ use crate::supervisor::RankSupervisor;
 use crate::{Assignment, Cluster, ClusterReport, RankReport, Split};
 
 /// Raise the number whenever a message, or the way in which work is dealt out, changes.
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 2");
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 3");
 
 type Keys = EvaluationKeysReader<File>;
 
@@ -69,7 +69,7 @@ impl Cluster {
         let context = Context::new(keys.stamp().public.preset);
         let digest = |request: RequestReader<File>| {
             let mut hasher = RequestHasher::new(request.job());
-            request.each_token(&context, |token| hasher.add(&context, &token))?;
+            request.each_ciphertext(&context, |part| hasher.add(&context, &part))?;
             Ok(hasher.finish())
         };
         let digests: Vec<_> = self.together(requests.into_iter().map(digest).collect())?;

@@ -224,11 +224,11 @@ impl<'a> Conversation<'a> {
 /// The hash by which a checkpoint names its request. It is taken from the parsed request, since its file may have been a pipe.
 pub fn request_digest(context: &Context, job: &JobHeader, prompt: &[Vec<SeededCiphertext>]) -> Hex<32> {
     let mut hasher = RequestHasher::new(job);
-    prompt.iter().for_each(|token| hasher.add(context, token));
+    prompt.iter().flatten().for_each(|part| hasher.add(context, part));
     hasher.finish()
 }
 
-/// A [`request_digest`], token by token.
+/// A [`request_digest`], ciphertext by ciphertext.
 pub struct RequestHasher(blake3::Hasher);
 
 impl RequestHasher {
@@ -239,12 +239,9 @@ impl RequestHasher {
         Self(hasher)
     }
 
-    /// Takes the next token, or vector of noise.
-    pub fn add(&mut self, context: &Context, token: &[SeededCiphertext]) {
-        token
-            .iter()
-            .try_for_each(|part| part.write_to(context, &mut self.0))
-            .expect("a hasher takes every byte");
+    /// Takes the request's next ciphertext.
+    pub fn add(&mut self, context: &Context, part: &SeededCiphertext) {
+        part.write_to(context, &mut self.0).expect("a hasher takes every byte");
     }
 
     /// The digest.

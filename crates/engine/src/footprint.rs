@@ -11,8 +11,8 @@ use hushloop_memory::{self as memory, Shortage};
 use hushloop_model::Config;
 use hushloop_nn::{Selection, Transformer, calibration_bytes, most_sequences};
 use hushloop_params::Preset;
-use hushloop_plan::{Plan, Sections, Settings};
-use hushloop_protocol::MAX_BATCH;
+use hushloop_plan::{Plan, Prompting, Sections, Settings};
+use hushloop_protocol::{MAX_BATCH, PromptForm};
 use hushloop_ring::device::{Device, DeviceError};
 
 use crate::EngineError;
@@ -156,7 +156,7 @@ pub fn share_of_slots(config: &Config, preset: &Preset, prompts: usize) -> Resul
 /// The tokens of a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Length {
-    /// Those of its prompt.
+    /// Those of its prompt, padding included.
     pub prompt: usize,
     /// Those of its answer.
     pub new: usize,
@@ -169,6 +169,8 @@ pub struct Outline<'a> {
     pub config: &'a Config,
     pub preset: &'static Preset,
     pub prefix: usize,
+    pub form: PromptForm,
+    pub is_padded: bool,
     /// Those of a batch, or 1.
     pub prompts: usize,
     pub settings: Settings,
@@ -195,9 +197,26 @@ impl Outline<'_> {
         )?))
     }
 
-    /// Plans one prompt of this length.
+    /// Plans prompts that all show this length.
     pub fn plan(&self, transformer: &Arc<Transformer>, length: Length) -> Result<Plan, Error> {
-        Ok(Plan::with(transformer.clone(), self.preset, length.prompt, length.new, self.settings)?)
+        self.plan_batch(transformer, length, &[], &mut |_| {})
+    }
+
+    /// The same for the lengths in a header's `batch`, which differ only in a request of one-hot vectors.
+    pub fn plan_batch(
+        &self,
+        transformer: &Arc<Transformer>,
+        length: Length,
+        batch: &[usize],
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<Plan, Error> {
+        let prompting = match self.form {
+            PromptForm::Ids => Prompting::Ids { tokens: length.prompt, is_padded: self.is_padded },
+            PromptForm::OneHots if batch.is_empty() => Prompting::OneHots(vec![length.prompt]),
+            PromptForm::OneHots => Prompting::OneHots(batch.to_vec()),
+        };
+        let circuit = transformer.clone();
+        Ok(Plan::of_request(circuit, self.preset, &prompting, length.new, self.settings, progress)?)
     }
 
     /// The footprint of one of its plans.
@@ -295,7 +314,8 @@ impl Outline<'_> {
             let size = fits.midpoint(fails);
             *if peak(of_size(size))? <= available { &mut fits } else { &mut fails } = size;
         }
-        Ok(Room::Longest { prompt: of_size(fits).prompt, new: of_size(fits).new })
+        let Length { prompt, new } = of_size(fits);
+        Ok(Room::Longest { prompt, new, is_padded: self.is_padded })
     }
 }
 
@@ -314,7 +334,7 @@ impl Cause for DeviceTooSmall {
 #[expect(missing_docs, reason = "the sentences that it displays as say it")]
 pub enum Room {
     Batch { prompts: usize },
-    Longest { prompt: usize, new: usize },
+    Longest { prompt: usize, new: usize, is_padded: bool },
     None { least: u64 },
 }
 
@@ -324,9 +344,10 @@ impl fmt::Display for Room {
             Self::Batch { prompts } => {
                 write!(out, "The largest batch that would fit has {}", plural(prompts, "prompt"))
             }
-            Self::Longest { prompt, new } => {
+            Self::Longest { prompt, new, is_padded } => {
                 let (prompt, new) = (plural(prompt, "prompt token"), plural(new, "new token"));
-                write!(out, "The longest job that would fit has {prompt} and {new}, for one prompt")
+                let padding = if is_padded { ". That includes the padding, which --pad-to sets" } else { "" };
+                write!(out, "The longest job that would fit has {prompt} and {new}, for one prompt{padding}")
             }
             Self::None { least } => {
                 write!(out, "No job of this model would fit: the shortest needs {}", bytes(least))

@@ -8,7 +8,8 @@ use hushloop_plan::{Plan, StepKind};
 pub struct Step {
     /// What the step read.
     pub kind: StepKind,
-    /// The positions that the token was computed from, the public prefix included.
+    /// The positions that the token was computed from, the public prefix included. On the server's side, which
+    /// cannot tell a prompt from its padding, they include that too.
     pub context: usize,
     /// The CKKS bootstraps that it took, or would take under encryption. None in plain mode.
     pub bootstraps: u64,

@@ -9,7 +9,7 @@ use hushloop_model::Model;
 use hushloop_nn::{Calibration, Transformer, calibrate_for};
 use hushloop_params::Preset;
 use hushloop_plan::{Plan, Settings};
-use hushloop_protocol::{JobHeader, PublicParams};
+use hushloop_protocol::{JobHeader, PromptForm, PublicParams};
 use hushloop_ring::device::Device;
 
 use crate::speed::Speed;
@@ -35,9 +35,13 @@ pub struct Workload<'a> {
     pub settings: Settings,
     /// The public tokens before the prompt.
     pub prefix: &'a [u32],
-    /// The length of the prompt, or of a batch's longest.
+    /// How the request holds its prompt.
+    pub form: PromptForm,
+    /// The length of each prompt, padding included.
     pub prompt_tokens: usize,
-    /// For a batch, the length of each prompt. Otherwise empty.
+    /// Whether a prompt may end before that, at a place that is encrypted.
+    pub is_padded: bool,
+    /// For a batch, the length that each prompt shows. Otherwise empty.
     pub batch: &'a [usize],
     /// The tokens to generate.
     pub new_tokens: usize,
@@ -55,7 +59,7 @@ pub struct Planned {
 }
 
 impl<'a> Workload<'a> {
-    /// One greedy prompt, for keys that `options` would ask for.
+    /// One greedy prompt with no padding, for keys that `options` would ask for.
     pub fn new(model: &'a Arc<Model>, options: &'a RunOptions, prefix: &'a [u32], length: Length) -> Self {
         Self {
             model,
@@ -63,14 +67,32 @@ impl<'a> Workload<'a> {
             preset: options.preset(),
             settings: options.settings,
             prefix,
+            form: PromptForm::Ids,
             prompt_tokens: length.prompt,
+            is_padded: false,
             batch: &[],
             new_tokens: length.new,
             temperature: 0.0,
         }
     }
 
-    /// The job that a request asks for, under evaluation keys with the public parameters `keys`.
+    /// The job that a request asks for, under keys that `options` would ask for.
+    pub fn of(model: &'a Arc<Model>, options: &'a RunOptions, job: &'a JobHeader) -> Self {
+        Self {
+            form: job.form,
+            is_padded: job.is_padded,
+            batch: &job.batch,
+            temperature: job.temperature,
+            ..Self::new(
+                model,
+                options,
+                &job.prefix,
+                Length { prompt: job.prompt_tokens, new: job.new_tokens },
+            )
+        }
+    }
+
+    /// The same under evaluation keys with the public parameters `keys`.
     pub fn under(
         model: &'a Arc<Model>,
         options: &'a RunOptions,
@@ -80,14 +102,7 @@ impl<'a> Workload<'a> {
         Ok(Self {
             preset: keys.preset,
             settings: options.settings_for(keys)?,
-            batch: &job.batch,
-            temperature: job.temperature,
-            ..Self::new(
-                model,
-                options,
-                &job.prefix,
-                Length { prompt: job.prompt_tokens, new: job.new_tokens },
-            )
+            ..Self::of(model, options, job)
         })
     }
 
@@ -119,8 +134,7 @@ impl<'a> Workload<'a> {
 
     /// Plans the job on a circuit that covers it.
     pub fn plan(&self, transformer: Arc<Transformer>) -> Result<Planned, Error> {
-        let prompts = if self.batch.is_empty() { &[self.prompt_tokens] } else { self.batch };
-        let plan = Plan::batch(transformer.clone(), self.preset, prompts, self.new_tokens, self.settings)?;
+        let plan = self.outline().plan_batch(&transformer, self.length(), self.batch, &mut |_| {})?;
         Ok(Planned { transformer, plan: Arc::new(plan) })
     }
 
@@ -150,6 +164,8 @@ impl<'a> Workload<'a> {
             config: self.model.config(),
             preset: self.preset,
             prefix: self.prefix.len(),
+            form: self.form,
+            is_padded: self.is_padded,
             prompts: self.batch.len().max(1),
             settings: self.settings,
             selection: self.options.selection,

@@ -35,7 +35,8 @@ fn stamp() -> Value {
 }
 
 fn job() -> Value {
-    json!({ "stamp": stamp(), "request_id": "02".repeat(16), "prefix": [0, 7], "prompt_tokens": 2, "new_tokens": 2 })
+    json!({ "stamp": stamp(), "request_id": "02".repeat(16), "prefix": [0, 7], "form": "ids", "prompt_tokens": 2,
+            "padded": true, "new_tokens": 2 })
 }
 
 fn written(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Vec<u8> {
@@ -173,13 +174,15 @@ fn result_bytes() -> Vec<u8> {
 }
 
 pub fn request_seeds() -> Vec<Vec<u8>> {
-    let token = (*b"prompt  ", written(|sink| fresh_ciphertext().write_to(&CONTEXT, sink)));
-    let (mut sampled, noise) = (job(), (*b"noise   ", token.1.clone()));
-    sampled["temperature"] = json!(0.5);
-    let sections = [vec![token.clone(); 2], vec![noise; 2]].concat();
+    let ciphertext = written(|sink| fresh_ciphertext().write_to(&CONTEXT, sink));
+    let sections = |names: &[&[u8; 8]]| Vec::from_iter(names.iter().map(|&&name| (name, ciphertext.clone())));
+    let (mut sampled, mut one_hots) = (job(), job());
+    (sampled["temperature"], sampled["batch"]) = (json!(0.5), json!([2, 2]));
+    one_hots.as_object_mut().unwrap().retain(|name, _| name != "form" && name != "padded");
     vec![
-        Recipe { header: job(), sections: vec![token; 2] }.encode(),
-        Recipe { header: sampled, sections }.encode(),
+        Recipe { header: job(), sections: sections(&[b"ids     "]) }.encode(),
+        Recipe { header: sampled, sections: sections(&[b"ids     ", b"noise   ", b"noise   "]) }.encode(),
+        Recipe { header: one_hots, sections: sections(&[b"prompt  "; 2]) }.encode(),
     ]
 }
 
@@ -191,7 +194,7 @@ pub fn request(input: &[u8]) -> bool {
         assert!(job.positions() <= job.stamp.public.context && job.stamp.public.has_ids(&job.prefix));
         let prompt = accepted(request.prompt(context_of(&job.stamp)?))?;
         assert!(
-            prompt.len() == job.prompt_tokens + job.noise_vectors()
+            prompt.iter().map(Vec::len).eq(job.request_sections().map(|(_, parts)| parts))
                 && prompt.iter().flatten().all(|part| part.level() == PROMPT_LEVEL)
         );
         let bytes = |token: &Vec<SeededCiphertext>| {
@@ -251,7 +254,7 @@ pub fn checkpoint(input: &[u8]) -> bool {
         let (mut recipe, reader) = open(input, Kind::Checkpoint, ZEROS)?;
         let checkpoint = accepted(CheckpointReader::new(reader))?;
         let context = context_of(&checkpoint.header().job.stamp)?;
-        let mut run = EncryptedRun::new(PLAN.clone(), &KEYS, vec![vec![fresh_ciphertext()]; 2]);
+        let mut run = EncryptedRun::new(PLAN.clone(), &KEYS, vec![vec![fresh_ciphertext()]]);
         let tokens = accepted(checkpoint.load(context, |state| run.restore(state, 0)))?;
         assert!(run.tokens_done() <= run.passes_done() && run.passes_done() <= PLAN.passes().len());
 

@@ -1,11 +1,11 @@
 //! Measuring the arithmetic. Only [`bench_bootstrap`] is stable: the other calls serve the command line.
 
-use hushloop_bench::StepReport;
+use hushloop_bench::{StepReport, TimedStep};
 use hushloop_ckks::Context;
 use hushloop_engine::{EngineError, Length, Pool, Residence, Workload, speed};
 use hushloop_memory as memory;
 
-use crate::{Device, Error, Event, Model, Options, Params, Schemes, Stage, Step};
+use crate::{Device, Error, Event, Model, Options, Padding, Params, Schemes, Stage, Step};
 
 /// The speed and precision of one bootstrap.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,6 +83,26 @@ pub fn admit_bench(
     Ok(opened)
 }
 
+/// Makes keys and times the step that reads a prompt of `prompt_tokens`, padded as `options` ask.
+pub fn bench_prefill(
+    model: &Model,
+    prompt_tokens: usize,
+    options: &Options,
+    mut on_event: impl FnMut(Event),
+) -> Result<StepReport, Error> {
+    let prefix = model.public_prefix(options)?;
+    // A second token follows, so that the prefill has a cache to fill.
+    let new = 2;
+    let prompt = options.padding.length(prefix.len(), prompt_tokens, new, model.max_context())?;
+    crate::tables::if_needed(options, |options| {
+        let workload = Workload {
+            is_padded: options.padding != Padding::None,
+            ..Workload::new(&model.0, &options.run, &prefix, Length { prompt, new })
+        };
+        time_step(workload, TimedStep::First, &mut on_event)
+    })
+}
+
 /// Makes keys and times the generated step that attends to `context` positions.
 pub fn bench_step(
     model: &Model,
@@ -90,28 +110,28 @@ pub fn bench_step(
     options: &Options,
     mut on_event: impl FnMut(Event),
 ) -> Result<StepReport, Error> {
-    crate::tables::if_needed(options, |options| time_step(model, context, options, &mut on_event))
+    let prefix = prefix_before(context, model, options)?;
+    crate::tables::if_needed(options, |options| {
+        time_step(two_steps(model, &prefix, context, options), TimedStep::Last, &mut on_event)
+    })
 }
 
 fn time_step(
-    model: &Model,
-    context: usize,
-    options: &Options,
+    workload: Workload,
+    timed: TimedStep,
     on_event: &mut dyn FnMut(Event),
 ) -> Result<StepReport, Error> {
-    let prefix = prefix_before(context, model, options)?;
-    let workload = two_steps(model, &prefix, context, options);
     let admission = workload.admit()?;
-    let key_bytes = key_bytes(Params(workload.preset), options.run.offers_tables());
+    let key_bytes = key_bytes(Params(workload.preset), workload.options.offers_tables());
     on_event(Event::accepted(admission.memory_bytes, key_bytes));
-    // Its cost is not reported, since the prompt step will not run.
+    // Its cost is not reported, since only one of its steps will run.
     let (planned, device) = admission.plan(&mut |event| {
         if let Event::Progress { .. } = event {
             on_event(event);
         }
     })?;
     let progress = &mut Stage::Measurement.reporter(on_event);
-    Ok(hushloop_bench::step(&planned.plan, &admission.host, &device.context, progress)?)
+    Ok(hushloop_bench::step(&planned.plan, timed, &admission.host, &device.context, progress)?)
 }
 
 /// That step as planned under each of `schemes`. One measurement of this machine scales all their times.

@@ -20,7 +20,7 @@ impl Client {
         Params(self.0.stamp().public.preset)
     }
 
-    /// Encrypts `prompt` into the file `request`. The server learns the number of its tokens.
+    /// Encrypts `prompt` into the file `request`. The server learns its length after [padding](Options::padding).
     pub fn encrypt(
         &self,
         prompt: &str,
@@ -32,7 +32,7 @@ impl Client {
     }
 
     /// Encrypts several prompts into one request, in which they share every ciphertext and every bootstrap. The
-    /// server learns the number of tokens of each.
+    /// server learns how many they are, and one length to which all are padded.
     pub fn encrypt_batch(
         &self,
         prompts: &[impl AsRef<str>],
@@ -169,7 +169,7 @@ impl<'a> Texts<'a> {
         Self::Batch(prompts.iter().map(AsRef::as_ref).collect())
     }
 
-    /// Tokenises it as `options` ask, and checks that it fits the manifest.
+    /// Tokenises and pads it as `options` ask, and checks that it fits the manifest.
     pub fn checked(
         &self,
         tokenizer: &Tokenizer,
@@ -181,8 +181,8 @@ impl<'a> Texts<'a> {
             Ok(Prompt::new(tokenizer, manifest, &wording, text, options.tokens)?.sampled(sampling.clone()))
         };
         Ok(match self {
-            Self::One(text) => checked(text)?.into(),
-            Self::Batch(texts) => Prompts::batch(texts, checked)?,
+            Self::One(text) => Prompts::one(tokenizer, manifest, options.padding, checked(text)?)?,
+            Self::Batch(texts) => Prompts::batch(tokenizer, manifest, options.padding, texts, checked)?,
         })
     }
 }

@@ -3,7 +3,7 @@
 use hushloop_client::ClientError;
 use hushloop_engine::Length;
 use hushloop_protocol::{
-    Hex, JobHeader, MAX_BATCH, MAX_CONTEXT, Output, PublicParams, Stamp, presentable_name,
+    Hex, JobHeader, MAX_BATCH, MAX_CONTEXT, Output, PromptForm, PublicParams, Stamp, presentable_name,
 };
 use hushloop_report::{Brief, Weights};
 
@@ -11,7 +11,7 @@ use crate::client::Texts;
 use crate::error::Refusal;
 use crate::manifest::DEFAULT_CONTEXT;
 use crate::subject::{Found, obstacle_to_calibration};
-use crate::{Error, Event, Forecast, Options, Subject, tables};
+use crate::{Error, Event, Forecast, Options, Padding, Subject, tables};
 
 /// The prompts of a job that is planned.
 enum Asked<'a> {
@@ -19,7 +19,8 @@ enum Asked<'a> {
     Texts(Texts<'a>),
 }
 
-/// Works out the cost of answering a prompt of `prompt_tokens` encrypted tokens. It needs no keys.
+/// Works out the cost of answering a prompt of `prompt_tokens` encrypted tokens, [padded](Options::padding) as a run
+/// would pad it. It needs no keys.
 ///
 /// A model with weights is calibrated as for [`run`](crate::run), so its counts are exact. Times are scaled by a
 /// measurement of about a second on the current threads. A job that would not fit in memory is still planned.
@@ -93,7 +94,8 @@ fn forecast(
 /// The header that the job's files would have, but for the values of its identifiers.
 fn job_of(found: &Found, asked: &Asked, length: Length, options: &Options) -> Result<JobHeader, Error> {
     let preset = options.run.preset();
-    let mut batch = None;
+    let mut prompts = options.batch.unwrap_or(0);
+    let mut is_padded = options.padding != Padding::None;
     let (mut public, prefix, prompt, own_limit) = match found {
         Found::Weights(model) => {
             let header = model.manifest(options, options.context.unwrap_or(model.max_context()))?.header;
@@ -102,9 +104,11 @@ fn job_of(found: &Found, asked: &Asked, length: Length, options: &Options) -> Re
                     (model.public_prefix(options)?, tokens.saturating_add(model.system_tokens(options)?))
                 }
                 Asked::Texts(texts) => {
-                    let prompts = texts.checked(model.0.tokenizer(), &header, options)?;
-                    batch = Some(prompts.batch_lengths()).filter(|lengths| !lengths.is_empty());
-                    (prompts.first().prefix().to_vec(), prompts.longest())
+                    let checked = texts.checked(model.0.tokenizer(), &header, options)?;
+                    let job = checked.job(&Stamp::keyless(header.public.clone()));
+                    is_padded = job.is_padded;
+                    prompts = if job.batch.is_empty() { prompts } else { job.batch.len() };
+                    (job.prefix, checked.longest())
                 }
             };
             (header.public, prefix, prompt, model.max_context())
@@ -133,25 +137,26 @@ fn job_of(found: &Found, asked: &Asked, length: Length, options: &Options) -> Re
             )
         }
     };
-    let (new, context) = (length.new, public.context);
-    let positions = prefix.len().saturating_add(prompt).saturating_add(new);
-    if positions > context {
-        return Err(ClientError::TooLong { prefix: prefix.len(), prompt, new, context }.into());
-    }
+    let new = length.new;
+    let padded_within = |context| options.padding.length(prefix.len(), prompt, new, context);
+    // A shape may be projected beyond its own positions, but padding alone does not take it there.
+    let prompt = padded_within(public.context.min(own_limit)).or_else(|_| padded_within(public.context))?;
+    let positions = prefix.len() + prompt + new;
     // A header spells its context out, so sizes are those under the default manifest if that holds the job.
     public.context = options.context.unwrap_or(DEFAULT_CONTEXT.min(own_limit).max(positions));
-    let prompts = options.batch.unwrap_or(0);
     if prompts > MAX_BATCH {
         return Err(ClientError::BatchSize(prompts).into());
     }
     let temperature = options.sampling()?.temperature();
     Ok(JobHeader {
-        stamp: Stamp { key_id: Hex([0; _]), public },
+        stamp: Stamp::keyless(public),
         request_id: Some(Hex([0; _])),
         prefix,
+        form: PromptForm::Ids,
         prompt_tokens: prompt,
+        is_padded,
         new_tokens: new,
         temperature,
-        batch: batch.unwrap_or_else(|| vec![prompt; prompts]),
+        batch: vec![prompt; prompts],
     })
 }

@@ -1,10 +1,12 @@
 //! The whole job on one machine.
 
+use std::ops::Range;
+
 use hushloop_client::{Client, Decryption, Prompts, Reading, Transcript};
-use hushloop_engine::{Conversation, Engine, Length, Planned, Supervisor, Workload, device_status, drive};
+use hushloop_engine::{Conversation, Engine, Planned, Supervisor, Workload, device_status, drive};
 use hushloop_nn::Transformer;
 use hushloop_plan::Settings;
-use hushloop_protocol::{Fault, Manifest, Reader, RequestReader, ResponseWriter};
+use hushloop_protocol::{Fault, Manifest, Reader, RequestReader, ResponseWriter, Stamp};
 use hushloop_runtime::{Event as RunEvent, HEALTH_CAPACITY, RangeViolation, simulate_lane};
 
 use crate::client::{Texts, report_public_text};
@@ -17,9 +19,9 @@ use crate::{Answer, Error, Event, Mode, Model, Options, Stage, Step, Verificatio
 pub struct Generation {
     /// What the model wrote.
     pub answer: Answer,
-    /// The public prefix, then the prompt's tokens.
+    /// The public prefix, then the prompt's tokens, without any padding.
     pub prompt_ids: Vec<u32>,
-    /// One step for each token that was asked for, kept or not.
+    /// One step for each token that was asked for, kept or not. Their contexts leave the padding out.
     pub steps: Vec<Step>,
     /// In [`Mode::Simulate`], where values left their ranges. If the answer is cut short, the first is the place that failed.
     pub escapes: Vec<String>,
@@ -94,12 +96,10 @@ fn continue_all(
     let prompts = texts.checked(tokenizer, &manifest.header, options)?;
     let first = prompts.first();
     report_public_text(tokenizer, first, on_event)?;
-    let length = Length { prompt: prompts.longest(), new: first.new_tokens() };
+    let job = prompts.job(&Stamp::keyless(manifest.header.public.clone()));
     let workload = Workload {
-        batch: &prompts.batch_lengths(),
-        temperature: first.sampling().temperature(),
         settings: Settings { probe: options.verify, ..options.run.settings },
-        ..Workload::new(&model.0, &options.run, first.prefix(), length)
+        ..Workload::of(&model.0, &options.run, &job)
     };
 
     let secure = options.mode == Mode::Encrypted && preset.is_secure();
@@ -111,11 +111,15 @@ fn continue_all(
         probed: Vec::new(),
     };
     let mut records: Vec<Record> = prompts.list().iter().map(record).collect();
-    let steps = match options.mode {
+    let mut steps = match options.mode {
         Mode::Plain => exact(model, &prompts, options, &mut records, on_event)?,
         Mode::Simulate => simulated(&workload, &prompts, &mut records, on_event)?,
         Mode::Encrypted => encrypted(&workload, &manifest, &prompts, &mut records, on_event)?,
     };
+    // The plan knows only the padded length.
+    for (step, context) in steps.iter_mut().zip(first.prefix().len() + prompts.longest()..) {
+        step.context = context;
+    }
     let finish = |(Record { transcript, escapes, overflow, probed, .. }, prompt): (
         Record,
         &hushloop_client::Prompt,
@@ -126,22 +130,39 @@ fn continue_all(
         let verification = (!probed.is_empty())
             .then(|| Verification::of(&model.0, &prompt_ids, prompt.sampling(), probed))
             .transpose()?;
-        let escapes =
-            if options.mode == Mode::Simulate { causes(&answer, &escapes, overflow) } else { Vec::new() };
+        let padding = prompt_ids.len()..job.prefix.len() + job.prompt_tokens;
+        let escapes = if options.mode == Mode::Simulate {
+            causes(&answer, &escapes, overflow, padding)
+        } else {
+            Vec::new()
+        };
         Ok(Generation { answer, prompt_ids, steps: steps.clone(), escapes, verification })
     };
     records.into_iter().zip(prompts.list()).map(finish).collect()
 }
 
 /// The places that cut `answer` short or, if none did, the first where a value left its range without harm.
-fn causes(answer: &Answer, escapes: &[RangeViolation], overflow: Option<usize>) -> Vec<String> {
+/// Positions are counted in the user's own text, which lacks those of the `padding`.
+fn causes(
+    answer: &Answer,
+    escapes: &[RangeViolation],
+    overflow: Option<usize>,
+    padding: Range<usize>,
+) -> Vec<String> {
+    let describe = |escape: &RangeViolation| {
+        if padding.contains(&escape.position) {
+            return format!("in the padding after the prompt, {escape}");
+        }
+        let mut escape = escape.clone();
+        escape.position -= if escape.position >= padding.end { padding.len() } else { 0 };
+        escape.to_string()
+    };
     if !answer.is_cut_short() {
         let is_read = |escape: &&RangeViolation| escape.step <= answer.tokens.len();
-        return escapes.first().filter(is_read).map(ToString::to_string).into_iter().collect();
+        return escapes.first().filter(is_read).map(describe).into_iter().collect();
     }
     let step = answer.tokens.len() - 1;
-    let own: Vec<String> =
-        escapes.iter().filter(|escape| escape.step == step).map(ToString::to_string).collect();
+    let own: Vec<String> = escapes.iter().filter(|escape| escape.step == step).map(describe).collect();
     match overflow {
         _ if !own.is_empty() => own,
         Some(first) if first == step => {
@@ -154,10 +175,8 @@ fn causes(answer: &Answer, escapes: &[RangeViolation], overflow: Option<usize>) 
 /// The steps of prompts that ran one after another, as if they had run together.
 fn together(records: &[Record]) -> Vec<Step> {
     let step = |(index, &first): (usize, &Step)| {
-        let all = || records.iter().map(|record| record.steps[index]);
-        let context = all().map(|step| step.context).fold(0, usize::max);
         let mut step = first;
-        (step.context, step.seconds) = (context, all().map(|step| step.seconds).sum());
+        step.seconds = records.iter().map(|record| record.steps[index].seconds).sum();
         step
     };
     records[0].steps.iter().enumerate().map(step).collect()
@@ -198,7 +217,8 @@ fn simulated(
         let noise: Vec<_> = prompts.in_lane(lane).sampling().noise(workload.new_tokens, vocabulary).collect();
         // Spare lanes repeat the first prompt.
         let copies = if lane == 0 { plan.lanes() + 1 - count } else { 1 };
-        record.escapes = simulate_lane::<Error>(plan, lane, &prompts.padded(lane), &noise, &mut |event| {
+        let (tokens, length) = (prompts.padded(lane), prompts.in_lane(lane).private().len());
+        record.escapes = simulate_lane::<Error>(plan, lane, &tokens, length, &noise, &mut |event| {
             workload.options.cancellation.check()?;
             match event {
                 RunEvent::Progress(share) => {

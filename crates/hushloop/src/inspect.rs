@@ -74,13 +74,15 @@ pub struct JobInfo {
     pub request_id: Option<String>,
     /// The tokens before the prompt, which are in the clear.
     pub prefix_ids: Vec<u32>,
-    /// The number of encrypted tokens in the prompt.
+    /// The number of encrypted tokens in the prompt, padding included.
     pub prompt_tokens: usize,
+    /// Whether the prompt may be shorter than that. Its own length is then encrypted.
+    pub padded: bool,
     /// The number of tokens asked for.
     pub new_tokens: usize,
     /// The sampling temperature, or 0 if greedy.
     pub temperature: f64,
-    /// For a batch, the number of tokens in each prompt. Otherwise empty.
+    /// For a batch, the length that each prompt shows. Otherwise empty. Only in requests of versions 1 and 2 can they differ.
     pub batch: Vec<usize>,
 }
 
@@ -94,23 +96,20 @@ pub fn inspect(file: impl AsRef<Path>, mut on_event: impl FnMut(Event)) -> Resul
             (stamp.public, Some(stamp.key_id), None)
         }
         kind @ (Kind::Request | Kind::Response | Kind::Checkpoint) => {
-            let JobHeader { stamp, request_id, prefix, prompt_tokens, new_tokens, temperature, batch } =
-                match kind {
-                    Kind::Checkpoint => reader.header::<CheckpointHeader>(kind)?.job,
-                    _ => reader.header(kind)?,
-                };
-            (
-                stamp.public,
-                Some(stamp.key_id),
-                Some(JobInfo {
-                    request_id: request_id.map(|id| id.to_string()),
-                    prefix_ids: prefix,
-                    prompt_tokens,
-                    new_tokens,
-                    temperature,
-                    batch,
-                }),
-            )
+            let job: JobHeader = match kind {
+                Kind::Checkpoint => reader.header::<CheckpointHeader>(kind)?.job,
+                _ => reader.header(kind)?,
+            };
+            let info = JobInfo {
+                request_id: job.request_id.map(|id| id.to_string()),
+                prefix_ids: job.prefix,
+                prompt_tokens: job.prompt_tokens,
+                padded: job.is_padded,
+                new_tokens: job.new_tokens,
+                temperature: job.temperature,
+                batch: job.batch,
+            };
+            (job.stamp.public, Some(job.stamp.key_id), Some(info))
         }
     };
     let info = FileInfo {

@@ -84,7 +84,7 @@ mod tables;
 
 pub use bench::{BootstrapBench, DeviceWork, bench_bootstrap, bench_bootstrap_on};
 #[doc(hidden)]
-pub use bench::{admit_bench, bench_step, step_times};
+pub use bench::{admit_bench, bench_prefill, bench_step, step_times};
 pub use calibration::calibrate;
 pub use client::Client;
 #[doc(hidden)]
@@ -98,7 +98,7 @@ pub use hushloop_accuracy::{Comparison, Evaluation, Verification};
 #[doc(inline)]
 pub use hushloop_base::{Error, ErrorKind, Event, Stage, Status, Token};
 #[doc(inline)]
-pub use hushloop_client::{Answer, Answers, FinishReason};
+pub use hushloop_client::{Answer, Answers, FinishReason, Padding};
 #[doc(inline)]
 pub use hushloop_engine::{Cancellation, Device, Step};
 #[doc(inline)]

@@ -11,7 +11,7 @@ use hushloop_protocol::Manifest;
 use hushloop_text::Variables;
 
 use crate::own_copy::OwnCopy;
-use crate::{Cancellation, Device, Error, Optimization, Placement, Schemes, Selection};
+use crate::{Cancellation, Device, Error, Optimization, Padding, Placement, Schemes, Selection};
 
 /// How [`generate`](crate::generate) computes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,6 +63,7 @@ pub struct Options {
     pub(crate) run: RunOptions,
     pub(crate) context: Option<usize>,
     pub(crate) tokens: usize,
+    pub(crate) padding: Padding,
     pub(crate) system: String,
     public_system: bool,
     pub(crate) chat_template: bool,
@@ -91,6 +92,7 @@ impl Default for Options {
             run: RunOptions::new(variable("HUSHLOOP_CACHE").or_else(|| Some(user_cache()?.join("hushloop")))),
             context: None,
             tokens: 4,
+            padding: Padding::default(),
             system: String::new(),
             public_system: false,
             chat_template: true,
@@ -137,6 +139,12 @@ impl Options {
     /// How many tokens [`Client::encrypt`](crate::Client::encrypt) asks for.
     pub fn tokens(self, count: usize) -> Self {
         Self { tokens: count, ..self }
+    }
+
+    /// The length that [`Client::encrypt`](crate::Client::encrypt) shows the server, and that [`plan`](crate::plan)
+    /// counts. The default hides a prompt's own length within a [bucket](Padding::Buckets). [`Mode::Plain`] never pads.
+    pub fn padding(self, padding: Padding) -> Self {
+        Self { padding, ..self }
     }
 
     /// Text that [`Client::encrypt`](crate::Client::encrypt) puts before the prompt, and encrypts like it. Under

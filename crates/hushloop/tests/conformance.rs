@@ -8,7 +8,7 @@ use reference::{Extent, check, check_checkpoints, check_perplexity};
 #[ignore = "needs a download and HUSHLOOP_SHARED"]
 fn stock_gpt2() {
     check("stock/gpt2", "plain");
-    check("stock/gpt2", "simulate");
+    check("stock/gpt2", "simulate --no-padding");
 }
 
 #[test]
@@ -39,7 +39,7 @@ fn checkpoints_simulate() {
 #[test]
 #[ignore = "needs HUSHLOOP_SHARED"]
 fn checkpoints_encrypted() {
-    check_checkpoints("encrypted", Extent::Opening(4));
+    check_checkpoints("encrypted --no-padding", Extent::Opening(4));
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 
 use hushloop::{
-    Cancellation, Client, Engine, ErrorKind, Event, Mode, Model, Options, Params, Stage, StepKind,
+    Cancellation, Client, Engine, ErrorKind, Event, Mode, Model, Options, Padding, Params, Stage, StepKind,
 };
 use tempfile::TempDir;
 
@@ -22,6 +22,7 @@ impl Parties {
         let (folder, model) = (tempfile::tempdir().unwrap(), Model::bundled().unwrap());
         let cache = folder.path().join("cache");
         let options = Options::new().params(Params::named("insecure-test").unwrap()).tokens(2).cache(cache);
+        let options = options.padding(Padding::To(2));
         let manifest = folder.path().join("manifest");
         hushloop::write_manifest_to(&model, File::create(&manifest).unwrap(), &options, |_| {}).unwrap();
         let client = Client::create(manifest, folder.path(), &options, |_| {}).unwrap();

@@ -12,6 +12,12 @@ fn checkpoints_encrypted() {
 
 #[test]
 #[ignore = "needs a download and HUSHLOOP_SHARED"]
+fn stock_gpt2_padded() {
+    check("stock/gpt2", "simulate");
+}
+
+#[test]
+#[ignore = "needs a download and HUSHLOOP_SHARED"]
 fn gpt2_plain() {
     check("gpt2", "plain");
 }

@@ -1,12 +1,13 @@
 //! What the library promises beyond what the command line shows.
 
-use hushloop::{ErrorKind, Event, Mode, Model, Options, Params, Stage};
+use hushloop::{ErrorKind, Event, Mode, Model, Options, Padding, Params, Stage};
 
 #[test]
 fn the_cost_comes_first_and_tokens_come_while_the_server_works() {
     let cache = tempfile::tempdir().unwrap();
     let options =
         Options::new().params(Params::named("insecure-test").unwrap()).tokens(2).cache(cache.path());
+    let options = options.padding(Padding::None);
     let (mut order, mut text) = (Vec::new(), String::new());
     let on_event = |event: Event| match event {
         Event::Accepted { .. } => order.push("accepted"),

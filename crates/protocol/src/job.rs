@@ -1,4 +1,4 @@
-//! Requests and responses: one section for each token, which holds it as an encrypted one-hot vector.
+//! Requests, which hold a prompt's encrypted ids, and responses, which hold each token as an encrypted one-hot vector.
 
 use std::io::{self, Read, Write};
 use std::iter::repeat_n;
@@ -6,7 +6,7 @@ use std::iter::repeat_n;
 use hushloop_ckks::{Context, ResultCiphertext, SeededCiphertext};
 use serde::{Deserialize, Serialize};
 
-use crate::{FileError, Header, Hex, Kind, PROMPT_LEVEL, Reader, SectionName, Stamp, Writer, versions};
+use crate::{FileError, Header, Hex, Kind, PROMPT_LEVEL, Reader, SectionName, Stamp, Writer, ids, versions};
 
 /// The most prompts in a batch.
 pub const MAX_BATCH: usize = 64;
@@ -19,9 +19,27 @@ pub const NOISE_LIMIT: f64 = 24.0;
 /// See [`NOISE_LIMIT`].
 pub const NOISE_UNIT: f64 = 32.0;
 
-const PROMPT_TOKEN: SectionName = *b"prompt  ";
+const IDS: SectionName = *b"ids     ";
+const ONE_HOT: SectionName = *b"prompt  ";
 const NOISE: SectionName = *b"noise   ";
 const NEW_TOKEN: SectionName = *b"token   ";
+
+/// How a request holds its prompt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PromptForm {
+    /// A one-hot vector for each token, as in format versions 1 and 2. A batch's shorter prompts are padded in front.
+    #[default]
+    OneHots,
+    /// One [vector of ids](crate::ids) for all tokens.
+    Ids,
+}
+
+impl PromptForm {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
 
 /// The header of a request and of its response: all that the server learns about the job.
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,14 +52,20 @@ pub struct JobHeader {
     pub request_id: Option<Hex<16>>,
     /// The public tokens before the prompt. There may be none.
     pub prefix: Vec<u32>,
-    /// The number of encrypted tokens in the request: for a batch, those of its longest prompt.
+    /// How the request holds its prompt.
+    #[serde(default, skip_serializing_if = "PromptForm::is_default")]
+    pub form: PromptForm,
+    /// The number of encrypted tokens of each prompt, padding included.
     pub prompt_tokens: usize,
+    /// Whether a prompt may end before `prompt_tokens`, at a place that only the encrypted ids tell.
+    #[serde(rename = "padded", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_padded: bool,
     /// The number of encrypted tokens in the response.
     pub new_tokens: usize,
     /// The sampling temperature. At zero the choice is greedy, and the request holds no noise.
     #[serde(default)]
     pub temperature: f64,
-    /// For a batch, the number of tokens in each prompt. Otherwise empty.
+    /// For a batch, a length for each prompt. Otherwise empty. With [`PromptForm::Ids`], all equal `prompt_tokens`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub batch: Vec<usize>,
 }
@@ -68,6 +92,19 @@ impl JobHeader {
         if self.temperature > 0.0 { self.new_tokens } else { 0 }
     }
 
+    /// The name of each section of the request, and its number of ciphertexts.
+    pub fn request_sections(&self) -> impl Iterator<Item = (SectionName, usize)> + use<> {
+        let per_token = self.ciphertexts_per_token();
+        let prompt = match self.form {
+            PromptForm::OneHots => repeat_n((ONE_HOT, per_token), self.prompt_tokens),
+            PromptForm::Ids => {
+                let slots = self.stamp.public.preset.slots();
+                repeat_n((IDS, ids::ciphertexts(self.prompt_tokens, self.lanes(), slots)), 1)
+            }
+        };
+        prompt.chain(repeat_n((NOISE, per_token), self.noise_vectors()))
+    }
+
     /// The positions that prefix, prompt and answer take together.
     pub fn positions(&self) -> usize {
         self.prefix.len() + self.prompt_tokens + self.new_tokens
@@ -86,6 +123,15 @@ impl Header for JobHeader {
                 "its batch has over {MAX_BATCH} prompts, or lengths that do not match its own"
             ));
         }
+        match self.form {
+            PromptForm::OneHots if self.prefix.is_empty() || self.is_padded => {
+                return Err("a prompt of one-hot vectors needs a public prefix, and cannot be padded".into());
+            }
+            PromptForm::Ids if self.batch.iter().any(|length| length != longest) => {
+                return Err("the prompts of its batch do not all show one length".into());
+            }
+            _ => {}
+        }
         if !(0.0..=MAX_TEMPERATURE).contains(&self.temperature) {
             return Err(format!("its temperature is not from 0 to {MAX_TEMPERATURE}"));
         }
@@ -93,7 +139,7 @@ impl Header for JobHeader {
     }
 }
 
-/// Writes a request token by token.
+/// Writes a request in the form [`PromptForm::Ids`].
 pub struct RequestWriter<W>(Writer<W>);
 
 impl<W: Write> RequestWriter<W> {
@@ -102,11 +148,9 @@ impl<W: Write> RequestWriter<W> {
         Writer::new(sink, Kind::Request, job).map(Self)
     }
 
-    /// Writes the next token of the prompt.
-    pub fn token(&mut self, context: &Context, one_hot: &[SeededCiphertext]) -> io::Result<()> {
-        self.0.section(PROMPT_TOKEN, |section| {
-            one_hot.iter().try_for_each(|part| part.write_to(context, section))
-        })
+    /// Writes all pieces of the prompt's vector of ids.
+    pub fn ids(&mut self, context: &Context, pieces: &[SeededCiphertext]) -> io::Result<()> {
+        self.0.section(IDS, |section| pieces.iter().try_for_each(|piece| piece.write_to(context, section)))
     }
 
     /// Writes the next step's noise, once the prompt is written.
@@ -137,19 +181,32 @@ impl<R: Read> RequestReader<R> {
         &self.job
     }
 
-    /// Reads and checks the rest of the file: the prompt's tokens, then any noise. `context` must be that of the stamp's preset.
+    /// Reads and checks the rest of the file, and returns the ciphertexts of each of its
+    /// [sections](JobHeader::request_sections). `context` must be that of the stamp's preset.
     pub fn prompt(self, context: &Context) -> Result<Vec<Vec<SeededCiphertext>>, FileError> {
-        let mut prompt = Vec::new();
-        self.each_token(context, |token| prompt.push(token)).map(|()| prompt)
+        let mut sections = Vec::new();
+        self.read(context, |section, ciphertext| {
+            sections.resize_with(section + 1, Vec::new);
+            sections[section].push(ciphertext);
+        })?;
+        Ok(sections)
     }
 
-    /// Like [`Self::prompt`], with one token in memory at a time.
-    pub fn each_token(
+    /// Like [`Self::prompt`], with one ciphertext in memory at a time.
+    pub fn each_ciphertext(
+        self,
+        context: &Context,
+        mut take: impl FnMut(SeededCiphertext),
+    ) -> Result<(), FileError> {
+        self.read(context, |_, ciphertext| take(ciphertext))
+    }
+
+    /// `take` gets each ciphertext after the number of its section.
+    fn read(
         mut self,
         context: &Context,
-        mut take: impl FnMut(Vec<SeededCiphertext>),
+        mut take: impl FnMut(usize, SeededCiphertext),
     ) -> Result<(), FileError> {
-        let parts = self.job.ciphertexts_per_token();
         let read_part = |section: &mut dyn Read| match SeededCiphertext::read_from(context, section)? {
             part if part.level() == PROMPT_LEVEL => Ok(part),
             part => Err(io::Error::other(format!(
@@ -157,10 +214,10 @@ impl<R: Read> RequestReader<R> {
                 part.level()
             ))),
         };
-        for name in
-            repeat_n(PROMPT_TOKEN, self.job.prompt_tokens).chain(repeat_n(NOISE, self.job.noise_vectors()))
-        {
-            take(self.reader.section(name, |section| (0..parts).map(|_| read_part(section)).collect())?);
+        for (number, (name, parts)) in self.job.request_sections().enumerate() {
+            self.reader.section(name, |section| {
+                (0..parts).try_for_each(|_| read_part(section).map(|part| take(number, part)))
+            })?;
         }
         self.reader.finish()
     }

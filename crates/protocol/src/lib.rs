@@ -9,6 +9,7 @@ mod checkpoint;
 mod container;
 mod error;
 mod hex;
+pub mod ids;
 mod job;
 mod job_keys;
 mod keys;
@@ -24,7 +25,7 @@ pub use container::{BLOCK_BYTES, Header, Reader, SectionName, Writer};
 pub use error::{Fault, FileError};
 pub use hex::Hex;
 pub use job::{
-    JobHeader, MAX_BATCH, MAX_TEMPERATURE, NOISE_LIMIT, NOISE_UNIT, RequestReader, RequestWriter,
+    JobHeader, MAX_BATCH, MAX_TEMPERATURE, NOISE_LIMIT, NOISE_UNIT, PromptForm, RequestReader, RequestWriter,
     ResponseReader, ResponseWriter,
 };
 pub use keys::{EvaluationKeysReader, KeyHeader, Scheme, key_sections, write_evaluation_keys};

@@ -13,7 +13,7 @@ pub const PROMPT_LEVEL: usize = 2;
 /// The most positions that a manifest may offer. With the next two, it bounds what a header can make
 /// its reader allocate or print.
 pub const MAX_CONTEXT: usize = 1 << 20;
-const MAX_VOCABULARY: usize = 1 << 20;
+pub(crate) const MAX_VOCABULARY: usize = 1 << 20;
 const MAX_NAME_CHARACTERS: usize = 128;
 
 /// The public parameters that a manifest fixes. Keys, requests and responses repeat them, under the name `terms`.
@@ -64,8 +64,8 @@ impl PublicParams {
         (self.vocabulary * lanes).div_ceil(self.preset.slots())
     }
 
-    /// The largest request that a server accepts, without its framing. That is one prompt which fills the context,
-    /// counted at 64 bits for each residue.
+    /// The largest request that a server accepts, without its framing: a one-hot vector for each position of the context,
+    /// counted at 64 bits for each residue. That covers any lone prompt in either form, with its sampling noise.
     pub fn most_request_bytes(&self) -> u64 {
         // A request holds one of each ciphertext's two polynomials, and a seed for the other.
         (self.context * self.ciphertexts_per_token(1)) as u64 * self.preset.ciphertext_bytes(PROMPT_LEVEL) / 2
@@ -138,6 +138,11 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    /// For the header of a job that has no keys yet. It is as long as any other stamp with these parameters.
+    pub fn keyless(public: PublicParams) -> Self {
+        Self { key_id: Hex([0; _]), public }
+    }
+
     /// Checks that `other` is the stamp of the same key set. Keys serve any context.
     pub fn require_same(&self, other: &Self) -> Result<(), Mismatch> {
         self.public.require_same_model(&other.public)?;

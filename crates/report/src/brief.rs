@@ -7,7 +7,6 @@ use hushloop_base::{Error, Event, Stage, SystemError};
 use hushloop_engine::{Length, Outline, Residence, RunOptions, Workload, speed};
 use hushloop_graph::Circuit;
 use hushloop_model::{Config, Model};
-use hushloop_plan::{Plan, bootstrap_law};
 use hushloop_protocol::{JobHeader, Output};
 
 use crate::device::Target;
@@ -57,6 +56,8 @@ impl Brief<'_> {
             config,
             preset,
             prefix: job.prefix.len(),
+            form: job.form,
+            is_padded: job.is_padded,
             prompts: job.batch.len().max(1),
             settings,
             selection: options.selection,
@@ -72,15 +73,8 @@ impl Brief<'_> {
             Weights::Absent(reason) => (outline.transformer(job.positions())?, Some(reason)),
         };
 
-        let prompts = if job.batch.is_empty() { &[length.prompt] } else { &job.batch[..] };
-        let plan = Plan::batch_reporting(
-            transformer.clone(),
-            preset,
-            prompts,
-            length.new,
-            settings,
-            &mut Stage::Planning.reporter(on_event),
-        )?;
+        let plan =
+            outline.plan_batch(&transformer, length, &job.batch, &mut Stage::Planning.reporter(on_event))?;
         let footprint = outline.footprint_of(&plan);
         let speed = device
             .as_ref()
@@ -97,6 +91,7 @@ impl Brief<'_> {
             settings,
             prefix: outline.prefix,
             length,
+            is_padded: job.is_padded,
             threads: rayon::current_num_threads(),
             speed_factor,
             slowdown: speed.when_idle.map(|idle| speed.factor / idle),
@@ -110,7 +105,7 @@ impl Brief<'_> {
             room: too_little.map(|available| outline.room(&transformer, length, available)).transpose()?,
             sizes: Sizes::of(job).map_err(SystemError)?,
             ranks: self.ranks.map(|count| Ranks::of(&outline, &plan, count, self.rank_memory.or(available))),
-            law: (bootstrap_law(transformer.clone(), preset, settings, context)?.to_string(), context),
+            law: (plan.law(context)?.to_string(), context),
         };
         if let Some(mut output) = report {
             let projected = forecast.is_projection();

@@ -23,6 +23,8 @@ pub struct Forecast {
     pub(crate) settings: Settings,
     pub(crate) prefix: usize,
     pub(crate) length: Length,
+    /// Whether the prompt's length includes padding. A forecast never knows the true one.
+    pub(crate) is_padded: bool,
     pub(crate) threads: usize,
     /// What the cost table's times were multiplied by.
     pub(crate) speed_factor: f64,
@@ -59,6 +61,11 @@ impl Forecast {
     /// can then take more or fewer bootstraps.
     pub fn is_projection(&self) -> bool {
         self.projection.is_some()
+    }
+
+    /// The encrypted tokens that the server sees of each prompt, padding included.
+    pub fn prompt_tokens(&self) -> usize {
+        self.length.prompt
     }
 
     /// The bootstraps of the whole job.

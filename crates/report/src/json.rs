@@ -18,7 +18,7 @@ fn of(forecast: &Forecast) -> Value {
     let Forecast { preset, footprint, sizes, .. } = forecast;
     let (saved, seconds) = (forecast.saved_by_client(), forecast.estimated_seconds());
     let longest = match forecast.room {
-        Some(Room::Longest { prompt, new }) => json!({ "prompt_tokens": prompt, "new_tokens": new }),
+        Some(Room::Longest { prompt, new, .. }) => json!({ "prompt_tokens": prompt, "new_tokens": new }),
         Some(Room::Batch { prompts }) => {
             json!({ "prompts": prompts, "prompt_tokens": forecast.length.prompt, "new_tokens": forecast.length.new })
         }
@@ -36,6 +36,7 @@ fn of(forecast: &Forecast) -> Value {
         "prompts": forecast.prompts,
         "prefix_tokens": forecast.prefix,
         "prompt_tokens": forecast.length.prompt,
+        "padded": forecast.is_padded,
         "new_tokens": forecast.length.new,
         "threads": forecast.threads,
         "time_scale": forecast.speed_factor,

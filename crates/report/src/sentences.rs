@@ -17,8 +17,12 @@ impl Forecast {
     }
 
     pub(crate) fn job_sentence(&self) -> String {
-        let (prompt, new) =
-            (plural(self.length.prompt, "prompt token"), plural(self.length.new, "new token"));
+        let prompt = if self.is_padded {
+            format!("a prompt padded to {}", plural(self.length.prompt, "token"))
+        } else {
+            plural(self.length.prompt, "prompt token")
+        };
+        let new = plural(self.length.new, "new token");
         let mut sentence =
             format!("{}, {prompt} and {new}, at {}", plural(self.prefix, "public token"), self.preset.name());
         if self.prompts > 1 {
@@ -84,7 +88,10 @@ impl Forecast {
     }
 
     pub(crate) fn law_sentence(&self) -> String {
-        format!("Bootstraps of a generated step at a context of n, up to {}:", count(self.law.1))
+        format!(
+            "Bootstraps of a generated step after this prompt, at a context of n, up to {}:",
+            count(self.law.1)
+        )
     }
 
     pub(crate) fn choice_sentence(&self) -> String {

@@ -1,12 +1,10 @@
 //! The exact sizes of a job's files, from their own writers.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
+use std::iter::repeat_n;
 
 use hushloop_ckks::{Context, ResultCiphertext, SeededCiphertext};
-use hushloop_protocol::{
-    BLOCK_BYTES, JobHeader, KeyHeader, Kind, PROMPT_LEVEL, RequestWriter, ResponseWriter, Writer,
-    key_sections,
-};
+use hushloop_protocol::{BLOCK_BYTES, JobHeader, KeyHeader, Kind, PROMPT_LEVEL, Writer, key_sections};
 
 /// In bytes.
 #[derive(Clone, Copy, Debug)]
@@ -19,49 +17,40 @@ pub(crate) struct Sizes {
 impl Sizes {
     pub fn of(job: &JobHeader) -> io::Result<Self> {
         let context = Context::new(job.stamp.public.preset);
-        let parts = job.ciphertexts_per_token();
         // Any ciphertext is as long as any other, and zeros read as one.
-        let seeded = SeededCiphertext::read_from(&context, &mut [PROMPT_LEVEL as u8].chain(io::repeat(0)))?;
-        let result = ResultCiphertext::read_from(&context, &mut io::repeat(0))?;
+        let (mut seeded, mut result) = (Vec::new(), Vec::new());
+        SeededCiphertext::read_from(&context, &mut [PROMPT_LEVEL as u8].chain(io::repeat(0)))?
+            .write_to(&context, &mut seeded)?;
+        ResultCiphertext::read_from(&context, &mut io::repeat(0))?.write_to(&context, &mut result)?;
 
-        // A step's noise is as long as a token.
-        let request = extrapolate((job.prompt_tokens + job.noise_vectors()) as u64, |sink, tokens| {
-            let mut writer = RequestWriter::new(sink, job)?;
-            (0..tokens).try_for_each(|_| writer.token(&context, &vec![seeded.clone(); parts]))?;
-            writer.finish()
-        })?;
-        let response = extrapolate(job.new_tokens as u64, |sink, tokens| {
-            let mut writer = ResponseWriter::new(sink, job)?;
-            (0..tokens).try_for_each(|_| {
-                writer.token(&context, &vec![result.clone(); job.ciphertexts_per_result()])
-            })?;
-            writer.finish()
-        })?;
-
-        // Blocks of one byte stand in for those of the keys, since each has the same checksum.
-        let header = KeyHeader { stamp: job.stamp.clone() };
-        let with_sections = |sink: &mut dyn Write, lengths: &[usize]| {
-            let mut writer = Writer::new(sink, Kind::EvaluationKeys, &header)?;
-            for &length in lengths {
-                writer.section(Default::default(), |section| section.write_all(&vec![0; length]))?;
-            }
-            writer.finish()
-        };
-        let sections = key_sections(&job.stamp.public, &context);
-        let blocks: u64 = sections.iter().map(|(_, bytes)| bytes.div_ceil(BLOCK_BYTES as u64)).sum();
-        let framed = extrapolate(blocks, |sink, length| {
-            with_sections(sink, &[vec![length], vec![0; sections.len() - 1]].concat())
-        })?;
-        Ok(Self { eval_keys: framed - blocks + job.stamp.public.key_bytes(&context), request, response })
+        let keys = key_sections(&job.stamp.public, &context).into_iter().map(|(_, bytes)| bytes);
+        let request = job.request_sections().map(|(_, parts)| parts as u64 * seeded.len() as u64);
+        let response = repeat_n(job.ciphertexts_per_result() as u64 * result.len() as u64, job.new_tokens);
+        let key_header = KeyHeader { stamp: job.stamp.clone() };
+        Ok(Self {
+            eval_keys: file_bytes(|file| Writer::new(file, Kind::EvaluationKeys, &key_header), keys)?,
+            request: file_bytes(|file| Writer::new(file, Kind::Request, job), request)?,
+            response: file_bytes(|file| Writer::new(file, Kind::Response, job), response)?,
+        })
     }
 }
 
-/// The size of a file of `count` equal items, from those of none and of one.
-fn extrapolate(count: u64, write: impl Fn(&mut dyn Write, usize) -> io::Result<()>) -> io::Result<u64> {
-    let size = |items| {
+/// The size of the file that `start` begins, with sections of these lengths. What a section and each of its blocks add is
+/// measured on sections of no byte and of one.
+fn file_bytes(
+    start: impl Fn(&mut Vec<u8>) -> io::Result<Writer<&mut Vec<u8>>>,
+    sections: impl Iterator<Item = u64>,
+) -> io::Result<u64> {
+    let size = |section: Option<&[u8]>| {
         let mut file = Vec::new();
-        write(&mut file, items).map(|()| file.len() as u64)
+        let mut writer = start(&mut file)?;
+        if let Some(bytes) = section {
+            writer.section(Default::default(), |sink| sink.write_all(bytes))?;
+        }
+        writer.finish()?;
+        io::Result::Ok(file.len() as u64)
     };
-    let empty = size(0)?;
-    Ok(empty + count * (size(1)? - empty))
+    let (bare, empty, one_byte) = (size(None)?, size(Some(&[]))?, size(Some(&[0]))?);
+    let (head, checksum) = (empty - bare, one_byte - empty - 1);
+    Ok(bare + sections.map(|bytes| head + bytes + checksum * bytes.div_ceil(BLOCK_BYTES as u64)).sum::<u64>())
 }

@@ -24,7 +24,7 @@ pub(crate) struct Offer {
     pub context: Arc<Context>,
     /// The sizes that a file of evaluation keys can have.
     pub key_bytes: RangeInclusive<u64>,
-    /// No request for one prompt that fits the context is larger. A batch must keep within the same size.
+    /// No request for one prompt that fits the context is larger. A batch and its sampling noise must keep within it too.
     pub request_bytes: u64,
 }
 

@@ -3,7 +3,7 @@ use std::fs;
 use hushloop_client::{Client, ClientError, Reading};
 use hushloop_protocol::Reader;
 
-use crate::{CONTEXT, echo, manifest, names, opened_request, request};
+use crate::{CONTEXT, echo, ids_in, manifest, names, opened_request, request};
 
 #[test]
 fn a_saved_key_set_serves_a_server_that_repeats_the_prompt() {
@@ -17,9 +17,9 @@ fn a_saved_key_set_serves_a_server_that_repeats_the_prompt() {
     let client = Client::open(&folder, None).unwrap();
     let file = request(&client, "seven", "last seven", 2);
     let expected = [Reading::Ok(2999), Reading::Ok(7)];
-    let (job, prompt) = opened_request(&file, &folder);
+    let (job, sections) = opened_request(&file, &folder);
+    assert_eq!(ids_in(&job, &sections[0], 0).0, [2999, 7]);
     assert_eq!((job.prefix, job.new_tokens), (vec![0, 7], 2));
-    assert_eq!(prompt, expected);
 
     let response = echo(&file, &folder);
     let open = || Reader::new(&response[..], "response").unwrap();
@@ -29,9 +29,10 @@ fn a_saved_key_set_serves_a_server_that_repeats_the_prompt() {
 }
 
 #[test]
-fn requests_are_randomised_and_their_size_tells_only_their_length() {
+fn requests_are_randomised_and_their_size_tells_only_their_padded_length() {
     let client = Client::generate(manifest()).unwrap();
-    let [first, again, other] = ["seven", "seven", "last"].map(|text| request(&client, "", text, 1));
+    let [first, again, other] =
+        ["seven", "seven", "last seven last"].map(|text| request(&client, "", text, 1));
     let equal_bytes = first.iter().zip(&again).filter(|(a, b)| a == b).count();
     assert!(equal_bytes < first.len() / 4, "{equal_bytes} of {}", first.len());
     assert_eq!(first.len(), other.len());

@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use hushloop_client::{Client, ClientError, Passphrase, Prompt, Prompts, Reading, Wording};
+use hushloop_client::{Client, ClientError, Passphrase, Prompt, Reading, Wording};
 use hushloop_protocol::{EvaluationKeysReader, Fault, Reader, RequestReader, VERSION};
 use hushloop_text::Template;
 
-use crate::{echo, manifest, opened_request};
+use crate::{VOCABULARY, echo, ids_in, manifest, opened_request, written};
 
 /// The evaluation keys are too large to keep. Their start holds the header and the length of the rest.
 const KEPT_KEY_BYTES: usize = 1024;
@@ -28,7 +28,8 @@ fn version_1_is_read_as_it_was_written() {
     assert_eq!(client.tokenizer().encode("last").unwrap(), [2999]);
 
     let (job, prompt) = opened_request(&fs::read(folder.join("request")).unwrap(), &folder);
-    assert_eq!((job.prefix, prompt), (vec![0, 7], vec![Reading::Ok(2999)]));
+    assert_eq!((job.prefix, prompt.len()), (vec![0, 7], 1));
+    assert_eq!(Reading::of(&prompt, VOCABULARY), Reading::Ok(2999));
     assert_eq!(
         client.read_response(Reader::open(&folder.join("response")).unwrap()).unwrap(),
         [Reading::Ok(2999)]
@@ -54,10 +55,13 @@ fn version_3_is_read_as_it_was_written() {
     let folder = folder(3);
     let client = Client::open(&folder, None).unwrap();
     let (job, prompt) = opened_request(&fs::read(folder.join("request")).unwrap(), &folder);
-    assert!(job.prefix.is_empty() && job.request_id.is_some());
-    assert_eq!(prompt, [Reading::Ok(2999)]);
+    assert!(job.prefix.is_empty() && job.request_id.is_some() && job.is_padded);
+    assert_eq!(ids_in(&job, &prompt[0], 0), (vec![2999], vec![1, 2, 3, 4, 5, 6]));
     assert_eq!(client.manifest().header.template.as_ref().unwrap().tokens["eos_token"], "start");
-    assert_eq!(client.read_response(Reader::open(&folder.join("response")).unwrap()).unwrap(), prompt);
+    assert_eq!(
+        client.read_response(Reader::open(&folder.join("response")).unwrap()).unwrap(),
+        [Reading::Ok(2999)]
+    );
 }
 
 #[test]
@@ -98,8 +102,7 @@ fn write_fixtures() {
     client.save(&folder.join("protected"), Passphrase::new(PASSPHRASE.into()).as_ref(), &mut |_| {}).unwrap();
     fs::remove_file(folder.join("protected/eval.keys")).unwrap();
     let prompt = Prompt::new(client.tokenizer(), &client.manifest().header, &Wording::default(), "last", 1);
-    let mut request = Vec::new();
-    client.write_request(&mut request, &Prompts::from(prompt.unwrap()), &mut |_| {}).unwrap();
+    let request = written(&client, prompt.unwrap());
     fs::write(folder.join("response"), echo(&request, &folder)).unwrap();
     fs::write(folder.join("request"), request).unwrap();
     let keys = folder.join("eval.keys");

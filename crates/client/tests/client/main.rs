@@ -2,15 +2,18 @@
 
 mod exchange;
 mod fixtures;
+mod padding;
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use hushloop_ckks::{Context, SecretKey};
-use hushloop_client::{Client, ClientError, Prompt, Reading, Wording};
+use hushloop_client::{Client, ClientError, Padding, Prompt, Prompts, Wording};
 use hushloop_params::Preset;
 use hushloop_protocol::{
-    Hex, JobHeader, Manifest, ManifestHeader, PublicParams, Reader, RequestReader, ResponseWriter,
+    Hex, JobHeader, Manifest, ManifestHeader, PROMPT_LEVEL, PublicParams, Reader, RequestReader,
+    ResponseWriter,
 };
 use serde_json::json;
 
@@ -51,32 +54,49 @@ fn manifest() -> Manifest {
     }
 }
 
-/// Reads a request as a server does, then decrypts it with the secret in `folder`.
-fn opened_request(request: &[u8], folder: &Path) -> (JobHeader, Vec<Reading>) {
-    let context = Context::new(preset());
+fn secret_in(folder: &Path, context: &Arc<Context>) -> SecretKey {
     let mut file = Reader::open(&folder.join("secret.key")).unwrap();
-    let secret = file.section(*b"ckkssecr", |section| SecretKey::read_from(&context, section)).unwrap();
+    file.section(*b"ckkssecr", |section| SecretKey::read_from(context, section)).unwrap()
+}
+
+/// Reads a request as a server does, then decrypts each of its sections with the secret in `folder`.
+fn opened_request(request: &[u8], folder: &Path) -> (JobHeader, Vec<Vec<f64>>) {
+    let context = Context::new(preset());
+    let secret = secret_in(folder, &context);
     let request = RequestReader::new(Reader::new(request, "request").unwrap()).unwrap();
     let job = request.job().clone();
     let read = |parts: &Vec<hushloop_ckks::SeededCiphertext>| {
-        Reading::of(
-            &parts.iter().map(|part| secret.decrypt(&part.expand(&context))).collect::<Vec<_>>(),
-            VOCABULARY,
-        )
+        parts.iter().flat_map(|part| secret.decrypt(&part.expand(&context))).collect()
     };
     (job, request.prompt(&context).unwrap().iter().map(read).collect())
 }
 
-/// The response of a server that repeats the prompt, made with the evaluation keys in `folder`.
+/// One lane of a vector of ids, read as `docs/formats.md` describes it: the prompt, and then its padding.
+fn ids_in(job: &JobHeader, vector: &[f64], lane: usize) -> (Vec<u32>, Vec<u32>) {
+    assert!(vector.iter().all(|entry| entry.abs().min((entry - 1.0).abs()) < 1e-3));
+    let bits = Vec::from_iter(vector[lane..].iter().step_by(job.lanes()).map(|entry| entry.round() as u32));
+    let words = bits.chunks(32).map(|bits| bits.iter().rev().fold(0, |word, bit| word << 1 | bit));
+    let mut ids = Vec::from_iter(words);
+    assert!(ids.split_off(job.prompt_tokens).iter().all(|&word| word == 0));
+    let last = ids.iter().position(|word| word >> 31 == 1).unwrap();
+    ids[last] ^= 1 << 31;
+    assert!(ids.iter().all(|&id| (id as usize) < job.stamp.public.vocabulary), "{ids:?}");
+    let padding = ids.split_off(last + 1);
+    (ids, padding)
+}
+
+/// The response of a server that repeats a lone prompt, made with the keys in `folder`.
 fn echo(request: &[u8], folder: &Path) -> Vec<u8> {
     let context = Context::new(preset());
     let keys = hushloop_protocol::EvaluationKeysReader::new(Reader::open(&folder.join("eval.keys")).unwrap());
     let evaluator = keys.unwrap().load(&context, true, &mut |_| {}).unwrap().ckks;
-    let request = RequestReader::new(Reader::new(request, "request").unwrap()).unwrap();
+    let (secret, (job, sections)) = (secret_in(folder, &context), opened_request(request, folder));
     let mut response = Vec::new();
-    let mut writer = ResponseWriter::new(&mut response, request.job()).unwrap();
-    for token in request.prompt(&context).unwrap() {
-        let mut parts: Vec<_> = token.iter().map(|part| part.expand(&context)).collect();
+    let mut writer = ResponseWriter::new(&mut response, &job).unwrap();
+    for id in ids_in(&job, &sections[0], 0).0 {
+        let one_hot = Vec::from_iter((0..VOCABULARY as u32).map(|own| f64::from(own == id)));
+        let encrypt = |part| secret.encrypt(part, PROMPT_LEVEL).expand(&context);
+        let mut parts = Vec::from_iter(one_hot.chunks(preset().slots()).map(encrypt));
         // A piece of a one-hot vector passes for a health vector too.
         parts.push(evaluator.multiply_constant(&parts[0], hushloop_protocol::HEALTH_UNIT));
         let parts: Vec<_> = parts.iter().map(|part| evaluator.finish(part)).collect();
@@ -93,9 +113,14 @@ fn prompt(client: &Client, system: &str, text: &str, new_tokens: usize) -> Resul
 }
 
 fn request(client: &Client, system: &str, text: &str, new_tokens: usize) -> Vec<u8> {
-    let prompt = prompt(client, system, text, new_tokens);
+    written(client, prompt(client, system, text, new_tokens).unwrap())
+}
+
+/// The request for a lone prompt, with the default padding.
+fn written(client: &Client, prompt: Prompt) -> Vec<u8> {
+    let prompts = Prompts::one(client.tokenizer(), &client.manifest().header, Padding::default(), prompt);
     let mut file = Vec::new();
-    client.write_request(&mut file, &prompt.unwrap().into(), &mut |_| {}).unwrap();
+    client.write_request(&mut file, &prompts.unwrap(), &mut |_| {}).unwrap();
     file
 }
 

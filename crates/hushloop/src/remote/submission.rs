@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hushloop_client::Prompts;
 use hushloop_protocol::wire::job_of_upload;
-use hushloop_protocol::{BLOCK_BYTES, Manifest, PROMPT_LEVEL, PublicParams};
+use hushloop_protocol::{BLOCK_BYTES, JobHeader, Manifest, PROMPT_LEVEL, PublicParams, Stamp};
 use hushloop_transport::{Parcel, RemoteError, scratch_failed, scratch_file, scratch_name};
 
 use super::{Remote, labels};
@@ -50,17 +50,18 @@ impl Remote {
     }
 }
 
-/// Refuses a batch that the server is sure to refuse, before any key is made or sent for it.
+/// Refuses a batch whose sampling noise the server is sure to refuse, before any key is made or sent for it.
 fn check_size(prompts: &Prompts, public: &PublicParams) -> Result<(), RemoteError> {
     let primes = &public.preset.chain().primes()[..public.preset.chain().length_at(PROMPT_LEVEL)];
     let part =
         primes.iter().map(|prime| u64::from(prime.ilog2())).sum::<u64>() * public.preset.degree() as u64 / 8;
-    let noise = if prompts.first().sampling().temperature() > 0.0 { prompts.first().new_tokens() } else { 0 };
+    let job = prompts.job(&Stamp::keyless(public.clone()));
     let fits = |lanes: usize| {
-        let parts = (prompts.longest() + noise) * public.ciphertexts_per_token(lanes);
-        parts as u64 * part <= public.most_request_bytes() + BLOCK_BYTES as u64
+        let smaller = JobHeader { batch: vec![job.prompt_tokens; lanes], ..job.clone() };
+        let parts: u64 = smaller.request_sections().map(|(_, parts)| parts as u64).sum();
+        parts * part <= public.most_request_bytes() + BLOCK_BYTES as u64
     };
-    let lanes = prompts.list().len().next_power_of_two();
+    let lanes = job.lanes();
     let largest = (0..=lanes.ilog2()).rev().map(|bits| 1 << bits).find(|&lanes| fits(lanes)).unwrap_or(1);
     if largest == lanes { Ok(()) } else { Err(RemoteError::BatchBytes(largest)) }
 }

@@ -10,7 +10,7 @@ const TEXT: &str = "What news, my lord, from the north?\nThe king is dead, and a
 #[ignore = "slow"]
 fn slow_one_seed_draws_the_same_tokens_in_every_mode_and_across_processes() {
     let sandbox = Sandbox::with_request();
-    let request = "My -n 2 --temperature 1.2";
+    let request = "My -n 2 --temperature 1.2 --pad-to 4";
     let tokens = |more: &str| {
         column(
             &sandbox.run(&format!("generate {request} {INSECURE} --json {more}")).done().json()["tokens"],
@@ -50,7 +50,7 @@ fn slow_narrowed_ranges_set_off_the_alarm_under_encryption_and_the_simulator_nam
     let sandbox = Sandbox::new().with_own_cache();
     sandbox.run("calibrate --context 64 --margin 0.2").done();
     for mode in ["encrypted", "simulate"] {
-        let run = sandbox.run(&format!("generate ROMEO: {INSECURE} -n 1 --json --mode {mode}"));
+        let run = sandbox.run(&format!("generate ROMEO: {INSECURE} -n 1 --no-padding --json --mode {mode}"));
         assert_eq!(
             (run.code, &run.json()["tokens"]),
             (Some(3), &json!([{"id": null, "status": "out_of_range"}])),

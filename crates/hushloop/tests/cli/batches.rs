@@ -39,7 +39,7 @@ fn slow_each_prompt_of_a_batch_gets_the_answer_that_it_gets_alone() {
 
     sandbox.run(&format!("manifest {INSECURE} --context 32 -o manifest")).done();
     sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
-    sandbox.run("encrypt --keys keys --prompts prompts -n 2 -o request").done();
+    sandbox.run("encrypt --keys keys --prompts prompts -n 2 --no-padding -o request").done();
     let run = sandbox
         .run(&format!("run {INSECURE} --eval-keys keys/eval.keys request -o response --json"))
         .done()
@@ -53,14 +53,13 @@ fn slow_each_prompt_of_a_batch_gets_the_answer_that_it_gets_alone() {
     let longest = &sandbox.run("inspect request --json").done().json()["prompt_tokens"];
     let steps =
         |line: &str| sandbox.run(&format!("{line} {INSECURE} -n 2 --json")).done().json()["steps"].take();
-    // Prompts of unequal lengths cost what equal ones do only if position 0 is public.
-    let simulate = "generate --prompts prompts --mode simulate";
-    let plan = steps(&format!("plan --batch 3 --prompt-tokens {longest} --context 32 --start-token"));
-    for (planned, done) in
-        [(steps(simulate), &run["steps"]), (plan, &steps(&format!("{simulate} --start-token")))]
-    {
+    for line in [
+        "generate --prompts prompts --mode simulate --no-padding".into(),
+        format!("plan --batch 3 --prompt-tokens 1 --pad-to {longest} --context 32"),
+    ] {
+        let planned = steps(&line);
         for count in ["bootstraps", "lookups"] {
-            assert_eq!(column(&planned, count), column(done, count));
+            assert_eq!(column(&planned, count), column(&run["steps"], count), "{line}");
         }
     }
 }
@@ -72,7 +71,7 @@ fn slow_each_prompt_has_its_own_draws_and_one_seed_gives_the_same_in_every_mode(
     sandbox.write("prompts", "\"O\"\n".repeat(4));
     let [plain, simulated, encrypted] = ["plain", "simulate", "encrypted"].map(|mode| {
         let line = format!(
-            "generate --prompts prompts -n 1 --temperature 1.5 --seed 5 --mode {mode} {INSECURE} --json"
+            "generate --prompts prompts -n 1 --temperature 1.5 --seed 5 --pad-to 2 --mode {mode} {INSECURE} --json"
         );
         ids(&sandbox.run(&line).done().json())
     });

@@ -140,7 +140,7 @@ fn slow_a_step_takes_what_its_plan_says_and_accounts_for_all_of_it() {
     for options in ["--schemes tfhe --threads 1", "--without cache"] {
         let run = |line: &str| sandbox.run(&format!("{line} {options} {INSECURE} --json")).done().json();
         let (report, plan) =
-            (run("bench step --context 19"), run("plan --start-token --prompt-tokens 17 -n 2"));
+            (run("bench step --context 19"), run("plan --start-token --prompt-tokens 17 --no-padding -n 2"));
         for field in ["context", "bootstraps", "lookups"] {
             assert_eq!(report[field], plan["steps"][1][field], "{field} with {options}");
         }
@@ -149,6 +149,21 @@ fn slow_a_step_takes_what_its_plan_says_and_accounts_for_all_of_it() {
         let ran = |name: &str| kernels.as_array().unwrap().contains(&json!(name));
         assert!(ran("NTT") && ran("external product") == (report["lookups"] != 0), "{kernels}");
     }
+}
+
+#[test]
+fn a_prefill_is_padded_and_takes_what_its_plan_says() {
+    let sandbox = Sandbox::new();
+    let run = |line: &str| sandbox.run(&format!("{line} --prompt-tokens 3 {INSECURE} --json")).done().json();
+    let (report, plan) = (run("bench prefill"), run("plan -n 2"));
+    assert_eq!([&report["prompt_tokens"], &report["padded"]], [&json!(32), &json!(true)]);
+    for field in ["context", "bootstraps", "lookups"] {
+        assert_eq!(report[field], plan["steps"][0][field], "{field}");
+    }
+    assert_eq!(sum(&report["stages"], "bootstraps"), number(&report["bootstraps"]));
+    assert!(column(&report["kernels"], "name").as_array().unwrap().contains(&json!("NTT")), "{report}");
+    sandbox.refuses("bench prefill --prompt-tokens 255", &["context of 256"]);
+    sandbox.refuses("bench prefill --pad-to 8", &["--pad-to at least 32"]);
 }
 
 #[test]
@@ -161,7 +176,8 @@ fn slow_a_model_is_planned_under_each_scheme_and_scored_with_each_table() {
     let [auto, ckks, tfhe] = [0, 1, 2].map(|at| &report["steps"][at]);
     assert!(ckks["lookups"] == 0 && number(&tfhe["lookups"]) > 0.0, "{report}");
     assert!(number(&ckks["ratio"]).min(number(&tfhe["ratio"])) > 0.999, "{report}");
-    let plan = format!("plan --start-token --prompt-tokens 7 -n 2 --schemes auto {INSECURE} --json");
+    let plan =
+        format!("plan --start-token --prompt-tokens 7 --no-padding -n 2 --schemes auto {INSECURE} --json");
     assert_eq!(auto["bootstraps"], sandbox.run(&plan).done().json()["steps"][1]["bootstraps"]);
     let [segmented, single] = [0, 1].map(|at| &report["perplexities"][at]);
     assert!(

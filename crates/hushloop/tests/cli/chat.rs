@@ -63,7 +63,7 @@ fn a_client_runs_the_template_with_its_own_variables() {
 
     sandbox.run(&format!("manifest -m chat {INSECURE} --schemes ckks -o manifest")).done();
     sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
-    sandbox.run("encrypt --keys keys Ay --template-var quick=true -o request").done();
+    sandbox.run("encrypt --keys keys Ay --template-var quick=true --no-padding -o request").done();
     let header = sandbox.run("inspect request --json").done().json();
     let public = header["prefix_ids"].as_array().unwrap();
     assert!(quick.starts_with(public) && header["prompt_tokens"] == quick.len() - public.len(), "{header}");
@@ -89,14 +89,18 @@ fn private_texts_of_one_length_give_one_header_and_the_plan_counts_them() {
             let mut header = sandbox.run("inspect request --json").done().json();
             (header["request_id"].take(), header)
         };
-        let (one, other) = (header("--system ROMEO I"), header("--system KING O"));
+        let (one, other) = (header("--system ROMEO I --no-padding"), header("--system KING O --no-padding"));
         assert!(one.0 != other.0 && one.1 == other.1, "{one:?} and {other:?}");
 
-        let alone = header("I").1["prompt_tokens"].take();
+        let alone = header("I --no-padding").1["prompt_tokens"].take();
         let line = format!(
-            "plan -m chat {INSECURE} {flags} --system ROMEO --prompt-tokens {alone} --context 256 --json"
+            "plan -m chat {INSECURE} {flags} --system ROMEO --prompt-tokens {alone} --no-padding --context 256 --json"
         );
-        assert_eq!(sandbox.run(&line).done().json()["request_bytes"], one.1["bytes"]);
+        let plan = sandbox.run(&line).done().json();
+        assert_eq!(
+            [&plan["prompt_tokens"], &plan["request_bytes"]],
+            [&one.1["prompt_tokens"], &one.1["bytes"]]
+        );
     }
 }
 
@@ -111,7 +115,10 @@ fn slow_the_opening_is_public_and_the_rest_is_encrypted() {
     sandbox.run(&format!("manifest -m chat {INSECURE} --context 16 -o manifest")).done();
     sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
     let request = |flags: &str| {
-        let note = sandbox.run(&format!("encrypt --keys keys Ay -n 1 -o request {flags}")).done().stderr;
+        let note = sandbox
+            .run(&format!("encrypt --keys keys Ay -n 1 --no-padding -o request {flags}"))
+            .done()
+            .stderr;
         (note, sandbox.run("inspect request --json").done().json())
     };
     let (note, bare) = request("--no-chat-template");
@@ -139,7 +146,7 @@ fn slow_private_system_texts_share_one_calibration_and_give_the_plain_answer() {
     let sandbox = Sandbox::new().with_own_cache();
     with_template(&sandbox, TEMPLATE);
     let ids = |flags: &str| {
-        let line = format!("generate -m chat Ay -n 1 {INSECURE} --json {flags}");
+        let line = format!("generate -m chat Ay -n 1 --no-padding {INSECURE} --json {flags}");
         column(&sandbox.run(&line).done().json()["tokens"], "id")
     };
     let cached = || std::fs::read_dir(sandbox.path("cache")).unwrap().count();

@@ -3,7 +3,7 @@
 use crate::sandbox::{INSECURE, PROGRAM, Run, Sandbox};
 
 /// Every command that computes on a device. None gets as far as its other arguments.
-const COMMANDS: [&str; 8] = [
+const COMMANDS: [&str; 9] = [
     "generate ROMEO: -m absent/model",
     "run --eval-keys absent absent -o response",
     "serve --data data --port 0",
@@ -11,6 +11,7 @@ const COMMANDS: [&str; 8] = [
     "bench kernels",
     "bench lookup --function silu --range=-4:4",
     "bench norm",
+    "bench prefill -m absent/model",
     "bench step -m absent/model",
 ];
 
@@ -79,8 +80,9 @@ mod opencl {
     fn a_generation_with_lookups_gives_the_tokens_of_the_cpu() {
         let sandbox = Sandbox::new();
         sandbox.write("prompts", "\"ROMEO:\"\n\"R\"\n");
-        let job =
-            format!("generate --prompts prompts -n 1 {INSECURE} --schemes tfhe --verify --json --device");
+        let job = format!(
+            "generate --prompts prompts -n 1 --no-padding {INSECURE} --schemes tfhe --verify --json --device"
+        );
         let [cpu, device] = ["cpu", "opencl"].map(|device| sandbox.run(&format!("{job} {device}")).done());
         let (expected, got) = (cpu.json(), device.json());
         assert_eq!(column(&got["results"], "tokens"), column(&expected["results"], "tokens"));
@@ -104,7 +106,7 @@ mod opencl {
         let sandbox = Sandbox::new();
         sandbox.run(&format!("manifest {INSECURE} --schemes ckks --context 8 -o manifest")).done();
         sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
-        sandbox.run("encrypt --keys keys R -n 2 -o request").done();
+        sandbox.run("encrypt --keys keys R -n 2 --pad-to 2 -o request").done();
         let job = format!("run {INSECURE} --eval-keys keys/eval.keys request -o");
         let mut first = sandbox.start(&format!("{job} expected"));
         // The link keeps the checkpoint that the job removes at its end.

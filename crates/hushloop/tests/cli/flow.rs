@@ -38,7 +38,7 @@ fn five_processes_give_the_plain_models_tokens_with_the_secret_out_of_reach() {
     pass(&client, &server, "keys/eval.keys");
 
     // One key set serves both requests.
-    for job in ["ROMEO: -n 3", "--public-system JULIET: O -n 1"] {
+    for (job, padding) in [("ROMEO: -n 3", 30), ("--public-system JULIET: O -n 1 --no-padding", 0)] {
         client.run(&format!("encrypt --keys keys {job} -o request")).done();
         pass(&client, &server, "request");
         pass(&client, &vault, "keys/secret.key");
@@ -58,9 +58,12 @@ fn five_processes_give_the_plain_models_tokens_with_the_secret_out_of_reach() {
         );
 
         let steps = &run.json()["steps"];
-        for field in ["kind", "context"] {
-            assert_eq!(column(steps, field), column(&plain["steps"], field));
-        }
+        assert_eq!(column(steps, "kind"), column(&plain["steps"], "kind"));
+        let padded = |step: &Value| step["context"].as_u64().unwrap() + padding;
+        assert_eq!(
+            column(steps, "context"),
+            Value::from_iter(plain["steps"].as_array().unwrap().iter().map(padded))
+        );
         let bootstraps: u64 =
             steps.as_array().unwrap().iter().map(|step| step["bootstraps"].as_u64().unwrap()).sum();
         assert!(
@@ -99,7 +102,8 @@ fn slow_cutmax_gives_the_plain_models_tokens_under_encryption_at_a_cost_of_its_o
         json(&format!("run {INSECURE} --selection cutmax --eval-keys keys/eval.keys request -o answer"));
     assert_same_tokens(&json("decrypt --keys keys answer"), &json("generate ROMEO: -n 2 --mode plain"));
 
-    let bootstraps = |line: &str| column(&json(&format!("{line} -n 2 {INSECURE}"))["steps"], "bootstraps");
+    let bootstraps =
+        |line: &str| column(&json(&format!("{line} -n 2 --no-padding {INSECURE}"))["steps"], "bootstraps");
     for command in ["generate ROMEO: --mode simulate", "plan --prompt-tokens 2"] {
         assert_eq!(bootstraps(&format!("{command} --selection cutmax")), column(&run["steps"], "bootstraps"));
     }

@@ -18,7 +18,7 @@ fn all_three_modes_give_the_tokens_of_transformers() {
 
     let sandbox = Sandbox::new();
     for mode in ["plain", "simulate", "encrypted"] {
-        let line = format!("generate -n {} {INSECURE} --json --mode {mode}", gaps.len());
+        let line = format!("generate -n {} --no-padding {INSECURE} --json --mode {mode}", gaps.len());
         let answer =
             sandbox.run_with(&line, &["-m", FOLDER, case["prompt"].as_str().unwrap()], b"").done().json();
         assert_eq!(answer["prompt_ids"], case["prompt_ids"], "{mode}");

@@ -12,9 +12,14 @@ mod gemma;
 mod help;
 mod keys;
 mod manifests;
+#[expect(dead_code, reason = "only the Llama family is taken from it")]
+#[path = "../../../runtime/tests/jobs/models.rs"]
+mod models;
+mod padding;
 mod planning;
 mod quirks;
 mod ranks;
+mod released;
 mod report;
 mod sandbox;
 mod schemes;

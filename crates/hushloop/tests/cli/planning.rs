@@ -15,7 +15,13 @@ fn sum(rows: &Value, term: impl Fn(&Value) -> f64) -> f64 {
 }
 
 fn assert_same_steps(plan: &Value, run: &Value) {
-    for field in ["kind", "context", "bootstraps", "lookups"] {
+    assert_same_work(plan, run);
+    assert_eq!(column(&plan["steps"], "context"), column(&run["steps"], "context"));
+}
+
+/// For a padded job of `generate`, whose contexts leave the padding out.
+fn assert_same_work(plan: &Value, run: &Value) {
+    for field in ["kind", "bootstraps", "lookups"] {
         assert_eq!(column(&plan["steps"], field), column(&run["steps"], field), "{field}");
     }
 }
@@ -24,6 +30,7 @@ fn assert_same_steps(plan: &Value, run: &Value) {
 #[ignore = "slow"]
 fn slow_a_plan_foretells_the_run_and_its_files() {
     let sandbox = Sandbox::with_request();
+    sandbox.run("encrypt --keys keys ROMEO: -n 2 -o request").done();
     let prompt_tokens = &sandbox.run("inspect request --json").done().json()["prompt_tokens"];
     let choices = format!("{INSECURE} --group-width 2 --json");
     let plan = sandbox
@@ -48,7 +55,8 @@ fn each_optimization_saves_what_the_plan_says_and_keeps_the_tokens() {
     let prompt =
         "First Citizen:\nBefore we proceed any further, hear me speak.\n\nAll:\nSpeak, speak.\n\nFirst";
     let generate = |more: &str| {
-        let line = format!("generate {INSECURE} --json --ignore-eos -n 3 --public-system KING {more}");
+        let line =
+            format!("generate {INSECURE} --json --ignore-eos -n 3 --public-system KING --no-padding {more}");
         sandbox.run_with(&line, &[prompt], b"").done().json()
     };
     let plain = generate("--mode plain");
@@ -64,7 +72,7 @@ fn each_optimization_saves_what_the_plan_says_and_keeps_the_tokens() {
     ]
     .map(|without| {
         let line = format!(
-            "plan {INSECURE} --json -n 3 --public-system KING --prompt-tokens {prompt_tokens} {without}"
+            "plan {INSECURE} --json -n 3 --public-system KING --prompt-tokens {prompt_tokens} --no-padding {without}"
         );
         let (plan, run) = (sandbox.run(&line).done().json(), generate(&format!("--mode simulate {without}")));
         assert_same_steps(&plan, &run);
@@ -164,7 +172,7 @@ fn slow_a_run_that_will_not_fit_is_refused_with_one_that_would() {
         Run::of(sandbox.command("sh").args(["-c", &script, PROGRAM]), b"")
     };
     sandbox.write("small/config.json", bundled("config.json"));
-    let plan = |prompt: f64| format!("plan -m small --json -n 2 --prompt-tokens {prompt}");
+    let plan = |prompt: f64| format!("plan -m small --json -n 2 --prompt-tokens {prompt} --pad-to {prompt}");
     let peak = |prompt| number(&sandbox.run(&plan(prompt)).done().json()["peak_memory_bytes"]);
     let limit = peak(1.0).midpoint(peak(250.0));
 
@@ -196,10 +204,11 @@ fn a_prompt_is_planned_as_it_would_run_and_told_in_seven_lines() {
     let sandbox = Sandbox::new();
     sandbox.write("prompt", "What news, my lord?");
     sandbox.write("prompts", "\"O\"\n\"What news, my lord?\"\n\"ROMEO:\"\n");
-    for prompt in ["ROMEO:", "-f prompt --system Sir", "--prompts prompts"] {
+    for prompt in ["ROMEO:", "-f prompt --system Sir --no-padding", "--prompts prompts --no-padding"] {
         let json =
             |command: &str| sandbox.run(&format!("{command} {prompt} -n 2 {INSECURE} --json")).done().json();
-        assert_same_steps(&json("plan"), &json("generate --mode simulate"));
+        let assert_same = if prompt.contains("--no-padding") { assert_same_steps } else { assert_same_work };
+        assert_same(&json("plan"), &json("generate --mode simulate"));
     }
     let text = sandbox.run(&format!("plan ROMEO: {INSECURE}")).done().stdout;
     let heads = text.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.split(' ').next());
@@ -207,7 +216,8 @@ fn a_prompt_is_planned_as_it_would_run_and_told_in_seven_lines() {
     assert!(!text.contains("Barrier"), "{text}");
     assert!(sandbox.run(&format!("plan ROMEO: {INSECURE} --details")).done().stdout.contains("Barrier"));
 
-    let piped = sandbox.run_with(&format!("plan {INSECURE} --json"), &[], b"ROMEO:").done().json();
+    let piped =
+        sandbox.run_with(&format!("plan {INSECURE} --no-padding --json"), &[], b"ROMEO:").done().json();
     assert_eq!(piped["prompt_tokens"], 2);
     sandbox.refuses("plan -m nanogpt ROMEO:", &["no tokenizer", "--prompt-tokens"]);
     for line in ["plan ROMEO: --prompt-tokens 2", "plan --prompts prompts --batch 2"] {

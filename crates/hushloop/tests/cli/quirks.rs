@@ -30,7 +30,7 @@ fn ids(sandbox: &Sandbox, flags: &str, prompt: &str) -> Vec<u32> {
 fn request(sandbox: &Sandbox, manifest_flags: &str) -> Value {
     sandbox.run(&format!("manifest -m m {INSECURE} --schemes ckks {manifest_flags} -o manifest")).done();
     sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
-    sandbox.run("encrypt --keys keys ROMEO: -n 2 -o request").done();
+    sandbox.run("encrypt --keys keys ROMEO: -n 2 --no-padding -o request").done();
     sandbox.run("inspect request --json").done().json()
 }
 
@@ -149,7 +149,7 @@ fn slow_an_answer_keeps_its_first_space() {
     assert_eq!(generate(&sandbox, "", prompt)["text"], expected);
 
     request(&sandbox, "");
-    sandbox.run_with("encrypt --keys keys -n 1 -o request", &[prompt], b"").done();
+    sandbox.run_with("encrypt --keys keys -n 1 --no-padding -o request", &[prompt], b"").done();
     sandbox.run(&format!("run -m m {INSECURE} --eval-keys keys/eval.keys request -o response")).done();
     let text = sandbox.run("decrypt --keys keys response").done().stdout;
     assert!(text.starts_with(' ') && expected.as_str().unwrap().starts_with(text.trim_end()), "{text:?}");

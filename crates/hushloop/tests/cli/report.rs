@@ -9,7 +9,7 @@ fn a_report_stands_alone_and_keeps_a_name_as_text() {
     let name = "<script>\"&\u{1b}[2J\u{202e}";
     sandbox.write(&format!("{name}/config.json"), bundled("config.json"));
     sandbox.write("plan.html", "an older report");
-    let line = format!("plan {INSECURE} --prompt-tokens 20 -n 2 --report plan.html -m");
+    let line = format!("plan {INSECURE} --prompt-tokens 20 --pad-to 20 -n 2 --report plan.html -m");
     let text = sandbox.run_with(&line, &[name], b"").done().stdout;
     assert!(text.contains(r#"<script>"&\u{1b}[2J\u{202e}"#), "{text}");
 
@@ -32,7 +32,7 @@ fn a_report_stands_alone_and_keeps_a_name_as_text() {
 
     // The job is a point of the plot, and the last row of the ablation.
     let plan = sandbox
-        .run_with(&format!("plan {INSECURE} --prompt-tokens 20 -n 2 --json -m"), &[name], b"")
+        .run_with(&format!("plan {INSECURE} --prompt-tokens 20 --pad-to 20 -n 2 --json -m"), &[name], b"")
         .done()
         .json();
     let [prompt, generated] = [0, 1].map(|step| &plan["steps"][step]["bootstraps"]);
@@ -44,7 +44,9 @@ fn a_report_stands_alone_and_keeps_a_name_as_text() {
 fn the_ablation_of_a_long_prompt_is_of_its_start() {
     let sandbox = Sandbox::new();
     sandbox.write("config.json", bundled("config.json"));
-    let line = format!("plan {INSECURE} -m config.json --prompt-tokens 100 -n 2 --json --report plan.html");
+    let line = format!(
+        "plan {INSECURE} -m config.json --prompt-tokens 100 --no-padding -n 2 --json --report plan.html"
+    );
     let whole = sandbox.run(&line).done().json();
     let page = String::from_utf8(sandbox.read("plan.html")).unwrap();
     assert!(page.contains("A prompt of 64 tokens and one more step, at a context of 65."));

@@ -14,6 +14,12 @@ use tempfile::TempDir;
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_hushloop");
 pub const INSECURE: &str = "--params insecure-test";
 
+/// Each released request, and the options with which `generate` asks for the same.
+pub const RELEASED_JOBS: [(&str, &str); 2] = [
+    ("request-v1", "--start-token ROMEO: -n 2"),
+    ("request-v2", "--start-token --prompts released-prompts -n 1 --temperature 1 --seed 3"),
+];
+
 /// Its folder, and that of its calibrations.
 pub struct Sandbox(TempDir, PathBuf);
 
@@ -63,12 +69,24 @@ impl Sandbox {
         Self(tempfile::tempdir_in(folder).unwrap(), shared_cache())
     }
 
-    /// With `manifest` for 16 positions, the key folder `keys`, and `request` for two tokens after `ROMEO:`.
+    /// With `manifest` for 16 positions, the key folder `keys`, and `request` for two tokens after `ROMEO:`, which is not padded.
     pub fn with_request() -> Self {
         let sandbox = Self::new();
         sandbox.run(&format!("manifest {INSECURE} --schemes ckks --context 16 -o manifest")).done();
         sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
-        sandbox.run("encrypt --keys keys ROMEO: -n 2 -o request").done();
+        sandbox.run("encrypt --keys keys ROMEO: -n 2 --no-padding -o request").done();
+        sandbox
+    }
+
+    /// With files that the first release wrote for the bundled model: the key folder `keys`, which lacks `eval.keys`, and
+    /// the requests `request-v1` and `request-v2`. [`RELEASED_JOBS`] says what they ask for.
+    pub fn with_released_files() -> Self {
+        let (sandbox, folder) =
+            (Self::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/released"));
+        for name in ["keys/manifest", "keys/secret.key", "request-v1", "request-v2"] {
+            sandbox.write(name, fs::read(folder.join(name.trim_start_matches("keys/"))).unwrap());
+        }
+        sandbox.write("released-prompts", "\"O\"\n\"ROMEO:\"\n");
         sandbox
     }
 
@@ -201,6 +219,15 @@ pub fn bundled(file: &str) -> Vec<u8> {
 /// One field of each object in an array.
 pub fn column(rows: &Value, field: &str) -> Value {
     rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+}
+
+/// The ids of each answer in a result, be it of one prompt or of a batch. All tokens must be `ok`.
+#[track_caller]
+pub fn sound_ids(result: &Value) -> Vec<Value> {
+    let answers = result["results"].as_array().map_or(std::slice::from_ref(result), Vec::as_slice);
+    let mut tokens = answers.iter().flat_map(|answer| answer["tokens"].as_array().unwrap());
+    assert!(tokens.all(|token| token["status"] == "ok"), "{result}");
+    answers.iter().map(|answer| column(&answer["tokens"], "id")).collect()
 }
 
 /// Every path under `folder`, with its size.

@@ -14,7 +14,7 @@ fn slow_every_scheme_gives_the_plain_tokens_at_the_planned_counts() {
     let sandbox = Sandbox::new();
     let plain = sandbox.run("generate ROMEO: -n 2 --mode plain --json").done().json();
     let tokens = rows(&plain["prompt_ids"]).len();
-    for options in ["--schemes tfhe", "--schemes ckks --placement rule"] {
+    for options in ["--schemes tfhe --pad-to 4", "--schemes ckks --placement rule --no-padding"] {
         let plan = sandbox
             .run(&format!("plan --prompt-tokens {tokens} -n 2 {options} {INSECURE} --json"))
             .done()
@@ -34,7 +34,10 @@ fn slow_every_scheme_gives_the_plain_tokens_at_the_planned_counts() {
 fn slow_the_plan_shows_each_choice_with_both_costs_and_takes_the_lower() {
     let sandbox = Sandbox::new();
     let plan = |options: &str| {
-        sandbox.run(&format!("plan -m nanogpt --prompt-tokens 8 -n 2 --json {options}")).done().json()
+        sandbox
+            .run(&format!("plan -m nanogpt --prompt-tokens 8 --no-padding -n 2 --json {options}"))
+            .done()
+            .json()
     };
     let table_seconds =
         |plan: &Value| plan["estimated_seconds"].as_f64().unwrap() / plan["time_scale"].as_f64().unwrap();
@@ -58,7 +61,7 @@ fn slow_keys_without_tables_serve_every_run_but_one_that_insists_on_them() {
     let sandbox = Sandbox::new();
     sandbox.run(&format!("manifest {INSECURE} --schemes ckks --context 16 -o manifest")).done();
     sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
-    sandbox.run("encrypt --keys keys ROMEO: -n 1 -o request").done();
+    sandbox.run("encrypt --keys keys ROMEO: -n 1 --no-padding -o request").done();
     assert_eq!(sandbox.run("inspect keys/eval.keys --json").done().json()["tables"], false);
     let run = format!("run {INSECURE} --eval-keys keys/eval.keys request -o response --json");
     sandbox.refuses(&format!("{run} --schemes tfhe"), &["have none", "--schemes auto"]);

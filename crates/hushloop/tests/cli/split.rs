@@ -7,11 +7,8 @@ use std::{fs, thread};
 
 use serde_json::{Value, json};
 
+use crate::models;
 use crate::sandbox::{INSECURE, PROGRAM, Run, Sandbox, bundled};
-
-#[expect(dead_code, reason = "only the Llama family is taken from it")]
-#[path = "../../../runtime/tests/jobs/models.rs"]
-mod models;
 
 const PROMPT: &str = "First Citizen:\nBefore we proceed any further, hear me speak.\n\nAll:\nSpeak, speak.\n";
 
@@ -27,7 +24,7 @@ static FIXTURE: LazyLock<Fixture> = LazyLock::new(|| {
     sandbox.write("model/model.safetensors", with_third_layer(&bundled("model.safetensors")));
     sandbox.run(&format!("manifest {INSECURE} -m model --schemes auto --context 64 -o manifest")).done();
     sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
-    sandbox.run_with("encrypt --keys keys -n 2 -o request", &[PROMPT], b"").done();
+    sandbox.run_with("encrypt --keys keys -n 2 --pad-to 36 -o request", &[PROMPT], b"").done();
     let steps = sandbox.run(&job("expected")).done().json()["steps"].clone();
     Fixture { sandbox, steps }
 });
@@ -182,7 +179,7 @@ fn rotary_and_shared_heads_under_a_window_get_the_response_of_one_process() {
     std::os::unix::fs::symlink(folder.path(), sandbox.path("model")).unwrap();
     sandbox.run(&format!("manifest {INSECURE} -m model --schemes auto --context 64 -o manifest")).done();
     sandbox.run(&format!("keygen {INSECURE} manifest -o keys")).done();
-    sandbox.run_with("encrypt --keys keys -n 2 -o request", &[PROMPT], b"").done();
+    sandbox.run_with("encrypt --keys keys -n 2 --pad-to 36 -o request", &[PROMPT], b"").done();
     sandbox.run(&job("alone")).done();
     for split in ["barriers", "layers"] {
         let run = mpirun(&sandbox, &format!("-n 2 hushloop {} --split {split}", job(split))).done();
@@ -194,7 +191,7 @@ fn rotary_and_shared_heads_under_a_window_get_the_response_of_one_process() {
 #[test]
 fn workers_that_only_bootstrap_load_fewer_keys_and_no_lut_keys() {
     let sandbox = &FIXTURE.sandbox;
-    sandbox.run("encrypt --keys keys R -n 1 -o short").done();
+    sandbox.run("encrypt --keys keys R -n 1 --no-padding -o short").done();
     let job = |response| job(response).replace("request", "short") + " --schemes tfhe";
     sandbox.run(&job("short-alone")).done();
     let run = mpirun(sandbox, &format!("-n 2 hushloop {} --split barriers", job("short-shared"))).done();
@@ -208,7 +205,7 @@ fn a_sampled_batch_gets_the_response_of_one_process() {
     let sandbox = &FIXTURE.sandbox;
     // At the full width of a group, this is long enough for scores in several parts.
     sandbox.write("prompts", "\"R\"\n\"Before we proceed any further, hear me speak.\"\n");
-    sandbox.run("encrypt --keys keys --prompts prompts -n 1 --temperature 1 -o batch").done();
+    sandbox.run("encrypt --keys keys --prompts prompts -n 1 --temperature 1 --no-padding -o batch").done();
     let job = |response| job(response).replace("request", "batch").replace("--group-width 8", "");
     sandbox.run(&job("batch-alone")).done();
     for split in ["barriers", "layers"] {

@@ -44,8 +44,9 @@ fn slow_the_tokens_after_a_blend_are_not_ok() {
     rows[1] = rows[plain[1].as_u64().unwrap() as usize].clone();
     write_model(&sandbox, &rows, &rows, 0);
     for mode in MODES {
-        let run =
-            sandbox.run(&format!("generate -m model Citizen: -n 3 --mode {mode} {INSECURE} --json")).done();
+        let run = sandbox
+            .run(&format!("generate -m model Citizen: -n 3 --no-padding --mode {mode} {INSECURE} --json"))
+            .done();
         let answer = run.json();
         assert_eq!(column(&answer["tokens"], "status"), json!(["ok", "near_tie", "after_tie"]), "{mode}");
         assert_eq!((&answer["tokens"][2]["id"], &answer["finish_reason"]), (&plain[2], &json!("length")));
@@ -67,7 +68,7 @@ fn slow_an_alarm_ends_only_its_own_prompt() {
     let sandbox = Sandbox::new().with_own_cache();
     sandbox.run("calibrate --margin 0.53 --context 64 --start-token").done();
     sandbox.write("prompts", "\"ROMEO:\"\n\"0000000000\"\n");
-    let line = format!("generate -n 3 --start-token {INSECURE} --json");
+    let line = format!("generate -n 3 --start-token --no-padding {INSECURE} --json");
     let alone = sandbox.run(&format!("{line} --mode simulate ROMEO:")).done().json();
     for mode in MODES {
         let run = sandbox.run(&format!("{line} --mode {mode} --prompts prompts"));
@@ -93,8 +94,9 @@ fn a_value_that_overflows_the_ciphertexts_ends_every_prompt_in_either_mode() {
     write_model(&sandbox, &embedding, &head, 0);
     sandbox.write("prompts", "\"ROMEO:\"\n\"O~\"\n");
     for mode in MODES {
-        let run =
-            sandbox.run(&format!("generate -m model --prompts prompts -n 1 --mode {mode} {INSECURE} --json"));
+        let run = sandbox.run(&format!(
+            "generate -m model --prompts prompts -n 1 --no-padding --mode {mode} {INSECURE} --json"
+        ));
         assert_eq!(column(&run.json()["results"], "finish_reason"), json!(["out_of_range", "out_of_range"]));
         assert_eq!(
             run.stderr.contains("in prompt 1, a value of another prompt"),
@@ -119,7 +121,7 @@ fn slow_an_end_token_that_blows_up_harms_no_other_prompt() {
     make_loud(&mut embedding[end_token as usize]);
     write_model(&sandbox, &embedding, &head, end_token);
     sandbox.write("prompts", format!("{}\n{}\n", json!(early), json!(other)));
-    let line = format!("generate -m model --prompts prompts -n 3 {INSECURE} --json");
+    let line = format!("generate -m model --prompts prompts -n 3 --no-padding {INSECURE} --json");
     for mode in MODES {
         let results = &sandbox.run(&format!("{line} --mode {mode}")).done().json()["results"];
         assert_eq!(column(results, "finish_reason"), json!(["stop", "length"]), "{mode}");
@@ -140,7 +142,9 @@ fn slow_an_end_token_that_blows_up_harms_no_other_prompt() {
 #[ignore = "slow"]
 fn slow_sampling_with_both_schemes_in_token_selection_sets_off_no_alarm() {
     let sandbox = Sandbox::new();
-    let line = format!("generate {INSECURE} -n 2 --temperature 0.5 --seed 1 ROMEO: --start-token --json");
+    let line = format!(
+        "generate {INSECURE} -n 2 --temperature 0.5 --seed 1 ROMEO: --start-token --no-padding --json"
+    );
     let plain = sandbox.run(&format!("{line} --mode plain")).done().json();
     let run = sandbox.run(&format!("{line} --schemes auto")).done().json();
     assert_eq!(column(&run["tokens"], "id"), column(&plain["tokens"], "id"));

@@ -7,7 +7,8 @@ use crate::sandbox::{INSECURE, Sandbox, column};
 #[test]
 fn both_backends_align_with_the_plain_model() {
     let sandbox = Sandbox::new();
-    let generate = |more: &str| sandbox.run(&format!("generate ROMEO: {INSECURE} -n 2 --json {more}")).done();
+    let generate =
+        |more: &str| sandbox.run(&format!("generate ROMEO: {INSECURE} -n 2 --pad-to 4 --json {more}")).done();
     let plain = generate("--mode plain").json();
     assert!(plain.get("verification").is_none());
     for mode in ["simulate", "encrypted"] {

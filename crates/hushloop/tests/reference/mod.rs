@@ -84,7 +84,7 @@ pub fn check_checkpoints(mode: &str, extent: Extent) {
     }
 }
 
-/// Checks the tokens of every case, and that none sets off the alarm.
+/// Checks the tokens of every case, and that none sets off the alarm. Further options may follow the name of the `mode`.
 pub fn check(name: &str, mode: &str) {
     check_part(name, mode, Extent::Whole);
 }
@@ -110,9 +110,11 @@ fn check_part(name: &str, mode: &str, extent: Extent) {
         let (prompt, count) =
             (case["prompt"].as_str().unwrap(), case["greedy_ids"].as_array().unwrap().len());
         let (result, messages) = run(hushloop("generate", model)
-            .args(if mode == "encrypted" { &["--params", "insecure-test"][..] } else { &[] })
+            .args(if mode.starts_with("encrypted") { &["--params", "insecure-test"][..] } else { &[] })
             .args((!name.starts_with("stock/")).then_some("--start-token"))
-            .args(["--mode", mode, "--ignore-eos", "-n", &count.to_string(), "--", prompt]));
+            .arg("--mode")
+            .args(mode.split(' '))
+            .args(["--ignore-eos", "-n", &count.to_string(), "--", prompt]));
         assert_eq!(result["prompt_ids"], case["prompt_ids"], "{prompt:?}");
         let tokens = result["tokens"].as_array().unwrap();
         if tokens.iter().any(|token| token["status"] == "out_of_range") {

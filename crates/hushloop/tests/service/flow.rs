@@ -6,17 +6,35 @@ use std::sync::atomic::Ordering;
 use hushloop::{Client, Event, JobStatus, Model, Options, Params, Remote, Server, ServerOptions};
 
 use crate::host::{Host, bad_link, client_line, id_of, plain_tokens, until};
-use crate::sandbox::Sandbox;
+use crate::sandbox::{RELEASED_JOBS, Sandbox, sound_ids};
 
 #[test]
 #[ignore = "slow"]
 fn slow_a_batch_is_submitted_and_fetched() {
     let (host, client) = (Host::new(""), Sandbox::new());
     client.write("batch", "\"R\"\n\"My\"\n");
-    let id = id_of(client.run(&host.line("submit", "--prompts batch -n 1")));
+    let id = id_of(client.run(&host.line("submit", "--prompts batch -n 1 --pad-to 2")));
     let answers = client.run(&host.line("fetch --wait --json", &id)).done().json();
     for (index, prompt) in ["R -n 1", "My -n 1"].into_iter().enumerate() {
         assert_eq!(answers["results"][index]["tokens"], plain_tokens(&client, prompt));
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn slow_released_requests_are_queued_and_answered() {
+    let (host, client) = (Host::new(""), Sandbox::with_released_files());
+    // This makes the evaluation keys again, and uploads them.
+    client.run(&host.line("cancel", &host.submit(&client, "O -n 9"))).done();
+    for (request, job) in RELEASED_JOBS {
+        let call =
+            ureq::post(&format!("{}/v1/jobs", host.url)).set("Content-Type", "application/octet-stream");
+        let reply = call.send_bytes(&client.read(request)).unwrap();
+        let queued: serde_json::Value = serde_json::from_reader(reply.into_reader()).unwrap();
+        let answer =
+            client.run(&host.line("fetch --wait --json", queued["id"].as_str().unwrap())).done().json();
+        let plain = client.run(&format!("generate --mode plain --json {job}")).done().json();
+        assert_eq!(sound_ids(&answer), sound_ids(&plain), "{request}");
     }
 }
 
@@ -50,6 +68,7 @@ fn a_client_submits_over_a_bad_link_leaves_and_later_fetches_the_plain_models_to
 
     let status = client.run(&host.line("status --json", &id)).done().json();
     assert!(status["id"] == id && status["status"] == "completed" && status["tokens_done"] == 2, "{status}");
+    assert_eq!(host.job(&id)["prompt_tokens"], 14, "the server sees all that its context of 16 leaves");
     assert!(host.files("jobs").iter().all(|file| file.1 > 16 << 10), "the download is cut too");
     let answer = client.run(&client_line(&link, "fetch --json", &id)).done().json();
     assert_eq!(

@@ -31,7 +31,7 @@ fn slow_keys_and_unfinished_jobs_outlast_a_change_of_context() {
 
     (host.context, host.options) = (Some(64), String::new());
     host.restart();
-    let longer = host.submit(&client, "O -n 30");
+    let longer = host.submit(&client, "O -n 30 --no-padding");
     until(|| host.job(&longer)["tokens_done"].as_u64() > Some(0));
     let answer = client.run(&host.line("fetch --json", &longer)).done().json();
     assert!(answer["tokens"][0] == plain_tokens(&client, "O -n 1")[0] && host.files("keys") == stored);

@@ -29,7 +29,11 @@ fn a_client_is_refused_before_any_long_work_and_never_sends_a_secret() {
     client.refuses(&host.line("submit", "ROMEO: -n 100"), &["context of 16"]);
     client.refuses(&host.line("submit", "''"), &["empty"]);
     client.write("batch", "\"a b c d e f g h\"\n".repeat(16));
-    client.refuses(&host.line("submit", "--prompts batch -n 1"), &["largest that would fit has"]);
+    client.refuses(
+        &host.line("submit", "--prompts batch -n 8 --temperature 1"),
+        &["largest that would fit has"],
+    );
+    client.refuses(&host.line("submit", "ROMEO: --pad-to 13"), &["context of 16", "at most 12"]);
     client.refuses(&client_line("127.0.0.1:1", "submit", "O"), &["http://"]);
     client.refuses(&client_line(&format!("{}/elsewhere", host.url), "submit", "O"), &["no such route"]);
     client.refuses(&format!("status --server {} ../keys", host.url), &["not a job's id"]);

@@ -1,4 +1,6 @@
-use hushloop_protocol::{Fault, FileError, JobHeader, Kind, ManifestHeader, Mismatch, Reader, Writer};
+use hushloop_protocol::{
+    Fault, FileError, JobHeader, Kind, ManifestHeader, Mismatch, PromptForm, Reader, Writer,
+};
 use serde_json::{Value, json};
 
 fn job() -> Value {
@@ -6,7 +8,8 @@ fn job() -> Value {
         "preset": "insecure-test", "secure": false, "model_name": "tiny", "model_digest": "ab".repeat(32),
         "vocabulary": 3000, "context": 8,
     });
-    json!({ "stamp": { "key_id": "01".repeat(16), "terms": public }, "prefix": [0], "prompt_tokens": 3, "new_tokens": 4, "temperature": 0.5 })
+    json!({ "stamp": { "key_id": "01".repeat(16), "terms": public }, "prefix": [0], "form": "ids",
+            "prompt_tokens": 3, "padded": true, "new_tokens": 4, "temperature": 0.5, "batch": [3] })
 }
 
 fn request(header: &Value) -> Reader<std::io::Cursor<Vec<u8>>> {
@@ -41,6 +44,10 @@ fn impossible_values_are_refused_by_name() {
         ("/stamp/key_id", json!("xyz"), "hexadecimal"),
         ("/prefix", json!([3000]), "prefix"),
         ("/prompt_tokens", json!(0), "empty prompt"),
+        ("/form", json!("words"), "unknown variant"),
+        ("/form", json!("one_hots"), "cannot be padded"),
+        ("/batch", json!([3, 2]), "one length"),
+        ("/batch", json!([2, 2]), "lengths"),
         ("/temperature", json!(-0.1), "temperature"),
         ("/temperature", json!(2.5), "temperature"),
         ("/new_tokens", json!(5), "context"),
@@ -50,6 +57,20 @@ fn impossible_values_are_refused_by_name() {
         let message = job_with(pointer, value).err().expect(pointer).to_string();
         assert!(message.contains(cause) && !message.contains('\u{1b}'), "{pointer}: {message}");
     }
+}
+
+#[test]
+fn a_header_that_names_no_form_is_of_one_hot_vectors_and_needs_a_prefix() {
+    let mut header = job();
+    header.as_object_mut().unwrap().retain(|name, _| name != "form" && name != "padded");
+    header["batch"] = json!([3, 1]);
+    let read: JobHeader = request(&header).header(Kind::Request).unwrap();
+    assert!(read.form == PromptForm::OneHots && !read.is_padded);
+    assert_eq!(serde_json::to_value(read).unwrap(), header);
+
+    header["prefix"] = json!([]);
+    let message = request(&header).header::<JobHeader>(Kind::Request).err().unwrap().to_string();
+    assert!(message.contains("needs a public prefix"), "{message}");
 }
 
 #[test]

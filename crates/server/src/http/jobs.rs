@@ -38,7 +38,7 @@ pub(super) fn submit(call: &mut Call) -> Reply {
         let header = request.job().clone();
         require_offered(offer, &header)?;
         store.foresee(&NewJob { id, owner, idempotency_key, header: &header })?;
-        request.each_token(&offer.context, drop)?;
+        request.each_ciphertext(&offer.context, drop)?;
         Ok::<_, Refusal>(header)
     };
     let header = check().map_err(|refusal| spool.failure.take().unwrap_or(refusal))?;

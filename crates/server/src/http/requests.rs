@@ -42,7 +42,7 @@ fn queue(call: &Call, upload: &Upload, id: &str) -> Result<(), Refusal> {
     let request = RequestReader::new(Reader::new(&file, jobs::NAME)?)?;
     let header = request.job().clone();
     jobs::require_offered(&call.shared.offer, &header)?;
-    request.each_token(&call.shared.offer.context, drop)?;
+    request.each_ciphertext(&call.shared.offer.context, drop)?;
     file.rewind()?;
     let digest = blake3::Hasher::new().update_reader(&file)?.finalize().to_hex();
     let job = NewJob { id, owner: &call.owner, idempotency_key: None, header: &header };

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use hushloop_ckks::{Context, SeededCiphertext};
 use hushloop_params::Preset;
 use hushloop_protocol::{
-    Hex, JobHeader, KeyHeader, Kind, Manifest, ManifestHeader, PROMPT_LEVEL, PublicParams, RequestWriter,
-    Stamp, Writer, write_evaluation_keys,
+    Hex, JobHeader, KeyHeader, Kind, Manifest, ManifestHeader, PROMPT_LEVEL, PromptForm, PublicParams,
+    RequestWriter, Stamp, Writer, write_evaluation_keys,
 };
 
 /// The keys of `stamp(1)`.
@@ -58,7 +58,9 @@ pub fn job(new_tokens: usize) -> JobHeader {
         stamp: stamp(1),
         request_id: Some(Hex([2; 16])),
         prefix: vec![0],
+        form: PromptForm::Ids,
         prompt_tokens: 1,
+        is_padded: true,
         new_tokens,
         temperature: 0.0,
         batch: Vec::new(),
@@ -68,9 +70,9 @@ pub fn job(new_tokens: usize) -> JobHeader {
 pub fn request(job: &JobHeader) -> Vec<u8> {
     let (context, mut file) = (Context::new(job.stamp.public.preset), Vec::new());
     let mut bytes = [PROMPT_LEVEL as u8].chain(io::repeat(0));
-    let token = [SeededCiphertext::read_from(&context, &mut bytes).unwrap()];
+    let ids = [SeededCiphertext::read_from(&context, &mut bytes).unwrap()];
     let mut writer = RequestWriter::new(&mut file, job).unwrap();
-    (0..job.prompt_tokens).for_each(|_| writer.token(&context, &token).unwrap());
+    writer.ids(&context, &ids).unwrap();
     writer.finish().unwrap();
     file
 }

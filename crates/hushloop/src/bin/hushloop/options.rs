@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-use hushloop::{Device, Event, Model, Optimization, Options, Placement, Schemes, Selection};
+use hushloop::{Device, Event, Model, Optimization, Options, Padding, Placement, Schemes, Selection};
 
 use crate::wording::{System, Template, Variables};
 
@@ -116,6 +116,8 @@ pub struct Request {
     #[arg(short = 'n', long, value_name = "N", default_value_t = 4, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub tokens: usize,
     #[command(flatten)]
+    pub padding: PaddingChoice,
+    #[command(flatten)]
     pub system: System,
     #[command(flatten)]
     pub template: Template,
@@ -123,6 +125,26 @@ pub struct Request {
     pub variables: Variables,
     #[command(flatten)]
     pub sampling: Sampling,
+}
+
+#[derive(Args)]
+pub struct PaddingChoice {
+    /// Pad the prompt to this many tokens, the length that the server sees [default: the next multiple of 32, with wider steps beyond 512]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pad_to: Option<usize>,
+    /// Show the server the prompt's exact length, or that of a batch's longest, and save the work on the padding
+    #[arg(long, conflicts_with = "pad_to")]
+    no_padding: bool,
+}
+
+impl PaddingChoice {
+    pub fn applied_to(&self, options: Options) -> Options {
+        options.padding(match self.pad_to {
+            Some(tokens) => Padding::To(tokens),
+            None if self.no_padding => Padding::None,
+            None => Padding::default(),
+        })
+    }
 }
 
 #[derive(Args)]

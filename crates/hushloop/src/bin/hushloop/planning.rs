@@ -26,7 +26,7 @@ pub struct Plan {
     pub model: Option<String>,
     #[command(flatten)]
     pub revision: Revision,
-    /// In place of a prompt, its encrypted tokens, a chat template's included. --system adds its own
+    /// In place of a prompt, its encrypted tokens, a chat template's included. --system adds its own, and then they are padded
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     pub prompt_tokens: Option<usize>,
     #[command(flatten)]

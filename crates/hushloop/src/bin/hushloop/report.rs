@@ -93,6 +93,7 @@ pub fn file(info: &FileInfo) -> Value {
         fields["prefix_ids"] = json!(job.prefix_ids);
         fields["temperature"] = json!(job.temperature);
         fields["prompt_tokens"] = json!(job.prompt_tokens);
+        fields["padded"] = json!(job.padded);
         fields["new_tokens"] = json!(job.new_tokens);
         if !job.batch.is_empty() {
             fields["batch"] = json!(job.batch);

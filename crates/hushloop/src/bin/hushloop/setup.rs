@@ -27,6 +27,7 @@ pub fn start_threads(threads: &Threads) -> Result<(), Failure> {
 
 pub fn with_request(options: Options, request: &Request) -> Options {
     let options = request.template.applied_to(request.sampling.applied_to(options));
+    let options = request.padding.applied_to(options);
     request.variables.applied_to(request.system.applied_to(options)).tokens(request.tokens)
 }
 

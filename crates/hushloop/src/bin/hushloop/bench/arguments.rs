@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Subcommand, value_parser};
 use hushloop_bench::{Function, Interval, Levels};
 
-use crate::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations, Threads};
+use crate::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations, PaddingChoice, Threads};
 
 #[derive(Subcommand)]
 pub enum Bench {
@@ -38,6 +38,9 @@ pub enum Bench {
     /// Compare LayerNorm and RMSNorm in hybrid, all-CKKS and all-table form
     #[command(before_help = "Example: hushloop bench norm --range 0.01:100")]
     Norm(Norm),
+    /// Time the reading of a prompt under encryption, by stage and by kernel
+    #[command(before_help = "Example: hushloop bench prefill -m openai-community/gpt2 --prompt-tokens 32")]
+    Prefill(Prefill),
     /// Time one generated step under encryption, by stage and by kernel
     #[command(before_help = "Example: hushloop bench step -m openai-community/gpt2 --context 33")]
     Step(Step),
@@ -116,12 +119,29 @@ pub struct Norm {
 }
 
 #[derive(Args)]
-pub struct Step {
+pub struct Prefill {
+    /// The prompt's encrypted tokens, which are padded as in a run
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pub prompt_tokens: usize,
     #[command(flatten)]
-    pub model: ModelChoice,
+    pub padding: PaddingChoice,
+    #[command(flatten)]
+    pub job: Job,
+}
+
+#[derive(Args)]
+pub struct Step {
     /// The positions that the step attends to, the public prefix included
     #[arg(long, value_name = "N", default_value_t = 33)]
     pub context: usize,
+    #[command(flatten)]
+    pub job: Job,
+}
+
+#[derive(Args)]
+pub struct Job {
+    #[command(flatten)]
+    pub model: ModelChoice,
     #[command(flatten)]
     pub optimizations: Optimizations,
     #[command(flatten)]

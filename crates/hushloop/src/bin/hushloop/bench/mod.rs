@@ -50,7 +50,8 @@ pub fn execute(bench: Bench, console: &mut Console) -> Result<(), Failure> {
             };
             cases.into_iter().flatten().map(prepare).collect()
         }),
-        Bench::Step(arguments) => step::run(&arguments, console),
+        Bench::Prefill(arguments) => step::prefill(&arguments, console),
+        Bench::Step(arguments) => step::generated(&arguments, console),
         Bench::Model(arguments) => model::run(&arguments, console),
     }
 }
