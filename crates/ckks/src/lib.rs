@@ -13,6 +13,7 @@
 mod bootstrap;
 mod chebyshev;
 mod ciphertext;
+mod complex;
 mod context;
 mod diagonals;
 mod evaluator;

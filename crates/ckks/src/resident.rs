@@ -2,7 +2,7 @@
 
 use hushloop_ring::{Factor, ModUp, SHORTEST_PERIOD, Sum};
 
-use crate::diagonals::Term;
+use crate::diagonals::{Encoding, Term};
 use crate::pair::Pair;
 use crate::{Evaluator, Resident};
 
@@ -17,18 +17,20 @@ impl Evaluator {
     pub(crate) fn resident_sum(
         &self,
         resident: &Resident,
-        (output, period): (usize, usize),
+        encoding: Encoding,
+        output: usize,
         terms: &[Term],
         pending: usize,
-        level: usize,
     ) -> Pair {
-        let (ring, slots, basis) = (self.ring(), self.preset().slots(), self.context().basis(level));
-        let period = period.clamp(SHORTEST_PERIOD, slots);
+        let (ring, slots, basis) = (self.ring(), self.preset().slots(), self.context().basis(encoding.level));
+        let period = encoding.matrix.period.clamp(SHORTEST_PERIOD, slots);
+        let parts = |&(input, m, _): &Term| {
+            let part = |m: usize| (resident.diagonal)(output, input, m);
+            [part(m), encoding.partner(m).map_or(part(m).emptied(), part)]
+        };
         let add = |total: Option<Pair>, terms: &[Term]| {
-            let diagonals =
-                Vec::from_iter(terms.iter().map(|&(input, m, _)| (resident.diagonal)(output, input, m)));
-            let encoded: Vec<ModUp> =
-                ring.diagonals(resident.matrix, &diagonals, period, self.chain().scale(level));
+            let diagonals = Vec::from_iter(terms.iter().map(parts));
+            let encoded: Vec<ModUp> = ring.diagonals(resident.matrix, &diagonals, period, encoding.scale);
             let sums = [0, 1].map(|part| {
                 let start =
                     total.as_ref().map_or_else(Sum::default, |total| Sum::of(&total[part], Factor::ONE));

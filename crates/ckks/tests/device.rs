@@ -95,15 +95,14 @@ fn arithmetic_and_matrix_products_give_the_same_bytes() {
                 .enumerate()
                 .for_each(|(slot, out)| *out = diagonal.weight(slot, columns, &weights));
         };
-        let diagonals = Diagonals { outputs: 2, step: 1, count: 21, period, fill: &fill };
+        // An odd number of diagonals, enough to be folded, for two sets together and one alone.
+        let diagonals = Diagonals { outputs: 2, step: 1, count: 33, period, fill: &fill };
         twins.agree(2, |e, x| e.matrix_product(&[x, x, x], &diagonals, &[4]));
         twins.agree(2, |e, x| {
             let (before, resident) =
                 (twins.device.traffic(), Resident { matrix: &matrix, diagonal: &diagonal });
-            let products = match e.context().device() {
-                Some(_) => e.resident_product(&[x, x, x], &diagonals, &resident, &[4]),
-                None => e.matrix_product(&[x, x, x], &diagonals, &[4]),
-            };
+            let resident = e.context().device().and(Some(&resident));
+            let products = e.matrix_products(&[&[x, x][..]; 3], &diagonals, resident, &[4]);
             assert_eq!((twins.device.traffic() - before).uploaded_bytes, 0);
             products
         });

@@ -39,7 +39,7 @@ pub enum Slot {
     Filler,
 }
 
-/// The pairs of one pass.
+/// The pairs of one block of queries, or of the one query of a decode pass.
 pub struct Pairing {
     /// Where vectors lie.
     pub layout: Layout,
@@ -49,6 +49,8 @@ pub struct Pairing {
     positions: Range<usize>,
     /// The most positions that a query attends to.
     window: usize,
+    /// The same, if public masks enforce it. After a padded prompt an encrypted mask does.
+    public_window: usize,
     padding: Padding,
     pairs: Vec<Pair>,
     group_width: usize,
@@ -57,23 +59,32 @@ pub struct Pairing {
 }
 
 impl Pairing {
-    /// The pairs of `pass` for a model with `heads` heads.
-    pub fn new(layout: Layout, heads: usize, window: Option<usize>, pass: &Pass) -> Self {
+    /// The pairs of the queries at `positions`, which lie in one block of `pass`, for a model with `heads` heads.
+    pub fn new(
+        layout: Layout,
+        heads: usize,
+        window: Option<usize>,
+        pass: &Pass,
+        positions: Range<usize>,
+    ) -> Self {
+        let window = window.unwrap_or(usize::MAX);
+        let public_window = if pass.is_after_padding() { usize::MAX } else { window };
+        let tokens_per_block = layout.tokens_per_block();
+        let blocks = layout.blocks(pass.reserved.unwrap_or(positions.end));
         let mut pairing = Self {
             layout,
             form: pass.form,
             heads,
-            positions: pass.positions.clone(),
+            positions,
+            window,
             // Sequences that are padded differently must have the same pairs, so none is left out for a sliding window.
-            window: window.filter(|_| pass.padding.is_none()).unwrap_or(usize::MAX),
+            public_window: if pass.padding.is_some() { usize::MAX } else { public_window },
             padding: Padding::default(),
             pairs: Vec::new(),
             group_width: pass.group_width.clamp(1, layout.head_dim),
             uses: Vec::new(),
         };
-        let tokens_per_block = layout.tokens_per_block();
         let offsets = if pass.form == Form::Prefill { tokens_per_block } else { 1 };
-        let blocks = pass.reserved.unwrap_or(pass.positions.end).div_ceil(tokens_per_block);
         // Offsets fall, since scores are packed from the last pair and rotations to the left are the cheap ones.
         let all = (0..blocks).flat_map(|block| (0..offsets).rev().map(move |offset| Pair { block, offset }));
         let is_needed = |pair: &Pair| {
@@ -81,7 +92,7 @@ impl Pairing {
         };
         pairing.pairs = all.filter(is_needed).collect();
         pairing.uses = vec![OnceLock::new(); pairing.groups()];
-        Self { window: window.unwrap_or(usize::MAX), padding: pass.padding.unwrap_or_default(), ..pairing }
+        Self { public_window, padding: pass.padding.unwrap_or_default(), ..pairing }
     }
 
     /// The model's heads, without padding.
@@ -132,19 +143,26 @@ impl Pairing {
 
     /// The blocks that hold encrypted positions. Any other is public, or reserved and still zero.
     pub fn written_blocks(&self, cache: &KvTensor) -> Range<usize> {
-        cache.prefix / self.layout.tokens_per_block()
-            ..self.positions.end.div_ceil(self.layout.tokens_per_block())
+        self.layout.block_of(cache.prefix)..self.layout.blocks(self.positions.end)
     }
 
     /// The position of the query in a stripe, if there is one.
     pub fn query(&self, stripe: usize) -> Option<usize> {
         let first = self.positions.start;
-        let position = if self.form == Form::Decode {
-            first
-        } else {
-            first - first % self.layout.tokens_per_block() + stripe
-        };
-        self.positions.contains(&position).then_some(position)
+        if self.form == Form::Decode {
+            return Some(first);
+        }
+        self.layout.position_at(self.layout.block_of(first), stripe).filter(|at| self.positions.contains(at))
+    }
+
+    /// The position of the key that `pair` brings to a stripe, unless it lies in the gap.
+    pub fn key(&self, pair: Pair, stripe: usize) -> Option<usize> {
+        self.layout.position_at(pair.block, (stripe + pair.offset) % self.layout.tokens_per_block())
+    }
+
+    /// The most positions that a query attends to.
+    pub fn window(&self) -> usize {
+        self.window
     }
 
     /// The number of positions that a query attends to.
@@ -170,10 +188,8 @@ impl Pairing {
 
     /// The causal mask: whether the query in `stripe` attends to the key that `pair` brings there.
     pub fn attends(&self, pair: Pair, stripe: usize) -> bool {
-        let key = pair.block * self.layout.tokens_per_block()
-            + (stripe + pair.offset) % self.layout.tokens_per_block();
-        let Self { padding, window, .. } = *self;
-        self.query(stripe).is_some_and(|query| {
+        let Self { padding, public_window: window, .. } = *self;
+        self.query(stripe).zip(self.key(pair, stripe)).is_some_and(|(query, key)| {
             key == query
                 || key < query
                     && !padding.holds(key)
@@ -181,11 +197,17 @@ impl Pairing {
         })
     }
 
-    /// `value` where a pair's scores lie before they are packed, and zero elsewhere.
-    pub fn mask(&self, pair: Pair, value: f64) -> Vec<f64> {
+    /// Whether the score of that query and key is computed. Position 0's one score lies far outside the calibrated
+    /// range, and its weight is 1 whatever the score, so it is left at zero.
+    pub fn scores(&self, pair: Pair, stripe: usize) -> bool {
+        self.attends(pair, stripe) && self.query(stripe) != Some(0)
+    }
+
+    /// `value` where the scores of the stripes that `keeps` accepts lie before they are packed, and zero elsewhere.
+    pub fn mask(&self, value: f64, keeps: impl Fn(usize) -> bool) -> Vec<f64> {
         let mut mask = vec![0.0; self.layout.slots];
         for (stripe, slots) in mask.chunks_mut(self.layout.period()).enumerate() {
-            slots[..self.heads].fill(if self.attends(pair, stripe) { value } else { 0.0 });
+            slots[..self.heads].fill(if keeps(stripe) { value } else { 0.0 });
         }
         mask
     }

@@ -41,9 +41,4 @@ pub trait Circuit: Send + Sync {
 
     /// The work of one pass. What no output depends on is left for the planner to drop.
     fn graph(&self, pass: &Pass) -> Graph;
-
-    /// The first position that runs on the ordinary ranges. Without a prefix, position 0 has a pass of its own.
-    fn first_ordinary(&self) -> usize {
-        self.prefix().max(1)
-    }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use hushloop_approx::{Interval, Series};
 
-use crate::{KvTensor, LinearMap, Lookup, Pairing, Plaintext, Stage, State};
+use crate::{KvTensor, LinearMap, Lookup, Pairing, Plaintext, Shuffle, Stage, State, TokenTable, Weights};
 
 /// One vector of slots: an index into a graph's values.
 pub type Value = usize;
@@ -32,6 +32,11 @@ pub enum Op {
     Token {
         /// The token's position in the text.
         position: usize,
+        /// Which piece.
+        piece: usize,
+    },
+    /// One piece of the request's id vector.
+    Ids {
         /// Which piece.
         piece: usize,
     },
@@ -95,9 +100,14 @@ pub enum Op {
     RotateAndSum(Vec<isize>),
     /// A Chebyshev series of the input.
     Series(Arc<Series>),
-    /// A matrix product.
+    /// A matrix product. It takes the inputs of any number of blocks in turn, and gives their outputs in turn.
     Linear(Arc<LinearMap>),
-    /// The packed scores of the input, a query, against one group of the stored keys.
+    /// A linear map that moves or picks slots.
+    Shuffle(Arc<Shuffle>),
+    /// The embeddings of a block's tokens. Each input holds one bit of every id, from the least significant.
+    Embed(Arc<TokenTable>),
+    /// The packed scores of the first input, a query, against one group of the stored keys. A second input multiplies
+    /// them slot by slot.
     Scores {
         /// The pass's pairs.
         pairing: Arc<Pairing>,
@@ -121,13 +131,23 @@ impl Op {
     /// The number of products between its inputs and its outputs.
     pub fn depth(&self) -> usize {
         match self {
-            Self::Scale(_) | Self::MultiplyPlaintext(..) | Self::Products(_) => 1,
+            Self::Scale(_) | Self::MultiplyPlaintext(..) | Self::Products(_) | Self::Shuffle(_) => 1,
+            Self::Embed(table) => table.depth(),
             Self::Series(series) => series.depth(),
             Self::Linear(map) => map.depth(),
             Self::RangeCheck(doublings) => *doublings,
             Self::Scores { .. } => 2,
             Self::Mix { pairing, .. } => 1 + usize::from(pairing.masks_weights()),
             _ => 0,
+        }
+    }
+
+    /// The matrix that it multiplies by, if any.
+    pub fn weights(&self) -> Option<&Arc<Weights>> {
+        match self {
+            Self::Linear(map) => Some(map.weights()),
+            Self::Embed(table) => Some(&table.weights),
+            _ => None,
         }
     }
 
@@ -140,6 +160,15 @@ impl Op {
             _ => None,
         }
     }
+}
+
+/// Whose values a vector of a prefill pass holds. It serves only to say where a value left its range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// Those of the pass's block with this number, each in its stripe.
+    Block(usize),
+    /// One for each position of the pass. That of block `b` lies `b` slots after the last slot of its stripe.
+    AllBlocks,
 }
 
 /// One operation with its operands.
@@ -155,13 +184,16 @@ pub struct Node {
     pub domain: Option<Interval>,
     /// Where in the model it is.
     pub stage: Stage,
+    /// That of its first input.
+    pub source: Source,
 }
 
 /// The work of one pass, and the means to write it down.
 #[derive(Clone, Default)]
 pub struct Graph {
     nodes: Vec<Node>,
-    values: usize,
+    /// For each value.
+    sources: Vec<Source>,
     stage: Stage,
 }
 
@@ -173,7 +205,7 @@ impl Graph {
 
     /// How many values the nodes define.
     pub fn values(&self) -> usize {
-        self.values
+        self.sources.len()
     }
 
     /// Labels the nodes that follow.
@@ -187,20 +219,31 @@ impl Graph {
             Op::Store { .. } | Op::Emit | Op::Probe | Op::RangeCheck(_) => 0,
             Op::Candidate(_) | Op::Lookup(_) => inputs.len(),
             Op::Choice(_) => inputs.len() / 2,
-            Op::Linear(map) => map.outputs(),
+            Op::Linear(map) => inputs.len() / map.inputs() * map.outputs(),
             _ => 1,
         };
-        let outputs = self.values..self.values + count;
-        self.values += count;
+        let outputs = self.values()..self.values() + count;
+        // Where a node serves several blocks, its outputs come in the order of its inputs.
+        let read = if let Op::Choice(_) = op { count } else { inputs.len() };
+        let source_of = |input: usize| inputs.get(input).and_then(|&value| self.sources.get(value)).copied();
+        let source = source_of(0).unwrap_or(Source::Block(0));
+        let sources =
+            Vec::from_iter((0..count).map(|output| source_of(output * read / count).unwrap_or(source)));
+        self.sources.extend(sources);
         let domain = matches!(op, Op::Series(_) | Op::RangeCheck(_)).then_some(Interval::new(-1.0, 1.0));
         let (inputs, stage) = (inputs.to_vec(), self.stage);
-        self.nodes.push(Node { op, inputs, outputs: outputs.clone(), domain, stage });
+        self.nodes.push(Node { op, inputs, outputs: outputs.clone(), domain, stage, source });
         outputs.collect()
     }
 
     /// Appends a node with one output.
     pub fn apply(&mut self, op: Op, inputs: &[Value]) -> Value {
         self.push(op, inputs)[0]
+    }
+
+    /// Says whose values `x` holds. What is computed from it inherits that.
+    pub fn attribute(&mut self, x: Value, source: Source) {
+        self.sources[x] = source;
     }
 
     /// States where the inputs of the last node must lie.

@@ -21,7 +21,9 @@
 //!
 //! In attention's vectors the head is the fastest index: channel `j` of head `h` is entry `j · heads + h`.
 
-/// The sizes that place a model in ciphertexts. All are powers of two.
+use std::ops::Range;
+
+/// The sizes that place a model in ciphertexts. All but the gap are powers of two.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
     /// Slots in a ciphertext, or one sequence's share of them in a batch.
@@ -32,6 +34,8 @@ pub struct Layout {
     pub heads: usize,
     /// Channels of a head, padded.
     pub head_dim: usize,
+    /// The empty stripes before position 0. They move the end of a public prefix to the end of its block.
+    pub gap: usize,
 }
 
 impl Layout {
@@ -43,6 +47,31 @@ impl Layout {
     /// The positions in a block, of a prefill pass or of the KV cache (AR-HE's `b`).
     pub fn tokens_per_block(&self) -> usize {
         (self.slots / self.period()).max(1)
+    }
+
+    /// The block that holds a position.
+    pub fn block_of(&self, position: usize) -> usize {
+        (position + self.gap) / self.tokens_per_block()
+    }
+
+    /// The blocks up to the one that holds the last of so many positions.
+    pub fn blocks(&self, positions: usize) -> usize {
+        (positions + self.gap).div_ceil(self.tokens_per_block())
+    }
+
+    /// The position in a stripe of a block, unless that lies in the gap.
+    pub fn position_at(&self, block: usize, stripe: usize) -> Option<usize> {
+        (block * self.tokens_per_block() + stripe).checked_sub(self.gap)
+    }
+
+    /// Cuts some positions where blocks end.
+    pub fn by_block(&self, positions: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (layout, Range { start, end }) = (*self, positions);
+        let first_of =
+            move |block: usize| layout.position_at(block, 0).unwrap_or(0).clamp(start, end.max(start));
+        (self.block_of(start)..self.blocks(end))
+            .map(move |block| first_of(block)..first_of(block + 1))
+            .filter(|part| !part.is_empty())
     }
 
     /// The period of a replicated vector of this length.

@@ -9,22 +9,26 @@
 mod attention;
 mod circuit;
 mod graph;
+mod ids;
 mod layout;
 mod linear;
 mod lookup;
 mod pass;
 mod plaintext;
 mod products;
+mod shuffle;
 mod stage;
 mod state;
 
 pub use attention::{Pair, Pairing, Slot};
 pub use circuit::{Circuit, ModelShape};
-pub use graph::{Candidate, Graph, Node, Op, Value};
+pub use graph::{Candidate, Graph, Node, Op, Source, Value};
+pub use ids::{ID_STRIDE, LAST_MARK, TokenTable};
 pub use layout::{Layout, sum_rotations};
 pub use linear::{Direction, LinearMap, Weights};
 pub use lookup::{Lookup, Owners, Tabulated};
-pub use pass::{Form, Padding, Pass, Product};
+pub use pass::{Form, Padding, Pass, Product, Tokens};
 pub use plaintext::Plaintext;
+pub use shuffle::Shuffle;
 pub use stage::{Stage, StageKind};
 pub use state::{KvTensor, State};

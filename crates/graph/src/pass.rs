@@ -7,7 +7,7 @@ use std::ops::Range;
 pub enum Form {
     /// One position, spread over all slots in expanded or replicated packing.
     Decode,
-    /// Several prompt positions of one block, in token-block packing.
+    /// The positions of one or more blocks, in token-block packing.
     Prefill,
 }
 
@@ -16,14 +16,25 @@ pub enum Form {
 pub enum Product {
     /// Nothing.
     Cache,
-    /// The next token. Only a decode pass chooses one.
+    /// The next token. After a padded prompt, that is the one which follows its true last position.
     Token {
         /// Whether the final hidden state comes out too.
         probe: bool,
     },
 }
 
-/// One forward pass through the layers, for one position or for several of one block.
+/// How a request holds its prompt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Tokens {
+    /// As one one-hot vector for each token.
+    OneHots,
+    /// As an [id vector](crate::ID_STRIDE) that ends at the prompt's last token.
+    Ids,
+    /// As an id vector that goes on with padding. Only its encrypted mark tells where the prompt ends.
+    PaddedIds,
+}
+
+/// One forward pass through the layers, for one position or for those of several blocks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Pass {
     /// How it lays out its positions.
@@ -36,28 +47,33 @@ pub struct Pass {
     pub keeps_state: bool,
     /// The tokens before this position come from the client.
     pub prompt_end: usize,
+    /// How they come.
+    pub request: Tokens,
+    /// Whether the prompt may end in it, so that a later pass needs its part of the last position's final state.
+    pub may_end_prompt: bool,
+    /// Whether it keeps the true length of a padded prompt, for the decode passes that follow.
+    pub keeps_length: bool,
+    /// The [gap](crate::Layout::gap) of its job.
+    pub gap: usize,
     /// What it leaves.
     pub product: Product,
     /// If given, attention covers this many positions whether or not the mask hides them.
     pub reserved: Option<usize>,
     /// The most pairs whose scores share a vector (AR-HE's `G`).
     pub group_width: usize,
-    /// In a batch whose prompts differ in length, this sequence's padding. The graphs of a batch's sequences differ
-    /// only in their plaintext vectors.
+    /// In a batch of one-hot prompts that differ in length, this sequence's padding. The graphs of a batch's sequences
+    /// differ only in their plaintext vectors.
     pub padding: Option<Padding>,
-    /// Whether it keeps or takes the final state of position 0, for a batch in which some prompt ends there.
-    pub carries_position_zero: bool,
 }
 
 impl Pass {
-    /// Whether it runs position 0, which always goes alone, on ranges of its own.
-    pub fn is_position_zero(&self) -> bool {
-        self.positions.start == 0
+    /// Whether it follows a padded prompt, so that the server knows neither its true position nor which keys count.
+    pub fn is_after_padding(&self) -> bool {
+        self.request == Tokens::PaddedIds && self.positions.start >= self.prompt_end
     }
 }
 
-/// The positions by which a prompt is shorter than the longest of its batch. They follow the prefix, or position 0 if
-/// there is no prefix.
+/// The positions by which a one-hot prompt is shorter than the longest of its batch. They follow the prefix.
 ///
 /// Each repeats the position that comes after them, so its values stay in range. No other position attends to them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::Plaintext;
+use crate::{Layout, Plaintext};
 
 /// Names a vector that outlives its graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,8 +32,11 @@ impl KvTensor {
     }
 
     /// The prefix's part of a block.
-    pub fn public_block(&self, block: usize, slots: usize) -> Plaintext {
+    pub fn public_block(&self, block: usize, layout: Layout) -> Plaintext {
         let public = self.public.clone();
-        Plaintext::new(move |slot| public.get(block * slots + slot).copied().unwrap_or(0.0))
+        Plaintext::new(move |slot| {
+            let entry = (block * layout.slots + slot).checked_sub(layout.gap * layout.period());
+            entry.and_then(|entry| public.get(entry)).copied().unwrap_or(0.0)
+        })
     }
 }

@@ -29,6 +29,7 @@ pub fn layout_of(config: &Config, slots: usize) -> Layout {
         copies: slots / hidden_size,
         heads: config.heads.next_power_of_two().max(hidden_size / head_dim),
         head_dim,
+        gap: 0,
     }
 }
 

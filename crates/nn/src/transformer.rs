@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hushloop_graph::{Circuit, Form, Graph, Layout, ModelShape, Op, Pairing, Pass, Product};
+use hushloop_graph::{Circuit, Form, Graph, Layout, ModelShape, Op, Pairing, Pass, Product, State};
 use hushloop_model::{Config, Model};
 use rayon::prelude::*;
 
-use crate::layers::{Argmax, Attention, Embedding, Mlp, Norm, PackingLayout, Source, carry};
+use crate::layers::{
+    Argmax, Attention, Embedding, HiddenLength, Mlp, Norm, PackingLayout, Source, last_position,
+};
 use crate::{Calibration, CircuitError, PublicCache, Selection, check_fit, layout_of, shape_of};
 
 /// A model whose weights are scaled and laid out for the slots, with polynomials for its nonlinear functions.
@@ -183,45 +185,53 @@ impl Circuit for Transformer {
             self.prefix <= pass.positions.start && pass.positions.end <= self.context,
             "a position was not calibrated"
         );
-        let (mut graph, packing) = (Graph::default(), PackingLayout::new(self.layout, pass));
-        let (g, mut pairings) = (&mut graph, HashMap::new());
-        let mut x = self.embedding.apply(g, packing, pass); // [positions, hidden_size]
-        if pass.is_position_zero() {
-            assert_eq!(pass.form, Form::Decode, "position 0 goes alone");
-            // The embedding has no level left for the change of scale.
-            x = g.bootstrap_candidate(&[x], 1)[0];
-            x = self.norms[0].received(g, packing, x);
-        }
+        let (mut graph, layout) = (Graph::default(), Layout { gap: pass.gap, ..self.layout });
+        let (g, blocks, mut pairings) = (&mut graph, &PackingLayout::of_blocks(layout, pass), HashMap::new());
+        // The KV cache has the tensors before these.
+        let [embeddings, length, last] = [0, 1, 2].map(|offset| 2 * self.blocks.len() + offset);
+        let key_depth = self.blocks.iter().map(|(attention, _)| attention.key_depth()).max().unwrap_or(0);
+        let hidden = &mut HiddenLength::of(g, layout, pass, self.prefix, length, key_depth);
+
+        let embedded = self.embedding.apply(g, blocks, pass, embeddings, hidden.as_ref());
+        let mut x = embedded.residuals; // for each block: [positions, hidden_size]
         for (layer, (attention, mlp)) in self.blocks.iter().enumerate() {
             let [before, between, after] = [0, 1, 2].map(|offset| &self.norms[2 * layer + offset]);
-            let pairing = |window: &_| Arc::new(Pairing::new(self.layout, self.config.heads, *window, pass));
-            let pairing = pairings.entry(self.config.sliding_window(layer)).or_insert_with_key(pairing);
+            let of_blocks = |window: &Option<usize>| {
+                let heads = self.config.heads;
+                let pairing =
+                    |block: &PackingLayout| Pairing::new(layout, heads, *window, pass, block.positions());
+                Vec::from_iter(blocks.iter().map(pairing).map(Arc::new))
+            };
+            let pairings = pairings.entry(self.config.sliding_window(layer)).or_insert_with_key(of_blocks);
 
-            let normed = before.apply(g, packing, x);
-            let attended = attention.apply(g, packing, pairing, normed);
-            x = between.add(g, packing, before, normed.residual, attended);
-            let normed = between.apply(g, packing, x);
-            let mixed = mlp.apply(g, packing, normed);
-            x = after.add(g, packing, between, normed.residual, mixed);
+            let normed = before.apply(g, blocks, &x);
+            let attended = attention.apply(g, blocks, pairings, &normed, hidden.as_mut());
+            x = between.add(g, blocks, before, &normed, &attended);
+            let normed = between.apply(g, blocks, &x);
+            let mixed = mlp.apply(g, blocks, &normed);
+            x = after.add(g, blocks, between, &normed, &mixed);
         }
-        let carried = 2 * self.blocks.len() + 1;
-        if pass.carries_position_zero && pass.is_position_zero() {
-            let normed = self.final_norm().apply(g, packing, x);
-            carry::keep(g, pass, carried, normed);
+        if pass.product == Product::Cache && !pass.may_end_prompt {
+            return graph;
         }
-        if let Product::Token { probe } = pass.product {
-            assert_eq!(pass.form, Form::Decode, "a prefill pass chooses no token");
-            let mut normed = self.final_norm().apply(g, packing, x);
-            if pass.carries_position_zero {
-                normed = carry::take(g, pass, carried, normed);
+
+        let normed = self.final_norm().apply(g, blocks, &x);
+        let (state, factor) = match pass.form {
+            Form::Decode => (normed[0].residual, Some(normed[0].factor)),
+            Form::Prefill => {
+                let (kept, largest) = (State { tensor: last, index: 0 }, self.final_norm().largest());
+                match last_position(g, blocks, pass, self.prefix, (&normed, &embedded.marks), kept, largest) {
+                    Some(state) => (state, None),
+                    None => return graph,
+                }
             }
-            if probe {
-                let hidden = g.multiply(normed.residual, normed.factor);
-                g.push(Op::Probe, &[hidden]);
-            }
-            let token = self.argmax.apply(g, packing, normed); // [vocabulary]
-            g.push(Op::Emit, &token);
+        };
+        if pass.product == (Product::Token { probe: true }) {
+            let state = factor.map_or(state, |factor| g.multiply(state, factor));
+            g.push(Op::Probe, &[state]);
         }
+        let token = self.argmax.apply(g, blocks[blocks.len() - 1].last_alone(), state, factor); // [vocabulary]
+        g.push(Op::Emit, &token);
         graph
     }
 }

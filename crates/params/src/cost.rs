@@ -21,6 +21,10 @@ pub struct Noise {
     pub message_ratio: f64,
 }
 
+/// A matrix product with at least this many diagonals makes one complex diagonal of each two. With fewer, that would not
+/// pay for its extra key switches.
+pub const FEWEST_FOLDED: usize = 32;
+
 /// An operation in the cost table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cost {

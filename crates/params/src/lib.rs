@@ -19,7 +19,7 @@ mod primes;
 mod security;
 
 pub use chain::Chain;
-pub use cost::{Cost, Noise};
+pub use cost::{Cost, FEWEST_FOLDED, Noise};
 pub use error::ParamsError;
 pub use key_set::{FourierStage, KeyPurpose, KeySpec};
 pub use literal::{BootstrapParams, ChainLiteral, CostTable, LutParams, PresetLiteral};

@@ -1,7 +1,7 @@
 //! The time of an instruction, from the preset's cost table.
 
-use hushloop_graph::{Form, LinearMap, Lookup, Node, Op};
-use hushloop_params::{Cost, Preset};
+use hushloop_graph::{Form, LinearMap, Lookup, Node, Op, Pairing, TokenTable};
+use hushloop_params::{Cost, FEWEST_FOLDED, Preset};
 
 /// A rescale with no key switch takes about this share of a product of ciphertexts.
 const RESCALE_SHARE: f64 = 0.25;
@@ -57,25 +57,17 @@ impl Costs {
                 at(doublings.div_ceil(2)).times(*doublings, Cost::Multiplication)
                     + at(1).times(1, Cost::Multiplication)
             }
-            Op::Linear(map) => clock.linear(map),
-            Op::Scores { pairing, group, .. } => {
-                let keys = clock.times(usize::from(pairing.form == Form::Prefill), Cost::Rotation);
-                let product =
-                    clock.times(1, Cost::Multiplication) + clock.rotate_and_sum(&pairing.over_channels());
-                let packing = at(clock.level - 1).mask() + at(clock.level - 2).times(1, Cost::Rotation);
-                pairing.group(*group).len() as f64 * (keys + product + packing)
+            Op::Linear(map) => clock.linear(map, node.inputs.len() / map.inputs()),
+            Op::Shuffle(shuffle) => {
+                let shape =
+                    Shape { inputs: node.inputs.len(), outputs: 1, count: shuffle.count, encoded: 1.0 };
+                clock.diagonals(shape, 1) + clock.rotate_and_sum(&shuffle.sums)
             }
-            Op::Mix { pairing, .. } => {
-                let last = at(clock.level + 1 - node.op.depth());
-                let unpacking =
-                    if pairing.masks_weights() { clock.times(1, Cost::Rotation) + clock.mask() } else { 0.0 };
-                let values = last.times(usize::from(pairing.form == Form::Prefill), Cost::Rotation);
-                let pair = unpacking + clock.rotate_and_sum(&pairing.to_channels()) + values + last.rescale();
-                pairing.pairs().len() as f64 * pair
-                    + last.times(1, Cost::Multiplication)
-                    + last.rotate_and_sum(&pairing.over_stripes())
-            }
+            Op::Embed(table) => clock.embed(table),
+            Op::Scores { pairing, group, .. } => clock.scores(pairing, *group, node.inputs.len() > 1),
+            Op::Mix { pairing, .. } => clock.mix(pairing),
             Op::Token { .. }
+            | Op::Ids { .. }
             | Op::Noise { .. }
             | Op::Load { .. }
             | Op::Store { .. }
@@ -84,6 +76,17 @@ impl Costs {
             Op::Candidate(_) | Op::Choice(_) | Op::Add | Op::Affine { .. } => 0.0,
         }
     }
+}
+
+/// The sizes of a product by diagonals.
+#[derive(Clone, Copy)]
+struct Shape {
+    inputs: usize,
+    outputs: usize,
+    /// The diagonals between one input and one output.
+    count: usize,
+    /// A diagonal's period, as a share of the slots.
+    encoded: f64,
 }
 
 /// The times at one level.
@@ -118,20 +121,78 @@ impl Clock<'_> {
         self.times(steps.iter().map(keys).sum(), Cost::Rotation)
     }
 
-    fn linear(self, map: &LinearMap) -> f64 {
+    fn lowered(self, levels: usize) -> Self {
+        Self { level: self.level - levels, ..self }
+    }
+
+    /// The share of the slots that a period of one lane takes.
+    fn share(self, period: usize) -> f64 {
+        (period * self.lanes) as f64 / self.preset.slots() as f64
+    }
+
+    /// Encoding takes time in proportion to the period.
+    fn plain_products(self, count: usize, encoded: f64) -> f64 {
+        encoded * self.times(count, Cost::PlainProduct)
+            + (1.0 - encoded) * self.times(count, Cost::PeriodicProduct)
+    }
+
+    /// Two sets of inputs go through together, and one that is left over has its diagonals folded.
+    fn diagonals(self, Shape { inputs, outputs, count, encoded }: Shape, sets: usize) -> f64 {
+        let product = |count: usize, conjugations: usize| {
+            let diagonals = inputs * outputs * count;
+            // BSGS takes about as many baby steps as giant steps.
+            self.plain_products(diagonals, encoded)
+                + self.times(2 * diagonals.isqrt() + conjugations, Cost::Rotation)
+        };
+        let alone = if count < FEWEST_FOLDED {
+            product(count, 0)
+        } else {
+            product(count.div_ceil(2), inputs + outputs)
+        };
+        (sets / 2) as f64 * product(count, 2 * outputs) + (sets % 2) as f64 * alone
+    }
+
+    fn linear(self, map: &LinearMap, sets: usize) -> f64 {
         let (inputs, outputs) = (map.inputs(), map.outputs());
-        let diagonals = inputs * outputs * map.diagonals();
-        // Encoding takes time in proportion to the period.
-        let encoded = (map.diagonal_period() * self.lanes) as f64 / self.preset.slots() as f64;
-        let products = encoded * self.times(diagonals, Cost::PlainProduct)
-            + (1.0 - encoded) * self.times(diagonals, Cost::PeriodicProduct);
-        let shifts = inputs as f64 * self.rotate_and_sum(&[-(map.shift() as isize)]);
-        // BSGS takes about as many baby steps as giant steps.
-        let steps = self.times(2 * diagonals.isqrt(), Cost::Rotation)
-            + outputs as f64 * self.rotate_and_sum(&map.gather());
-        shifts
-            + products
-            + steps
-            + Self { level: self.level - map.depth(), ..self }.rotate_and_sum(&map.spread())
+        let shape =
+            Shape { inputs, outputs, count: map.diagonals(), encoded: self.share(map.diagonal_period()) };
+        let each = inputs as f64 * self.rotate_and_sum(&[-(map.shift() as isize)])
+            + outputs as f64 * self.rotate_and_sum(&map.gather())
+            + self.lowered(map.depth()).rotate_and_sum(&map.spread());
+        self.diagonals(shape, sets) + sets as f64 * each
+    }
+
+    /// Each plaintext vector holds the embeddings of two ids.
+    fn embed(self, table: &TokenTable) -> f64 {
+        let ([low, middle, high], ids) = (table.digits(), table.weights.columns);
+        let (weighing, sums) = (self.lowered(table.depth() - 3), ids.div_ceil(1 << low));
+        let indicators = (1 << (low - 1)) + (1 << middle) + (2 << high);
+        weighing.times(indicators + indicators / 4, Cost::Multiplication)
+            + weighing.plain_products(ids / 2, self.share(table.period))
+            + 2.0 * sums as f64 * weighing.rescale()
+    }
+
+    /// Two pairs share each product and its sum over the channels.
+    fn scores(self, pairing: &Pairing, group: usize, is_masked: bool) -> f64 {
+        let (pairs, masking) = (pairing.group(group).len(), self.lowered(1));
+        let keys = self.times(usize::from(pairing.form == Form::Prefill), Cost::Rotation);
+        let product = self.times(1, Cost::Multiplication) + masking.rotate_and_sum(&pairing.over_channels());
+        let hiding = self.times(1, Cost::Rotation) + masking.times(1, Cost::Multiplication);
+        let packing =
+            masking.mask() + self.lowered(2).times(1, Cost::Rotation) + if is_masked { hiding } else { 0.0 };
+        pairs.div_ceil(2) as f64 * (keys + product) + pairs as f64 * packing
+    }
+
+    /// Two pairs share each copying of weights to their channels.
+    fn mix(self, pairing: &Pairing) -> f64 {
+        let last = self.lowered(usize::from(pairing.masks_weights()));
+        let unpacking =
+            if pairing.masks_weights() { self.times(1, Cost::Rotation) + self.mask() } else { 0.0 };
+        let values = last.times(usize::from(pairing.form == Form::Prefill), Cost::Rotation);
+        let each = unpacking + self.rotate_and_sum(&pairing.to_channels()) + values + last.rescale();
+        let products: usize = (0..pairing.groups()).map(|group| pairing.group(group).len().div_ceil(2)).sum();
+        products as f64 * each
+            + last.times(1, Cost::Multiplication)
+            + last.rotate_and_sum(&pairing.over_stripes())
     }
 }

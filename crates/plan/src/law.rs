@@ -12,7 +12,7 @@ use hushloop_graph::Circuit;
 use hushloop_params::Preset;
 
 use crate::planner::Planner;
-use crate::{PlanError, Settings};
+use crate::{PlanError, Prompting, Settings};
 
 /// `B(n)`: a constant, and what is added once `n` exceeds each threshold.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,51 +28,23 @@ pub fn bootstrap_law(
     settings: Settings,
     max_context: usize,
 ) -> Result<Law, PlanError> {
-    let (start, prefix) = (circuit.first_ordinary(), circuit.prefix());
-    let first = start + 1;
-    let planner =
-        Planner::new(circuit, preset, first - prefix, max_context.saturating_sub(first) + 1, settings)?;
-    let layout = planner.circuit.layout();
+    let first = circuit.prefix() + 2;
+    let prompting = Prompting::Ids { tokens: 1, is_padded: false };
+    Planner::new(circuit, preset, prompting, max_context.saturating_sub(first) + 2, settings).and_then(law_of)
+}
 
-    let counts: Vec<(usize, u64)> = if settings.cache {
-        let can_differ = |&n: &usize| planner.representative(&planner.choosing(n - 1)).positions.end == n;
-        let contexts: Vec<usize> = (first..=planner.context).filter(can_differ).collect();
-        let prices = planner.prices(&contexts.iter().map(|n| planner.choosing(n - 1)).collect::<Vec<_>>())?;
-        contexts.into_iter().zip(prices.iter().map(|price| price.bootstraps())).collect()
-    } else {
-        // A step is a private position 0, every whole block's prefill pass, the rest of its own block, and its last
-        // position.
-        let position_zero =
-            planner.prices(&Vec::from_iter((prefix == 0).then(|| planner.position_zero())))?;
-        let whole = |block: usize| {
-            planner.prefill(
-                start.max(block * layout.tokens_per_block())..(block + 1) * layout.tokens_per_block(),
-            )
-        };
-        let blocks = start / layout.tokens_per_block()..(planner.context - 1) / layout.tokens_per_block();
-        let whole = planner.prices(&blocks.clone().map(whole).collect::<Vec<_>>())?;
-        let own = |n: usize| {
-            let start = start.max((n - 1) / layout.tokens_per_block() * layout.tokens_per_block());
-            (start < n - 1)
-                .then(|| planner.prefill(start..n - 1))
-                .into_iter()
-                .chain([planner.choosing(n - 1)])
-                .collect::<Vec<_>>()
-        };
-        let count = |n: usize| {
-            let before = &whole[..(n - 1) / layout.tokens_per_block() - blocks.start];
-            Ok((
-                n,
-                position_zero
-                    .iter()
-                    .chain(before)
-                    .chain(&planner.prices(&own(n))?)
-                    .map(|price| price.bootstraps())
-                    .sum(),
-            ))
-        };
-        (first..=planner.context).map(count).collect::<Result<_, PlanError>>()?
+/// The law of the generated steps of a planner's job.
+pub(crate) fn law_of(planner: Planner) -> Result<Law, PlanError> {
+    let can_differ = |&n: &usize| {
+        !planner.settings.cache
+            || n == planner.prompt_end + 1
+            || planner.representative(&planner.choosing(n - 1)).positions.end == n
     };
+    let contexts = Vec::from_iter((planner.prompt_end + 1..=planner.context).filter(can_differ));
+    let steps = Vec::from_iter(contexts.iter().map(|&n| planner.step(n)));
+    let mut prices = planner.prices(&steps.concat())?.into_iter();
+    let count = |passes: &Vec<_>| prices.by_ref().take(passes.len()).map(|price| price.bootstraps()).sum();
+    let counts: Vec<(usize, u64)> = contexts.into_iter().zip(steps.iter().map(count)).collect();
     let rise = |pair: &[(usize, u64)]| (pair[1].0 - 1, pair[1].1 as i64 - pair[0].1 as i64);
     Ok(Law {
         constant: counts[0].1,

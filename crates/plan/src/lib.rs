@@ -8,12 +8,14 @@ mod baseline;
 mod cost;
 mod division;
 mod error;
+mod kinds;
 mod law;
 mod memory;
 mod placement;
 mod plan;
 mod planner;
 mod price;
+mod prompting;
 mod schedule;
 mod settings;
 
@@ -24,8 +26,9 @@ pub use law::{Law, bootstrap_law};
 pub use placement::Unplaceable;
 pub use plan::{Plan, Step, StepKind, THREAD_SCALING};
 pub use price::{Choice, StageCost};
+pub use prompting::Prompting;
 pub use schedule::{Instruction, Schedule};
 pub use settings::{Optimization, Placement, Schemes, Settings};
 
-/// The level of a token's one-hot vector, which pays for its embedding and no more.
+/// The level of a request's ciphertexts, and of a generated token's one-hot vector. It pays for that token's embedding.
 pub const PROMPT_LEVEL: usize = 2;

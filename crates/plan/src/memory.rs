@@ -13,6 +13,7 @@ pub(crate) fn working_bytes(preset: &Preset, schedule: &Schedule) -> u64 {
         let scratch = match &node.op {
             Op::Series(series) => 2 * series.coefficients().len().isqrt() + series.depth(),
             Op::Mix { pairing, .. } => 2 * pairing.pairs().len().min(pairing.layout.tokens_per_block()),
+            Op::Embed(table) => (1 << table.digits()[0]) / 2 + (2 << table.digits()[1]),
             _ => node.inputs.len(),
         };
         sizes[node.outputs.clone()].fill(preset.ciphertext_bytes(instruction.level - node.op.depth()));

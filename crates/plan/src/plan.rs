@@ -4,17 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
-use hushloop_graph::{Circuit, Graph, Node, Padding, Pass, Product};
+use hushloop_graph::{Circuit, Graph, Node, Op, Padding, Pass, Product};
 use hushloop_params::Preset;
 use rayon::prelude::*;
 
 use crate::cost::Costs;
+use crate::law::law_of;
 use crate::planner::Planner;
 use crate::price::Price;
-use crate::{Choice, Instruction, PlanError, Schedule, Settings, StageCost};
+use crate::{Choice, Instruction, Law, PlanError, Prompting, Schedule, Settings, StageCost};
 
 /// Change the number whenever a stored vector, or the order of passes, comes to mean something else.
-const DIGEST_CONTEXT: &str = "hushloop plan 2";
+const DIGEST_CONTEXT: &str = "hushloop plan 3";
 
 /// A job's time falls with this power of the number of threads.
 pub const THREAD_SCALING: f64 = 0.9;
@@ -69,8 +70,6 @@ pub struct Plan {
     planner: Planner,
     passes: Vec<Pass>,
     prices: Vec<Arc<Price>>,
-    /// For each lane, the positions by which its prompt is shorter than the longest.
-    paddings: Vec<usize>,
     /// For each pass and for the end, the time on one thread that comes before it.
     starts: Vec<f64>,
     steps: Vec<Step>,
@@ -78,7 +77,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Plans `new_tokens` tokens after an encrypted prompt of `prompt_tokens`, with every optimisation.
+    /// Plans `new_tokens` tokens after an unpadded prompt of `prompt_tokens` ids, with every optimisation.
     pub fn new(
         circuit: Arc<dyn Circuit>,
         preset: &'static Preset,
@@ -96,39 +95,23 @@ impl Plan {
         new_tokens: usize,
         settings: Settings,
     ) -> Result<Self, PlanError> {
-        Self::batch(circuit, preset, &[prompt_tokens], new_tokens, settings)
+        let prompting = Prompting::Ids { tokens: prompt_tokens, is_padded: false };
+        Self::of_request(circuit, preset, &prompting, new_tokens, settings, &mut |_| {})
     }
 
-    /// The same for prompts of these lengths, which share every ciphertext. `circuit` is laid out for one
-    /// [lane](Self::lanes)'s share of the slots. Spare lanes repeat the first prompt.
-    pub fn batch(
+    /// The same for any request. Its prompts share every ciphertext, and `circuit` is laid out for one
+    /// [lane](Self::lanes)'s share of the slots. `progress` gets the share of the planning that is done.
+    pub fn of_request(
         circuit: Arc<dyn Circuit>,
         preset: &'static Preset,
-        prompts: &[usize],
-        new_tokens: usize,
-        settings: Settings,
-    ) -> Result<Self, PlanError> {
-        Self::batch_reporting(circuit, preset, prompts, new_tokens, settings, &mut |_| {})
-    }
-
-    /// The same, with the share of the planning that is done.
-    pub fn batch_reporting(
-        circuit: Arc<dyn Circuit>,
-        preset: &'static Preset,
-        prompts: &[usize],
+        prompting: &Prompting,
         new_tokens: usize,
         settings: Settings,
         progress: &mut dyn FnMut(f64),
     ) -> Result<Self, PlanError> {
-        let longest = prompts.iter().copied().max().filter(|_| !prompts.contains(&0)).unwrap_or(0);
-        let planner = Planner::new(circuit, preset, longest, new_tokens, settings)?;
-        let is_ragged = prompts.iter().any(|&length| length < longest);
-        let carries_position_zero = is_ragged && planner.circuit.prefix() == 0 && prompts.contains(&1);
-        let planner = Planner { is_ragged, carries_position_zero, ..planner };
-        assert!(prompts.len() <= planner.costs().lanes, "the model was laid out for fewer sequences");
-        let padding = |lane: usize| longest - prompts.get(lane).unwrap_or(&prompts[0]);
-        let (paddings, passes) = ((0..planner.costs().lanes).map(padding).collect(), planner.passes()?);
-        Ok(Self { paddings, ..Self::of(planner, passes, progress)? })
+        let planner = Planner::new(circuit, preset, prompting.clone(), new_tokens, settings)?;
+        let passes = planner.passes();
+        Self::of(planner, passes, progress)
     }
 
     /// Plans a step after each token of a given text, with probes, to see how well the circuit predicts it.
@@ -138,7 +121,13 @@ impl Plan {
         tokens: usize,
         settings: Settings,
     ) -> Result<Self, PlanError> {
-        let planner = Planner::new(circuit, preset, tokens, 1, Settings { probe: true, ..settings })?;
+        let planner = Planner::new(
+            circuit,
+            preset,
+            Prompting::OneHots(vec![tokens]),
+            1,
+            Settings { probe: true, ..settings },
+        )?;
         let passes =
             (planner.circuit.prefix()..planner.context).map(|position| planner.choosing(position)).collect();
         Self::of(planner, passes, &mut |_| {})
@@ -176,15 +165,7 @@ impl Plan {
             }
         }
         let working = prices.iter().map(|price| price.working_bytes).max().unwrap_or(0);
-        Ok(Self {
-            peak_bytes: working + planner.resting_bytes(),
-            planner,
-            passes,
-            prices,
-            paddings: vec![0],
-            starts,
-            steps,
-        })
+        Ok(Self { peak_bytes: working + planner.resting_bytes(), planner, passes, prices, starts, steps })
     }
 
     /// One for each token, the prompt step first.
@@ -226,14 +207,26 @@ impl Plan {
         self.prices[self.prices.len() - 1].choices.iter().map(scaled).collect()
     }
 
-    /// The length of the encrypted prompt, or of a batch's longest.
-    pub fn prompt_tokens(&self) -> usize {
-        self.planner.prompt_end - self.planner.circuit.prefix()
+    /// The law that its generated steps follow, up to `max_context` positions.
+    pub fn law(&self, max_context: usize) -> Result<Law, PlanError> {
+        let Planner { circuit, preset, settings, prompting, prompt_end, .. } = &self.planner;
+        let new_tokens = max_context.saturating_sub(prompt_end + 1) + 2;
+        law_of(Planner::new(circuit.clone(), preset, prompting.clone(), new_tokens, *settings)?)
     }
 
-    /// The vectors of a request: the prompt's tokens and then, if the job samples, each step's noise.
-    pub fn request_vectors(&self) -> usize {
-        self.prompt_tokens() + if self.planner.circuit.samples() { self.steps.len() } else { 0 }
+    /// How its request holds the prompt.
+    pub fn prompting(&self) -> &Prompting {
+        &self.planner.prompting
+    }
+
+    /// The length of the encrypted prompt, with any padding.
+    pub fn prompt_tokens(&self) -> usize {
+        self.planner.prompting.length()
+    }
+
+    /// The ciphertexts of each vector of the request: those of the prompt and then, if the job samples, each step's noise.
+    pub fn request_pieces(&self) -> Vec<usize> {
+        self.planner.request_pieces()
     }
 
     /// The ciphertexts of one token.
@@ -269,12 +262,15 @@ impl Plan {
 
     /// The graph of that pass for every lane in turn, unless all lanes have the same.
     pub fn lane_graphs(&self, index: usize) -> Vec<Graph> {
-        (0..self.lanes()).filter(|_| self.planner.is_ragged).map(|lane| self.graph(index, lane)).collect()
+        (0..self.lanes())
+            .filter(|_| self.planner.prompting.is_ragged())
+            .map(|lane| self.graph(index, lane))
+            .collect()
     }
 
-    /// The positions by which the prompt of `lane` is padded.
+    /// The positions in front of the one-hot prompt of `lane`.
     pub fn padding(&self, lane: usize) -> Padding {
-        Padding { start: self.planner.circuit.first_ordinary(), length: self.paddings[lane] }
+        Padding { start: self.planner.circuit.prefix(), length: self.planner.prompting.front_padding(lane) }
     }
 
     fn graph(&self, index: usize, lane: usize) -> Graph {
@@ -297,9 +293,9 @@ impl Plan {
         self.planner.costs()
     }
 
-    /// The ciphertexts of each tensor of the KV cache, at the end.
-    pub(crate) fn blocks(&self) -> u64 {
-        self.planner.blocks()
+    /// The memory that an operation's stored vector takes at the end, with those of all other blocks.
+    pub(crate) fn stored_bytes(&self, op: &Op) -> u64 {
+        self.planner.stored_bytes(op)
     }
 
     /// The share of the job's time that comes before pass number `index`.
@@ -335,12 +331,13 @@ impl Plan {
                 pass.tokens.start,
                 pass.prompt_end,
                 pass.keeps_state.into(),
+                pass.request as usize,
             ] {
                 hasher.update(&(bound as u64).to_le_bytes());
             }
         }
-        for &padding in self.paddings.iter().filter(|_| self.lanes() > 1) {
-            hasher.update(&(padding as u64).to_le_bytes());
+        for lane in 0..self.lanes() {
+            hasher.update(&(self.padding(lane).length as u64).to_le_bytes());
         }
         hasher.finalize().into()
     }

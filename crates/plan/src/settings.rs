@@ -58,12 +58,14 @@ pub struct Settings {
     /// Skip what cannot reach the output: reserved blocks that the context has not reached, pairs that the
     /// causal mask hides, and the rest of the last layer for a position that chooses no token.
     pub dead_work: bool,
-    /// Pack the scores of many pairs into one vector, and two vectors into one bootstrap.
+    /// Pack the scores of many pairs into one vector, two vectors into one bootstrap, and several blocks into one pass.
     pub packing: bool,
     /// Keep the KV cache from step to step. Without it, every step runs the whole context again.
     pub cache: bool,
     /// The most pairs in a packed vector. The default, and the limit, is the padded width of a head.
     pub group_width: Option<usize>,
+    /// The most blocks in a prefill pass. The default, and the limit, is eight.
+    pub prefill_blocks: Option<usize>,
     /// Return the final hidden state beside each token.
     pub probe: bool,
     /// How bootstraps are placed.
@@ -81,6 +83,7 @@ impl Default for Settings {
             packing: true,
             cache: true,
             group_width: None,
+            prefill_blocks: None,
             probe: false,
             placement: Placement::default(),
             schemes: Schemes::default(),

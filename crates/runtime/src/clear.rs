@@ -2,7 +2,7 @@
 
 use hushloop_approx::{Interval, Series};
 use hushloop_dense::vectorized;
-use hushloop_graph::{Pair, Pairing};
+use hushloop_graph::{Pair, Pairing, TokenTable};
 
 /// The slots that a loop keeps in registers. Every vector's length is a multiple of it.
 const SIMD_WIDTH: usize = 32;
@@ -34,7 +34,9 @@ pub(crate) fn add_scores(
     packed: &mut [f64],
 ) {
     let (period, mut sums) = (pairing.layout.period(), stretch(pairing));
-    for (stripe, key) in meetings(pairing, pair) {
+    for (stripe, key) in
+        meetings(pairing, pair).into_iter().filter(|&(stripe, _)| pairing.scores(pair, stripe))
+    {
         sums.fill(0.0);
         sum_products(&mut sums, &query[stripe * period..][..period], &keys[key * period..][..period]);
         let scores = &mut packed[pairing.packed_slot(column, stripe, 0)..][..pairing.heads()];
@@ -67,6 +69,19 @@ pub(crate) fn add_values(
             },
         );
     }
+}
+
+/// The embedding of the id whose `bits` each slot has. A bit's error mixes in that much of the id with the other bit.
+pub(crate) fn embed(table: &TokenTable, bits: &[&[f64]]) -> Vec<f64> {
+    let of_slot = |slot: usize| {
+        let id: usize = bits.iter().enumerate().map(|(bit, x)| usize::from(x[slot] > 0.5) << bit).sum();
+        let error = |(bit, x): (usize, &&[f64])| {
+            let [without, with] = [id & !(1 << bit), id | 1 << bit].map(|id| table.weight(id, slot));
+            (x[slot] - (id >> bit & 1) as f64) * (with - without)
+        };
+        table.weight(id, slot) + bits.iter().enumerate().map(error).sum::<f64>()
+    };
+    (0..bits[0].len()).map(of_slot).collect()
 }
 
 /// Adds each `a[i] · b[i]` to entry `i` of `sums`, counting around.

@@ -16,7 +16,7 @@ use crate::lowering::Encrypted;
 pub struct EncryptedRun<'a>(pub(crate) Executor<Arc<Plan>, Encrypted<'a>>);
 
 impl<'a> EncryptedRun<'a> {
-    /// Starts on an encrypted prompt: the pieces of each of the plan's [vectors](Plan::request_vectors).
+    /// Starts on an encrypted prompt: the pieces of each of the plan's [vectors](Plan::request_pieces).
     ///
     /// Bootstraps are counted by `evaluators`, so they should serve one run at a time.
     ///
@@ -35,11 +35,8 @@ impl<'a> EncryptedRun<'a> {
             plan.preset().name(),
             "the keys are for another preset"
         );
-        assert!([0, plan.request_vectors()].contains(&prompt.len()), "the plan is for another prompt length");
-        assert!(
-            prompt.iter().all(|token| token.len() == plan.token_pieces()),
-            "the prompt has another vocabulary"
-        );
+        let pieces = Vec::from_iter(prompt.iter().map(Vec::len));
+        assert!(pieces.is_empty() || pieces == plan.request_pieces(), "the plan is for another request");
         let backend = Encrypted::new(evaluators, plan.lanes(), prompt);
         Self(Executor::new(plan, backend))
     }
@@ -78,7 +75,7 @@ impl<'a> EncryptedRun<'a> {
             .count()
     }
 
-    /// Runs the next pass: the prefill of one block, or the decode of one position. A step's token comes in its last
+    /// Runs the next pass: the prefill of some blocks, or the decode of one position. A step's token comes in its last
     /// pass.
     ///
     /// It stops early only if `on_event` returns an error, and must then be neither saved nor advanced.

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hushloop_graph::{Graph, KvTensor, Layout, Lookup, Node, Op, Pairing, Pass, Product, State};
+use hushloop_graph::{Graph, KvTensor, Layout, Lookup, Node, Op, Pairing, Pass, Product, State, Tokens};
 use hushloop_plan::{Instruction, Plan, Schedule};
 
 use crate::health::health_factor;
@@ -50,7 +50,7 @@ pub(crate) trait Backend {
     type Vector;
     type Output;
 
-    /// A piece of the request's vector number `index`: the prompt's tokens, then each step's sampling noise.
+    /// A piece of the request's vector number `index`. Those of the prompt come first, then each step's sampling noise.
     fn prompt(&mut self, index: usize, piece: usize) -> Self::Vector;
     /// A copy at `level`, or nothing if `x` is already there.
     fn lower(&mut self, x: &Self::Vector, level: usize) -> Option<Self::Vector>;
@@ -191,9 +191,11 @@ impl<P: Deref<Target = Plan> + Clone, B: Backend> Executor<P, B> {
             PassStart { time: Instant::now(), bootstraps: backend.bootstraps(), lookups: backend.lookups() };
         let (earlier, pass) = (&plan.passes()[..memory.passes], &plan.passes()[memory.passes]);
         let step = earlier.iter().filter(|pass| pass.product != Product::Cache).count();
-        backend.begin(step, pass, plan.circuit().layout());
-        // Without the cache a token is read twice: by its own step, and by the next one's last prefill pass.
-        memory.tokens.retain(|token, _| token.tensor + 2 >= pass.positions.end);
+        backend.begin(step, pass, Layout { gap: pass.gap, ..plan.circuit().layout() });
+        // Without the cache, every step after a padded prompt reads all earlier tokens again.
+        if plan.settings().cache || pass.request != Tokens::PaddedIds {
+            memory.tokens.retain(|token, _| token.tensor + 1 >= pass.positions.end);
+        }
         pass_start
     }
 
@@ -244,19 +246,21 @@ impl<P: Deref<Target = Plan> + Clone, B: Backend> Executor<P, B> {
     ) {
         let (nodes, mut inputs) =
             (versions(lanes, instruction, node), self.inputs(instruction, node, values));
+        let prefix = self.plan.circuit().prefix();
         let borrowed: Vec<&B::Vector> = inputs.iter().map(Arc::as_ref).collect();
         let (Self { backend, memory, .. }, mut outputs) = (&mut *self, Vec::new());
         match &node.op {
-            &(Op::Token { position, piece } | Op::Noise { position, piece })
-                if position < pass.prompt_end || matches!(node.op, Op::Noise { .. }) =>
-            {
-                let index = position + self.plan.prompt_tokens() - pass.prompt_end;
-                outputs.push(Arc::new(self.backend.prompt(index, piece)));
+            &Op::Token { position, piece } if position < pass.prompt_end => {
+                outputs.push(Arc::new(backend.prompt(position - prefix, piece)));
             }
             &Op::Token { position, piece } => {
                 outputs.push(memory.tokens[&State { tensor: position, index: piece }].clone())
             }
-            Op::Noise { .. } => unreachable!("it comes from the request"),
+            &Op::Ids { piece } => outputs.push(Arc::new(backend.prompt(0, piece))),
+            &Op::Noise { position, piece } => {
+                let of_prompt = if pass.request == Tokens::OneHots { pass.prompt_end - prefix } else { 1 };
+                outputs.push(Arc::new(backend.prompt(of_prompt + position - pass.prompt_end, piece)));
+            }
             Op::RangeCheck(_) => {
                 let term =
                     backend.compute(&nodes, &borrowed, &|_| unreachable!("it reads no KV cache")).remove(0);
@@ -332,7 +336,7 @@ impl<V> Memory<V> {
         if pairing.written_blocks(cache).contains(&block) {
             Block::Stored(self.stored[&cache.state(block)].clone())
         } else {
-            Block::Public(cache.public_block(block, pairing.layout.slots).values(pairing.layout.slots))
+            Block::Public(cache.public_block(block, pairing.layout).values(pairing.layout.slots))
         }
     }
 }

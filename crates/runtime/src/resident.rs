@@ -16,18 +16,19 @@ use crate::lanes::Lanes;
 pub(crate) struct ResidentWeights(RefCell<HashMap<usize, (Arc<Weights>, DeviceMatrix)>>);
 
 impl ResidentWeights {
-    /// The product with the `diagonals` of `map` and its final rotate-and-sum, wherever the evaluator computes.
-    pub fn product(
+    /// The product of each set of inputs with the `diagonals` of `map`, and its final rotate-and-sum, wherever the
+    /// evaluator computes.
+    pub fn products(
         &self,
         evaluator: &Evaluator,
-        inputs: &[&Ciphertext],
+        sets: &[&[&Ciphertext]],
         map: &LinearMap,
         diagonals: &Diagonals,
         lanes: Lanes,
     ) -> Vec<Ciphertext> {
         let rotations = lanes.steps(&map.gather());
         let Some(device) = evaluator.context().device() else {
-            return evaluator.matrix_product(inputs, diagonals, &rotations);
+            return evaluator.matrix_products(sets, diagonals, None, &rotations);
         };
         let (weights, mut known) = (map.weights(), self.0.borrow_mut());
         let upload =
@@ -35,7 +36,7 @@ impl ResidentWeights {
         let (_, matrix) = known.entry(Arc::as_ptr(weights).addr()).or_insert_with(upload);
         let resident =
             Resident { matrix, diagonal: &|output, input, m| diagonal(map, lanes, output + input, m) };
-        evaluator.resident_product(inputs, diagonals, &resident, &rotations)
+        evaluator.matrix_products(sets, diagonals, Some(&resident), &rotations)
     }
 }
 

@@ -4,13 +4,15 @@ use std::f64::consts::TAU;
 use std::ops::Range;
 
 use hushloop_approx::{Grid, Interval, Series};
-use hushloop_graph::{Form, Layout, LinearMap, Lookup, Node, Op, Pairing, Pass, Stage};
+use hushloop_graph::{
+    Form, ID_STRIDE, LAST_MARK, Layout, LinearMap, Lookup, Node, Op, Pairing, Pass, Source,
+};
 use hushloop_params::Noise;
-use hushloop_plan::{PROMPT_LEVEL, Plan};
+use hushloop_plan::{PROMPT_LEVEL, Plan, Prompting};
 
 use crate::clear::{
-    add_scores, add_values, double, evaluate, first_outside, mean_square, pairwise, rotate_and_sum, rotated,
-    update, zip,
+    add_scores, add_values, double, embed, evaluate, first_outside, mean_square, pairwise, rotate_and_sum,
+    rotated, update, zip,
 };
 use crate::executor::{Backend, Block, Blocks, Event, Executor};
 use crate::health::MOST_RANGE_CHECKS;
@@ -28,25 +30,24 @@ pub fn simulate<E>(
     noise: &[Vec<f64>],
     on_event: &mut dyn FnMut(Event<Vec<f64>>) -> Result<(), E>,
 ) -> Result<Vec<RangeViolation>, E> {
-    simulate_lane(plan, 0, prompt, noise, on_event)
+    simulate_lane(plan, 0, prompt, prompt.len(), noise, on_event)
 }
 
-/// The same for one [lane](Plan::lanes) of a batch, whose `prompt` is padded as in a request.
+/// The same for one [lane](Plan::lanes), whose `prompt` is padded as in a request and has this true `length`.
 pub fn simulate_lane<E>(
     plan: &Plan,
     lane: usize,
     prompt: &[u32],
+    length: usize,
     noise: &[Vec<f64>],
     on_event: &mut dyn FnMut(Event<Vec<f64>>) -> Result<(), E>,
 ) -> Result<Vec<RangeViolation>, E> {
-    assert_eq!(
-        [prompt.len(), prompt.len() + noise.len()],
-        [plan.prompt_tokens(), plan.request_vectors()],
-        "the plan is for another request"
-    );
+    let steps = if plan.circuit().samples() { plan.steps().len() } else { 0 };
+    assert_eq!([prompt.len(), noise.len()], [plan.prompt_tokens(), steps], "the plan is for another request");
     let (preset, slots) = (plan.preset(), plan.circuit().layout().slots);
     let simulator = Simulator {
         sampling: noise,
+        length: matches!(plan.prompting(), Prompting::Ids { .. }).then_some(length),
         lane,
         lanes: plan.lanes(),
         single_tables: plan.settings().single_tables,
@@ -77,14 +78,16 @@ pub(crate) struct Simulator<'a> {
     lookups: u64,
     slots: usize,
     prompt: &'a [u32],
+    /// The prompt's true length, unless the request has one-hot vectors.
+    length: Option<usize>,
     sampling: &'a [Vec<f64>],
     source: NoiseSource,
     bootstraps: u64,
     /// The step and the positions under way.
     step: usize,
     positions: Range<usize>,
-    /// The slots of each position, in a prefill pass.
-    stripe: Option<usize>,
+    /// The layout of a prefill pass.
+    prefill: Option<Layout>,
     violations: Violations,
 }
 
@@ -100,19 +103,20 @@ impl<'a> Simulator<'a> {
             lookups: 0,
             slots,
             prompt,
+            length: Some(prompt.len()),
             sampling: &[],
             source,
             bootstraps: 0,
             step: 0,
             positions: 0..1,
-            stripe: None,
+            prefill: None,
             violations: Violations::default(),
         }
     }
 
-    fn check(&mut self, stage: Stage, domain: Interval, values: &[f64]) {
+    fn check(&mut self, node: &Node, domain: Interval, values: &[f64]) {
         if let Some(slot) = first_outside(domain, values) {
-            self.violations.note(self.violation(stage, domain, values, slot), false);
+            self.violations.note(self.violation(node, domain, values, slot), false);
         }
     }
 
@@ -121,17 +125,23 @@ impl<'a> Simulator<'a> {
         let term = double(x, &self.source.unit_noise(doublings), 2.0 * self.noise.rescale);
         let quiet = (MOST_RANGE_CHECKS as f64).sqrt();
         if let Some((slot, domain)) = first_outside(Interval::new(-quiet, quiet), &term).zip(node.domain) {
-            self.violations.note(self.violation(node.stage, domain, x, slot), true);
+            self.violations.note(self.violation(node, domain, x, slot), true);
         }
         term
     }
 
-    fn violation(&self, stage: Stage, domain: Interval, values: &[f64], slot: usize) -> RangeViolation {
+    fn violation(&self, node: &Node, domain: Interval, values: &[f64], slot: usize) -> RangeViolation {
         let Range { start, end } = self.positions;
-        let position = self
-            .stripe
-            .map_or(start, |stripe| start - start % (self.slots / stripe) + slot / stripe)
-            .clamp(start, end - 1);
+        let in_prefill = |layout: Layout| {
+            let (period, first) = (layout.period(), layout.block_of(start));
+            let (block, slot) = match node.source {
+                Source::Block(block) => (block, slot),
+                Source::AllBlocks => ((slot + 1) % period, (slot + self.slots + 1 - period) % self.slots),
+            };
+            layout.position_at(first + block, slot / period)
+        };
+        let (position, stage) =
+            (self.prefill.and_then(in_prefill).unwrap_or(start).clamp(start, end - 1), node.stage);
         RangeViolation { step: self.step, position, stage, value: values[slot], domain }
     }
 
@@ -194,7 +204,8 @@ impl<'a> Simulator<'a> {
 
     fn linear(&mut self, map: &LinearMap, inputs: &[&[f64]]) -> Vec<Vec<f64>> {
         let deviation = self.noise.rescale * (map.depth() as f64).sqrt();
-        map.apply(inputs).into_iter().map(|output| self.noisy(output, deviation)).collect()
+        let outputs = inputs.chunks(map.inputs()).flat_map(|inputs| map.apply(inputs));
+        outputs.map(|output| self.noisy(output, deviation)).collect()
     }
 
     /// An error in a low power of the input grows by about `k` on its way to `T_k`.
@@ -209,9 +220,14 @@ impl Backend for Simulator<'_> {
     type Output = Vec<f64>;
 
     fn prompt(&mut self, index: usize, piece: usize) -> Slots {
-        let entry = |id: usize| match self.prompt.get(index) {
-            Some(&token) => f64::from(id == token as usize),
-            None => self.sampling[index - self.prompt.len()].get(id).copied().unwrap_or(0.0),
+        let of_prompt = if self.length.is_some() { 1 } else { self.prompt.len() };
+        let entry = |at: usize| match self.length {
+            _ if index >= of_prompt => self.sampling[index - of_prompt].get(at).copied().unwrap_or(0.0),
+            None => f64::from(at == self.prompt[index] as usize),
+            Some(length) if at % ID_STRIDE == LAST_MARK => f64::from(at / ID_STRIDE + 1 == length),
+            Some(_) => {
+                self.prompt.get(at / ID_STRIDE).map_or(0.0, |id| f64::from(id >> (at % ID_STRIDE) & 1))
+            }
         };
         Slots { values: (piece * self.slots..).take(self.slots).map(entry).collect(), level: PROMPT_LEVEL }
     }
@@ -227,7 +243,7 @@ impl Backend for Simulator<'_> {
         let level = inputs[0].level - node.op.depth();
         let inputs: Vec<&[f64]> = inputs.iter().map(|x| &x.values[..]).collect();
         if let Some(domain) = node.domain {
-            inputs.iter().for_each(|values| self.check(node.stage, domain, values));
+            inputs.iter().for_each(|values| self.check(node, domain, values));
         }
         let (x, rescale) = (inputs[0], self.noise.rescale);
         let (values, deviation) = match &node.op {
@@ -240,7 +256,15 @@ impl Backend for Simulator<'_> {
             Op::MultiplyPlaintext(plaintext, steps) => {
                 (rotate_and_sum(update(plaintext.values(x.len()), x, |a, b| a * b), steps), rescale)
             }
-            Op::Scores { pairing, group, slope, .. } => self.scores(pairing, *group, *slope, x, blocks),
+            Op::Scores { pairing, group, slope, .. } => {
+                let (scores, deviation) = self.scores(pairing, *group, *slope, x, blocks);
+                (
+                    inputs[1..].iter().fold(scores, |scores, mask| update(scores, mask, |a, b| a * b)),
+                    deviation,
+                )
+            }
+            Op::Shuffle(shuffle) => (rotate_and_sum(shuffle.apply(&inputs), &shuffle.sums), rescale),
+            Op::Embed(table) => (embed(table, &inputs), 2.0 * rescale),
             Op::Mix { pairing, .. } => self.mix(pairing, &inputs, blocks),
             Op::Products(steps) if steps.is_empty() && inputs.len() == 2 => {
                 (self.source.onto(pairwise(x, inputs[1], |a, b| a * b), rescale), 0.0)
@@ -260,6 +284,7 @@ impl Backend for Simulator<'_> {
                 return self.linear(map, &inputs).into_iter().map(|values| Slots { values, level }).collect();
             }
             Op::Token { .. }
+            | Op::Ids { .. }
             | Op::Noise { .. }
             | Op::Probe
             | Op::Load { .. }
@@ -281,7 +306,7 @@ impl Backend for Simulator<'_> {
         // The sine keeps the order of values up to a quarter of its period.
         let domain = Interval::new(-TAU / 4.0 / turn, TAU / 4.0 / turn);
         let refresh = |x: &&Slots| {
-            self.check(node.stage, domain, &x.values);
+            self.check(node, domain, &x.values);
             let values = bent(&x.values, turn);
             Slots {
                 values: self.noisy(values, (self.noise.bootstrap / prescale).hypot(self.noise.rescale)),
@@ -305,7 +330,7 @@ impl Backend for Simulator<'_> {
             owners.iter().map(|owner| owner.map_or(elsewhere, |value| values[value])).collect()
         };
         if first_outside(range, &means).is_some() {
-            self.check(node.stage, range, &in_slots(&means, range.low));
+            self.check(node, range, &in_slots(&means, range.low));
         }
         let results: Vec<f64> = means.iter().map(|&x| table.model(x, &mut || self.source.sample())).collect();
         let deviation = (self.grid.noise * table.largest()).hypot(self.noise.rescale);
@@ -344,7 +369,7 @@ impl Backend for Simulator<'_> {
 
     fn begin(&mut self, step: usize, pass: &Pass, layout: Layout) {
         (self.step, self.positions) = (step, pass.positions.clone());
-        self.stripe = (pass.form == Form::Prefill).then_some(layout.period());
+        self.prefill = (pass.form == Form::Prefill).then_some(layout);
     }
 }
 

@@ -7,8 +7,8 @@ use std::sync::{Arc, LazyLock};
 use hushloop_approx::{Interval, Series};
 use hushloop_ckks::{Context, SecretKey};
 use hushloop_graph::{
-    Direction, Form, Graph, KvTensor, Layout, LinearMap, Lookup, Node, Op, Pairing, Pass, Plaintext, Product,
-    Slot, StageKind, Weights, sum_rotations,
+    Direction, Form, Graph, ID_STRIDE, KvTensor, LAST_MARK, Layout, LinearMap, Lookup, Node, Op, Pairing,
+    Pass, Plaintext, Product, Shuffle, Slot, StageKind, TokenTable, Tokens, Weights, sum_rotations,
 };
 use hushloop_model::Model;
 use hushloop_nn::{Transformer, calibrate};
@@ -92,6 +92,10 @@ fn each_kind_of_node_matches_its_lowering() {
     let mut draw = |count: usize| (0..count).map(|_| random.random_range(-0.5..0.5)).collect::<Vec<f64>>();
     let ramp = || Plaintext::new(|slot| (slot % 7) as f64 / 7.0);
     let wave = Series::fit(|x| x / (1.0 + (-x).exp()) / 8.0, Interval::new(-12.0, 20.0), 1e-5).unwrap();
+    let shuffle = |count| {
+        let weight = Box::new(|input, m, slot| ((input + 3 * m + slot) % 5) as f64 / 64.0);
+        Op::Shuffle(Arc::new(Shuffle { step: 4, count, weight, sums: sum_rotations(1, 2) }))
+    };
     let cases = [
         ("add", Op::Add, 3, 3),
         ("affine", Op::Affine { factor: -2, constant: 3.0 }, 1, 3),
@@ -105,6 +109,8 @@ fn each_kind_of_node_matches_its_lowering() {
         ("rotate and sum", Op::RotateAndSum(sum_rotations(-2, 8)), 1, 3),
         ("range check", Op::RangeCheck(3), 1, 3),
         ("series", Op::Series(Arc::new(wave)), 1, 10),
+        ("shuffle", shuffle(5), 2, 2),
+        ("folded shuffle", shuffle(37), 2, 7),
     ];
     for (name, op, inputs, level) in cases {
         compare(&evaluator, name, op, &(0..inputs).map(|_| draw(slots)).collect::<Vec<_>>(), &[], level);
@@ -129,14 +135,37 @@ fn each_kind_of_node_matches_its_lowering() {
                 Direction::ToExpanded | Direction::ToEveryStripe => draw(period).repeat(slots / period),
                 Direction::FromTokenBlock | Direction::ToTokenBlock => draw(slots),
             };
-            let (inputs, name): (Vec<_>, _) =
-                ((0..map.inputs()).map(input).collect(), format!("{direction:?} {rows} by {columns}"));
+            // Two blocks go through a matrix together, and a third alone.
+            let blocks = if stride == stripe && period == stripe && rows < 100 { 3 } else { 1 };
+            let (inputs, name): (Vec<_>, _) = (
+                (0..blocks * map.inputs()).map(input).collect(),
+                format!("{direction:?} {rows} by {columns}"),
+            );
             compare(&evaluator, &name, Op::Linear(Arc::new(map)), &inputs, &[], 2);
         }
     }
 
+    for (rows, columns) in [(3, 5), (20, 1100)] {
+        let data = draw(rows * columns).into_iter().map(|w| w as f32).collect();
+        let table = TokenTable {
+            weights: Arc::new(Weights { rows, columns, data }),
+            period: rows.next_power_of_two(),
+        };
+        let id = |slot: usize| (columns - 1 + slot / table.period * 397) % columns;
+        let bit = |bit: usize| Vec::from_iter((0..slots).map(|slot| (id(slot) >> bit & 1) as f64));
+        let (bits, level) = (Vec::from_iter((0..table.bits()).map(bit)), table.depth());
+        compare(
+            &evaluator,
+            &format!("embedding of {columns}"),
+            Op::Embed(Arc::new(table)),
+            &bits,
+            &[],
+            level,
+        );
+    }
+
     // Eight stripes, three real heads of four, and up to three blocks.
-    let layout = Layout { slots, copies: 8, heads: 4, head_dim: slots / 32 };
+    let layout = Layout { slots, copies: 8, heads: 4, head_dim: slots / 32, gap: 0 };
     let (blocks, cache) = (
         [0; 3].map(|_| draw(slots)),
         Arc::new(KvTensor { id: 0, depth: 3, prefix: 8, public: Arc::new([]) }),
@@ -144,27 +173,50 @@ fn each_kind_of_node_matches_its_lowering() {
     for (form, positions, window, group_width) in [
         (Form::Decode, 5..6, None, 64),
         (Form::Decode, 19..20, None, 2),
+        (Form::Decode, 20..21, None, 64),
+        (Form::Prefill, 0..8, None, 64),
         (Form::Prefill, 17..22, None, 64),
+        (Form::Prefill, 16..24, None, 64),
         (Form::Prefill, 16..24, Some(6), 5),
     ] {
         let name = format!("{form:?} at {positions:?}");
         let pass = Pass {
             form,
             tokens: positions.clone(),
-            positions,
+            positions: positions.clone(),
             keeps_state: false,
             prompt_end: 0,
             product: Product::Cache,
             reserved: None,
             group_width,
             padding: None,
-            carries_position_zero: false,
+            request: Tokens::Ids,
+            may_end_prompt: false,
+            keeps_length: false,
+            gap: 0,
         };
-        let pairing = Arc::new(Pairing::new(layout, 3, window, &pass));
+        let pairing = Arc::new(Pairing::new(layout, 3, window, &pass, positions));
         let query = if form == Form::Decode { draw(slots / 8).repeat(8) } else { draw(slots) };
         for group in 0..pairing.groups() {
             let op = Op::Scores { pairing: pairing.clone(), cache: cache.clone(), group, slope: 0.1 };
-            compare(&evaluator, &format!("scores, {name}"), op, std::slice::from_ref(&query), &blocks, 3);
+            compare(
+                &evaluator,
+                &format!("scores, {name}"),
+                op.clone(),
+                std::slice::from_ref(&query),
+                &blocks,
+                3,
+            );
+            if form == Form::Decode {
+                compare(
+                    &evaluator,
+                    &format!("masked scores, {name}"),
+                    op,
+                    &[query.clone(), draw(slots)],
+                    &blocks,
+                    3,
+                );
+            }
         }
         let weights = |group| {
             draw(slots)
@@ -297,10 +349,12 @@ fn trace<B: Backend>(plan: &Plan, inner: B, read: Read<B::Vector>) -> (Vec<Vec<f
 }
 
 fn real_trace(plan: &Plan, evaluator: &Evaluators, prompt: &[u32]) -> (Vec<Vec<f64>>, Operations) {
-    let one_hot = |&token: &u32| {
-        vec![SECRET.encrypt(&(0..=token).map(|id| f64::from(id == token)).collect::<Vec<_>>(), PROMPT_LEVEL)]
+    let entry = |at: usize| match at % ID_STRIDE {
+        LAST_MARK => f64::from(at / ID_STRIDE + 1 == prompt.len()),
+        bit => f64::from(prompt[at / ID_STRIDE] >> bit & 1),
     };
-    let backend = Encrypted::new(evaluator, 1, prompt.iter().map(one_hot).collect());
+    let ids = SECRET.encrypt(&Vec::from_iter((0..prompt.len() * ID_STRIDE).map(entry)), PROMPT_LEVEL);
+    let backend = Encrypted::new(evaluator, 1, vec![vec![ids]]);
     trace(plan, backend, |x, is_read| (x.level(), if is_read { SECRET.decrypt(x) } else { Vec::new() }))
 }
 
@@ -323,7 +377,6 @@ ROMEO:",
     // A table errs by its random index, so an exact run of one does not exist to compare with.
     let settings = Settings { schemes: Schemes::Ckks, ..Settings::default() };
     let plan = Plan::with(transformer.clone(), preset(), prompt.len(), 2, settings).unwrap();
-    assert_eq!(plan.passes()[0].form, Form::Prefill);
 
     let simulated = |noise| {
         trace(&plan, Simulator::new(noise, preset().grid(), preset().slots(), prompt), |x, _| {

@@ -41,7 +41,7 @@ pub(crate) struct Bootstrapper {
     to_slots: Vec<Stage>,
     reduction: Reduction,
     /// `i` and `-i` in every slot.
-    imaginary_units: [Poly; 2],
+    pub imaginary_units: [Poly; 2],
 }
 
 impl Bootstrapper {

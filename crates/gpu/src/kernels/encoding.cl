@@ -7,16 +7,24 @@ FUNCTION u32 index_of(GLOBAL const u64 *words, u32 slot) {
 
 // One diagonal of a matrix, as complex slots.
 // Header: the slots, then the matrix with its rows and columns.
-// Record: target, the row's index, the column's index, the first column, the width, the bits of vacant slots.
+// Record: target, and then for the real and the imaginary part in turn: the row's index, the column's index, the first
+// column, the width, the bits of vacant slots.
 KERNEL(gather_diagonal) {
     ARGUMENTS;
     const u32 slot = group * THREADS + THREAD;
     if (slot >= (u32)header[0]) return;
-    const u64 row = index_of(record + 1, slot), entry = index_of(record + 5, slot), column = record[9] + entry;
-    const bool is_inside = row < header[2] && entry < record[10] && column < header[3] && (slot & record[11]) == 0;
+    double parts[2];
+    for (u32 part = 0; part < 2; part++) {
+        const u32 at = 1 + 11 * part;
+        const u64 row = index_of(record + at, slot), entry = index_of(record + at + 4, slot);
+        const u64 column = record[at + 8] + entry;
+        const bool is_inside =
+            row < header[2] && entry < record[at + 9] && column < header[3] && (slot & record[at + 10]) == 0;
+        parts[part] = is_inside ? (double)AT(float, header[1])[row * header[3] + column] : 0.0;
+    }
     double2 value;
-    value.x = is_inside ? (double)AT(float, header[1])[row * header[3] + column] : 0.0;
-    value.y = 0.0;
+    value.x = parts[0];
+    value.y = parts[1];
     AT(double2, record[0])[slot] = value;
 }
 

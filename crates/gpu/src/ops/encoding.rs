@@ -59,6 +59,11 @@ pub struct Diagonal {
 }
 
 impl Diagonal {
+    /// The same with 0 in every slot.
+    pub fn emptied(self) -> Self {
+        Self { width: 0, ..self }
+    }
+
     /// What `slot` holds of a row-major matrix, worked out on the host.
     pub fn weight(&self, slot: usize, columns: usize, weights: &[f32]) -> f64 {
         let (row, entry) = (self.row.of(slot), self.column.of(slot));
@@ -69,21 +74,23 @@ impl Diagonal {
 }
 
 impl Turn<'_> {
-    /// One period of the slots of each diagonal, as complex numbers. `matrix` must be on this device.
+    /// One period of the slots of each complex diagonal, given by its real and its imaginary part. `matrix` must be on
+    /// this device.
     pub fn gather_diagonals(
         &mut self,
         matrix: &DeviceMatrix,
-        diagonals: &[Diagonal],
+        diagonals: &[[Diagonal; 2]],
         period: usize,
     ) -> Vec<Block> {
         let header = [period as u64, matrix.block.address(), matrix.rows as u64, matrix.columns as u64];
         let mut launch = Launch::new(Entry::GatherDiagonal, period.div_ceil(THREADS), header);
-        let gather = |diagonal: &Diagonal| {
+        let gather = |parts: &[Diagonal; 2]| {
             let block = self.block(2 * period);
-            launch.record(
-                [block.address()].into_iter().chain(diagonal.row.words()).chain(diagonal.column.words()),
-            );
-            launch.extend([diagonal.first_column as u64, diagonal.width as u64, diagonal.vacant.into()]);
+            launch.record([block.address()]);
+            for part in parts {
+                launch.extend(part.row.words().into_iter().chain(part.column.words()));
+                launch.extend([part.first_column as u64, part.width as u64, part.vacant.into()]);
+            }
             launch.values += block.length() + period / 2;
             block
         };

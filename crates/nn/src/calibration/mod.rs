@@ -102,7 +102,7 @@ impl Calibration {
 }
 
 /// What the server knows of a softmax without seeing it.
-fn length_features(length: usize) -> [f64; 3] {
+pub(crate) fn length_features(length: usize) -> [f64; 3] {
     [1.0, (length as f64).ln(), 1.0 / length as f64]
 }
 

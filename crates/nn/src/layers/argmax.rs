@@ -14,7 +14,7 @@ use hushloop_graph::{Graph, Op, Owners, Slot, Stage, StageKind, Value};
 use hushloop_model::{Config, Linear, Model};
 
 use super::cutmax::CutMax;
-use super::norm::{Norm, Normed, centre};
+use super::norm::{Norm, centre};
 use super::packing::{PackingLayout, Sums};
 use super::sampling::perturb;
 use super::softmax::{Entries, Precision, Recipe, Softmax};
@@ -85,10 +85,16 @@ impl Argmax {
         })
     }
 
-    /// The pieces of the chosen token's one-hot vector.
-    pub fn apply(&self, g: &mut Graph, packing: PackingLayout, x: Normed) -> Vec<Value> {
+    /// The pieces of the chosen token's one-hot vector, for the final state `x` times its norm's `factor`.
+    pub fn apply(
+        &self,
+        g: &mut Graph,
+        packing: PackingLayout,
+        x: Value,
+        factor: Option<Value>,
+    ) -> Vec<Value> {
         g.enter(StageKind::Logits.outside_layers());
-        let t = self.head.apply_once(g, packing, x);
+        let t = self.head.apply_once(g, packing, x, factor);
 
         g.enter(STAGE);
         let vocabulary = self.head.weights.columns;
@@ -106,11 +112,12 @@ fn cold_softmax(g: &mut Graph, recipe: &Recipe, t: &[Value], vocabulary: usize, 
     let entries = Entries {
         sums: Sums { stride: 1, count: slots, ends: None },
         owners: Owners::ONE,
-        slot: &|piece| {
-            Arc::new(move |at| if piece * slots + at < vocabulary { Slot::Live } else { Slot::Dead })
-        },
+        slot: Arc::new(
+            move |piece, at| if piece * slots + at < vocabulary { Slot::Live } else { Slot::Dead },
+        ),
+        masks: Vec::new(),
     };
-    recipe.apply(g, t, &entries)
+    recipe.apply(g, &[t.to_vec()], &[entries]).remove(0)
 }
 
 /// `factor · (logit - mean logit) + constant`. The mean swings by hundreds and changes no choice.
@@ -130,7 +137,8 @@ fn centred_head(
     InputProjection::new(norm, config.vocabulary, centred.zip(learnt.as_ref()), factor, constant)
 }
 
-fn smooth_step(g: &mut Graph, x: Value) -> Value {
+/// `3x² - 2x³`.
+pub(crate) fn smooth_step(g: &mut Graph, x: Value) -> Value {
     let square = g.multiply(x, x);
     let line = g.apply(Op::Affine { factor: -2, constant: 3.0 }, &[x]);
     g.multiply(square, line)

@@ -6,8 +6,9 @@ use hushloop_approx::Interval;
 use hushloop_graph::{Form, Graph, KvTensor, Layout, Op, Owners, Pairing, Plaintext, Slot, StageKind, Value};
 use hushloop_model::{Layer, Linear, Matrix};
 
+use super::length::HiddenLength;
 use super::norm::{Norm, Normed};
-use super::packing::{PackingLayout, Sums};
+use super::packing::{PackingLayout, Sums, regrouped};
 use super::projection::QkvProjection;
 use super::softmax::{Entries, Precision, Recipe, Softmax};
 use super::source::Source;
@@ -87,49 +88,97 @@ impl Attention {
         })
     }
 
-    /// The change to the residual stream.
-    pub fn apply(&self, g: &mut Graph, packing: PackingLayout, pairing: &Arc<Pairing>, x: Normed) -> Value {
-        g.enter(StageKind::AttentionScores.in_layer(self.layer));
-        let [query, key, value] = self.projection.apply(g, packing, x);
-        append(g, packing, &self.keys, key);
-        append(g, packing, &self.values, value);
-        if packing.is_position_zero() {
-            // The only weight is 1, and the projection gave the value instead of a query.
-            g.enter(StageKind::AttentionOutput.in_layer(self.layer));
-            return self.output.apply(g, packing, &[query]);
-        }
-        let scores: Vec<_> =
-            (0..pairing.groups()).map(|group| self.scores(g, pairing, group, query)).collect();
-
-        g.enter(StageKind::Softmax.in_layer(self.layer));
-        let length = pairing.longest().next_power_of_two();
-        let recipe = self.recipes[length.ilog2() as usize]
-            .get_or_init(|| self.softmax.recipe(&later_sums(&self.softmax.score_range, length)));
-        let slot = |group| {
-            let pairing = pairing.clone();
-            Arc::new(move |at| pairing.slot(group, at)) as _
-        };
-        let softmaxes = pairing.clone();
-        let owners = Owners::new(pairing.softmaxes(), move |at| softmaxes.softmax_of(at));
-        let weights =
-            recipe.apply(g, &scores, &Entries { sums: rows_of_scores(packing), owners, slot: &slot });
-
-        g.enter(StageKind::AttentionOutput.in_layer(self.layer));
-        let mixed = g.apply(Op::Mix { pairing: pairing.clone(), cache: self.values.clone() }, &weights);
-        self.output.apply(g, packing, &[mixed])
+    /// The products that its stored keys can bear.
+    pub fn key_depth(&self) -> usize {
+        self.keys.depth
     }
 
-    /// The packed scores of one group, as the softmax's input.
-    fn scores(&self, g: &mut Graph, pairing: &Arc<Pairing>, group: usize, query: Value) -> Value {
+    /// The change to the residual stream of each block. Each has its own pairing.
+    pub fn apply(
+        &self,
+        g: &mut Graph,
+        blocks: &[PackingLayout],
+        pairings: &[Arc<Pairing>],
+        x: &[Normed],
+        mut hidden: Option<&mut HiddenLength>,
+    ) -> Vec<Value> {
+        g.enter(StageKind::AttentionScores.in_layer(self.layer));
+        let projected = self.projection.apply(g, blocks, x, hidden.as_deref_mut());
+        for (&block, &[_, key, value]) in blocks.iter().zip(&projected) {
+            append(g, block, &self.keys, key);
+            append(g, block, &self.values, value);
+        }
+        let masks = hidden.map(|hidden| hidden.masks(g, &pairings[0])).unwrap_or_default();
+        let of_block = |(pairing, &[query, ..]): (&Arc<Pairing>, &[Value; 3])| {
+            Vec::from_iter(
+                (0..pairing.groups()).map(|group| self.scores(g, pairing, group, query, masks.get(group))),
+            )
+        };
+        let mut scores: Vec<Vec<Value>> = pairings.iter().zip(&projected).map(of_block).collect();
+
+        g.enter(StageKind::Softmax.in_layer(self.layer));
+        if blocks[0].form == Form::Prefill {
+            // A prefill has so many pairs that it can pay to score them at the lowest levels.
+            scores = regrouped(g.bootstrap_candidate(&scores.concat(), 1), &scores);
+        }
+        let length = pairings[pairings.len() - 1].longest().next_power_of_two();
+        let recipe = self.recipes[length.ilog2() as usize]
+            .get_or_init(|| self.softmax.recipe(&later_sums(&self.softmax.score_range, length)));
+        let entries = |(&block, pairing): (&PackingLayout, &Arc<Pairing>)| {
+            let (softmaxes, slots) = (pairing.clone(), pairing.clone());
+            Entries {
+                sums: rows_of_scores(block),
+                owners: Owners::new(pairing.softmaxes(), move |at| softmaxes.softmax_of(at)),
+                slot: Arc::new(move |group, at| slots.slot(group, at)),
+                masks: masks.iter().map(|masks| masks[0]).collect(),
+            }
+        };
+        let weights = recipe.apply(g, &scores, &Vec::from_iter(blocks.iter().zip(pairings).map(entries)));
+
+        g.enter(StageKind::AttentionOutput.in_layer(self.layer));
+        let mix = |(pairing, weights): (&Arc<Pairing>, &Vec<Value>)| {
+            g.push(Op::Mix { pairing: pairing.clone(), cache: self.values.clone() }, weights)
+        };
+        let mixed = pairings.iter().zip(&weights).map(mix).collect();
+        self.output.apply(g, blocks, mixed)
+    }
+
+    /// The packed scores of one group, as the softmax's input. After a padded prompt it has [masks](HiddenLength::masks).
+    fn scores(
+        &self,
+        g: &mut Graph,
+        pairing: &Arc<Pairing>,
+        group: usize,
+        query: Value,
+        masks: Option<&[Value; 3]>,
+    ) -> Value {
         let (pairing, slope, score_range) =
             (pairing.clone(), self.softmax.slope(), self.softmax.score_range.clone());
-        let scores = g
-            .apply(Op::Scores { pairing: pairing.clone(), cache: self.keys.clone(), group, slope }, &[query]);
+        let op = Op::Scores { pairing: pairing.clone(), cache: self.keys.clone(), group, slope };
+        if let Some(masks) = masks {
+            // A key of the padding may score far outside the range, so the mask comes before the exponential.
+            let mut terms = vec![g.apply(op, &[query, masks[0]])];
+            for (feature, &mask) in masks.iter().enumerate() {
+                let (score_range, heads) = (score_range.clone(), pairing.layout.heads);
+                let weight = move |slot: usize| {
+                    let offset =
+                        score_range.offsets.get(slot % heads).map_or(0.0, |offsets| offsets[feature]);
+                    f64::from(feature == 0) - slope * offset
+                };
+                terms.push(g.multiply_plaintext(mask, Plaintext::new(weight)));
+            }
+            return g.sum(&terms);
+        }
+        let scores = g.apply(op, &[query]);
         let (heads, shifts) = (self.heads, OnceLock::<Vec<Vec<f64>>>::new());
         let shift = move |slot: usize| {
             let of_stripe = |stripe| {
-                let length = pairing.query(stripe).map_or(1, |query| pairing.length(query));
-                (0..heads).map(|head| 1.0 - slope * score_range.offset(head, length)).collect()
+                let offset = |head: usize| match pairing.query(stripe) {
+                    // Position 0 has no score, and stands in the middle of the range.
+                    None | Some(0) => score_range.span / 2.0,
+                    Some(query) => score_range.offset(head, pairing.length(query)),
+                };
+                (0..heads).map(|head| 1.0 - slope * offset(head)).collect()
             };
             let shifts =
                 shifts.get_or_init(|| (0..pairing.layout.tokens_per_block()).map(of_stripe).collect());
@@ -142,11 +191,11 @@ impl Attention {
 
 /// Writes entries, which are zero outside their stripes, into their block of the KV cache.
 fn append(g: &mut Graph, packing: PackingLayout, cache: &KvTensor, entries: Value) {
-    let (state, depth) = (cache.state(packing.block()), cache.depth);
-    let block = if packing.first.is_multiple_of(packing.layout.tokens_per_block()) {
+    let (state, depth, layout) = (cache.state(packing.block()), cache.depth, packing.layout);
+    let block = if layout.position_at(packing.block(), 0) == Some(packing.first) {
         entries
     } else if packing.first == cache.prefix {
-        g.add_plaintext(entries, cache.public_block(packing.block(), packing.layout.slots))
+        g.add_plaintext(entries, cache.public_block(packing.block(), layout))
     } else {
         let earlier = g.apply(Op::Load { state, depth }, &[]);
         g.sum(&[earlier, entries])

@@ -1,13 +1,18 @@
-//! Embeds encrypted tokens. A one-hot vector times the embedding matrix is its token's row, and in prefill a mask
-//! confines that row to the token's stripe.
+//! Embeds encrypted tokens.
+//!
+//! The ids of a prompt go through a [`TokenTable`], a block at a time. A generated token is a one-hot vector, and that
+//! times the embedding matrix is its row. In prefill a mask then confines the row to the token's stripe.
 
 use std::sync::Arc;
 
 use hushloop_graph::{
-    Direction, Form, Graph, Layout, Op, Pass, Plaintext, StageKind, State, Value, Weights, sum_rotations,
+    Direction, Form, Graph, LAST_MARK, Layout, Op, Pass, Plaintext, Source, StageKind, State, TokenTable,
+    Tokens, Value, Weights, sum_rotations,
 };
 use hushloop_model::{Config, Linear, Model};
 
+use super::ids::spread_entries;
+use super::length::HiddenLength;
 use super::norm::Norm;
 use super::packing::PackingLayout;
 use super::weights::OutputProjection;
@@ -19,12 +24,21 @@ const REPLACED: i64 = 4096;
 
 pub(crate) struct Embedding {
     matrix: Arc<Weights>,
-    /// What is added at each position, unless the model is rotary.
+    /// Whether the model adds a learnt vector at each position, and those vectors.
+    has_positions: bool,
     positions: Arc<[Vec<f32>]>,
-    /// The [`State::tensor`] of the embeddings that are kept.
-    state: usize,
+    prefix: usize,
+    /// What multiplies the embedding at position 0.
+    first_scale: f64,
     /// Each end token that is not fed back, and what turns its row of the matrix into that of the one that is.
     replacements: Vec<(usize, Arc<[f64]>)>,
+}
+
+/// The embeddings of a pass, one vector for each block.
+pub(crate) struct Embedded {
+    pub residuals: Vec<Value>,
+    /// If a padded prompt may end in the pass: 1 in the stripe of its true last token, and 0 elsewhere.
+    pub marks: Vec<Value>,
 }
 
 impl Embedding {
@@ -46,33 +60,95 @@ impl Embedding {
         Self {
             replacements: calibration.replacements.iter().map(replacement).collect(),
             matrix,
+            has_positions: config.rotary.is_none(),
             positions: positions.collect(),
-            state: 2 * config.layers,
+            prefix: calibration.prefix.len(),
+            first_scale: next.first_scale(),
         }
     }
 
-    pub fn apply(&self, g: &mut Graph, packing: PackingLayout, pass: &Pass) -> Value {
+    /// Embeddings that are kept for a later pass lie in `tensor`.
+    pub fn apply(
+        &self,
+        g: &mut Graph,
+        blocks: &[PackingLayout],
+        pass: &Pass,
+        tensor: usize,
+        hidden: Option<&HiddenLength>,
+    ) -> Embedded {
         g.enter(StageKind::Embedding.outside_layers());
-        let state = State { tensor: self.state, index: packing.block() };
-        let mut x =
-            (pass.tokens.start > pass.positions.start).then(|| g.apply(Op::Load { state, depth: 0 }, &[]));
-        for position in pass.tokens.clone() {
-            let embedded =
-                self.retrieve(g, packing.narrowed(position..position + 1), position < pass.prompt_end);
-            x = Some(x.map_or(embedded, |x| g.sum(&[x, embedded])));
+        let is_by_id = |position: usize| pass.request != Tokens::OneHots && position < pass.prompt_end;
+        let (by_id, marks) = if pass.tokens.clone().any(is_by_id) {
+            self.look_up(g, blocks, pass)
+        } else {
+            Default::default()
+        };
+        let of_block = |(index, &block): (usize, &PackingLayout)| {
+            let state = State { tensor, index: block.block() };
+            let new = block.narrowed(pass.tokens.start.clamp(block.first, block.end)..block.end);
+            let mut terms = Vec::from_iter(by_id.get(index).copied());
+            terms.extend((new.first > block.first).then(|| g.apply(Op::Load { state, depth: 0 }, &[])));
+            for position in new.positions().filter(|&position| !is_by_id(position)) {
+                terms.push(self.retrieve(
+                    g,
+                    block.narrowed(position..position + 1),
+                    position < pass.prompt_end,
+                ));
+            }
+            let mut x = g.sum(&terms);
+            if !new.positions().is_empty() {
+                x = self.add_positions(g, new, x, hidden);
+            }
+            g.attribute(x, Source::Block(index));
+            if pass.keeps_state {
+                g.push(Op::Store { state, depth: 0 }, &[x]);
+            }
+            x
+        };
+        Embedded { residuals: blocks.iter().enumerate().map(of_block).collect(), marks }
+    }
+
+    /// The embeddings of blocks whose tokens are all in the id vector, and their marks.
+    fn look_up(&self, g: &mut Graph, blocks: &[PackingLayout], pass: &Pass) -> (Vec<Value>, Vec<Value>) {
+        assert_eq!(pass.form, Form::Prefill, "ids are embedded a block at a time");
+        let table = Arc::new(TokenTable { weights: self.matrix.clone(), period: blocks[0].layout.period() });
+        let entries = Vec::from_iter((0..table.bits()).chain(pass.may_end_prompt.then_some(LAST_MARK)));
+        let (mut embeddings, mut marks, first_scale) = (Vec::new(), Vec::new(), self.first_scale);
+        for (block, spread) in blocks.iter().zip(spread_entries(g, blocks, self.prefix, &entries)) {
+            let (bits, mark) = spread.split_at(table.bits());
+            let mut x = g.apply(Op::Embed(table.clone()), bits);
+            // An empty stripe has got the embedding of id 0.
+            if block.has_position_zero() || !block.is_full() {
+                x = g.multiply_plaintext(
+                    x,
+                    block.residual(move |at, _| if at == 0 { first_scale } else { 1.0 }),
+                );
+            }
+            embeddings.push(x);
+            marks.extend(mark);
         }
-        let mut x = x.expect("a pass has a position");
-        if !pass.tokens.is_empty() {
-            let positions = self.positions.clone();
-            let at = move |position: usize, channel: usize| {
-                positions.get(position).and_then(|row| row.get(channel)).map_or(0.0, |&x| x.into())
-            };
-            x = g.add_plaintext(x, packing.narrowed(pass.tokens.clone()).residual(at));
+        (embeddings, marks)
+    }
+
+    fn add_positions(
+        &self,
+        g: &mut Graph,
+        block: PackingLayout,
+        x: Value,
+        hidden: Option<&HiddenLength>,
+    ) -> Value {
+        if !self.has_positions {
+            return x;
         }
-        if pass.keeps_state {
-            g.push(Op::Store { state, depth: 0 }, &[x]);
-        }
-        x
+        let (positions, first_scale) = (self.positions.clone(), self.first_scale);
+        let at = move |position: usize, channel: usize| {
+            let scale = if position == 0 { first_scale } else { 1.0 };
+            positions[position].get(channel).map_or(0.0, |&x| scale * f64::from(x))
+        };
+        let Some(hidden) = hidden else { return g.add_plaintext(x, block.residual(at)) };
+        let copy_bits = block.layout.copies.ilog2();
+        let own = hidden.pick(g, move |position, slot| at(position, slot >> copy_bits));
+        g.sum(&[x, own])
     }
 
     /// The embedding of the token at the one position of `packing`.

@@ -101,11 +101,22 @@ impl Inverse {
     /// The function of `t`, by the series or the table as the planner chooses. `extra` is as in
     /// [`Graph::checked_series`].
     pub fn apply(&self, g: &mut Graph, owners: &Owners, t: Value, extra: usize) -> Value {
-        let by_table = |g: &mut Graph| {
-            let result = g.apply(self.lookup(owners, 1), &[t]);
-            self.check(g, owners, t, result);
-            vec![result]
+        self.apply_all(g, &[(owners.clone(), t)], extra)[0]
+    }
+
+    /// The same for several vectors, which all go the same way.
+    pub fn apply_all(&self, g: &mut Graph, inputs: &[(Owners, Value)], extra: usize) -> Vec<Value> {
+        let by_series = |g: &mut Graph, series: &_| {
+            inputs.iter().map(|&(_, t)| g.checked_series(series, t, extra)).collect()
         };
-        self.either(g, |g, series| vec![g.checked_series(series, t, extra)], by_table)[0]
+        let by_table = |g: &mut Graph| {
+            let look_up = |(owners, t): &(Owners, Value)| {
+                let result = g.apply(self.lookup(owners, 1), &[*t]);
+                self.check(g, owners, *t, result);
+                result
+            };
+            inputs.iter().map(look_up).collect()
+        };
+        self.either(g, by_series, by_table)
     }
 }

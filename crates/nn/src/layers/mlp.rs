@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use hushloop_approx::{Interval, Series};
-use hushloop_graph::{Graph, Op, Stage, StageKind, Value};
+use hushloop_graph::{Graph, Stage, StageKind, Value};
 use hushloop_model::Linear;
 
 use super::norm::{Norm, Normed};
-use super::packing::PackingLayout;
+use super::packing::{PackingLayout, regrouped};
 use super::source::Source;
 use super::weights::{InputProjection, OutputProjection};
 use crate::CircuitError;
@@ -21,14 +21,14 @@ pub(crate) struct Mlp {
     /// The series' argument.
     input: InputProjection,
     function: Arc<Series>,
-    /// The same function on the range of position 0, if that is private.
+    /// The same function for the block with a private position 0, if that position has a range which reaches further.
     position_zero: Option<PositionZeroSeries>,
     /// What a gate multiplies.
     gated: Option<InputProjection>,
     down: OutputProjection,
 }
 
-/// A series whose argument is `slope · t + shift`, where `t` is that of the later positions.
+/// A series whose argument is `slope · t + shift`, where `t` is that of the other blocks.
 struct PositionZeroSeries {
     slope: f64,
     shift: f64,
@@ -71,7 +71,10 @@ impl Mlp {
             function: fit(hidden)?,
             position_zero: source
                 .position_zero
-                .map(|ranges| at_position_zero(ranges.hidden[layer]))
+                .map(|ranges| ranges.hidden[layer])
+                .map(|own| Interval::enclosing([own.low, own.high, hidden.low, hidden.high]))
+                .filter(|both| both.width() > hidden.width())
+                .map(at_position_zero)
                 .transpose()?,
             gated: config.gated.then(|| read(weights.map(|layer| &layer.up), 1.0, 0.0)),
             down: OutputProjection::new(
@@ -82,33 +85,27 @@ impl Mlp {
         })
     }
 
-    /// The change to the residual stream.
-    pub fn apply(&self, g: &mut Graph, packing: PackingLayout, x: Normed) -> Value {
+    /// The change to the residual stream of each block.
+    pub fn apply(&self, g: &mut Graph, blocks: &[PackingLayout], x: &[Normed]) -> Vec<Value> {
         g.enter(self.stage);
-        let (mut t, mut function) = (self.input.apply(g, packing, x), &self.function); // [intermediate_size]
-        if let Some(position_zero) = self.position_zero.as_ref().filter(|_| packing.is_position_zero()) {
-            // Entries past the last hold zero, which is in every range, so they are not shifted.
-            let (intermediate_size, shift) = (self.input.weights.columns, position_zero.shift);
-            let period = packing.period(intermediate_size);
-            for (piece, t) in t.iter_mut().enumerate() {
-                let shifts =
-                    move |_, entry| if piece * period + entry < intermediate_size { shift } else { 0.0 };
-                let scaled = g.apply(Op::Scale(position_zero.slope), &[*t]);
-                *t = g.add_plaintext(scaled, packing.plaintext(period, shifts));
+        let wider = |block: PackingLayout| self.position_zero.as_ref().filter(|_| block.has_position_zero());
+        let map = |block| wider(block).map(|series| (series.slope, series.shift));
+        let t = self.input.apply_mapped(g, blocks, x, map); // [intermediate_size]
+        let mut hidden = regrouped(g.bootstrap_candidate(&t.concat(), 1), &t);
+        for (&block, pieces) in blocks.iter().zip(&mut hidden) {
+            let function = wider(block).map_or(&self.function, |series| &series.function);
+            for piece in pieces {
+                *piece = g.checked_series(function, *piece, 1);
+                if self.gated.is_none() {
+                    *piece = block.clear_empty(g, *piece, function.at(0.0));
+                }
             }
-            function = &position_zero.function;
         }
-        let t = g.bootstrap_candidate(&t, 1);
-        let hidden: Vec<_> = t.iter().map(|&t| g.checked_series(function, t, 1)).collect();
-        let hidden: Vec<_> = match &self.gated {
-            Some(up) => up
-                .apply(g, packing, x)
-                .into_iter()
-                .zip(hidden)
-                .map(|(up, gate)| g.multiply(gate, up))
-                .collect(),
-            None => hidden.into_iter().map(|piece| packing.clear_empty(g, piece, function.at(0.0))).collect(),
-        };
-        self.down.apply(g, packing, &hidden) // [hidden_size]
+        if let Some(up) = &self.gated {
+            for (gate, up) in hidden.iter_mut().flatten().zip(up.apply(g, blocks, x).concat()) {
+                *gate = g.multiply(*gate, up);
+            }
+        }
+        self.down.apply(g, blocks, hidden) // [hidden_size]
     }
 }

@@ -3,10 +3,12 @@
 
 mod argmax;
 mod attention;
-pub(crate) mod carry;
 mod cutmax;
 mod embedding;
+mod ids;
 mod inverse;
+mod last_position;
+mod length;
 mod mlp;
 mod norm;
 mod packing;
@@ -19,6 +21,8 @@ mod weights;
 pub(crate) use self::argmax::Argmax;
 pub(crate) use self::attention::Attention;
 pub(crate) use self::embedding::Embedding;
+pub(crate) use self::last_position::last_position;
+pub(crate) use self::length::HiddenLength;
 pub(crate) use self::mlp::Mlp;
 pub(crate) use self::norm::Norm;
 pub(crate) use self::packing::PackingLayout;

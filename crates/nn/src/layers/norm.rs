@@ -11,9 +11,12 @@
 //! What is left to do under encryption is one factor for each position, `sqrt(low / v)`, from a Chebyshev series in
 //! `t` or from a lookup table. A scalar commutes with a matrix, so the factor is applied after the next matrix
 //! product, and the two are computed side by side.
+//!
+//! A private position 0 has a far larger variance than the others of its block. Its stripe is therefore kept at a scale of
+//! its own, at which the top of its range meets theirs. A norm ignores scale, so nothing else changes.
 
 use hushloop_approx::Interval;
-use hushloop_graph::{Graph, Op, Stage, StageKind, Value};
+use hushloop_graph::{Form, Graph, Op, Owners, Plaintext, Source, Stage, StageKind, Value, sum_rotations};
 use hushloop_model::{Config, NormKind};
 
 use super::inverse::{Inverse, Root};
@@ -30,8 +33,7 @@ pub(crate) const PRESCALE: u32 = 4;
 #[derive(Clone, Copy)]
 pub(crate) struct Normed {
     pub residual: Value,
-    /// `sqrt(low / v)` in every slot of a position, which is at most 1. At position 0 it also makes up for that
-    /// position's different activation scale.
+    /// `sqrt(low / v)` in every slot of a position. It is at most 1, except at position 0.
     pub factor: Value,
 }
 
@@ -64,6 +66,16 @@ pub(crate) fn inverse_root(stage: Stage, variance: Interval, top: f64) -> Result
     Inverse::new(Root::Square, variance, top, TOLERANCE).map_err(|error| CircuitError::range(stage, error))
 }
 
+/// The way from the stream's sum of squares to a norm's factor.
+struct Factor {
+    /// The series' argument is `slope` times the sum, plus the first constant at position 0 and the second elsewhere.
+    slope: f64,
+    constants: [f64; 2],
+    /// It gives the factor over `multiple`, so that its results are small enough for a bootstrap.
+    inverse_root: Inverse,
+    multiple: i64,
+}
+
 /// One norm on the residual stream.
 pub(crate) struct Norm {
     stage: Stage,
@@ -71,9 +83,11 @@ pub(crate) struct Norm {
     kind: NormKind,
     /// The scale of ordinary positions, for which the matrices are prepared.
     scaling: ActivationScale,
-    inverse_root: Inverse,
-    /// The same two for position 0, if that is private.
-    position_zero: Option<(ActivationScale, Inverse)>,
+    /// The scale of a private position 0 over that.
+    first_scale: f64,
+    factor: Factor,
+    /// That of a pass with position 0, whose range may reach lower.
+    first_factor: Option<Factor>,
 }
 
 impl Norm {
@@ -90,29 +104,40 @@ impl Norm {
             (layer, half) => [StageKind::AttentionNorm, StageKind::MlpNorm][half].in_layer(layer),
         };
         let scaling = ActivationScale::new(config.hidden_size, config.norm_epsilon, variance);
-        let at_position_zero = |variance: Interval| {
-            let own = ActivationScale::new(config.hidden_size, config.norm_epsilon, variance);
-            inverse_root(stage, variance, own.gain / scaling.gain).map(|inverse| (own, inverse))
+        let first_scale = position_zero.map_or(1.0, |own| (variance.high / own.high).sqrt());
+        let factor_from = |low: f64| {
+            let (range, top) = (Interval::new(low, variance.high), (variance.low / low).sqrt());
+            let constant = |scale: f64| {
+                2.0 * (f64::from(config.norm_epsilon) * scale * scale - range.low) / range.width() - 1.0
+            };
+            Ok::<_, CircuitError>(Factor {
+                slope: variance.width() / range.width(),
+                constants: [first_scale, 1.0].map(constant),
+                inverse_root: inverse_root(stage, range, top / top.ceil())?,
+                multiple: top.ceil() as i64,
+            })
         };
+        let first_factor =
+            position_zero.map(|own| factor_from(variance.low.min(own.low * first_scale.powi(2))));
         Ok(Self {
             stage,
             hidden_size: config.hidden_size,
             kind: config.norm,
             scaling,
-            inverse_root: inverse_root(stage, variance, 1.0)?,
-            position_zero: position_zero
-                .map(at_position_zero)
-                .transpose()
-                .map_err(CircuitError::at_position_zero)?,
+            first_scale,
+            factor: factor_from(variance.low)?,
+            first_factor: first_factor.transpose().map_err(CircuitError::at_position_zero)?,
         })
     }
 
-    /// The scale and the factor's function for the positions of this pass.
-    fn at(&self, packing: PackingLayout) -> (&ActivationScale, &Inverse) {
-        match &self.position_zero {
-            Some((scaling, inverse_root)) if packing.is_position_zero() => (scaling, inverse_root),
-            _ => (&self.scaling, &self.inverse_root),
-        }
+    /// What the stream is multiplied by at a private position 0, beyond the scale that is merged into the weights.
+    pub fn first_scale(&self) -> f64 {
+        self.first_scale
+    }
+
+    /// The length of the stream times its factor, which no channel of that exceeds.
+    pub fn largest(&self) -> f64 {
+        (self.hidden_size as f64).sqrt() / self.scaling.gain
     }
 
     pub fn hidden_size(&self) -> usize {
@@ -132,45 +157,63 @@ impl Norm {
         channels.iter_mut().for_each(|x| *x = (f64::from(*x) * self.scaling.scale) as f32);
     }
 
-    /// Rescales a matrix's output for position 0, whose activation scale is not the one that is merged into the
-    /// weights. Other positions need nothing.
-    pub fn received(&self, g: &mut Graph, packing: PackingLayout, x: Value) -> Value {
-        if packing.is_position_zero() {
-            g.apply(Op::Scale(self.at(packing).0.scale / self.scaling.scale), &[x])
-        } else {
-            x
-        }
-    }
-
-    /// The residual connection `residual + change`, at this norm's activation scale. `residual` still has the scale
-    /// of the `previous` norm, and `change` comes from [converted](Self::convert) weights.
+    /// The residual connection `residual + change` of each block, at this norm's activation scale. The residual still has
+    /// the scale of the `previous` norm, and the change comes from [converted](Self::convert) weights.
     pub fn add(
         &self,
         g: &mut Graph,
-        packing: PackingLayout,
+        blocks: &[PackingLayout],
         previous: &Norm,
-        residual: Value,
-        change: Value,
-    ) -> Value {
-        let residual =
-            g.apply(Op::Scale(self.at(packing).0.scale / previous.at(packing).0.scale), &[residual]);
-        let change = self.received(g, packing, change);
-        g.sum(&[residual, change])
+        residuals: &[Normed],
+        changes: &[Value],
+    ) -> Vec<Value> {
+        let ratio = self.scaling.scale / previous.scaling.scale;
+        let add = |((block, x), &change): ((&PackingLayout, &Normed), &Value)| {
+            let residual = if block.has_position_zero() {
+                let first = ratio * self.first_scale / previous.first_scale;
+                g.multiply_plaintext(x.residual, block.by_position(first, ratio))
+            } else {
+                g.apply(Op::Scale(ratio), &[x.residual])
+            };
+            g.sum(&[residual, change])
+        };
+        blocks.iter().zip(residuals).zip(changes).map(add).collect()
     }
 
-    /// Computes the factor that normalises the residual stream `x`, in whichever of two ways the planner chooses.
-    pub fn apply(&self, g: &mut Graph, packing: PackingLayout, x: Value) -> Normed {
+    /// Computes the factor that normalises the residual stream `x` of each block.
+    pub fn apply(&self, g: &mut Graph, blocks: &[PackingLayout], x: &[Value]) -> Vec<Normed> {
         g.enter(self.stage);
-        let (scaling, inverse_root) = self.at(packing);
+        let first_factor = self.first_factor.as_ref().filter(|_| blocks[0].has_position_zero());
+        let factor = first_factor.unwrap_or(&self.factor);
+        if let ([block], [x]) = (blocks, x) {
+            vec![factor.of_one(g, *block, *x)]
+        } else {
+            factor.of_many(g, blocks, x)
+        }
+    }
+}
+
+impl Factor {
+    /// For a lone block or position, in whichever of two ways the planner chooses.
+    fn of_one(&self, g: &mut Graph, packing: PackingLayout, x: Value) -> Normed {
+        let Self { slope, constants: [first, later], inverse_root, multiple } = self;
         let series_argument = |g: &mut Graph, x: Value| {
-            let squares = packing.channels().of_squares(g, &[x]);
-            packing.add_constant(g, squares, scaling.constant)
+            let squares = packing.channels(*slope).of_squares(g, &[x]);
+            match packing.form {
+                Form::Decode => g.apply(Op::Affine { factor: 1, constant: *later }, &[squares]),
+                Form::Prefill => g.add_plaintext(squares, packing.by_position(*first, *later)),
+            }
         };
         let by_series = |g: &mut Graph, series: &_| {
             let residual = g.bootstrap_candidate(&[x], PRESCALE)[0];
             let t = series_argument(g, residual);
             let factor = g.checked_series(series, t, 1);
-            vec![g.fallback_candidate(&[factor])[0], residual]
+            // In prefill, one bootstrap here can spare those of several pieces of the MLP.
+            let factor = match packing.form {
+                Form::Decode => g.fallback_candidate(&[factor]),
+                Form::Prefill => g.bootstrap_candidate(&[factor], 1),
+            };
+            vec![factor[0], residual]
         };
         // The scheme switch ends in a bootstrap, which the stream shares. The range check reads that bootstrapped
         // copy, so the incoming stream needs no level for it.
@@ -183,7 +226,52 @@ impl Norm {
             results
         };
         let results = inverse_root.either(g, by_series, by_table);
-        Normed { factor: results[0], residual: results[1] }
+        let whole = |g: &mut Graph| g.apply(Op::Affine { factor: *multiple, constant: 0.0 }, &[results[0]]);
+        Normed { factor: if *multiple == 1 { results[0] } else { whole(g) }, residual: results[1] }
+    }
+
+    /// For several blocks. A position has only one sum, so those of all blocks are packed into one vector, and share its
+    /// bootstraps and its series. That of block `b` lies `b` slots after the last slot of its stripe.
+    fn of_many(&self, g: &mut Graph, blocks: &[PackingLayout], x: &[Value]) -> Vec<Normed> {
+        let (slots, period) = (blocks[0].layout.slots, blocks[0].layout.period());
+        let (residuals, over_stripe) = (g.bootstrap_candidate(x, PRESCALE), sum_rotations(1, period));
+        let at_entry = |block: &PackingLayout, entry: usize, value: f64| {
+            block.plaintext(period, move |_, at| if at == entry { value } else { 0.0 })
+        };
+
+        let mut packed = None;
+        for (block, &x) in blocks.iter().zip(&residuals).rev() {
+            let sums = g.apply(Op::Products(over_stripe.clone()), &[x, x]);
+            let mut terms = vec![g.multiply_plaintext(sums, at_entry(block, 0, self.slope))];
+            terms.extend(packed.map(|later| g.apply(Op::Rotate(-1), &[later])));
+            packed = Some(g.sum(&terms));
+        }
+        let packed = g.apply(Op::Rotate(1 - period as isize), &[packed.expect("there is a block")]);
+        g.attribute(packed, Source::AllBlocks);
+        // The sums go through a bootstrap before their constant is added, so that the smallest are bent least.
+        let packed = g.bootstrap_candidate(&[packed], PRESCALE)[0];
+
+        let (all, first, [at_first, at_later]) = (blocks.to_vec(), blocks[0].first, self.constants);
+        let position = move |slot: usize| {
+            let slot = (slot + slots + 1 - period) % slots;
+            all.get(slot % period)?.position(slot)
+        };
+        let (count, owner) = (blocks[blocks.len() - 1].end - first, position.clone());
+        let owners = Owners::new(count, move |slot| Some(owner(slot)? - first));
+        let constant = move |slot| position(slot).map_or(0.0, |at| if at == 0 { at_first } else { at_later });
+        let t = g.add_plaintext(packed, Plaintext::new(constant));
+        let factors = self.inverse_root.apply(g, &owners, t, 1);
+
+        let mut factors = g.bootstrap_candidate(&[factors], 1)[0];
+        let unpack = |(index, (block, residual)): (usize, (&PackingLayout, Value))| {
+            if index > 0 {
+                factors = g.apply(Op::Rotate(1), &[factors]);
+            }
+            let own =
+                Op::MultiplyPlaintext(at_entry(block, period - 1, self.multiple as f64), over_stripe.clone());
+            Normed { residual, factor: g.apply(own, &[factors]) }
+        };
+        blocks.iter().zip(residuals).enumerate().map(unpack).collect()
     }
 }
 

@@ -10,13 +10,15 @@ use hushloop_graph::{
     sum_rotations,
 };
 
-/// The packing layout of one pass, and the positions that it holds.
+/// The packing layout of one block of a pass, and the positions that it holds.
 #[derive(Clone, Copy)]
 pub(crate) struct PackingLayout {
     pub layout: Layout,
     pub form: Form,
     pub first: usize,
     pub end: usize,
+    /// Whether this block or an earlier one of its pass holds a private position 0.
+    pub pass_has_position_zero: bool,
     padding: Padding,
 }
 
@@ -49,9 +51,27 @@ impl Sums {
 }
 
 impl PackingLayout {
-    pub fn new(layout: Layout, pass: &Pass) -> Self {
-        let padding = pass.padding.unwrap_or_default();
-        Self { layout, form: pass.form, first: pass.positions.start, end: pass.positions.end, padding }
+    /// Those of the blocks of `pass`. A decode pass has one.
+    pub fn of_blocks(layout: Layout, pass: &Pass) -> Vec<Self> {
+        let (form, padding) = (pass.form, pass.padding.unwrap_or_default());
+        let pass_has_position_zero = pass.positions.start == 0;
+        let block =
+            |Range { start, end }| Self { layout, form, first: start, end, pass_has_position_zero, padding };
+        layout.by_block(pass.positions.clone()).map(block).collect()
+    }
+
+    pub fn positions(self) -> Range<usize> {
+        self.first..self.end
+    }
+
+    /// Whether every stripe has a position.
+    pub fn is_full(self) -> bool {
+        self.form == Form::Decode || self.end - self.first == self.layout.tokens_per_block()
+    }
+
+    /// Its last position, as a decode pass would hold it.
+    pub fn last_alone(self) -> Self {
+        Self { form: Form::Decode, first: self.end - 1, ..self }
     }
 
     /// The same, for only some of its positions.
@@ -64,20 +84,22 @@ impl PackingLayout {
         Self { form: Form::Prefill, ..self }
     }
 
-    /// Whether it is that of position 0, which has ranges of its own.
-    pub fn is_position_zero(self) -> bool {
+    /// Whether it holds a private position 0, which has ranges of its own.
+    pub fn has_position_zero(self) -> bool {
         self.first == 0
     }
 
     pub fn block(self) -> usize {
-        self.first / self.layout.tokens_per_block()
+        self.layout.block_of(self.first)
     }
 
     /// The position that a slot belongs to, if any.
-    fn position(self, slot: usize) -> Option<usize> {
-        let in_stripe = || self.block() * self.layout.tokens_per_block() + slot / self.layout.period();
-        let position = if self.form == Form::Decode { self.first } else { in_stripe() };
-        (self.first..self.end).contains(&position).then_some(position)
+    pub fn position(self, slot: usize) -> Option<usize> {
+        if self.form == Form::Decode {
+            return Some(self.first);
+        }
+        let position = self.layout.position_at(self.block(), slot / self.layout.period());
+        position.filter(|position| self.positions().contains(position))
     }
 
     /// The period of the pieces of a vector of this length.
@@ -122,17 +144,14 @@ impl PackingLayout {
         }
     }
 
-    /// Adds `constant` at every position.
-    pub fn add_constant(self, g: &mut Graph, x: Value, constant: f64) -> Value {
-        match self.form {
-            Form::Decode => g.apply(Op::Affine { factor: 1, constant }, &[x]),
-            Form::Prefill => g.add_plaintext(x, self.residual(move |_, _| constant)),
-        }
+    /// `first` at position 0 and `later` at every other position, in all their slots.
+    pub fn by_position(self, first: f64, later: f64) -> Plaintext {
+        self.residual(move |position, _| if position == 0 { first } else { later })
     }
 
     /// Brings the empty stripes of a prefill pass, which hold `stray`, back to zero.
     pub fn clear_empty(self, g: &mut Graph, x: Value, stray: f64) -> Value {
-        if self.form == Form::Decode || self.end - self.first == self.layout.tokens_per_block() {
+        if self.is_full() {
             return x;
         }
         g.add_plaintext(x, Plaintext::mask(-stray, move |slot| self.position(slot).is_none()))
@@ -156,36 +175,35 @@ impl PackingLayout {
         })
     }
 
-    /// The channels of each position's residual stream.
-    pub fn channels(self) -> Sums {
+    /// The channels of each position's residual stream. In prefill their sum is multiplied by `slope`.
+    pub fn channels(self, slope: f64) -> Sums {
         let Layout { slots, copies, .. } = self.layout;
         match self.form {
             Form::Decode => Sums { stride: copies, count: slots / copies, ends: None },
-            Form::Prefill => self.within_stripes(1),
+            Form::Prefill => self.within_stripes(1, slope),
         }
     }
 
-    /// The entries of a period that lie `stride` apart.
-    pub fn within_stripes(self, stride: usize) -> Sums {
+    /// The entries of a period that lie `stride` apart. In prefill their sum is multiplied by `slope`.
+    pub fn within_stripes(self, stride: usize, slope: f64) -> Sums {
         let period = self.layout.period();
-        let ends = || self.plaintext(period, move |_, entry| f64::from(entry >= period - stride));
+        let ends = || self.plaintext(period, move |_, entry| slope * f64::from(entry >= period - stride));
         Sums { stride, count: period / stride, ends: (self.form == Form::Prefill).then(ends) }
     }
 
-    /// The residual stream times `weights`, in pieces of `period`.
-    pub fn read(self, g: &mut Graph, x: Value, weights: &Arc<Weights>, period: usize) -> Vec<Value> {
-        g.push(self.linear([Direction::FromExpanded, Direction::FromTokenBlock], weights, period), &[x])
+    /// The residual stream of each block times `weights`, in pieces of `period`.
+    pub fn read(self, g: &mut Graph, x: &[Value], weights: &Arc<Weights>, period: usize) -> Vec<Vec<Value>> {
+        let pieces =
+            g.push(self.linear([Direction::FromExpanded, Direction::FromTokenBlock], weights, period), x);
+        pieces.chunks(pieces.len() / x.len()).map(<[Value]>::to_vec).collect()
     }
 
-    /// What `weights` make of these pieces in the residual stream.
-    pub fn write(self, g: &mut Graph, pieces: &[Value], weights: &Arc<Weights>) -> Value {
-        g.apply(
-            self.linear(
-                [Direction::ToExpanded, Direction::ToTokenBlock],
-                weights,
-                self.period(weights.columns),
-            ),
-            pieces,
+    /// What `weights` make of the pieces of each block in the residual stream.
+    pub fn write(self, g: &mut Graph, pieces: &[Vec<Value>], weights: &Arc<Weights>) -> Vec<Value> {
+        let period = self.period(weights.columns);
+        g.push(
+            self.linear([Direction::ToExpanded, Direction::ToTokenBlock], weights, period),
+            &pieces.concat(),
         )
     }
 
@@ -195,4 +213,10 @@ impl PackingLayout {
             if self.form == Form::Decode { (decode, copies) } else { (prefill, self.layout.period()) };
         Op::Linear(Arc::new(LinearMap::new(direction, weights.clone(), slots, stride, period)))
     }
+}
+
+/// `values` cut into lists that are as long as those of `like`.
+pub(crate) fn regrouped(values: Vec<Value>, like: &[Vec<Value>]) -> Vec<Vec<Value>> {
+    let mut values = values.into_iter();
+    like.iter().map(|list| values.by_ref().take(list.len()).collect()).collect()
 }

@@ -9,6 +9,7 @@ use hushloop_graph::{Form, Graph, Op, StageKind, Value};
 use hushloop_model::{Layer, Linear, Matrix};
 
 use super::inverse::Inverse;
+use super::length::HiddenLength;
 use super::norm::{ActivationScale, Norm, Normed, inverse_root};
 use super::packing::PackingLayout;
 use super::source::Source;
@@ -26,8 +27,8 @@ pub(crate) struct QkvProjection {
     /// For each entry of a period, the angle by which each position turns it. Empty if none does.
     angles: Arc<[f64]>,
     head_norms: Option<[HeadNorm; 2]>,
-    /// The key's norm at a private position 0, and for each entry of a period its scale over the matrix's.
-    first_key_norm: Option<(HeadNorm, Arc<[f64]>)>,
+    /// In the pass with a private position 0: the key's norm at that position, and at the others. They have one series.
+    first_key_norms: Option<[HeadNorm; 2]>,
     /// One period, subtracted from every key.
     key_shift: Arc<[f64]>,
 }
@@ -56,8 +57,9 @@ impl QkvProjection {
         let scale = |part: usize| if part == QUERY { config.score_scale(layer).into() } else { 1.0 };
 
         // One series serves all heads: each is scaled so that its range ends where the widest does.
-        let head_norm = |part: usize, squares: &[Interval]| {
-            let ratio = squares.iter().map(|range| range.high / range.low).fold(1.0, f64::max);
+        let widest =
+            |squares: &[Interval]| squares.iter().map(|range| range.high / range.low).fold(1.0, f64::max);
+        let head_norm = |part: usize, squares: &[Interval], ratio: f64| {
             let scaling = |head: usize| {
                 let high = squares[owner(part, head)].high;
                 ActivationScale::new(head_dim, config.norm_epsilon, Interval::new(high / ratio, high))
@@ -78,15 +80,19 @@ impl QkvProjection {
             })
         };
         let head_norms = match &ranges.head_squares {
-            Some([query, key]) => Some([head_norm(QUERY, query)?, head_norm(KEY, key)?]),
+            Some([query, key]) => {
+                Some([head_norm(QUERY, query, widest(query))?, head_norm(KEY, key, widest(key))?])
+            }
             None => None,
         };
-        let first_key_norm = match head_norms.as_ref().zip(source.position_zero) {
+        let first_key_norms = match ranges.head_squares.as_ref().zip(source.position_zero) {
             Some(([_, later], ranges)) => {
-                let own =
-                    head_norm(KEY, &ranges.key_squares[layer]).map_err(CircuitError::at_position_zero)?;
-                let ratios = arranged(&|head, _| own.scales[head] / later.scales[head]);
-                Some((own, ratios))
+                let first = &ranges.key_squares[layer];
+                let norm = |squares: &[Interval]| {
+                    head_norm(KEY, squares, widest(first).max(widest(later)))
+                        .map_err(CircuitError::at_position_zero)
+                };
+                Some([norm(first)?, norm(later)?])
             }
             None => None,
         };
@@ -117,85 +123,120 @@ impl QkvProjection {
                 arranged(&|_, channel| angles[channel % angles.len()])
             }),
             head_norms,
-            first_key_norm,
+            first_key_norms,
             key_shift: arranged(&|head, channel| ranges.key_shift[head * head_dim + channel]),
         })
     }
 
-    /// The query, and the key and the value in their stripes with zeros around them.
-    ///
-    /// Position 0 attends only to itself, so it has no use for a query. It gets its value in that form instead.
-    pub fn apply(&self, g: &mut Graph, packing: PackingLayout, x: Normed) -> [Value; 3] {
-        let period = packing.layout.period();
-        let mut parts = packing.read(g, x.residual, &self.matrix.weights, period);
-        let mut factors = [x.factor; 3];
-        if self.head_norms.is_some() {
-            let normed = if packing.is_position_zero() { KEY..VALUE } else { QUERY..VALUE };
-            let roots =
-                normed.clone().map(|part| self.head_factor(g, packing, part, &mut parts[part], x.factor));
-            let roots: Vec<Value> = roots.collect();
-            factors[normed].copy_from_slice(&g.fallback_candidate(&roots));
-        }
-        let first = if packing.is_position_zero() { VALUE } else { QUERY };
-        [(first, packing), (KEY, packing.as_token_block()), (VALUE, packing.as_token_block())].map(
-            |(part, target)| {
-                // Masks go on before the factor, which is still being computed, so they add no depth.
-                let turned = self.turn(g, packing, target, part, parts[part]);
-                let normed = g.multiply(turned, factors[part]);
-                g.add_plaintext(normed, target.plaintext(period, self.bias(packing, part, period)))
-            },
-        )
-    }
-
-    fn head_norm(&self, packing: PackingLayout, part: usize) -> Option<&HeadNorm> {
-        match &self.first_key_norm {
-            Some((norm, _)) if packing.is_position_zero() && part == KEY => Some(norm),
-            _ => self.head_norms.as_ref()?.get(part),
-        }
-    }
-
-    /// Finishes the query or the key `x` with the stream's `factor` and its bias, and gives its head norm's factor.
-    fn head_factor(
+    /// For each block: the query, and the key and the value in their stripes with zeros around them.
+    pub fn apply(
         &self,
         g: &mut Graph,
-        packing: PackingLayout,
-        part: usize,
-        x: &mut Value,
-        factor: Value,
-    ) -> Value {
-        let (period, norm) =
-            (packing.layout.period(), self.head_norm(packing, part).expect("the part has a norm"));
-        let mut bias: Arc<[f64]> =
-            self.matrix.bias.iter().skip(part * period).take(period).copied().collect();
-        if let Some((_, ratios)) = self.first_key_norm.as_ref().filter(|_| packing.is_position_zero()) {
-            *x = g.multiply_plaintext(*x, packing.piece(period, 0, ratios));
-            bias = bias.iter().zip(ratios.iter()).map(|(bias, ratio)| bias * ratio).collect();
+        blocks: &[PackingLayout],
+        x: &[Normed],
+        hidden: Option<&mut HiddenLength>,
+    ) -> Vec<[Value; 3]> {
+        let period = blocks[0].layout.period();
+        let residuals = Vec::from_iter(x.iter().map(|x| x.residual));
+        let mut parts = blocks[0].read(g, &residuals, &self.matrix.weights, period);
+        let mut factors = Vec::from_iter(x.iter().map(|x| [x.factor; 3]));
+        if self.head_norms.is_some() {
+            let roots = [QUERY, KEY].map(|part| self.head_factors(g, blocks, part, &mut parts, x)).concat();
+            for (index, root) in g.fallback_candidate(&roots).into_iter().enumerate() {
+                factors[index % blocks.len()][index / blocks.len()] = root;
+            }
         }
-        let normed = g.multiply(*x, factor);
-        *x = g.add_plaintext(normed, packing.piece(period, 0, &bias));
-        let squares = packing.within_stripes(packing.layout.heads).of_squares(g, &[*x]);
-        let t = g.add_plaintext(squares, packing.piece(period, 0, &norm.constants));
-        norm.inverse_root.apply(g, &packing.each_head(norm.scales.len()), t, 1)
+        let turn = hidden.filter(|_| !self.angles.is_empty()).map(|hidden| hidden.turn(g, &self.angles));
+        let of_block = |((&block, parts), factors): ((&PackingLayout, Vec<Value>), [Value; 3])| {
+            [(QUERY, block), (KEY, block.as_token_block()), (VALUE, block.as_token_block())].map(
+                |(part, target)| {
+                    // Masks go on before the factor, which is still being computed, so they add no depth.
+                    let turn = turn.filter(|_| part != VALUE);
+                    let turned = self.turn(g, block, target, part, parts[part], turn);
+                    let normed = g.multiply(turned, factors[part]);
+                    self.add_bias(g, target, part, normed, turn)
+                },
+            )
+        };
+        blocks.iter().zip(parts).zip(factors).map(of_block).collect()
     }
 
-    /// At a position and an entry: the factors of the entry itself and of the one half a period away.
+    /// A part's norm at position 0, and at the other positions of the pass that `block` is in. A pass has one series.
+    fn head_norms(&self, block: PackingLayout, part: usize) -> Option<[&HeadNorm; 2]> {
+        match &self.first_key_norms {
+            Some(norms) if block.pass_has_position_zero && part == KEY => Some(norms.each_ref()),
+            _ => self.head_norms.as_ref()?.get(part).map(|norm| [norm; 2]),
+        }
+    }
+
+    /// Finishes the query or the key of each block with the stream's factor and its bias, and gives the factors of its head
+    /// norm.
+    fn head_factors(
+        &self,
+        g: &mut Graph,
+        blocks: &[PackingLayout],
+        part: usize,
+        parts: &mut [Vec<Value>],
+        x: &[Normed],
+    ) -> Vec<Value> {
+        let (period, heads) = (blocks[0].layout.period(), blocks[0].layout.heads);
+        let norms = self.head_norms(blocks[0], part).expect("the part has a norm");
+        let in_matrix = &self.head_norms.as_ref().expect("the part has a norm")[part].scales;
+        let ratio =
+            |norm: &HeadNorm| Vec::from_iter(norm.scales.iter().zip(in_matrix).map(|(own, base)| own / base));
+        let (mut ratios, mut constants) = (norms.map(ratio), norms.map(|norm| norm.constants.clone()));
+        if part == QUERY {
+            // Position 0 has no use for its query, whose range is unknown. It becomes zero, in the middle of the series.
+            (ratios[0], constants[0]) = (Vec::new(), Arc::new([]));
+        }
+        let ratios = Arc::new(ratios);
+        let mut arguments = Vec::new();
+        for ((&block, parts), x) in blocks.iter().zip(parts).zip(x) {
+            let (ratios, constants, bias) = (ratios.clone(), constants.clone(), self.matrix.bias.clone());
+            let ratio = move |position: usize, entry: usize| {
+                ratios[usize::from(position > 0)].get(entry % heads).copied().unwrap_or(0.0)
+            };
+            if blocks[0].has_position_zero() {
+                parts[part] = g.multiply_plaintext(parts[part], block.plaintext(period, ratio.clone()));
+            }
+            let normed = g.multiply(parts[part], x.factor);
+            let bias = move |position, entry| ratio(position, entry) * bias[part * period + entry];
+            parts[part] = g.add_plaintext(normed, block.plaintext(period, bias));
+            let squares = block.within_stripes(heads, 1.0).of_squares(g, &[parts[part]]);
+            let constant = move |position: usize, entry: usize| {
+                constants[usize::from(position > 0)].get(entry).copied().unwrap_or(0.0)
+            };
+            let t = g.add_plaintext(squares, block.plaintext(period, constant));
+            arguments.push((block.each_head(in_matrix.len()), t));
+        }
+        norms[1].inverse_root.apply_all(g, &arguments, 1)
+    }
+
+    /// At a position and an entry: the factors of the entry itself and of the one half a period away. If the position
+    /// `is_hidden`, they lack its cosine and its sine.
     fn turning(
         &self,
-        packing: PackingLayout,
+        target: PackingLayout,
         part: usize,
-        period: usize,
+        is_hidden: bool,
     ) -> impl Fn(usize, usize) -> [f64; 2] + Clone + use<> {
         let angles = if part == VALUE { Default::default() } else { self.angles.clone() };
-        let gains = self.head_norm(packing, part).map(|norm| norm.gains.clone());
+        let half = target.layout.period() / 2;
+        let gains = self.head_norms(target, part).map(|norms| norms.map(|norm| norm.gains.clone()));
         move |position, entry| {
-            let gain = |entry: usize| gains.as_ref().map_or(1.0, |gains| gains[entry]);
-            let (sin, cos) =
-                angles.get(entry).map_or((0.0, 1.0), |angle| (angle * position as f64).sin_cos());
-            [cos * gain(entry), if entry < period / 2 { -sin } else { sin } * gain(entry ^ (period / 2))]
+            let gain =
+                |entry: usize| gains.as_ref().map_or(1.0, |gains| gains[usize::from(position > 0)][entry]);
+            let (sin, cos) = match angles.get(entry) {
+                Some(_) if is_hidden => (1.0, 1.0),
+                Some(angle) => (angle * position as f64).sin_cos(),
+                None => (0.0, 1.0),
+            };
+            [cos * gain(entry), if entry < half { -sin } else { sin } * gain(entry ^ half)]
         }
     }
 
-    /// `x` after its gains and its rotary embedding, in the stripes of `target`.
+    /// `x` after its gains and its rotary embedding, in the stripes of `target`. `turn` has the cosines and the sines of a
+    /// hidden position.
     fn turn(
         &self,
         g: &mut Graph,
@@ -203,12 +244,14 @@ impl QkvProjection {
         target: PackingLayout,
         part: usize,
         x: Value,
+        turn: Option<[Value; 2]>,
     ) -> Value {
         let (period, is_rotary) = (packing.layout.period(), part != VALUE && !self.angles.is_empty());
-        if part == QUERY && !is_rotary && self.head_norms.is_none() {
+        // Only a decode pass must confine its key and its value to one stripe.
+        if packing.form == target.form && !is_rotary && self.head_norms(packing, part).is_none() {
             return x;
         }
-        let (turning, half) = (self.turning(packing, part, period), period / 2);
+        let (turning, half) = (self.turning(target, part, turn.is_some()), period / 2);
         let mut term = |step: isize, side: usize, entries: std::ops::Range<usize>| {
             let (x, turning) = (if step == 0 { x } else { g.apply(Op::Rotate(step), &[x]) }, turning.clone());
             let at = move |position, entry| {
@@ -224,25 +267,42 @@ impl QkvProjection {
             }
             _ => {}
         }
-        g.sum(&terms)
+        match turn {
+            Some([cos, sin]) => g.apply(Op::Products(Vec::new()), &[terms[0], cos, terms[1], sin]),
+            None => g.sum(&terms),
+        }
     }
 
-    /// What is still to be added to a part at a position and an entry.
-    fn bias(
+    /// Adds to a part its bias, which turns as the part does, and takes the shift from a key.
+    fn add_bias(
         &self,
-        packing: PackingLayout,
+        g: &mut Graph,
+        target: PackingLayout,
         part: usize,
-        period: usize,
-    ) -> impl Fn(usize, usize) -> f64 + use<> {
+        x: Value,
+        turn: Option<[Value; 2]>,
+    ) -> Value {
+        let period = target.layout.period();
         let is_added = part != VALUE && self.head_norms.is_some();
         let bias = if is_added { Default::default() } else { self.matrix.bias.clone() };
-        let (turning, shift) =
-            (self.turning(packing, part, period), (part == KEY).then(|| self.key_shift.clone()));
-        move |position, entry| {
+        let turning = self.turning(target, part, turn.is_some());
+        let turned = move |position: usize, entry: usize| {
             let bias = |entry: usize| bias.get(part * period + entry).copied().unwrap_or(0.0);
             let [own, other] = turning(position, entry);
-            own * bias(entry) + other * bias(entry ^ (period / 2))
-                - shift.as_ref().map_or(0.0, |shift| shift[entry])
+            [own * bias(entry), other * bias(entry ^ (period / 2))]
+        };
+        let mut terms = vec![x];
+        for (side, function) in turn.into_iter().flatten().enumerate() {
+            let turned = turned.clone();
+            let factors = target.plaintext(period, move |position, entry| turned(position, entry)[side]);
+            terms.push(g.multiply_plaintext(function, factors));
         }
+        let (shift, is_public) = ((part == KEY).then(|| self.key_shift.clone()), turn.is_none());
+        let rest = move |position: usize, entry: usize| {
+            let bias: f64 = if is_public { turned(position, entry).iter().sum() } else { 0.0 };
+            bias - shift.as_ref().map_or(0.0, |shift| shift[entry])
+        };
+        let sum = g.sum(&terms);
+        g.add_plaintext(sum, target.plaintext(period, rest))
     }
 }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use hushloop_approx::{Interval, Round, Series, Sharpening};
 use hushloop_graph::{Graph, Lookup, Op, Owners, Plaintext, Slot, Stage, Tabulated, Value};
 
-use super::packing::Sums;
+use super::packing::{Sums, regrouped};
 use crate::CircuitError;
 use crate::calibration::ScoreRange;
 
@@ -70,14 +70,16 @@ pub(crate) struct Softmax {
     precision: &'static Precision,
 }
 
-/// Where a softmax's entries lie.
-pub(crate) struct Entries<'a> {
+/// Where the entries of one *set* of vectors lie. A set has the scores of one block of queries.
+pub(crate) struct Entries {
     /// The slots that make up each softmax.
     pub sums: Sums,
     /// Which softmax each slot belongs to, counting only the softmaxes whose result is read.
     pub owners: Owners,
-    /// Given the number of an input vector, says what each of its slots holds.
-    pub slot: &'a dyn Fn(usize) -> Arc<dyn Fn(usize) -> Slot + Send + Sync>,
+    /// Given the number of a vector and a slot, says what that holds.
+    pub slot: Arc<dyn Fn(usize, usize) -> Slot + Send + Sync>,
+    /// If it is secret which of the live slots count: for each vector, 1 in those and 0 elsewhere.
+    pub masks: Vec<Value>,
 }
 
 /// The exponential and the rounds that belong to it.
@@ -148,33 +150,39 @@ impl Softmax {
 }
 
 impl Recipe {
-    /// The probabilities, in the same slots as `inputs`. Those hold the scores as [`Softmax::slope`] maps them.
-    pub fn apply(&self, g: &mut Graph, inputs: &[Value], entries: &Entries) -> Vec<Value> {
+    /// The probabilities, in the same slots as the `inputs` of each set. Those hold the scores as [`Softmax::slope`] maps
+    /// them. All sets share their bootstraps.
+    pub fn apply(&self, g: &mut Graph, inputs: &[Vec<Value>], sets: &[Entries]) -> Vec<Vec<Value>> {
         let Self { exponential, sharpening, tables, precision: Precision { prescales, total, .. } } = self;
         let (at_zero, filler) = (exponential.at(0.0), sharpening.rounds[0].sum.middle().sqrt());
-        let exponentiate = |(index, &t): (usize, &Value)| {
-            // No level is left for a steeper range check, and this series is exact enough to need none.
-            let y = g.checked_series(exponential, t, 0);
-            // Slots without a score arrive as zero, and the series must not give them a weight.
-            let slot = (entries.slot)(index);
-            let correction = Plaintext::new(move |at| match slot(at) {
-                Slot::Live => 0.0,
-                Slot::Dead => -at_zero,
-                Slot::Filler => filler - at_zero,
-            });
-            g.add_plaintext(y, correction)
-        };
-        let mut y: Vec<Value> = inputs.iter().enumerate().map(exponentiate).collect();
+        let mut y = Vec::new();
+        for (vectors, entries) in inputs.iter().zip(sets) {
+            for (index, &t) in vectors.iter().enumerate() {
+                // No level is left for a steeper range check, and this series is exact enough to need none.
+                let mut terms = vec![g.checked_series(exponential, t, 0)];
+                // Slots without a score arrive as zero, and the series must not give them a weight.
+                let (slot, mask) = (entries.slot.clone(), entries.masks.get(index).copied());
+                terms.extend(mask.map(|mask| g.apply(Op::Scale(at_zero), &[mask])));
+                let correction = Plaintext::new(move |at| match slot(index, at) {
+                    Slot::Live if mask.is_none() => 0.0,
+                    Slot::Live | Slot::Dead => -at_zero,
+                    Slot::Filler => filler - at_zero,
+                });
+                let sum = g.sum(&terms);
+                y.push(g.add_plaintext(sum, correction));
+            }
+        }
         y = g.bootstrap_candidate(&y, prescales[0]);
         for (index, (round, table)) in sharpening.rounds.iter().zip(tables).enumerate() {
             let (total, prescale) = ((index + 1 == tables.len()).then_some(*total), prescales[index.min(1)]);
+            let by_set = regrouped(y, inputs);
             y = g.either(
-                |g| square_and_normalise(g, &y, round, &entries.sums, total),
-                |g| normalise_and_square(g, &y, table, prescale, entries, total),
+                |g| square_and_normalise(g, &by_set, round, sets, total),
+                |g| normalise_and_square(g, &by_set, table, prescale, sets, total),
             );
             y = g.bootstrap_candidate(&y, prescales[1]);
         }
-        y
+        regrouped(y, inputs)
     }
 }
 
@@ -188,75 +196,90 @@ impl Recipe {
 /// round shows only there.
 fn square_and_normalise(
     g: &mut Graph,
-    y: &[Value],
+    y: &[Vec<Value>],
     round: &Round,
-    sums: &Sums,
+    sets: &[Entries],
     total: Option<Interval>,
 ) -> Vec<Value> {
-    let mut sum = sums.of_squares(g, y);
-    let mut vectors =
-        if round.divide_first { y.to_vec() } else { y.iter().map(|&y| g.multiply(y, y)).collect() };
+    let times = |g: &mut Graph, a: &[Value], b: &[Value]| -> Vec<Value> {
+        a.iter().zip(b).map(|(&a, &b)| g.multiply(a, b)).collect()
+    };
+    let mut sums: Vec<Value> = y.iter().zip(sets).map(|(y, set)| set.sums.of_squares(g, y)).collect();
+    let all = y.concat();
+    let mut vectors = if round.divide_first { all.clone() } else { times(g, &all, &all) };
     // If it divides first, the second factor of each square waits here.
-    let mut waiting = if round.divide_first { y.to_vec() } else { Vec::new() };
-    // Where the sum lies before each step.
+    let mut waiting = round.divide_first.then_some(all);
+    // Where a sum lies before each step.
     let mut range = round.sum;
     for (step, &constant) in round.constants.iter().enumerate() {
         let is_large = range.low >= range.high * SMALLEST_REFRESHED_SUM;
-        if is_large && step > 0 && waiting.is_empty() {
-            vectors.push(sum);
-            vectors = g.fallback_candidate(&vectors);
-            sum = vectors.pop().expect("the sum was pushed");
+        if is_large && step > 0 && waiting.is_none() {
+            vectors = g.fallback_candidate(&[vectors, sums].concat());
+            sums = vectors.split_off(vectors.len() - sets.len());
         }
-        let factor = g.apply(Op::Affine { factor: -1, constant }, &[sum]);
-        if step == 0 {
-            g.restrict(Interval::new(round.sum.low * HARMLESS_SHORTFALL, round.sum.high));
-        }
-        vectors = vectors.iter().map(|&vector| g.multiply(vector, factor)).collect();
+        let factor = |&sum: &Value| {
+            let factor = g.apply(Op::Affine { factor: -1, constant }, &[sum]);
+            if step == 0 {
+                g.restrict(Interval::new(round.sum.low * HARMLESS_SHORTFALL, round.sum.high));
+            }
+            factor
+        };
+        let factors: Vec<Value> = sums.iter().map(factor).collect();
+        let of_vectors = y.iter().zip(&factors).flat_map(|(y, &factor)| vec![factor; y.len()]);
+        vectors = times(g, &vectors, &Vec::from_iter(of_vectors));
         // By now the division has done most of its growing, so the squares are clear of the noise.
-        if !waiting.is_empty() && (is_large || step + 1 == round.constants.len()) {
-            vectors =
-                vectors.iter().zip(waiting.drain(..)).map(|(&vector, y)| g.multiply(vector, y)).collect();
+        if let Some(second) = waiting.take_if(|_| is_large || step + 1 == round.constants.len()) {
+            vectors = times(g, &vectors, &second);
         }
         if step + 1 < round.constants.len() || total.is_some() {
-            sum = g.multiply(sum, factor);
+            sums = times(g, &sums, &factors);
         }
         range = Interval::new(range.low * (constant - range.low), constant * constant / 4.0);
     }
-    total.into_iter().for_each(|total| check_total(g, sum, total));
+    total.into_iter().for_each(|total| sums.iter().for_each(|&sum| check_total(g, sum, total)));
     vectors
 }
 
-/// One round by scheme switch: `(y / sqrt(Σ y²))²`, with the inverse root from a lookup table. The first vector
-/// shares the switch's bootstrap.
+/// One round by scheme switch: `(y / sqrt(Σ y²))²`, with the inverse root from a lookup table. The first vector of each
+/// set shares the switch's bootstrap.
 fn normalise_and_square(
     g: &mut Graph,
-    y: &[Value],
+    y: &[Vec<Value>],
     (target, function): &(f64, Arc<Tabulated>),
     prescale: u32,
-    entries: &Entries,
+    sets: &[Entries],
     total: Option<Interval>,
 ) -> Vec<Value> {
     let prescale = total.map_or(prescale, |total| prescale.min((total.width() / 2.0 / BEND).sqrt() as u32));
-    let sum = entries.sums.of_squares(g, y);
-    let lookup = Lookup { function: function.clone(), owners: entries.owners.clone(), prescale };
-    let mut y = [
-        g.push(Op::Lookup(lookup), &[sum, y[0]]),
-        if y.len() > 1 { g.bootstrap_candidate(&y[1..], prescale) } else { Vec::new() },
-    ]
-    .concat();
-    let factor = y.remove(0);
-    let mut roots: Vec<Value> = y.iter().map(|&y| g.multiply(y, factor)).collect();
-    if !entries.owners.is_one() {
-        // The softmaxes that nothing reads were not looked up, and need their fillers back.
-        let slot = (entries.slot)(0);
-        roots[0] =
-            g.add_plaintext(roots[0], Plaintext::mask(target.sqrt(), move |at| slot(at) == Slot::Filler));
+    let look_up = |(y, set): (&Vec<Value>, &Entries)| {
+        let sum = set.sums.of_squares(g, y);
+        let lookup = Lookup { function: function.clone(), owners: set.owners.clone(), prescale };
+        g.push(Op::Lookup(lookup), &[sum, y[0]])
+    };
+    let switched: Vec<Vec<Value>> = y.iter().zip(sets).map(look_up).collect();
+    let others = Vec::from_iter(y.iter().map(|y| y[1..].to_vec()));
+    let all = others.concat();
+    let others = regrouped(if all.is_empty() { all } else { g.bootstrap_candidate(&all, prescale) }, &others);
+
+    let mut squares = Vec::new();
+    for ((switched, others), set) in switched.iter().zip(others).zip(sets) {
+        let mut roots: Vec<Value> =
+            switched[1..].iter().chain(&others).map(|&y| g.multiply(y, switched[0])).collect();
+        if !set.owners.is_one() {
+            // The softmaxes that nothing reads were not looked up, and need their fillers back.
+            let slot = set.slot.clone();
+            roots[0] = g.add_plaintext(
+                roots[0],
+                Plaintext::mask(target.sqrt(), move |at| slot(0, at) == Slot::Filler),
+            );
+        }
+        if let Some(total) = total {
+            let sum = set.sums.of_squares(g, &roots);
+            check_total(g, sum, total);
+        }
+        squares.extend(roots.iter().map(|&root| g.multiply(root, root)));
     }
-    if let Some(total) = total {
-        let sum = entries.sums.of_squares(g, &roots);
-        check_total(g, sum, total);
-    }
-    roots.iter().map(|&root| g.multiply(root, root)).collect()
+    squares
 }
 
 /// Adds a range check that `sum` lies in `total`.

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use hushloop_graph::{Graph, Plaintext, Value, Weights};
+use hushloop_graph::{Graph, Op, Plaintext, Value, Weights};
 use hushloop_model::{Linear, Matrix};
 
 use super::norm::{Norm, Normed};
@@ -44,43 +44,72 @@ impl InputProjection {
         Self { weights: Arc::new(Weights { rows, columns, data: weight.data }), bias: bias.into() }
     }
 
-    /// The pieces of the result. The norm's factor comes last, so the two are computed side by side.
-    pub fn apply(&self, g: &mut Graph, packing: PackingLayout, x: Normed) -> Vec<Value> {
-        let period = packing.period(self.weights.columns);
-        let pieces = packing.read(g, x.residual, &self.weights, period);
-        self.finish(g, packing, x, pieces, period)
+    /// For each block, the pieces of the result. The norm's factor comes last, so the two are computed side by side.
+    pub fn apply(&self, g: &mut Graph, blocks: &[PackingLayout], x: &[Normed]) -> Vec<Vec<Value>> {
+        self.apply_mapped(g, blocks, x, |_| None)
     }
 
-    /// The same for a decode pass, with zeros in place of the copies that would fill a ciphertext.
-    pub fn apply_once(&self, g: &mut Graph, packing: PackingLayout, x: Normed) -> Vec<Value> {
-        let (period, slots) = (packing.period(self.weights.columns), packing.layout.slots);
-        let mut pieces = packing.read(g, x.residual, &self.weights, period);
-        if period < slots {
-            pieces[0] = g.multiply_plaintext(pieces[0], Plaintext::mask(1.0, move |slot| slot < period));
-        }
-        self.finish(g, packing, x, pieces, slots)
+    /// The same, where `map` may give a block a slope and a shift for its result.
+    pub fn apply_mapped(
+        &self,
+        g: &mut Graph,
+        blocks: &[PackingLayout],
+        x: &[Normed],
+        map: impl Fn(PackingLayout) -> Option<(f64, f64)>,
+    ) -> Vec<Vec<Value>> {
+        let period = blocks[0].period(self.weights.columns);
+        let residuals = Vec::from_iter(x.iter().map(|x| x.residual));
+        let products = blocks[0].read(g, &residuals, &self.weights, period);
+        let of_block = |((&block, x), mut pieces): ((&PackingLayout, &Normed), Vec<Value>)| {
+            let mut bias = self.bias.clone();
+            if let Some((slope, shift)) = map(block) {
+                pieces.iter_mut().for_each(|piece| *piece = g.apply(Op::Scale(slope), &[*piece]));
+                bias = bias.iter().map(|bias| slope * bias + shift).collect();
+            }
+            finish(g, block, Some(x.factor), pieces, period, &bias)
+        };
+        blocks.iter().zip(x).zip(products).map(of_block).collect()
     }
 
-    fn finish(
+    /// The same for one position in expanded packing, with zeros in place of the copies that would fill a ciphertext.
+    /// Without a `factor`, `x` is already normalised.
+    pub fn apply_once(
         &self,
         g: &mut Graph,
         packing: PackingLayout,
-        x: Normed,
-        pieces: Vec<Value>,
-        period: usize,
+        x: Value,
+        factor: Option<Value>,
     ) -> Vec<Value> {
-        let finish = |(index, piece)| {
-            let normed = g.multiply(piece, x.factor);
-            g.add_plaintext(normed, packing.piece(period, index, &self.bias))
-        };
-        pieces.into_iter().enumerate().map(finish).collect()
+        let (period, slots) = (packing.period(self.weights.columns), packing.layout.slots);
+        let mut pieces = packing.read(g, &[x], &self.weights, period).remove(0);
+        if period < slots {
+            pieces[0] = g.multiply_plaintext(pieces[0], Plaintext::mask(1.0, move |slot| slot < period));
+        }
+        finish(g, packing, factor, pieces, slots, &self.bias)
     }
+}
+
+fn finish(
+    g: &mut Graph,
+    packing: PackingLayout,
+    factor: Option<Value>,
+    pieces: Vec<Value>,
+    period: usize,
+    bias: &Arc<[f64]>,
+) -> Vec<Value> {
+    let finish = |(index, piece)| {
+        let normed = factor.map_or(piece, |factor| g.multiply(piece, factor));
+        g.add_plaintext(normed, packing.piece(period, index, bias))
+    };
+    pieces.into_iter().enumerate().map(finish).collect()
 }
 
 /// A matrix that writes to the residual stream, at the activation scale of the next norm.
 pub(crate) struct OutputProjection {
     pub weights: Arc<Weights>,
     bias: Arc<[f32]>,
+    /// What multiplies the result at position 0.
+    first_scale: f64,
 }
 
 impl OutputProjection {
@@ -97,12 +126,29 @@ impl OutputProjection {
         Self {
             weights: Arc::new(Weights { rows: next.hidden_size(), columns: entries, data }),
             bias: bias.into(),
+            first_scale: next.first_scale(),
         }
     }
 
-    pub fn apply(&self, g: &mut Graph, packing: PackingLayout, pieces: &[Value]) -> Value {
-        let (x, bias) = (packing.write(g, pieces, &self.weights), self.bias.clone());
-        g.add_plaintext(x, packing.residual(move |_, channel| bias.get(channel).map_or(0.0, |&b| b.into())))
+    /// The result of each block's pieces.
+    pub fn apply(&self, g: &mut Graph, blocks: &[PackingLayout], mut pieces: Vec<Vec<Value>>) -> Vec<Value> {
+        let first_scale = self.first_scale;
+        // All blocks share the product's level, so the one with position 0 spends its extra level before that.
+        if blocks[0].has_position_zero() {
+            for piece in &mut pieces[0] {
+                *piece = g.multiply_plaintext(*piece, blocks[0].by_position(first_scale, 1.0));
+            }
+        }
+        let products = blocks[0].write(g, &pieces, &self.weights);
+        let add_bias = |(x, block): (Value, &PackingLayout)| {
+            let bias = self.bias.clone();
+            let at = move |position: usize, channel: usize| {
+                bias.get(channel)
+                    .map_or(0.0, |&b| f64::from(b) * if position == 0 { first_scale } else { 1.0 })
+            };
+            g.add_plaintext(x, block.residual(at))
+        };
+        products.into_iter().zip(blocks).map(add_bias).collect()
     }
 }
 

@@ -63,17 +63,17 @@ impl Sections {
         });
 
         let (mut holdings, mut seen) = (vec![Holding::default(); 2 * layers], HashSet::new());
-        // The last pass chooses a token, so it has every section's matrices.
-        for (_, node) in plan.schedule(plan.passes().len() - 1, 0).instructions() {
-            let own = &mut holdings[node.stage.section(layers)];
-            match &node.op {
-                Op::Linear(map) if seen.insert(Arc::as_ptr(map.weights())) => {
-                    own.weights += (map.weights().rows * map.weights().columns * size_of::<f32>()) as u64;
+        let mut tensors = HashSet::new();
+        // The first pass embeds tokens, and the last one has all other matrices.
+        for schedule in [0, plan.passes().len() - 1].map(|pass| plan.schedule(pass, 0)) {
+            for (_, node) in schedule.instructions() {
+                let own = &mut holdings[node.stage.section(layers)];
+                if let Some(weights) = node.op.weights().filter(|weights| seen.insert(Arc::as_ptr(weights))) {
+                    own.weights += (weights.rows * weights.columns * size_of::<f32>()) as u64;
                 }
-                &Op::Store { depth, .. } => {
-                    own.cache += plan.preset().ciphertext_bytes(depth) * plan.blocks()
+                if matches!(node.op, Op::Store { state, .. } if tensors.insert(state.tensor)) {
+                    own.cache += plan.stored_bytes(&node.op);
                 }
-                _ => {}
             }
         }
         Self {

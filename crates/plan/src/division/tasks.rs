@@ -117,7 +117,8 @@ impl Tasks {
     ) {
         let first = self.values();
         for part in pairing.parts(numbers.clone()) {
-            let inputs = if let Op::Mix { .. } = node.op { pairing.groups_of(&part) } else { 0..1 };
+            let inputs =
+                if let Op::Mix { .. } = node.op { pairing.groups_of(&part) } else { 0..node.inputs.len() };
             let outputs =
                 if part == numbers { node.outputs.clone() } else { self.values()..self.values() + 1 };
             self.values.resize(self.values().max(outputs.end), None);

@@ -178,7 +178,7 @@ pub(crate) fn need(node: &Node, needs: &[usize]) -> usize {
 /// The highest level at which a node can work, whatever its inputs have.
 fn ceiling(op: &Op, top: usize) -> usize {
     match op {
-        Op::Token { .. } | Op::Noise { .. } => PROMPT_LEVEL,
+        Op::Token { .. } | Op::Ids { .. } | Op::Noise { .. } => PROMPT_LEVEL,
         _ => op.stored_depth().map_or(top, |depth| depth.min(top)),
     }
 }

@@ -106,7 +106,7 @@ impl Work<'_> {
     pub fn diagonals(
         &mut self,
         matrix: &DeviceMatrix,
-        diagonals: &[Diagonal],
+        diagonals: &[[Diagonal; 2]],
         period: usize,
         scale: f64,
     ) -> Vec<ModUp> {

@@ -134,20 +134,18 @@ fn encoding_of_weights(ring: &Ring, _: &[Poly; 3]) -> Vec<Poly> {
     let weights: Vec<f32> = (0..rows * columns).map(|_| generator.random_range(-1.0..1.0)).collect();
     let across = SlotIndex { shift: 2, keep: !0, offset: 5, wrap: 31 };
     let along = SlotIndex { shift: 0, keep: 31, offset: -3, wrap: !0 };
-    let diagonals = [
+    let [first, second] = [
         Diagonal { row: across, column: along, first_column: 0, width: 24, vacant: 0 },
         Diagonal { row: along, column: across, first_column: 32, width: 32, vacant: 2 },
     ];
+    let diagonals = [[first, second.emptied()], [second, first]];
     let encode = |period: usize| match ring.device() {
         Some(device) => {
             ring.diagonals(&DeviceMatrix::new(device, rows, columns, &weights), &diagonals, period, scale)
         }
-        None => Vec::from(diagonals.map(|diagonal| {
-            ring.plaintext(
-                period,
-                (0..period).map(|slot| diagonal.weight(slot, columns, &weights).into()),
-                scale,
-            )
+        None => Vec::from(diagonals.map(|parts| {
+            let at = |slot| parts.map(|part| part.weight(slot, columns, &weights));
+            ring.plaintext(period, (0..period).map(at).map(|[re, im]| Complex::new(re, im)), scale)
         })),
     };
     each(ring, &Vec::from_iter([SHORTEST_PERIOD, ring.degree() / 2].into_iter().flat_map(encode)))

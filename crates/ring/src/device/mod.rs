@@ -61,7 +61,7 @@ impl Ring {
     pub fn diagonals(
         &self,
         matrix: &DeviceMatrix,
-        diagonals: &[Diagonal],
+        diagonals: &[[Diagonal; 2]],
         period: usize,
         scale: f64,
     ) -> Vec<ModUp> {

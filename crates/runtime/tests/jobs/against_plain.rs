@@ -3,11 +3,10 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use hushloop_graph::Form;
 use hushloop_model::{Forward, KvCache, Model};
 use hushloop_nn::{Selection, Transformer, calibrate, calibrate_for};
-use hushloop_plan::{Plan, PlanError, Schemes, Settings};
-use hushloop_runtime::{Event, RangeViolation, simulate};
+use hushloop_plan::{Plan, PlanError, Prompting, Schemes, Settings};
+use hushloop_runtime::{Event, RangeViolation, simulate, simulate_lane};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
@@ -22,11 +21,20 @@ fn one_hots(
     tokens: usize,
 ) -> (Vec<Option<Vec<f64>>>, Vec<RangeViolation>) {
     let plan = Plan::new(transformer.clone(), preset(), prompt.len(), tokens).unwrap();
-    let mut vectors = Vec::new();
-    let Ok(violations) = simulate::<Infallible>(&plan, prompt, &[], &mut |event| {
+    one_hots_under(&plan, prompt, prompt.len())
+}
+
+/// The same for a prompt that ends after `length` of these tokens.
+fn one_hots_under(
+    plan: &Plan,
+    tokens: &[u32],
+    length: usize,
+) -> (Vec<Option<Vec<f64>>>, Vec<RangeViolation>) {
+    let (mut vectors, vocabulary) = (Vec::new(), plan.circuit().shape().vocabulary);
+    let Ok(violations) = simulate_lane::<Infallible>(plan, 0, tokens, length, &[], &mut |event| {
         if let Event::Token { one_hot, health, .. } = event {
             let is_healthy = health.iter().all(|x| x.abs() < 1.1);
-            vectors.push(is_healthy.then(|| one_hot.concat()[..transformer.config().vocabulary].to_vec()));
+            vectors.push(is_healthy.then(|| one_hot.concat()[..vocabulary].to_vec()));
         }
         Ok(())
     });
@@ -37,20 +45,42 @@ fn assert_same_tokens(model: &Arc<Model>, prefix: &[u32]) {
     assert_same_tokens_by(Selection::default(), model, prefix);
 }
 
-/// Generates to the last position from prompts of several lengths, up to the first near tie of each.
+/// Generates to the last position from prompts of several lengths, padded or not, up to the first near tie of each.
 pub fn assert_same_tokens_by(selection: Selection, model: &Arc<Model>, prefix: &[u32]) {
     let calibration = calibrate_for(selection, model, prefix, POSITIONS, None, &mut |_| {}).unwrap();
     let transformer = Arc::new(Transformer::new(model, &calibration, preset().slots()).unwrap());
     let (forward, vocabulary) = (Forward::new(model), model.config().vocabulary);
     let mut random = ChaCha8Rng::seed_from_u64(7);
     let mut compared = 0;
-    let longest = Plan::new(transformer.clone(), preset(), POSITIONS - prefix.len(), 1).unwrap();
-    assert!(longest.passes().iter().any(|pass| pass.form == Form::Prefill));
-    for length in [1, 2, 9, 16, 23, POSITIONS - prefix.len() - 3] {
-        let prompt: Vec<u32> = (0..length).map(|_| random.random_range(1..vocabulary as u32)).collect();
-        let (vectors, violations) = one_hots(&transformer, &prompt, POSITIONS + 1 - prefix.len() - length);
-        assert!(violations.is_empty(), "{}", violations[0]);
-        let (mut cache, mut unread) = (KvCache::new(model.config()), [prefix, &prompt].concat());
+    let (room, default) = (POSITIONS - prefix.len(), Settings::default());
+    let (narrow, uncached) =
+        (Settings { prefill_blocks: Some(1), ..default }, Settings { cache: false, ..default });
+    for (length, padded, settings) in [
+        (1, None, default),
+        (9, None, default),
+        (23, None, narrow),
+        (room - 3, None, default),
+        (1, Some(32), default),
+        (2, Some(room - 8), narrow),
+        (16, Some(16), default),
+        (23, Some(room - 8), default),
+        (5, Some(room - 2), uncached),
+    ] {
+        let count = padded.unwrap_or(length);
+        let tokens: Vec<u32> = (0..count).map(|_| random.random_range(1..vocabulary as u32)).collect();
+        let (prompt, prompting) =
+            (&tokens[..length], Prompting::Ids { tokens: count, is_padded: padded.is_some() });
+        let plan = Plan::of_request(
+            transformer.clone(),
+            preset(),
+            &prompting,
+            room + 1 - count,
+            settings,
+            &mut |_| {},
+        );
+        let (vectors, violations) = one_hots_under(&plan.unwrap(), &tokens, length);
+        assert!(violations.is_empty(), "{length} padded to {padded:?}: {}", violations[0]);
+        let (mut cache, mut unread) = (KvCache::new(model.config()), [prefix, prompt].concat());
         for vector in vectors {
             let vector = vector.expect("every range check holds");
             let logits = forward.extend(&mut [(&mut cache, &unread)], &mut ());
@@ -62,7 +92,7 @@ pub fn assert_same_tokens_by(selection: Selection, model: &Arc<Model>, prefix: &
             if !is_clean {
                 assert!(
                     logits[ranking[0]] - logits[ranking[1]] < 0.05,
-                    "wrong token at position {}",
+                    "wrong token at position {}, padded to {padded:?}",
                     cache.len()
                 );
                 break;

@@ -4,11 +4,11 @@ use std::convert::Infallible;
 use std::sync::{Arc, LazyLock};
 
 use hushloop_ckks::{Context, ResultCiphertext, SecretKey, SeededCiphertext};
-use hushloop_graph::Circuit;
+use hushloop_graph::{Circuit, ID_STRIDE, LAST_MARK};
 use hushloop_model::{Config, Forward, KvCache, Model};
 use hushloop_nn::{Transformer, calibrate};
 use hushloop_params::Preset;
-use hushloop_plan::{PROMPT_LEVEL, Plan, Settings, bootstrap_law};
+use hushloop_plan::{PROMPT_LEVEL, Plan, Prompting, Settings, bootstrap_law};
 use hushloop_runtime::{EncryptedRun, Event};
 use hushloop_tfhe::Evaluators;
 use serde_json::json;
@@ -29,8 +29,17 @@ fn combinations() -> impl Iterator<Item = Settings> {
 }
 
 fn encrypt(prompt: &[u32]) -> Vec<Vec<SeededCiphertext>> {
-    let one_hot = |token: u32| (0..=token).map(|id| f64::from(id == token)).collect::<Vec<_>>();
-    prompt.iter().map(|&token| vec![SECRET.encrypt(&one_hot(token), PROMPT_LEVEL)]).collect()
+    encrypt_padded(prompt, prompt.len())
+}
+
+/// The id vector of a prompt that ends after `length` of these tokens.
+fn encrypt_padded(tokens: &[u32], length: usize) -> Vec<Vec<SeededCiphertext>> {
+    let entry = |at: usize| match at % ID_STRIDE {
+        LAST_MARK => f64::from(at / ID_STRIDE + 1 == length),
+        bit => f64::from(tokens[at / ID_STRIDE] >> bit & 1),
+    };
+    let entries = Vec::from_iter((0..tokens.len() * ID_STRIDE).map(entry));
+    vec![entries.chunks(preset().slots()).map(|piece| SECRET.encrypt(piece, PROMPT_LEVEL)).collect()]
 }
 
 /// Collects each step's token and the engine's count of its bootstraps.
@@ -87,16 +96,22 @@ fn slow_every_combination_gives_the_same_tokens_at_the_planned_count_and_each_op
 
 #[test]
 #[ignore = "slow"]
-fn slow_a_run_goes_on_from_its_saved_state_after_any_pass() {
+fn slow_a_padded_run_goes_on_from_its_saved_state_after_any_pass() {
     let (_folder, model) = llama(json!({"model_type": "qwen3", "head_dim": 16}));
-    let calibration = calibrate(&model, &[0], POSITIONS, None, &mut |_| {}).unwrap();
+    let calibration = calibrate(&model, &[], POSITIONS, None, &mut |_| {}).unwrap();
     let transformer = Arc::new(Transformer::new(&model, &calibration, preset().slots()).unwrap());
-    let (evaluator, prompt) = (Evaluators::with_fresh_keys(&SECRET), Vec::from_iter(100..116));
-    let plan = Arc::new(Plan::new(transformer.clone(), preset(), prompt.len(), 2).unwrap());
+    let (evaluator, prompt) = (Evaluators::with_fresh_keys(&SECRET), Vec::from_iter(100..135));
+    // The prompt ends in the second block of a pass, and another pass holds only padding.
+    let (length, prompting) = (19, Prompting::Ids { tokens: prompt.len(), is_padded: true });
+    let settings = Settings { prefill_blocks: Some(2), ..Settings::default() };
+    let plan =
+        |tokens| Plan::of_request(transformer.clone(), preset(), &prompting, tokens, settings, &mut |_| {});
+    let (longer, plan) = (plan(3).unwrap(), Arc::new(plan(2).unwrap()));
+    assert_eq!(Vec::from_iter(plan.passes().iter().map(|pass| pass.positions.end)), [32, 35, 36]);
 
     let (mut steps, mut saved) = (Vec::new(), Vec::new());
     for pass in 0..plan.passes().len() {
-        let mut run = EncryptedRun::new(plan.clone(), &evaluator, encrypt(&prompt));
+        let mut run = EncryptedRun::new(plan.clone(), &evaluator, encrypt_padded(&prompt, length));
         if pass > 0 {
             assert!(run.restore(&mut &saved[..saved.len() - 1], 0).is_err());
             run.restore(&mut &saved[..], 0).unwrap();
@@ -106,12 +121,12 @@ fn slow_a_run_goes_on_from_its_saved_state_after_any_pass() {
         saved.clear();
         run.save(&mut saved).unwrap();
     }
-    let expected = plain_tokens(&model, &[&[0], &prompt[..]].concat(), 2);
+    let expected = plain_tokens(&model, &prompt[..length], 2);
     assert_eq!(
         steps,
         expected.into_iter().zip(plan.steps().iter().map(|step| step.bootstraps)).collect::<Vec<_>>()
     );
-    assert_ne!(plan.digest(), Plan::new(transformer.clone(), preset(), prompt.len(), 3).unwrap().digest());
+    assert_ne!(plan.digest(), longer.digest());
 }
 
 #[test]
@@ -125,6 +140,14 @@ fn the_closed_form_and_the_totals_agree_with_every_schedule() {
         assert!(
             plan.steps()[1..].iter().all(|step| law.at(step.context) == step.bootstraps),
             "{settings:?}: {law}"
+        );
+        let padded = Prompting::Ids { tokens: 32, is_padded: true };
+        let padded =
+            Plan::of_request(transformer.clone(), preset, &padded, 40, settings, &mut |_| {}).unwrap();
+        let own = padded.law(padded.steps()[39].context).unwrap();
+        assert!(
+            padded.steps()[1..].iter().all(|step| own.at(step.context) == step.bootstraps),
+            "{settings:?}: {own}"
         );
         let of_pass = |index| {
             let schedule = plan.schedule(index, 0);

@@ -1,13 +1,14 @@
 //! Each kind of node as operations on ciphertexts. A node speaks of one sequence, and a ciphertext may hold several.
 
-use std::ops::Range;
+mod attention;
+mod embedding;
 
 use hushloop_ckks::device::Device;
 use hushloop_ckks::{Ciphertext, Diagonals, Evaluator, ResultCiphertext, SeededCiphertext};
-use hushloop_graph::{LinearMap, Lookup, Node, Op, Pair, Pairing};
+use hushloop_graph::{LinearMap, Lookup, Node, Op, Shuffle};
 use hushloop_tfhe::{Evaluators, LutEvaluator, SchemeSwitch};
 
-use crate::executor::{Backend, Block, Blocks};
+use crate::executor::{Backend, Blocks};
 use crate::health::HEALTH_UNIT;
 use crate::lanes::Lanes;
 use crate::resident::ResidentWeights;
@@ -16,41 +17,9 @@ pub(crate) struct Encrypted<'a> {
     pub evaluator: &'a Evaluator,
     tables: Option<&'a LutEvaluator>,
     lanes: Lanes,
-    /// For each token, the pieces of its one-hot vector.
+    /// The pieces of each vector of the request.
     prompt: Vec<Vec<SeededCiphertext>>,
     weights: ResidentWeights,
-}
-
-/// Yields the rotated block of each pair in turn. Neighbouring offsets are one rotation apart.
-struct Rotations<'a> {
-    evaluator: &'a Evaluator,
-    lanes: Lanes,
-    period: usize,
-    blocks: Blocks<'a, Ciphertext>,
-    last: Option<(Pair, Ciphertext)>,
-}
-
-impl Rotations<'_> {
-    /// The result has the level of `beside`.
-    fn of(&mut self, pair: Pair, beside: &Ciphertext) -> Ciphertext {
-        let evaluator = self.evaluator;
-        let (offset, block) = match self.last.take() {
-            Some((last, rotated)) if last.block == pair.block => (last.offset, rotated),
-            _ => match (self.blocks)(pair.block) {
-                Block::Stored(block) => (0, evaluator.lower(&block, beside.level())),
-                Block::Public(values) => (
-                    0,
-                    evaluator.add_values(
-                        &evaluator.multiply_integer(beside, 0),
-                        &self.lanes.interleave(vec![values]),
-                    ),
-                ),
-            },
-        };
-        let steps = (pair.offset as isize - offset as isize) * self.period as isize;
-        let rotated = evaluator.rotate(&block, self.lanes.step(steps));
-        self.last.insert((pair, rotated)).1.clone()
-    }
 }
 
 impl<'a> Encrypted<'a> {
@@ -82,15 +51,6 @@ impl<'a> Encrypted<'a> {
         self.lanes.interleave(nodes.iter().map(of_lane).collect())
     }
 
-    /// The [mask](Pairing::mask) of a pair, for all lanes.
-    fn mask(&self, nodes: &[&Node], pair: Pair, value: f64) -> Vec<f64> {
-        let of_lane = |node: &&Node| match &node.op {
-            Op::Scores { pairing, .. } | Op::Mix { pairing, .. } => pairing.mask(pair, value),
-            _ => unreachable!("all lanes have the same kind of node"),
-        };
-        self.lanes.interleave(nodes.iter().map(of_lane).collect())
-    }
-
     fn linear(&self, map: &LinearMap, inputs: &[&Ciphertext]) -> Vec<Ciphertext> {
         let shifted: Vec<_> = inputs.iter().map(|x| self.rotate(x, -(map.shift() as isize))).collect();
         let lanes = self.lanes;
@@ -103,10 +63,27 @@ impl<'a> Encrypted<'a> {
                 lanes.fill(slots, |own| map.fill_diagonal(output, input, m, own))
             },
         };
-        let sums = self.weights.product(self.evaluator, &Vec::from_iter(&shifted), map, &diagonals, lanes);
+        let shifted = Vec::from_iter(&shifted);
+        let sets = Vec::from_iter(shifted.chunks(map.inputs()));
+        let sums = self.weights.products(self.evaluator, &sets, map, &diagonals, lanes);
         let Some(mask) = map.mask() else { return sums };
         let mask = lanes.interleave(vec![mask]);
         sums.iter().map(|sum| self.masked(sum, &mask, &map.spread())).collect()
+    }
+
+    fn shuffle(&self, shuffle: &Shuffle, inputs: &[&Ciphertext]) -> Ciphertext {
+        let lanes = self.lanes;
+        let write = |input: usize, m: usize, slots: &mut [f64]| {
+            slots.iter_mut().enumerate().for_each(|(slot, x)| *x = (shuffle.weight)(input, m, slot));
+        };
+        let diagonals = Diagonals {
+            outputs: 1,
+            step: shuffle.step * lanes.0,
+            count: shuffle.count,
+            period: self.evaluator.context().preset().slots(),
+            fill: &|_, input, m, slots| lanes.fill(slots, |own| write(input, m, own)),
+        };
+        self.evaluator.matrix_product(inputs, &diagonals, &lanes.steps(&shuffle.sums)).remove(0)
     }
 
     /// The rotate-and-sum comes before the rescale, so it gathers no noise.
@@ -121,95 +98,8 @@ impl<'a> Encrypted<'a> {
             .remove(0)
     }
 
-    fn rotations<'b>(&'b self, pairing: &Pairing, blocks: Blocks<'b, Ciphertext>) -> Rotations<'b> {
-        Rotations {
-            evaluator: self.evaluator,
-            lanes: self.lanes,
-            period: pairing.layout.period(),
-            blocks,
-            last: None,
-        }
-    }
-
-    /// What the pairs with these `numbers` add to a node of scores or of weighted values. For the second, `inputs`
-    /// are only the groups in which they lie.
-    pub fn part(
-        &self,
-        nodes: &[&Node],
-        numbers: Range<usize>,
-        inputs: &[&Ciphertext],
-        blocks: Blocks<Ciphertext>,
-    ) -> Ciphertext {
-        match &nodes[0].op {
-            Op::Scores { pairing, slope, .. } => {
-                self.scores(nodes, pairing, numbers, *slope, inputs[0], blocks)
-            }
-            Op::Mix { pairing, .. } => self.mix(nodes, pairing, numbers, inputs, blocks),
-            _ => unreachable!("no other node has parts"),
-        }
-    }
-
     fn sum(&self, terms: impl Iterator<Item = Ciphertext>) -> Ciphertext {
-        terms.reduce(|a, b| self.evaluator.add(&a, &b)).expect("there is a pair")
-    }
-
-    /// Packs by Horner's rule, from the last pair.
-    fn scores(
-        &self,
-        nodes: &[&Node],
-        pairing: &Pairing,
-        numbers: Range<usize>,
-        slope: f64,
-        query: &Ciphertext,
-        blocks: Blocks<Ciphertext>,
-    ) -> Ciphertext {
-        let (evaluator, mut keys) = (self.evaluator, self.rotations(pairing, blocks));
-        let (heads, (_, column)) = (pairing.layout.heads as isize, pairing.group_and_column(numbers.start));
-        let scores = pairing.pairs()[numbers].iter().rev().map(|&pair| {
-            let sums = self.sum_of_products(&[(query, &keys.of(pair, query))], &pairing.over_channels());
-            evaluator.multiply_values(&sums, &self.mask(nodes, pair, slope))
-        });
-        let pack = |later: Ciphertext, own| evaluator.add(&own, &self.rotate(&later, heads));
-        self.rotate(&scores.reduce(pack).expect("a part has a pair"), column as isize * heads)
-    }
-
-    fn mix(
-        &self,
-        nodes: &[&Node],
-        pairing: &Pairing,
-        numbers: Range<usize>,
-        groups: &[&Ciphertext],
-        blocks: Blocks<Ciphertext>,
-    ) -> Ciphertext {
-        let (evaluator, mut values, to_channels) =
-            (self.evaluator, self.rotations(pairing, blocks), pairing.to_channels());
-        let (heads, first) = (pairing.layout.heads as isize, pairing.groups_of(&numbers).start);
-        let unpacked = numbers.scan(None, |last, number| {
-            let (group, column) = pairing.group_and_column(number);
-            let packed = match last.take().filter(|_| column > 0) {
-                Some(last) => self.rotate(&last, -heads),
-                None => self.rotate(groups[group - first], -(column as isize) * heads),
-            };
-            Some((pairing.pairs()[number], last.insert(packed).clone()))
-        });
-        let mut factors = unpacked.map(|(pair, weights)| {
-            let weights = if pairing.masks_weights() {
-                self.masked(&weights, &self.mask(nodes, pair, 1.0), &to_channels)
-            } else {
-                evaluator.rotate_and_sum(&weights, &self.lanes.steps(&to_channels))
-            };
-            (values.of(pair, &weights), weights)
-        });
-        // A block's worth of products share a relinearisation. More would only take memory.
-        let batches = std::iter::from_fn(|| {
-            Some(factors.by_ref().take(pairing.layout.tokens_per_block()).collect::<Vec<_>>())
-        });
-        self.sum(batches.take_while(|batch| !batch.is_empty()).map(|batch| {
-            self.sum_of_products(
-                &batch.iter().map(|(a, b)| (a, b)).collect::<Vec<_>>(),
-                &pairing.over_stripes(),
-            )
-        }))
+        terms.reduce(|a, b| self.evaluator.add(&a, &b)).expect("there is a term")
     }
 }
 
@@ -260,7 +150,10 @@ impl Backend for Encrypted<'_> {
                 evaluator.add_constant(&evaluator.multiply_integer(&square, 2), -1.0)
             }),
             Op::Linear(map) => return self.linear(map, inputs),
+            Op::Shuffle(shuffle) => self.shuffle(shuffle, inputs),
+            Op::Embed(table) => self.embed(table, inputs),
             Op::Token { .. }
+            | Op::Ids { .. }
             | Op::Noise { .. }
             | Op::Probe
             | Op::Load { .. }
