@@ -124,7 +124,9 @@ impl Planner {
             Form::Prefill => self.earliest_prefill(&pass.positions),
         };
         let moved = |range: &Range<usize>| range.start - (end - earliest)..range.end - (end - earliest);
-        Pass { positions: moved(&pass.positions), tokens: moved(&pass.tokens), ..pass.clone() }
+        // A generated token stays one.
+        let prompt_end = if end > pass.prompt_end { pass.prompt_end.min(earliest - 1) } else { pass.prompt_end };
+        Pass { positions: moved(&pass.positions), tokens: moved(&pass.tokens), prompt_end, ..pass.clone() }
     }
 
     /// Where the first decode pass of the same kind ends.

@@ -38,6 +38,10 @@ const TOTAL_SHARE: f64 = 0.9;
 /// table's error has so long a tail that a steeper check would fail on good input.
 const TOTAL_DOUBLINGS: usize = 2;
 
+/// A table's own error takes the final sum a little past its range now and then. The simulator names a
+/// range violation only beyond this many times that range, which is still short of what fails the check.
+const TABLE_TAIL: f64 = 2.0;
+
 /// A table's error has a long tail, so its root mean square is this many times under what a round can bear.
 const TABLE_MARGIN: f64 = 8.0;
 
@@ -276,6 +280,7 @@ fn normalise_and_square(
         if let Some(total) = total {
             let sum = set.sums.of_squares(g, &roots);
             check_total(g, sum, total);
+            g.restrict(Interval::new(-TABLE_TAIL, TABLE_TAIL));
         }
         squares.extend(roots.iter().map(|&root| g.multiply(root, root)));
     }
