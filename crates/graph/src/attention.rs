@@ -8,7 +8,10 @@
 //! one softmax. This is the packing optimization of [AR-HE](https://arxiv.org/abs/2610.04912).
 //! Pair number `c` of a group goes to the slots `stripe · period + head - c · heads`.
 //!
-//! Scores and weighted values are sums over *parts*, which are runs of pairs that need nothing of one another. One
+//! A *skewed* pairing has every offset of each block that it needs, and interleaves the blocks of a group. That is the order
+//! in which one product of a whole block of queries with a whole block of keys leaves its scores.
+//!
+//! Otherwise, scores and weighted values are sums over *parts*, which are runs of pairs that need nothing of one another. One
 //! process computes the same parts as several ranks do, so that their results are the same to the bit.
 
 use std::ops::Range;
@@ -18,6 +21,9 @@ use crate::{Form, KvTensor, Layout, Padding, Pass, sum_rotations};
 
 /// The parts of a full group. More would serve more ranks, but each begins with a few rotations of its own.
 const PARTS: usize = 4;
+
+/// With fewer positions in a block, skewed products would save too little.
+const FEWEST_SKEWED: usize = 16;
 
 /// One block, rotated to the left by `offset` stripes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +59,8 @@ pub struct Pairing {
     public_window: usize,
     padding: Padding,
     pairs: Vec<Pair>,
+    /// The blocks of the cache that a skewed pairing reads. Empty for any other.
+    skewed_blocks: Vec<usize>,
     group_width: usize,
     /// For each group, the use of every slot. All layers ask, but only when the pass runs.
     uses: Vec<OnceLock<Vec<Slot>>>,
@@ -81,6 +89,7 @@ impl Pairing {
             public_window: if pass.padding.is_some() { usize::MAX } else { public_window },
             padding: Padding::default(),
             pairs: Vec::new(),
+            skewed_blocks: Vec::new(),
             group_width: pass.group_width.clamp(1, layout.head_dim),
             uses: Vec::new(),
         };
@@ -91,8 +100,39 @@ impl Pairing {
             pass.reserved.is_some() || (0..tokens_per_block).any(|stripe| pairing.attends(*pair, stripe))
         };
         pairing.pairs = all.filter(is_needed).collect();
+        // A block of the cache is skewed once for all blocks of queries, so it takes several of those to pay.
+        let can_skew = (FEWEST_SKEWED..=layout.head_dim).contains(&tokens_per_block)
+            && pairing.group_width == layout.head_dim;
+        if can_skew && layout.by_block(pass.positions.clone()).count() > 1 {
+            pairing.skew(blocks);
+        }
         pairing.uses = vec![OnceLock::new(); pairing.groups()];
         Self { public_window, padding: pass.padding.unwrap_or_default(), ..pairing }
+    }
+
+    /// Puts the pairs in the skewed order. Block number `unread` fills up the last group.
+    fn skew(&mut self, unread: usize) {
+        let (tokens_per_block, interleaved) = (self.layout.tokens_per_block(), self.blocks_in_group());
+        self.skewed_blocks = self.pairs.iter().map(|pair| pair.block).collect();
+        self.skewed_blocks.dedup();
+        let mut pairs = Vec::new();
+        for blocks in self.skewed_blocks.chunks(interleaved) {
+            pairs.extend((0..self.layout.head_dim).map(|column| Pair {
+                block: blocks.get(column % interleaved).copied().unwrap_or(unread),
+                offset: tokens_per_block - 1 - column / interleaved,
+            }));
+        }
+        self.pairs = pairs;
+    }
+
+    /// The blocks of the cache that it reads, in order, if it is skewed. Otherwise none.
+    pub fn skewed_blocks(&self) -> &[usize] {
+        &self.skewed_blocks
+    }
+
+    /// The blocks in each group of a skewed pairing.
+    pub fn blocks_in_group(&self) -> usize {
+        self.layout.head_dim / self.layout.tokens_per_block()
     }
 
     /// The model's heads, without padding.

@@ -167,8 +167,14 @@ impl Op {
 pub enum Source {
     /// Those of the pass's block with this number, each in its stripe.
     Block(usize),
-    /// One for each position of the pass. That of block `b` lies `b` slots after the last slot of its stripe.
-    AllBlocks,
+    /// A few for each position of the pass, pooled from all its blocks. Those of the first block begin at slot `first` of
+    /// their stripes, and those of each further block lie `stride` slots after the one before.
+    Pooled {
+        /// Where the first block's lie.
+        first: usize,
+        /// The distance between blocks.
+        stride: usize,
+    },
 }
 
 /// One operation with its operands.

@@ -45,7 +45,12 @@ impl Costs {
             Op::Scale(_) => clock.rescale(),
             Op::AddPlaintext(_) => clock.times(1, Cost::PlainProduct),
             Op::MultiplyPlaintext(_, rotations) => clock.mask() + clock.rotate_and_sum(rotations),
-            Op::Products(rotations) => clock.times(1, Cost::Multiplication) + clock.rotate_and_sum(rotations),
+            Op::Products(rotations) => {
+                // Each further pair takes four sums of products, where a diagonal takes two.
+                clock.times(1, Cost::Multiplication)
+                    + clock.times(node.inputs.len() - 2, Cost::PeriodicProduct)
+                    + clock.rotate_and_sum(rotations)
+            }
             Op::Rotate(step) => clock.rotate_and_sum(&[*step]),
             Op::RotateAndSum(steps) => clock.rotate_and_sum(steps),
             Op::Series(series) => {
@@ -113,10 +118,16 @@ impl Clock<'_> {
     /// A rotation without a key of its own is composed from powers of two.
     fn rotate_and_sum(self, steps: &[isize]) -> f64 {
         let keys = |&step: &isize| {
-            let step = step * self.lanes as isize;
-            let has_own_keys = step >= 0 || self.level <= self.preset.right_rotation_level();
-            (if has_own_keys { step.unsigned_abs() } else { self.preset.slots() - step.unsigned_abs() })
-                .count_ones() as usize
+            let (slots, step) = (self.preset.slots(), step * self.lanes as isize);
+            let left = step.rem_euclid(slots as isize) as usize;
+            // With keys to both sides, a run of ones takes two.
+            let signed = |step: usize| ((3 * step) ^ step).count_ones();
+            let has_right_keys = self.level <= self.preset.right_rotation_level();
+            (if has_right_keys {
+                signed(left).min(signed((slots - left) % slots))
+            } else {
+                left.count_ones()
+            }) as usize
         };
         self.times(steps.iter().map(keys).sum(), Cost::Rotation)
     }

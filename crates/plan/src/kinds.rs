@@ -125,7 +125,8 @@ impl Planner {
         };
         let moved = |range: &Range<usize>| range.start - (end - earliest)..range.end - (end - earliest);
         // A generated token stays one.
-        let prompt_end = if end > pass.prompt_end { pass.prompt_end.min(earliest - 1) } else { pass.prompt_end };
+        let prompt_end =
+            if end > pass.prompt_end { pass.prompt_end.min(earliest - 1) } else { pass.prompt_end };
         Pass { positions: moved(&pass.positions), tokens: moved(&pass.tokens), prompt_end, ..pass.clone() }
     }
 

@@ -136,7 +136,10 @@ impl<'a> Simulator<'a> {
             let (period, first) = (layout.period(), layout.block_of(start));
             let (block, slot) = match node.source {
                 Source::Block(block) => (block, slot),
-                Source::AllBlocks => ((slot + 1) % period, (slot + self.slots + 1 - period) % self.slots),
+                Source::Pooled { first, stride } => {
+                    let block = (slot + period - first) % period / stride;
+                    (block, (slot + self.slots - block * stride) % self.slots)
+                }
             };
             layout.position_at(first + block, slot / period)
         };

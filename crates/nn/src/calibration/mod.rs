@@ -88,6 +88,11 @@ pub(crate) struct ScoreRange {
 }
 
 impl ScoreRange {
+    /// A softmax's input is `slope() · (score - offset) + 1`, which maps this range to [-1, 1].
+    pub fn slope(&self) -> f64 {
+        -2.0 / self.lowest
+    }
+
     /// The offset of a head whose softmax has `length` entries.
     pub fn offset(&self, head: usize, length: usize) -> f64 {
         self.offsets[head].iter().zip(length_features(length)).map(|(weight, x)| weight * x).sum()

@@ -77,11 +77,11 @@ impl Argmax {
         let softmax = Softmax::new(STAGE, &ranges.logits, &PRECISION, |start| squares[start..].to_vec())?;
         let hotter =
             ranges.logits.iter().take_while(|score_range| **score_range != *softmax.score_range).count();
-        let shift = 1.0 - softmax.slope() * softmax.score_range.offset(0, config.vocabulary);
+        let shift = 1.0 - softmax.score_range.slope() * softmax.score_range.offset(0, config.vocabulary);
         Ok(Self {
-            head: centred_head(config, model, norm, softmax.slope(), shift),
+            head: centred_head(config, model, norm, softmax.score_range.slope(), shift),
             method: Method::Square(softmax.recipe(&squares[hotter..])),
-            noise_factor: ranges.temperature * softmax.slope(),
+            noise_factor: ranges.temperature * softmax.score_range.slope(),
         })
     }
 

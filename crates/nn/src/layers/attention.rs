@@ -6,10 +6,13 @@ use hushloop_approx::Interval;
 use hushloop_graph::{Form, Graph, KvTensor, Layout, Op, Owners, Pairing, Plaintext, Slot, StageKind, Value};
 use hushloop_model::{Layer, Linear, Matrix};
 
-use super::length::HiddenLength;
+use super::length::{HiddenLength, Masks};
 use super::norm::{Norm, Normed};
 use super::packing::{PackingLayout, Sums, regrouped};
+use super::pool::Pool;
+use super::pooled_softmax::PooledSoftmax;
 use super::projection::QkvProjection;
+use super::skewed;
 use super::softmax::{Entries, Precision, Recipe, Softmax};
 use super::source::Source;
 use super::weights::OutputProjection;
@@ -27,9 +30,12 @@ const PRECISION: Precision = Precision {
     prescales: [8, 2],
 };
 
-/// A key meets the query and a mask before the exponential. A value meets its weight and the output matrix.
+/// A key meets the query and a mask before the exponential. A value meets the output matrix after its weight.
 const SCORE_DEPTH: usize = 2;
-const VALUE_DEPTH: usize = 3;
+const VALUE_DEPTH: usize = skewed::VALUE_DEPTH + 1;
+
+/// With fewer vectors of scores, a pooled softmax would take more bootstraps than it saves.
+const FEWEST_POOLED: usize = 6;
 
 /// The two parts of a layer's public cache.
 const KEYS: usize = 0;
@@ -37,13 +43,15 @@ const VALUES: usize = 1;
 
 pub(crate) struct Attention {
     layer: usize,
-    heads: usize,
     projection: QkvProjection,
     keys: Arc<KvTensor>,
     values: Arc<KvTensor>,
     softmax: Softmax,
     /// For lengths up to each power of two.
     recipes: [OnceLock<Recipe>; usize::BITS as usize],
+    pooled: [OnceLock<Option<PooledSoftmax>>; usize::BITS as usize],
+    /// At each temperature.
+    score_ranges: Vec<ScoreRange>,
     output: OutputProjection,
 }
 
@@ -78,12 +86,13 @@ impl Attention {
         };
         Ok(Self {
             layer,
-            heads: config.heads,
             projection: QkvProjection::new(source, norm)?,
             keys: cache(2 * layer, SCORE_DEPTH + softmax.exponential_depth(), KEYS, Some(&ranges.key_shift)),
             values: cache(2 * layer + 1, VALUE_DEPTH, VALUES, None),
             softmax,
             recipes: std::array::from_fn(|_| OnceLock::new()),
+            pooled: std::array::from_fn(|_| OnceLock::new()),
+            score_ranges: ranges.scores.clone(),
             output: OutputProjection::new(next, order.len(), weights.map(arranged)),
         })
     }
@@ -104,93 +113,175 @@ impl Attention {
     ) -> Vec<Value> {
         g.enter(StageKind::AttentionScores.in_layer(self.layer));
         let projected = self.projection.apply(g, blocks, x, hidden.as_deref_mut());
-        for (&block, &[_, key, value]) in blocks.iter().zip(&projected) {
-            append(g, block, &self.keys, key);
-            append(g, block, &self.values, value);
-        }
-        let masks = hidden.map(|hidden| hidden.masks(g, &pairings[0])).unwrap_or_default();
-        let of_block = |(pairing, &[query, ..]): (&Arc<Pairing>, &[Value; 3])| {
+        let written = |g: &mut Graph, cache: &KvTensor, part: usize| {
             Vec::from_iter(
-                (0..pairing.groups()).map(|group| self.scores(g, pairing, group, query, masks.get(group))),
+                blocks.iter().zip(&projected).map(|(&block, parts)| append(g, block, cache, parts[part])),
             )
         };
-        let mut scores: Vec<Vec<Value>> = pairings.iter().zip(&projected).map(of_block).collect();
+        let (keys, values) = (written(g, &self.keys, 1), written(g, &self.values, 2));
+        let queries = Vec::from_iter(projected.iter().map(|parts| parts[0]));
+
+        let (layout, is_skewed) = (blocks[0].layout, !pairings[0].skewed_blocks().is_empty());
+        let length = pairings[pairings.len() - 1].longest().next_power_of_two();
+        let pooled = self.pooled(blocks, pairings, length);
+        let score_range = pooled.map_or(&self.softmax.score_range, |pooled| &pooled.score_range);
+        let hidden = hidden.map(|hidden| hidden.masks(g, &pairings[0]));
+        let masks = Vec::from_iter(hidden.iter().flat_map(|hidden| &hidden.groups).map(|masks| masks[0]));
+        let mut scores = if is_skewed {
+            let keys = |g: &mut Graph, block| cached(g, blocks[0], &self.keys, &keys, block);
+            skewed::scores(g, pairings, &queries, score_range.slope(), keys)
+        } else {
+            self.scores_by_pairs(g, pairings, &queries, score_range.slope(), &masks)
+        };
+        for (pairing, scores) in pairings.iter().zip(&mut scores) {
+            for (group, scores) in scores.iter_mut().enumerate() {
+                *scores = match &hidden {
+                    Some(masks) => add_hidden_offsets(g, pairing, group, score_range, masks, *scores),
+                    None => g.add_plaintext(*scores, offsets(pairing, group, score_range)),
+                };
+            }
+        }
 
         g.enter(StageKind::Softmax.in_layer(self.layer));
         if blocks[0].form == Form::Prefill {
-            // A prefill has so many pairs that it can pay to score them at the lowest levels.
+            // A prefill has so many scores that it can pay to compute them at the lowest levels.
             scores = regrouped(g.bootstrap_candidate(&scores.concat(), 1), &scores);
         }
-        let length = pairings[pairings.len() - 1].longest().next_power_of_two();
-        let recipe = self.recipes[length.ilog2() as usize]
-            .get_or_init(|| self.softmax.recipe(&later_sums(&self.softmax.score_range, length)));
         let entries = |(&block, pairing): (&PackingLayout, &Arc<Pairing>)| {
             let (softmaxes, slots) = (pairing.clone(), pairing.clone());
             Entries {
                 sums: rows_of_scores(block),
                 owners: Owners::new(pairing.softmaxes(), move |at| softmaxes.softmax_of(at)),
                 slot: Arc::new(move |group, at| slots.slot(group, at)),
-                masks: masks.iter().map(|masks| masks[0]).collect(),
+                masks: masks.clone(),
             }
         };
-        let weights = recipe.apply(g, &scores, &Vec::from_iter(blocks.iter().zip(pairings).map(entries)));
+        let sets = Vec::from_iter(blocks.iter().zip(pairings).map(entries));
+        let weights = match pooled {
+            Some(pooled) => {
+                let pool =
+                    Pool::new(layout, layout.heads, 0, sets.iter().map(|set| set.owners.clone()).collect());
+                pooled.apply(g, &scores, &sets, &pool)
+            }
+            None => self.recipes[length.ilog2() as usize]
+                .get_or_init(|| self.softmax.recipe(&later_sums(score_range, length)))
+                .apply(g, &scores, &sets),
+        };
 
         g.enter(StageKind::AttentionOutput.in_layer(self.layer));
-        let mix = |(pairing, weights): (&Arc<Pairing>, &Vec<Value>)| {
-            g.push(Op::Mix { pairing: pairing.clone(), cache: self.values.clone() }, weights)
+        let mixed = if is_skewed {
+            skewed::mix(g, pairings, &weights, |g, block| cached(g, blocks[0], &self.values, &values, block))
+        } else {
+            let mix = |(pairing, weights): (&Arc<Pairing>, &Vec<Value>)| {
+                g.apply(Op::Mix { pairing: pairing.clone(), cache: self.values.clone() }, weights)
+            };
+            pairings.iter().zip(&weights).map(mix).collect()
         };
-        let mixed = pairings.iter().zip(&weights).map(mix).collect();
-        self.output.apply(g, blocks, mixed)
+        self.output.apply(g, blocks, mixed.into_iter().map(|mixed| vec![mixed]).collect())
     }
 
-    /// The packed scores of one group, as the softmax's input. After a padded prompt it has [masks](HiddenLength::masks).
-    fn scores(
+    /// The pooled softmax, if it suits a pass whose queries attend to at most `length` positions.
+    fn pooled(
+        &self,
+        blocks: &[PackingLayout],
+        pairings: &[Arc<Pairing>],
+        length: usize,
+    ) -> Option<&PooledSoftmax> {
+        let vectors: usize = pairings.iter().map(|pairing| pairing.groups()).sum();
+        if blocks[0].form == Form::Decode
+            || vectors < FEWEST_POOLED
+            || blocks.len() > blocks[0].layout.head_dim
+        {
+            return None;
+        }
+        let fit = || PooledSoftmax::new(&self.score_ranges, &PRECISION, length);
+        self.pooled[length.ilog2() as usize].get_or_init(fit).as_ref()
+    }
+
+    /// For each block of `queries`, `slope` times its packed scores in each group.
+    ///
+    /// A key of the padding may score far outside the range, so its encrypted mask comes here, before the exponential.
+    fn scores_by_pairs(
         &self,
         g: &mut Graph,
-        pairing: &Arc<Pairing>,
-        group: usize,
-        query: Value,
-        masks: Option<&[Value; 3]>,
-    ) -> Value {
-        let (pairing, slope, score_range) =
-            (pairing.clone(), self.softmax.slope(), self.softmax.score_range.clone());
-        let op = Op::Scores { pairing: pairing.clone(), cache: self.keys.clone(), group, slope };
-        if let Some(masks) = masks {
-            // A key of the padding may score far outside the range, so the mask comes before the exponential.
-            let mut terms = vec![g.apply(op, &[query, masks[0]])];
-            for (feature, &mask) in masks.iter().enumerate() {
-                let (score_range, heads) = (score_range.clone(), pairing.layout.heads);
-                let weight = move |slot: usize| {
-                    let offset =
-                        score_range.offsets.get(slot % heads).map_or(0.0, |offsets| offsets[feature]);
-                    f64::from(feature == 0) - slope * offset
-                };
-                terms.push(g.multiply_plaintext(mask, Plaintext::new(weight)));
-            }
-            return g.sum(&terms);
-        }
-        let scores = g.apply(op, &[query]);
-        let (heads, shifts) = (self.heads, OnceLock::<Vec<Vec<f64>>>::new());
-        let shift = move |slot: usize| {
-            let of_stripe = |stripe| {
-                let offset = |head: usize| match pairing.query(stripe) {
-                    // Position 0 has no score, and stands in the middle of the range.
-                    None | Some(0) => score_range.span / 2.0,
-                    Some(query) => score_range.offset(head, pairing.length(query)),
-                };
-                (0..heads).map(|head| 1.0 - slope * offset(head)).collect()
+        pairings: &[Arc<Pairing>],
+        queries: &[Value],
+        slope: f64,
+        masks: &[Value],
+    ) -> Vec<Vec<Value>> {
+        let of_block = |(pairing, &query): (&Arc<Pairing>, &Value)| {
+            let of_group = |group: usize| {
+                let inputs = Vec::from_iter([query].into_iter().chain(masks.get(group).copied()));
+                g.apply(
+                    Op::Scores { pairing: pairing.clone(), cache: self.keys.clone(), group, slope },
+                    &inputs,
+                )
             };
-            let shifts =
-                shifts.get_or_init(|| (0..pairing.layout.tokens_per_block()).map(of_stripe).collect());
-            let is_live = pairing.slot(group, slot) == Slot::Live;
-            if is_live { shifts[pairing.stripe_and_column(slot).0][slot % pairing.layout.heads] } else { 0.0 }
+            (0..pairing.groups()).map(of_group).collect()
         };
-        g.add_plaintext(scores, Plaintext::new(shift))
+        pairings.iter().zip(queries).map(of_block).collect()
     }
 }
 
-/// Writes entries, which are zero outside their stripes, into their block of the KV cache.
-fn append(g: &mut Graph, packing: PackingLayout, cache: &KvTensor, entries: Value) {
+/// What turns a group's sloped scores into the softmax's input.
+fn offsets(pairing: &Arc<Pairing>, group: usize, score_range: &Arc<ScoreRange>) -> Plaintext {
+    let (pairing, score_range, shifts) =
+        (pairing.clone(), score_range.clone(), OnceLock::<Vec<Vec<f64>>>::new());
+    Plaintext::new(move |slot| {
+        let of_stripe = |stripe| {
+            let offset = |head: usize| match pairing.query(stripe) {
+                // Position 0 has no score, and stands in the middle of the range.
+                None | Some(0) => score_range.span / 2.0,
+                Some(query) => score_range.offset(head, pairing.length(query)),
+            };
+            (0..pairing.heads()).map(|head| 1.0 - score_range.slope() * offset(head)).collect()
+        };
+        let shifts = shifts.get_or_init(|| (0..pairing.layout.tokens_per_block()).map(of_stripe).collect());
+        let is_live = pairing.slot(group, slot) == Slot::Live;
+        if is_live { shifts[pairing.stripe_and_column(slot).0][slot % pairing.layout.heads] } else { 0.0 }
+    })
+}
+
+/// Adds the same after a padded prompt, where the number of scores is secret.
+fn add_hidden_offsets(
+    g: &mut Graph,
+    pairing: &Pairing,
+    group: usize,
+    score_range: &Arc<ScoreRange>,
+    masks: &Masks,
+    scores: Value,
+) -> Value {
+    let (mut terms, heads, padded_heads) = (vec![scores], pairing.heads(), pairing.layout.heads);
+    for (function, &mask) in masks.groups[group].iter().enumerate() {
+        let (score_range, basis) = (score_range.clone(), masks.basis.clone());
+        let weights = Plaintext::written_by(move |slots| {
+            let of_head = |head| {
+                basis.weight(function, |count| 1.0 - score_range.slope() * score_range.offset(head, count))
+            };
+            let weights = Vec::from_iter((0..heads).map(of_head));
+            slots.chunks_exact_mut(padded_heads).for_each(|slots| slots[..heads].copy_from_slice(&weights));
+        });
+        terms.push(g.multiply_plaintext(mask, weights));
+    }
+    g.sum(&terms)
+}
+
+/// A block of the cache as a value, in a pass that begins with the block `first` and has `written` those of its own.
+fn cached(g: &mut Graph, first: PackingLayout, cache: &KvTensor, written: &[Value], block: usize) -> Value {
+    let own = block.checked_sub(first.block());
+    if let Some(&written) = own.and_then(|own| written.get(own)) {
+        return written;
+    }
+    if own.is_none() && block >= first.layout.block_of(cache.prefix) {
+        return g.apply(Op::Load { state: cache.state(block), depth: cache.depth }, &[]);
+    }
+    // It holds only the public prefix, or nothing yet.
+    let zero = g.apply(Op::Affine { factor: 0, constant: 0.0 }, &written[..1]);
+    g.add_plaintext(zero, cache.public_block(block, first.layout))
+}
+
+/// Writes entries, which are zero outside their stripes, into their block of the KV cache, and gives that block.
+fn append(g: &mut Graph, packing: PackingLayout, cache: &KvTensor, entries: Value) -> Value {
     let (state, depth, layout) = (cache.state(packing.block()), cache.depth, packing.layout);
     let block = if layout.position_at(packing.block(), 0) == Some(packing.first) {
         entries
@@ -201,6 +292,7 @@ fn append(g: &mut Graph, packing: PackingLayout, cache: &KvTensor, entries: Valu
         g.sum(&[earlier, entries])
     };
     g.push(Op::Store { state, depth }, &[block]);
+    block
 }
 
 /// The slots of each query's scores in one head.

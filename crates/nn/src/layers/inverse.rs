@@ -57,6 +57,11 @@ impl Inverse {
         Ok(Self { series, table, root, range, top, tolerance })
     }
 
+    /// Whether it can do without a table.
+    pub fn has_series(&self) -> bool {
+        self.series.is_some()
+    }
+
     /// The values that either way gives, or those of the table if there is no series.
     pub fn either(
         &self,

@@ -18,6 +18,9 @@ use crate::calibration::length_features;
 /// The products between the one-hot vector and a key: one to pick the angles, one to turn by them, and the norm's.
 const DEPTH_OVER_KEYS: usize = 3;
 
+/// What is left of a feature is rounding error if it is under this.
+const NEGLIGIBLE: f64 = 1e-10;
+
 /// Where the entries of the one-hot vector lie. Each fills its token's slots of the id vector.
 #[derive(Clone, Copy)]
 struct Entries {
@@ -53,7 +56,54 @@ pub(crate) struct HiddenLength {
     generated: usize,
     turn: Option<[Value; 2]>,
     /// By sliding window.
-    masks: HashMap<usize, Vec<[Value; 3]>>,
+    masks: HashMap<usize, Masks>,
+}
+
+/// Which of a pass's scores count, and how many do.
+#[derive(Clone)]
+pub(crate) struct Masks {
+    /// For each group: 1 in the slots of the scores that count and 0 elsewhere, and that times the other two functions of
+    /// the basis.
+    pub groups: Vec<[Value; 3]>,
+    pub basis: Arc<Basis>,
+}
+
+/// Three orthonormal functions of the prompt's length, which span the [`length_features`] of the number of scores that
+/// count. The first is 1.
+///
+/// The features themselves can be nearly or wholly dependent. Their fitted weights are then huge, and would magnify noise.
+pub(crate) struct Basis {
+    /// For each length from 1: that number, and each function's value.
+    counts: Vec<usize>,
+    functions: [Vec<f64>; 3],
+}
+
+impl Basis {
+    /// By Gram and Schmidt's process. A feature that adds nothing gives zero.
+    fn new(counts: Vec<usize>) -> Self {
+        let mut basis = Self { counts, functions: Default::default() };
+        for feature in 0..3 {
+            let mut values =
+                Vec::from_iter(basis.counts.iter().map(|&count| length_features(count)[feature]));
+            for earlier in &basis.functions[..feature] {
+                let share = mean_product(&values, earlier);
+                values.iter_mut().zip(earlier).for_each(|(value, earlier)| *value -= share * earlier);
+            }
+            let size = mean_product(&values, &values).sqrt();
+            let factor = if size > NEGLIGIBLE { size.recip() } else { 0.0 };
+            basis.functions[feature] = values.iter().map(|value| value * factor).collect();
+        }
+        basis
+    }
+
+    /// The weight of one of the functions in `of`, which must be linear in the features.
+    pub fn weight(&self, function: usize, of: impl Fn(usize) -> f64) -> f64 {
+        mean_product(&Vec::from_iter(self.counts.iter().map(|&count| of(count))), &self.functions[function])
+    }
+}
+
+fn mean_product(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>() / a.len() as f64
 }
 
 impl HiddenLength {
@@ -96,11 +146,13 @@ impl HiddenLength {
         g.apply(Op::Shuffle(Arc::new(shuffle)), &self.one_hot)
     }
 
-    /// The same for a number that is alike in all slots, which takes one product instead of one for each length.
-    fn pick_number(&self, g: &mut Graph, at: impl Fn(usize) -> f64 + Copy + Send + Sync + 'static) -> Value {
-        let (entries, before) = (self.entries, self.prefix + self.generated);
+    /// The one of `numbers` that belongs to the true length, in every slot. That takes one product, and not one for each
+    /// length.
+    fn pick_number(&self, g: &mut Graph, numbers: Arc<[f64]>) -> Value {
+        let entries = self.entries;
         let term = |(piece, &x): (usize, &Value)| {
-            let numbers = move |slot| entries.length(piece, slot).map_or(0.0, |length| at(before + length));
+            let numbers = numbers.clone();
+            let numbers = move |slot| entries.length(piece, slot).map_or(0.0, |length| numbers[length - 1]);
             let sums = sum_rotations(ID_STRIDE as isize, entries.period());
             g.apply(Op::MultiplyPlaintext(Plaintext::new(numbers), sums), &[x])
         };
@@ -127,16 +179,15 @@ impl HiddenLength {
         *self.turn.insert(turn)
     }
 
-    /// For each group of scores, the mask of those that count, times each of the [`length_features`] of their number.
-    /// The first feature is 1.
-    pub fn masks(&mut self, g: &mut Graph, pairing: &Arc<Pairing>) -> Vec<[Value; 3]> {
+    /// The masks of a pairing's scores.
+    pub fn masks(&mut self, g: &mut Graph, pairing: &Arc<Pairing>) -> Masks {
         let window = pairing.window();
         if let Some(known) = self.masks.get(&window) {
             return known.clone();
         }
-        let features = [1, 2].map(|feature| {
-            self.pick_number(g, move |position| length_features(window.min(position + 1))[feature])
-        });
+        let count = |length: usize| window.min(self.prefix + length + self.generated + 1);
+        let basis = Arc::new(Basis::new((1..=self.entries.count).map(count).collect()));
+        let features = [1, 2].map(|function| self.pick_number(g, basis.functions[function][..].into()));
         let (prompt_end, generated) = (self.prefix + self.entries.count, self.generated);
         let of_group = |group: usize| {
             let (pairing, keys) = (pairing.clone(), OnceLock::<Vec<Option<usize>>>::new());
@@ -156,7 +207,7 @@ impl HiddenLength {
             });
             [mask, g.multiply(mask, features[0]), g.multiply(mask, features[1])]
         };
-        let masks = (0..pairing.groups()).map(of_group).collect();
+        let masks = Masks { groups: (0..pairing.groups()).map(of_group).collect(), basis };
         self.masks.entry(window).or_insert(masks).clone()
     }
 }

@@ -16,11 +16,12 @@
 //! its own, at which the top of its range meets theirs. A norm ignores scale, so nothing else changes.
 
 use hushloop_approx::Interval;
-use hushloop_graph::{Form, Graph, Op, Owners, Plaintext, Source, Stage, StageKind, Value, sum_rotations};
+use hushloop_graph::{Form, Graph, Op, Plaintext, Stage, StageKind, Value};
 use hushloop_model::{Config, NormKind};
 
 use super::inverse::{Inverse, Root};
 use super::packing::PackingLayout;
+use super::pool::Pool;
 use crate::CircuitError;
 
 /// The relative error of the factor. It enters an attention score twice, and scores reach the hundreds.
@@ -230,48 +231,21 @@ impl Factor {
         Normed { factor: if *multiple == 1 { results[0] } else { whole(g) }, residual: results[1] }
     }
 
-    /// For several blocks. A position has only one sum, so those of all blocks are packed into one vector, and share its
-    /// bootstraps and its series. That of block `b` lies `b` slots after the last slot of its stripe.
+    /// For several blocks, whose sums are [pooled](Pool).
     fn of_many(&self, g: &mut Graph, blocks: &[PackingLayout], x: &[Value]) -> Vec<Normed> {
-        let (slots, period) = (blocks[0].layout.slots, blocks[0].layout.period());
-        let (residuals, over_stripe) = (g.bootstrap_candidate(x, PRESCALE), sum_rotations(1, period));
-        let at_entry = |block: &PackingLayout, entry: usize, value: f64| {
-            block.plaintext(period, move |_, at| if at == entry { value } else { 0.0 })
-        };
-
-        let mut packed = None;
-        for (block, &x) in blocks.iter().zip(&residuals).rev() {
-            let sums = g.apply(Op::Products(over_stripe.clone()), &[x, x]);
-            let mut terms = vec![g.multiply_plaintext(sums, at_entry(block, 0, self.slope))];
-            terms.extend(packed.map(|later| g.apply(Op::Rotate(-1), &[later])));
-            packed = Some(g.sum(&terms));
-        }
-        let packed = g.apply(Op::Rotate(1 - period as isize), &[packed.expect("there is a block")]);
-        g.attribute(packed, Source::AllBlocks);
+        let (layout, owners) = (blocks[0].layout, blocks.iter().map(|block| block.each_position()).collect());
+        let (pool, residuals) =
+            (Pool::new(layout, 1, layout.period() - 1, owners), g.bootstrap_candidate(x, PRESCALE));
+        let sums = pool.sums_of_squares(g, &Vec::from_iter(residuals.iter().map(|&x| vec![x])), self.slope);
         // The sums go through a bootstrap before their constant is added, so that the smallest are bent least.
-        let packed = g.bootstrap_candidate(&[packed], PRESCALE)[0];
-
-        let (all, first, [at_first, at_later]) = (blocks.to_vec(), blocks[0].first, self.constants);
-        let position = move |slot: usize| {
-            let slot = (slot + slots + 1 - period) % slots;
-            all.get(slot % period)?.position(slot)
-        };
-        let (count, owner) = (blocks[blocks.len() - 1].end - first, position.clone());
-        let owners = Owners::new(count, move |slot| Some(owner(slot)? - first));
-        let constant = move |slot| position(slot).map_or(0.0, |at| if at == 0 { at_first } else { at_later });
-        let t = g.add_plaintext(packed, Plaintext::new(constant));
-        let factors = self.inverse_root.apply(g, &owners, t, 1);
-
-        let mut factors = g.bootstrap_candidate(&[factors], 1)[0];
-        let unpack = |(index, (block, residual)): (usize, (&PackingLayout, Value))| {
-            if index > 0 {
-                factors = g.apply(Op::Rotate(1), &[factors]);
-            }
-            let own =
-                Op::MultiplyPlaintext(at_entry(block, period - 1, self.multiple as f64), over_stripe.clone());
-            Normed { residual, factor: g.apply(own, &[factors]) }
-        };
-        blocks.iter().zip(residuals).enumerate().map(unpack).collect()
+        let sums = g.bootstrap_candidate(&[sums], PRESCALE)[0];
+        let (owners, first, constants) = (pool.owners(), blocks[0].first, self.constants);
+        let constant = move |slot| owners.of(slot).map_or(0.0, |at| constants[usize::from(first + at > 0)]);
+        let t = g.add_plaintext(sums, Plaintext::new(constant));
+        let factors = self.inverse_root.apply(g, &pool.owners(), t, 1);
+        let factors = g.bootstrap_candidate(&[factors], 1)[0];
+        let factors = pool.spread(g, factors, self.multiple as f64);
+        residuals.into_iter().zip(factors).map(|(residual, factor)| Normed { residual, factor }).collect()
     }
 }
 

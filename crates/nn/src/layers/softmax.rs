@@ -109,8 +109,7 @@ impl Softmax {
             if score_range.span / score_range.temperature > precision.first_sum_bits * 2f64.ln() {
                 return None;
             }
-            let exponent = Interval::new(score_range.lowest / (2.0 * score_range.temperature), 0.0);
-            let exponential = Series::fit(f64::exp, exponent, precision.exponential).ok()?;
+            let exponential = fit_exponential(score_range, precision)?;
             let softmax = Self { score_range: Arc::new(score_range.clone()), exponential, precision };
             Some((softmax.exponential_depth() + softmax.rounds(&later_sums(index)).depth(), softmax))
         };
@@ -123,11 +122,6 @@ impl Softmax {
     /// The depth from the input to the first point where it can be bootstrapped.
     pub fn exponential_depth(&self) -> usize {
         self.exponential.depth()
-    }
-
-    /// The input is `slope() · (score - offset) + 1`, which maps the scores' range to [-1, 1].
-    pub fn slope(&self) -> f64 {
-        -2.0 / self.score_range.lowest
     }
 
     fn rounds(&self, later_sums: &[Interval]) -> Sharpening {
@@ -154,28 +148,11 @@ impl Softmax {
 }
 
 impl Recipe {
-    /// The probabilities, in the same slots as the `inputs` of each set. Those hold the scores as [`Softmax::slope`] maps
+    /// The probabilities, in the same slots as the `inputs` of each set. Those hold the scores as [`ScoreRange::slope`] maps
     /// them. All sets share their bootstraps.
     pub fn apply(&self, g: &mut Graph, inputs: &[Vec<Value>], sets: &[Entries]) -> Vec<Vec<Value>> {
         let Self { exponential, sharpening, tables, precision: Precision { prescales, total, .. } } = self;
-        let (at_zero, filler) = (exponential.at(0.0), sharpening.rounds[0].sum.middle().sqrt());
-        let mut y = Vec::new();
-        for (vectors, entries) in inputs.iter().zip(sets) {
-            for (index, &t) in vectors.iter().enumerate() {
-                // No level is left for a steeper range check, and this series is exact enough to need none.
-                let mut terms = vec![g.checked_series(exponential, t, 0)];
-                // Slots without a score arrive as zero, and the series must not give them a weight.
-                let (slot, mask) = (entries.slot.clone(), entries.masks.get(index).copied());
-                terms.extend(mask.map(|mask| g.apply(Op::Scale(at_zero), &[mask])));
-                let correction = Plaintext::new(move |at| match slot(index, at) {
-                    Slot::Live if mask.is_none() => 0.0,
-                    Slot::Live | Slot::Dead => -at_zero,
-                    Slot::Filler => filler - at_zero,
-                });
-                let sum = g.sum(&terms);
-                y.push(g.add_plaintext(sum, correction));
-            }
-        }
+        let mut y = exponentiate(g, exponential, sharpening.rounds[0].sum.middle().sqrt(), inputs, sets);
         y = g.bootstrap_candidate(&y, prescales[0]);
         for (index, (round, table)) in sharpening.rounds.iter().zip(tables).enumerate() {
             let (total, prescale) = ((index + 1 == tables.len()).then_some(*total), prescales[index.min(1)]);
@@ -188,6 +165,40 @@ impl Recipe {
         }
         regrouped(y, inputs)
     }
+}
+
+/// `exp(z / 2T)` on the range of `z`.
+pub(crate) fn fit_exponential(score_range: &ScoreRange, precision: &Precision) -> Option<Series> {
+    let exponent = Interval::new(score_range.lowest / (2.0 * score_range.temperature), 0.0);
+    Series::fit(f64::exp, exponent, precision.exponential).ok()
+}
+
+/// The `exponential` of every set's vectors in turn, with zero in their dead slots and `filler` in their fillers.
+pub(crate) fn exponentiate(
+    g: &mut Graph,
+    exponential: &Arc<Series>,
+    filler: f64,
+    inputs: &[Vec<Value>],
+    sets: &[Entries],
+) -> Vec<Value> {
+    let (at_zero, mut y) = (exponential.at(0.0), Vec::new());
+    for (vectors, entries) in inputs.iter().zip(sets) {
+        for (index, &t) in vectors.iter().enumerate() {
+            // No level is left for a steeper range check, and this series is exact enough to need none.
+            let mut terms = vec![g.checked_series(exponential, t, 0)];
+            // Slots without a score arrive as zero, and the series must not give them a weight.
+            let (slot, mask) = (entries.slot.clone(), entries.masks.get(index).copied());
+            terms.extend(mask.map(|mask| g.apply(Op::Scale(at_zero), &[mask])));
+            let correction = Plaintext::new(move |at| match slot(index, at) {
+                Slot::Live if mask.is_none() => 0.0,
+                Slot::Live | Slot::Dead => -at_zero,
+                Slot::Filler => filler - at_zero,
+            });
+            let sum = g.sum(&terms);
+            y.push(g.add_plaintext(sum, correction));
+        }
+    }
+    y
 }
 
 /// One round in CKKS: `y² / Σ y²` by Goldschmidt's iteration.

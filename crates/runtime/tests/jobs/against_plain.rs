@@ -208,3 +208,11 @@ fn a_sliding_window_shorter_than_a_block() {
         &[0, 1, 2],
     );
 }
+
+#[test]
+fn skewed_products_and_pooled_softmaxes() {
+    // A block has 16 positions, and a group of scores one block or two. The prefix fills a block or takes one of its own.
+    assert_same_tokens(&gpt2(96, 3, 64, 1024, None).1, &[]);
+    let windowed = json!({"model_type": "mistral", "head_dim": 16, "sliding_window": 20});
+    assert_same_tokens(&llama(windowed).1, &(0..19).collect::<Vec<_>>());
+}
