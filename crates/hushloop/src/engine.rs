@@ -14,7 +14,7 @@ use crate::{Error, Event, Model, Options, Step};
 
 /// Answers the file `request` under encryption, into the file `response`. It needs no secret and no client.
 ///
-/// After each token, and each block of the prompt, it saves its state as `response` with `.checkpoint`
+/// After each token, and each part of a long prompt, it saves its state as `response` with `.checkpoint`
 /// appended. The same call, made again, goes on from there.
 ///
 /// Returns one step for each token. It loads the keys for this one request; an [`Engine`] keeps them for many.

@@ -141,7 +141,8 @@ fn slow_every_family_gives_the_plain_tokens_with_and_without_padding() {
         json!({"model_type": "qwen2", "head_dim": 12, "use_sliding_window": true, "sliding_window": 5, "max_window_layers": 1}),
         json!({"model_type": "qwen3", "head_dim": 16}),
     ] {
-        check(&format!("-m {}", models::llama(config).0.path().display()));
+        let (folder, _) = models::llama(config);
+        check(&format!("-m {}", folder.path().display()));
     }
 }
 

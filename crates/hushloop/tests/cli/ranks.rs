@@ -7,7 +7,7 @@ use crate::sandbox::{Sandbox, column};
 #[test]
 fn a_plan_for_ranks_adds_up() {
     let sandbox = Sandbox::new();
-    let plan = |more| sandbox.run(&format!("plan -m nanogpt --prompt-tokens 191 -n 1 {more}")).done();
+    let plan = |more| sandbox.run(&format!("plan -m nanogpt --prompt-tokens 400 -n 1 {more}")).done();
     let whole = plan("--ranks 2 --rank-memory 1024 --json --report page.html").json();
     let (ranks, number) = (&whole["ranks"], |value: &Value| value.as_f64().unwrap());
     for split in ["barriers", "layers"] {

@@ -10,8 +10,8 @@ use rand::{Rng, SeedableRng, rngs::StdRng};
 use crate::host::{Host, eventually, id_of, plain_tokens, until};
 use crate::sandbox::{INSECURE, PROGRAM, Sandbox, column};
 
-/// Three passes: a token of the prompt, the prompt's last token, and a generated one.
-const JOB: &str = "ROMEO: -n 2";
+/// One pass for each token: the prompt's, and two generated steps.
+const JOB: &str = "ROMEO: -n 3 --pad-to 4";
 const PASSES: usize = 3;
 
 /// Kills the server five times around one job: in its upload, in the queue, twice in its passes, and at
@@ -64,7 +64,7 @@ fn survive_five_kills(host: &mut Host, client: &Sandbox, random: &mut StdRng) {
     let answer = thread::scope(|scope| {
         let fetch = scope.spawn(|| client.run(&line));
         let result = host.sandbox.path(&format!("data/jobs/{id}.response"));
-        let tokens = random.random_range(1..=2);
+        let tokens = random.random_range(1..=PASSES);
         until(|| hushloop::inspect(&result, |_| {}).is_ok_and(|file| file.job.unwrap().new_tokens >= tokens));
         host.restart();
         fetch.join().unwrap().done().json()
