@@ -1,4 +1,4 @@
-//! Ciphertexts: the working form, and the two small forms that travel.
+//! Ciphertexts: the working form, and the seeded form in which a request travels.
 
 use std::fmt;
 use std::io::{self, Read, Write};
@@ -92,32 +92,6 @@ impl SeededCiphertext {
     }
 }
 
-/// A ciphertext modulo one prime, good only for decryption.
-///
-/// It holds a vector whose mean magnitude is under 2^13, with noise near 2^-22.
-#[derive(Clone)]
-pub struct ResultCiphertext(pub(crate) Pair);
-
-impl ResultCiphertext {
-    /// The first prime of slots-to-coefficients. Every level has it, and it is larger than the bottom prime.
-    pub(crate) const PRIME: usize = 1;
-
-    pub(crate) fn scale(context: &Context) -> f64 {
-        context.chain().product([Self::PRIME]) / f64::from(1 << 14)
-    }
-
-    /// Writes the residues.
-    pub fn write_to(&self, context: &Context, writer: &mut dyn Write) -> io::Result<()> {
-        self.0.iter().try_for_each(|part| context.ring.write(part, writer))
-    }
-
-    /// Reads what [`Self::write_to`] wrote, and no further.
-    pub fn read_from(context: &Context, reader: &mut dyn Read) -> io::Result<Self> {
-        let mut read = || context.ring.read(&[Self::PRIME], reader);
-        Ok(Self([read()?, read()?]))
-    }
-}
-
 impl fmt::Debug for Ciphertext {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Ciphertext").field("level", &self.level()).finish()
@@ -127,11 +101,5 @@ impl fmt::Debug for Ciphertext {
 impl fmt::Debug for SeededCiphertext {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("SeededCiphertext").field("level", &self.level()).finish()
-    }
-}
-
-impl fmt::Debug for ResultCiphertext {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("ResultCiphertext")
     }
 }

@@ -162,6 +162,12 @@ impl Evaluator {
         self.to_result(a, 1.0 / self.chain().scale(a.level()), &[0, ResultCiphertext::PRIME])
     }
 
+    /// [`Self::finish`] of the real part of `a`.
+    pub fn finish_real_part(&self, a: &Ciphertext) -> ResultCiphertext {
+        let gain = 0.5 / self.chain().scale(a.level());
+        self.to_result(&self.twice_real_part(a), gain, &[0, ResultCiphertext::PRIME])
+    }
+
     /// The square of a vector at level 0. It is not rescaled: the primes of slots-to-coefficients make room for it. As
     /// it has the square of that level's scale, it can only be added to others like it, and then [finished](Self::finish_squares).
     pub fn last_square(&self, a: &Ciphertext) -> Ciphertext {

@@ -22,16 +22,18 @@ mod matrix;
 mod pair;
 mod refresh;
 mod resident;
+mod result;
 pub mod rlwe;
 mod rotation;
 mod secret;
 mod switching;
 
-pub use ciphertext::{Ciphertext, ResultCiphertext, SeededCiphertext};
+pub use ciphertext::{Ciphertext, SeededCiphertext};
 pub use context::Context;
 pub use diagonals::{Diagonals, Resident};
 pub use evaluator::Evaluator;
 pub use hushloop_ring::{device, idle_bytes};
+pub use result::ResultCiphertext;
 pub use secret::SecretKey;
 
 /// The instruction set that the arithmetic runs on: `avx512`, `avx2` or `portable`.

@@ -86,11 +86,35 @@ impl SecretKey {
         self.open(&result.0, &[ResultCiphertext::PRIME], ResultCiphertext::scale(&self.context))
     }
 
+    /// The real and the imaginary parts of each of `count` results that were [interleaved](ResultCiphertext::interleave),
+    /// for one period of their slots.
+    pub fn decrypt_interleaved(&self, results: &ResultCiphertext, count: usize) -> Vec<[Vec<f64>; 2]> {
+        let (ring, message) = (&self.ring, self.message(&results.0, &[ResultCiphertext::PRIME]));
+        let mut by_exponent = Zeroizing::new(vec![0.0; ring.degree()]);
+        for (position, &value) in message.values().iter().enumerate() {
+            by_exponent[ring.exponent(position)] = value;
+        }
+        let of_result = |index: usize| {
+            let own = ring.coefficients(|position| match ring.exponent(position) {
+                exponent if exponent % count == 0 => by_exponent[exponent + index],
+                _ => 0.0,
+            });
+            let slots = ring.decode(own, ResultCiphertext::scale(&self.context));
+            let period = &slots[..slots.len() / count];
+            [period.iter().map(|slot| slot.re).collect(), period.iter().map(|slot| slot.im).collect()]
+        };
+        (0..count).map(of_result).collect()
+    }
+
     fn open(&self, pair: &Pair, basis: &[usize], scale: f64) -> Vec<f64> {
+        self.ring.decode(self.message(pair, basis), scale).iter().map(|slot| slot.re).collect()
+    }
+
+    fn message(&self, pair: &Pair, basis: &[usize]) -> Coefficients {
         let [body, mask] = &pair.each_ref().map(|part| self.ring.fetch_or_zero(&part.restrict(basis)));
         let [message] =
             self.ring.evaluate(basis, [Sum::of(body, Factor::ONE).plus(mask, self.secret.poly())]);
-        self.ring.decode(self.ring.to_coefficients(&message), scale).iter().map(|slot| slot.re).collect()
+        self.ring.to_coefficients(&message)
     }
 
     /// Makes and writes the preset's keys, one at a time. `progress` gets the share that is done.

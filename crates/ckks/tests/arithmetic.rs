@@ -166,3 +166,26 @@ fn series_of_every_length_take_the_least_depth() {
 fn a_product_at_level_zero_is_refused() {
     SMALL.evaluator.multiply_values(&SMALL.encrypt(&[1.0], 0), &[1.0]);
 }
+
+#[test]
+fn interleaved_results_stay_apart_even_if_one_has_overflowed() {
+    let (p, count) = (&*SMALL, 8);
+    let (context, period) = (p.evaluator.context(), p.random(0).len() / count);
+    let steps = [1, 2, 4].map(|multiple| (multiple * period) as isize);
+    let result = |seed: usize, factor: i64| {
+        let x = p.evaluator.multiply_integer(&p.encrypt(&p.random(seed), 1), factor);
+        p.evaluator.finish(&p.evaluator.rotate_and_sum(&x, &steps))
+    };
+    let joined = |index: usize| {
+        result(2 * index, if index == 1 { i64::MAX } else { 1 }).join(context, &result(2 * index + 1, 1))
+    };
+    let all = hushloop_ckks::ResultCiphertext::interleave(context, &Vec::from_iter((0..5).map(joined)));
+    let opened = p.secret.decrypt_interleaved(&all, count);
+    for (index, part) in [0, 2, 3, 4].into_iter().flat_map(|index| [(index, 0), (index, 1)]) {
+        let expected = rotated_and_summed(&p.random(2 * index + part), &steps);
+        assert!(
+            opened[index][part].iter().zip(expected).all(|(got, expected)| (got - expected).abs() < 1e-4)
+        );
+    }
+    assert!(opened[1][0].iter().any(|x| x.abs() > 1e3));
+}

@@ -1,9 +1,10 @@
 //! Decrypting a response.
 
+use std::collections::VecDeque;
 use std::io::Read;
 
 use hushloop_ckks::ResultCiphertext;
-use hushloop_protocol::{Hex, Reader, ResponseReader};
+use hushloop_protocol::{Hex, Reader, ResponseReader, Results};
 
 use crate::{Client, ClientError, Reading};
 
@@ -11,6 +12,8 @@ use crate::{Client, ClientError, Reading};
 pub struct Decryption<'a, R> {
     client: &'a Client,
     response: ResponseReader<R>,
+    /// The steps that were decrypted with an earlier one, each with a reading for every prompt.
+    waiting: VecDeque<Vec<Reading>>,
 }
 
 impl Client {
@@ -18,7 +21,7 @@ impl Client {
     pub fn open_response<R: Read>(&self, file: Reader<R>) -> Result<Decryption<'_, R>, ClientError> {
         let response = ResponseReader::new(file)?;
         response.job().stamp.require_same(&self.stamp).map_err(ClientError::ForeignResponse)?;
-        Ok(Decryption { client: self, response })
+        Ok(Decryption { client: self, response, waiting: VecDeque::new() })
     }
 
     /// Decrypts the whole response to one prompt.
@@ -50,22 +53,37 @@ impl<R: Read> Decryption<'_, R> {
     /// Each prompt is judged by its own lane of the health vector. A value so far out of range that it disturbs the other
     /// lanes overflows that vector, and so shows in all of them.
     pub fn tokens(&mut self) -> Result<Vec<Reading>, ClientError> {
-        let Client { context, secret, stamp, .. } = self.client;
-        let parts: Vec<_> =
-            self.response.token(context)?.iter().map(|part| secret.decrypt_result(part)).collect();
-        let (health, one_hots) = parts.split_last().expect("a result has a health vector");
-        let job = self.response.job();
-        let read = |lane: usize| {
-            let own = one_hots.iter().flatten().skip(lane).step_by(job.lanes()).copied().collect();
-            let health: Vec<f64> = health
-                .iter()
-                .skip(lane)
-                .step_by(job.lanes())
-                .map(|x| x / self.response.health_unit())
-                .collect();
-            Reading::checked(&[own], &health, stamp.public.vocabulary)
+        if self.waiting.is_empty() {
+            let results = self.response.results(&self.client.context)?;
+            self.waiting = self.read(&results);
+        }
+        Ok(self.waiting.pop_front().expect("a section has a step"))
+    }
+
+    fn read(&self, Results { steps, parts }: &Results) -> VecDeque<Vec<Reading>> {
+        let (secret, job, unit) = (&self.client.secret, self.response.job(), self.response.health_unit());
+        let of_lane =
+            |slots: &[f64], lane: usize| Vec::from_iter(slots[lane..].iter().step_by(job.lanes()).copied());
+        let read_step = |[health, token]: &[Vec<f64>; 2]| {
+            let read_lane = |lane: usize| {
+                let (health, token) =
+                    (Vec::from_iter(of_lane(health, lane).iter().map(|x| x / unit)), of_lane(token, lane));
+                match job.sketch() {
+                    Some(sketch) => Reading::sketched(sketch, &token, &health),
+                    None => Reading::checked(&[token], &health, job.stamp.public.vocabulary),
+                }
+            };
+            (0..job.batch.len().max(1)).map(read_lane).collect()
         };
-        Ok((0..job.batch.len().max(1)).map(read).collect())
+        if let Some(sketch) = job.sketch() {
+            return secret.decrypt_interleaved(&parts[0], sketch.steps)[..*steps]
+                .iter()
+                .map(read_step)
+                .collect();
+        }
+        let mut parts = Vec::from_iter(parts.iter().map(|part| secret.decrypt_result(part)));
+        let health = parts.pop().expect("a result has a health vector");
+        [read_step(&[health, parts.concat()])].into()
     }
 
     /// Decrypts all tokens of each prompt. It reads to the end whatever they are, so the writer of a stream learns

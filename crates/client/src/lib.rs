@@ -17,6 +17,7 @@ mod reading;
 mod request_log;
 mod sampling;
 mod secret;
+mod sketch;
 mod transcript;
 mod wording;
 

@@ -1,4 +1,8 @@
-//! What a decrypted one-hot vector says.
+//! What a decrypted one-hot vector, or its sketch, says.
+
+use hushloop_params::Sketch;
+
+use crate::sketch;
 
 /// How far an entry of a clean vector may be from 0 or 1. It is well above the noise of the
 /// encrypted argmax, and bounds the share of any other token in what was fed back.
@@ -30,6 +34,12 @@ impl Reading {
         if Self::is_healthy(health) { Self::of(one_hot, vocabulary) } else { Self::OutOfRange }
     }
 
+    /// The same from the sums of the token's sketch.
+    pub fn sketched(sketch: Sketch, sums: &[f64], health: &[f64]) -> Self {
+        let entries = Self::is_healthy(health).then(|| sketch::entries(sketch, sums, TOLERANCE)).flatten();
+        entries.map_or(Self::OutOfRange, Self::of_entries)
+    }
+
     /// Whether a step's health vector shows no range violation.
     pub fn is_healthy(health: &[f64]) -> bool {
         health.iter().all(|x| x.abs() <= MAX_HEALTH)
@@ -37,9 +47,14 @@ impl Reading {
 
     /// Reads a vector that is split over `parts`. Entries past `vocabulary` mean nothing.
     pub fn of(parts: &[Vec<f64>], vocabulary: usize) -> Self {
+        Self::of_entries(parts.iter().flatten().copied().take(vocabulary).enumerate())
+    }
+
+    /// Reads ids with their shares. Those that are left out must be zero.
+    fn of_entries(entries: impl IntoIterator<Item = (usize, f64)>) -> Self {
         let (mut id, mut top) = (0, f64::NEG_INFINITY);
         let (mut tied, mut mass) = (0, 0.0);
-        for (index, &entry) in parts.iter().flatten().take(vocabulary).enumerate() {
+        for (index, entry) in entries {
             // NaN is in no range.
             if !(-TOLERANCE..=1.0 + TOLERANCE).contains(&entry) {
                 return Self::OutOfRange;
@@ -64,13 +79,71 @@ impl Reading {
 
 #[cfg(test)]
 mod tests {
+    use hushloop_params::Sketch;
+    use rand::{Rng, SeedableRng};
+
     use super::Reading;
+
+    /// Reads the sketch of a vector that is zero but for `entries`, with more noise than a response has.
+    fn read_sketch(sketch: Sketch, entries: &[(usize, f64)]) -> Reading {
+        let mut sums = Vec::from_iter((0..sketch.length()).map(|at| 3e-6 * (at as f64).sin()));
+        for (&(id, share), quarter) in
+            entries.iter().flat_map(|entry| (0..4).map(move |quarter| (entry, quarter)))
+        {
+            let [linear, square] = sketch.weights(quarter, id);
+            sums[quarter * sketch.buckets + id % sketch.buckets] += linear * share + square * share * share;
+        }
+        Reading::sketched(sketch, &sums, &[])
+    }
+
+    #[test]
+    fn a_sketch_reads_as_its_vector_even_if_two_ids_share_a_bucket() {
+        let (mut random, mut ambiguous) = (rand_chacha::ChaCha20Rng::seed_from_u64(1), 0);
+        for (lanes, vocabulary) in [(1, 50_257), (1, 1 << 20), (64, 151_936)].repeat(40) {
+            let sketch = Sketch::new(32_768, lanes, vocabulary);
+            let leader = random.random_range(0..vocabulary);
+            let height = (leader / sketch.buckets + random.random_range(1..sketch.heights() - 2))
+                % (sketch.heights() - 1);
+            let (rival, third) =
+                (height * sketch.buckets + leader % sketch.buckets, (leader + 1) % vocabulary);
+            for shares in [
+                [1.0, 0.0, 0.0],
+                [0.9985, 0.0015, 0.0],
+                [0.996, 0.004, 0.0],
+                [0.4137, 0.3781, 0.2],
+                [1.0, -0.01, 0.0],
+            ] {
+                let entries = Vec::from_iter([leader, rival, third].into_iter().zip(shares));
+                let reading = read_sketch(sketch, &entries);
+                if reading != Reading::of_entries(entries.clone()) {
+                    assert!(reading == Reading::OutOfRange && shares[1] != 0.0, "{entries:?}: {reading:?}");
+                    ambiguous += 1;
+                }
+            }
+        }
+        assert!(ambiguous <= 12, "{ambiguous} of 360 blends within a bucket were unreadable");
+    }
+
+    #[test]
+    fn a_bucket_that_no_two_ids_explain_or_that_others_explain_too_is_out_of_range() {
+        let sketch = Sketch::new(32_768, 1, 50_257);
+        // Heights 23 and 18 with these shares have the same sums.
+        assert_eq!(read_sketch(sketch, &[(20 * 1024, 0.7), (25 * 1024, 0.3)]), Reading::OutOfRange);
+        assert_eq!(
+            read_sketch(sketch, &[(5, 0.4), (5 + 1024, 0.3), (5 + 9 * 1024, 0.3)]),
+            Reading::OutOfRange
+        );
+        assert_eq!(read_sketch(sketch, &[(5, 1.0), (9, 0.3), (9 + 1024, -0.3)]), Reading::OutOfRange);
+    }
 
     /// Reads 40 entries, split over two parts of 32 and zero but for `entries`.
     fn read(entries: &[(usize, f64)]) -> Reading {
         let mut parts = vec![vec![0.0; 32]; 2];
         entries.iter().for_each(|&(index, value)| parts[index / 32][index % 32] = value);
-        Reading::of(&parts, 40)
+        let reading = Reading::of(&parts, 40);
+        let within = Vec::from_iter(entries.iter().copied().filter(|&(id, _)| id < 40));
+        assert_eq!(read_sketch(Sketch::new(512, 1, 40), &within), reading, "{entries:?}");
+        reading
     }
 
     #[test]

@@ -121,15 +121,18 @@ impl<'a> Conversation<'a> {
         self.cancellation.check()?;
         self.is_interrupted = true;
         let context = self.context();
-        let mut on_event = |event| {
+        let mut on_event = |event: RunEvent<ResultCiphertext>| {
             device_status(context)?;
             match event {
                 RunEvent::Progress(share) => {
                     progress(share)?;
                     self.cancellation.check()?;
                 }
-                RunEvent::Token { one_hot, health, probe, bootstraps, lookups, seconds } => {
-                    let parts = [one_hot, vec![health]].concat();
+                RunEvent::Token { one_hot, sketch, health, probe, bootstraps, lookups, seconds } => {
+                    let parts = match sketch {
+                        Some(sketch) => vec![health.join(context, &sketch)],
+                        None => [one_hot, vec![health]].concat(),
+                    };
                     self.tokens.push(FinishedToken { parts, bootstraps, lookups, seconds });
                     self.probe = probe;
                 }
@@ -209,7 +212,7 @@ impl<'a> Conversation<'a> {
     pub fn write_response(&self, sink: impl Write) -> io::Result<()> {
         let job = JobHeader { new_tokens: self.tokens.len(), ..self.job.clone() };
         let mut writer = ResponseWriter::new(sink, &job)?;
-        self.tokens.iter().try_for_each(|token| writer.token(self.context(), &token.parts))?;
+        writer.steps(self.context(), &Vec::from_iter(self.tokens.iter().map(|token| &token.parts[..])))?;
         writer.finish()
     }
 

@@ -211,7 +211,10 @@ fn token_bytes(token: &[ResultCiphertext]) -> Vec<u8> {
 }
 
 pub fn response_seeds() -> Vec<Vec<u8>> {
-    vec![Recipe { header: job(), sections: vec![(*b"token   ", result_bytes().repeat(2)); 2] }.encode()]
+    let sketches = |steps: u8| (*b"sketches", [vec![steps], result_bytes()].concat());
+    [vec![sketches(2)], vec![sketches(1); 2]]
+        .map(|sections| Recipe { header: job(), sections }.encode())
+        .into()
 }
 
 pub fn response(input: &[u8]) -> bool {
@@ -219,10 +222,14 @@ pub fn response(input: &[u8]) -> bool {
         let (recipe, reader) = open(input, Kind::Response, ZEROS)?;
         let mut response = accepted(ResponseReader::new(reader))?;
         let context = context_of(&response.job().stamp)?;
-        let tokens = (0..response.job().new_tokens).map(|_| accepted(response.token(context)));
-        let tokens: Vec<_> = tokens.collect::<Option<_>>()?;
+        let mut sections = Vec::new();
+        while response.unread() > 0 {
+            let results = accepted(response.results(context))?;
+            let count = response.job().sketch().map(|_| results.steps as u8);
+            sections.push(Vec::from_iter(count.into_iter().chain(token_bytes(&results.parts))));
+        }
         accepted(response.finish())?;
-        assert_sections(&recipe, tokens.iter().map(|token| token_bytes(token)));
+        assert_sections(&recipe, sections);
         Some(())
     };
     check().is_some()
@@ -234,8 +241,7 @@ pub fn checkpoint_seeds() -> Vec<Vec<u8>> {
         written(|sink| Ciphertext::read_from(&CONTEXT, &mut endless(&[0]))?.write_to(&CONTEXT, sink));
     let time = 1.5f64.to_bits();
     let state = [words(&[2, 9, time, 0, 1, 3, 1]), vector.clone(), words(&[1, 4, 0]), vector].concat();
-    let sections =
-        vec![(*b"step    ", [words(&[9, time]), result_bytes().repeat(2)].concat()), (*b"state   ", state)];
+    let sections = vec![(*b"step    ", [words(&[9, time]), result_bytes()].concat()), (*b"state   ", state)];
     let origin = json!({ "request": "02".repeat(32), "plan": "03".repeat(32) });
     vec![Recipe { header: json!({ "job": job(), "origin": origin, "tokens_done": 1 }), sections }.encode()]
 }

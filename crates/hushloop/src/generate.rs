@@ -224,12 +224,13 @@ fn simulated(
                 RunEvent::Progress(share) => {
                     on_event(Event::progress(Stage::Generation, (lane as f64 + share) / count as f64))
                 }
-                RunEvent::Token { one_hot, health, probe, bootstraps, lookups, seconds } => {
+                RunEvent::Token { sketch, health, probe, bootstraps, lookups, seconds, .. } => {
                     let step = record.steps.len();
                     mean_health[step] +=
                         copies as f64 * health.iter().sum::<f64>() / plan.preset().slots() as f64;
                     record.steps.push(Step::measured(plan, step, bootstraps, lookups, seconds));
-                    let reading = Reading::checked(&one_hot, &health, vocabulary);
+                    let (shape, sums) = plan.sketch().zip(sketch).expect("a request of ids gets sketches");
+                    let reading = Reading::sketched(shape, &sums, &health);
                     let state = probe.map(|probe| transformer.hidden_state(&probe));
                     if count == 1 {
                         record.push(reading, state, on_event)?
@@ -305,7 +306,7 @@ impl Supervisor for LiveReader<'_, '_> {
     fn after_pass(&mut self, job: &Conversation, on_event: &mut dyn FnMut(Event)) -> Result<(), Error> {
         let Some(token) = job.tokens().get(self.tokens_read) else { return Ok(()) };
         self.tokens_read += 1;
-        self.response.token(job.context(), &token.parts).map_err(unwritten)?;
+        self.response.steps(job.context(), &[&token.parts]).map_err(unwritten)?;
         let probe = job.probe().map(|probe| self.client.read_probe(probe));
         device_status(job.context())?;
         for (lane, (record, reading)) in self.records.iter_mut().zip(self.decryption.tokens()?).enumerate() {

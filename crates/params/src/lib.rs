@@ -17,6 +17,7 @@ mod named;
 mod preset;
 mod primes;
 mod security;
+mod sketch;
 
 pub use chain::Chain;
 pub use cost::{Cost, FEWEST_FOLDED, Noise};
@@ -25,3 +26,4 @@ pub use key_set::{FourierStage, KeyPurpose, KeySpec};
 pub use literal::{BootstrapParams, ChainLiteral, CostTable, LutParams, PresetLiteral};
 pub use preset::Preset;
 pub use security::{KeySecurity, NOISE_DEVIATION, SecretKind};
+pub use sketch::{Bucket, Sketch};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use hushloop_graph::{Circuit, Graph, Node, Op, Padding, Pass, Product};
-use hushloop_params::Preset;
+use hushloop_params::{Preset, Sketch};
 use rayon::prelude::*;
 
 use crate::cost::Costs;
@@ -227,6 +227,12 @@ impl Plan {
     /// The ciphertexts of each vector of the request: those of the prompt and then, if the job samples, each step's noise.
     pub fn request_pieces(&self) -> Vec<usize> {
         self.planner.request_pieces()
+    }
+
+    /// The sketch in which its tokens go back. A request of one-hot vectors gets one-hot vectors instead.
+    pub fn sketch(&self) -> Option<Sketch> {
+        let sketch = Sketch::new(self.preset().slots(), self.lanes(), self.circuit().shape().vocabulary);
+        matches!(self.prompting(), Prompting::Ids { .. }).then_some(sketch)
     }
 
     /// The ciphertexts of one token.

@@ -62,7 +62,7 @@ impl Header for CheckpointHeader {
 
 /// A generated token, and what its step took.
 pub struct FinishedToken {
-    /// The pieces of its one-hot vector, and then its step's health vector.
+    /// Its step's [result](JobHeader::ciphertexts_per_result).
     pub parts: Vec<ResultCiphertext>,
     /// The bootstraps of its step.
     pub bootstraps: u64,

@@ -1,12 +1,11 @@
-//! Requests, which hold a prompt's encrypted ids, and responses, which hold each token as an encrypted one-hot vector.
+//! The header that a request and its response share.
 
-use std::io::{self, Read, Write};
 use std::iter::repeat_n;
 
-use hushloop_ckks::{Context, ResultCiphertext, SeededCiphertext};
+use hushloop_params::Sketch;
 use serde::{Deserialize, Serialize};
 
-use crate::{FileError, Header, Hex, Kind, PROMPT_LEVEL, Reader, SectionName, Stamp, Writer, ids, versions};
+use crate::{Header, Hex, SectionName, Stamp, ids};
 
 /// The most prompts in a batch.
 pub const MAX_BATCH: usize = 64;
@@ -19,10 +18,9 @@ pub const NOISE_LIMIT: f64 = 24.0;
 /// See [`NOISE_LIMIT`].
 pub const NOISE_UNIT: f64 = 32.0;
 
-const IDS: SectionName = *b"ids     ";
+pub(crate) const IDS: SectionName = *b"ids     ";
 const ONE_HOT: SectionName = *b"prompt  ";
-const NOISE: SectionName = *b"noise   ";
-const NEW_TOKEN: SectionName = *b"token   ";
+pub(crate) const NOISE: SectionName = *b"noise   ";
 
 /// How a request holds its prompt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,9 +80,22 @@ impl JobHeader {
         self.stamp.public.ciphertexts_per_token(self.lanes())
     }
 
-    /// The ciphertexts that a step returns: its tokens', and then its health vector.
+    /// The sketch in which each token comes back. A request of one-hot vectors gets one-hot vectors instead.
+    pub fn sketch(&self) -> Option<Sketch> {
+        let public = &self.stamp.public;
+        (self.form == PromptForm::Ids)
+            .then(|| Sketch::new(public.preset.slots(), self.lanes(), public.vocabulary))
+    }
+
+    /// The ciphertexts that a step returns. One holds its health vector and its sketch as real and imaginary parts. Without
+    /// a sketch, the pieces of its one-hot vector come first, and then its health vector.
     pub fn ciphertexts_per_result(&self) -> usize {
-        self.ciphertexts_per_token() + 1
+        if self.sketch().is_some() { 1 } else { self.ciphertexts_per_token() + 1 }
+    }
+
+    /// The most steps in one section of the response.
+    pub fn steps_per_section(&self) -> usize {
+        self.sketch().map_or(1, |sketch| sketch.steps)
     }
 
     /// The vectors of sampling noise that follow the prompt in the request.
@@ -136,146 +147,5 @@ impl Header for JobHeader {
             return Err(format!("its temperature is not from 0 to {MAX_TEMPERATURE}"));
         }
         self.stamp.public.check_prefix(&self.prefix, self.prompt_tokens.saturating_add(self.new_tokens))
-    }
-}
-
-/// Writes a request in the form [`PromptForm::Ids`].
-pub struct RequestWriter<W>(Writer<W>);
-
-impl<W: Write> RequestWriter<W> {
-    /// Writes the header.
-    pub fn new(sink: W, job: &JobHeader) -> io::Result<Self> {
-        Writer::new(sink, Kind::Request, job).map(Self)
-    }
-
-    /// Writes all pieces of the prompt's vector of ids.
-    pub fn ids(&mut self, context: &Context, pieces: &[SeededCiphertext]) -> io::Result<()> {
-        self.0.section(IDS, |section| pieces.iter().try_for_each(|piece| piece.write_to(context, section)))
-    }
-
-    /// Writes the next step's noise, once the prompt is written.
-    pub fn noise(&mut self, context: &Context, noise: &[SeededCiphertext]) -> io::Result<()> {
-        self.0.section(NOISE, |section| noise.iter().try_for_each(|part| part.write_to(context, section)))
-    }
-
-    /// Ends the file.
-    pub fn finish(self) -> io::Result<()> {
-        self.0.finish()
-    }
-}
-
-/// A request of which only the header has been read.
-pub struct RequestReader<R> {
-    reader: Reader<R>,
-    job: JobHeader,
-}
-
-impl<R: Read> RequestReader<R> {
-    /// Checks the header.
-    pub fn new(reader: Reader<R>) -> Result<Self, FileError> {
-        Ok(Self { job: reader.header(Kind::Request)?, reader })
-    }
-
-    /// What is asked for.
-    pub fn job(&self) -> &JobHeader {
-        &self.job
-    }
-
-    /// Reads and checks the rest of the file, and returns the ciphertexts of each of its
-    /// [sections](JobHeader::request_sections). `context` must be that of the stamp's preset.
-    pub fn prompt(self, context: &Context) -> Result<Vec<Vec<SeededCiphertext>>, FileError> {
-        let mut sections = Vec::new();
-        self.read(context, |section, ciphertext| {
-            sections.resize_with(section + 1, Vec::new);
-            sections[section].push(ciphertext);
-        })?;
-        Ok(sections)
-    }
-
-    /// Like [`Self::prompt`], with one ciphertext in memory at a time.
-    pub fn each_ciphertext(
-        self,
-        context: &Context,
-        mut take: impl FnMut(SeededCiphertext),
-    ) -> Result<(), FileError> {
-        self.read(context, |_, ciphertext| take(ciphertext))
-    }
-
-    /// `take` gets each ciphertext after the number of its section.
-    fn read(
-        mut self,
-        context: &Context,
-        mut take: impl FnMut(usize, SeededCiphertext),
-    ) -> Result<(), FileError> {
-        let read_part = |section: &mut dyn Read| match SeededCiphertext::read_from(context, section)? {
-            part if part.level() == PROMPT_LEVEL => Ok(part),
-            part => Err(io::Error::other(format!(
-                "a ciphertext is at level {}, not {PROMPT_LEVEL}",
-                part.level()
-            ))),
-        };
-        for (number, (name, parts)) in self.job.request_sections().enumerate() {
-            self.reader.section(name, |section| {
-                (0..parts).try_for_each(|_| read_part(section).map(|part| take(number, part)))
-            })?;
-        }
-        self.reader.finish()
-    }
-}
-
-/// Writes a response token by token. Each can be read as soon as it is written.
-pub struct ResponseWriter<W>(Writer<W>);
-
-impl<W: Write> ResponseWriter<W> {
-    /// Writes the header, which is that of the request.
-    pub fn new(sink: W, job: &JobHeader) -> io::Result<Self> {
-        Writer::new(sink, Kind::Response, job).map(Self)
-    }
-
-    /// Writes the next generated token's pieces, and then its health vector.
-    pub fn token(&mut self, context: &Context, parts: &[ResultCiphertext]) -> io::Result<()> {
-        self.0.section(NEW_TOKEN, |section| parts.iter().try_for_each(|part| part.write_to(context, section)))
-    }
-
-    /// Ends the file.
-    pub fn finish(self) -> io::Result<()> {
-        self.0.finish()
-    }
-}
-
-/// Reads a response token by token.
-pub struct ResponseReader<R> {
-    reader: Reader<R>,
-    job: JobHeader,
-}
-
-impl<R: Read> ResponseReader<R> {
-    /// Checks the header.
-    pub fn new(reader: Reader<R>) -> Result<Self, FileError> {
-        Ok(Self { job: reader.header(Kind::Response)?, reader })
-    }
-
-    /// What was asked for.
-    pub fn job(&self) -> &JobHeader {
-        &self.job
-    }
-
-    /// What its health vectors are multiplied by.
-    pub fn health_unit(&self) -> f64 {
-        versions::health_unit(self.reader.version())
-    }
-
-    /// Reads the next of the job's new tokens, and not a byte beyond it.
-    /// `context` must be that of the stamp's preset.
-    pub fn token(&mut self, context: &Context) -> Result<Vec<ResultCiphertext>, FileError> {
-        let parts = self.job.ciphertexts_per_result();
-        self.reader.section(NEW_TOKEN, |section| {
-            (0..parts).map(|_| ResultCiphertext::read_from(context, section)).collect()
-        })
-    }
-
-    /// Checks that the file ends after the last token.
-    pub fn finish(self) -> Result<(), FileError> {
-        self.reader.finish()
     }
 }

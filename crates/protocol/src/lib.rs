@@ -17,6 +17,8 @@ mod kind;
 mod manifest;
 mod output;
 mod public_params;
+mod request;
+mod response;
 mod versions;
 pub mod wire;
 
@@ -24,13 +26,12 @@ pub use checkpoint::{Checkpoint, CheckpointHeader, CheckpointReader, FinishedTok
 pub use container::{BLOCK_BYTES, Header, Reader, SectionName, Writer};
 pub use error::{Fault, FileError};
 pub use hex::Hex;
-pub use job::{
-    JobHeader, MAX_BATCH, MAX_TEMPERATURE, NOISE_LIMIT, NOISE_UNIT, PromptForm, RequestReader, RequestWriter,
-    ResponseReader, ResponseWriter,
-};
+pub use job::{JobHeader, MAX_BATCH, MAX_TEMPERATURE, NOISE_LIMIT, NOISE_UNIT, PromptForm};
 pub use keys::{EvaluationKeysReader, KeyHeader, Scheme, key_sections, write_evaluation_keys};
 pub use kind::Kind;
 pub use manifest::{Manifest, ManifestHeader};
 pub use output::{Output, free_bytes};
 pub use public_params::{MAX_CONTEXT, Mismatch, PROMPT_LEVEL, PublicParams, Stamp, presentable_name};
+pub use request::{RequestReader, RequestWriter};
+pub use response::{ResponseReader, ResponseWriter, Results};
 pub use versions::{HEALTH_UNIT, VERSION};

@@ -5,6 +5,7 @@
 //! | 2 | `terms.tables`, `batch`, `lookups` | It has no TFHE keys, one prompt and no lookups |
 //! | 3 | `request_id` | Its response is matched to its keys alone |
 //! | 3 | `form`, `padded` and the section `ids` | Its request has a one-hot vector for each token, and shows each prompt's length |
+//! | 3 | The section `sketches` | Its response has a one-hot vector for each token |
 //! | 3 | `start_token` | It does not ask for the start token |
 //! | 3 | `template` | Its manifest has a [`FixedChat`](hushloop_text::FixedChat) in that place |
 //! | 3 | [`HEALTH_UNIT`] | Its health vectors are not scaled |

@@ -25,7 +25,9 @@ impl Sizes {
 
         let keys = key_sections(&job.stamp.public, &context).into_iter().map(|(_, bytes)| bytes);
         let request = job.request_sections().map(|(_, parts)| parts as u64 * seeded.len() as u64);
-        let response = repeat_n(job.ciphertexts_per_result() as u64 * result.len() as u64, job.new_tokens);
+        // A section of sketches begins with their number.
+        let section = job.ciphertexts_per_result() * result.len() + usize::from(job.sketch().is_some());
+        let response = repeat_n(section as u64, job.new_tokens.div_ceil(job.steps_per_section()));
         let key_header = KeyHeader { stamp: job.stamp.clone() };
         Ok(Self {
             eval_keys: file_bytes(|file| Writer::new(file, Kind::EvaluationKeys, &key_header), keys)?,

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hushloop_graph::{Graph, KvTensor, Layout, Lookup, Node, Op, Pairing, Pass, Product, State, Tokens};
+use hushloop_params::Sketch;
 use hushloop_plan::{Instruction, Plan, Schedule};
 
 use crate::health::health_factor;
+use crate::sketch::folding;
 
 /// What a run reports as it goes.
 pub enum Event<T> {
@@ -18,6 +20,8 @@ pub enum Event<T> {
     Token {
         /// The pieces of the chosen token's one-hot vector.
         one_hot: Vec<T>,
+        /// Its [sketch](Plan::sketch), if the plan has one. The health vector is then folded to the same length.
+        sketch: Option<T>,
         /// The step's range checks together. Every slot lies in [0, 1] unless a value left its range. A
         /// ciphertext holds that times [`HEALTH_UNIT`](crate::HEALTH_UNIT).
         health: T,
@@ -91,8 +95,10 @@ pub(crate) trait Backend {
     fn square(&mut self, term: &Self::Vector) -> Self::Vector;
     /// The sum of two such squares.
     fn add(&mut self, a: &Self::Vector, b: &Self::Vector) -> Self::Vector;
-    /// `factor` times a sum of squares, for the client.
-    fn health(&mut self, sum: &Self::Vector, factor: f64) -> Self::Output;
+    /// `factor` times a sum of squares after a rotate-and-sum, for the client.
+    fn health(&mut self, sum: &Self::Vector, rotations: &[isize], factor: f64) -> Self::Output;
+    /// The sketch of a one-hot vector, for the client.
+    fn sketch(&mut self, sketch: Sketch, one_hot: &[&Self::Vector]) -> Self::Output;
     /// A vector for the client.
     fn output(&mut self, x: &Self::Vector) -> Self::Output;
     /// Called before each pass, with the number of its step.
@@ -218,9 +224,13 @@ impl<P: Deref<Target = Plan> + Clone, B: Backend> Executor<P, B> {
         }
         let health = memory.stored.remove(&HEALTH).expect("every pass has range checks");
         let pieces = memory.tokens.range(State { tensor: pass.positions.end, index: 0 }..);
+        let pieces = Vec::from_iter(pieces.map(|(_, piece)| &**piece));
+        let rotations = plan.sketch().map(folding).unwrap_or_default();
+        let terms = std::mem::take(&mut memory.range_checks) << rotations.len();
         on_event(Event::Token {
-            one_hot: pieces.map(|(_, piece)| backend.output(piece)).collect(),
-            health: backend.health(&health, health_factor(std::mem::take(&mut memory.range_checks))),
+            one_hot: pieces.iter().map(|piece| backend.output(piece)).collect(),
+            sketch: plan.sketch().map(|sketch| backend.sketch(sketch, &pieces)),
+            health: backend.health(&health, &rotations, health_factor(terms)),
             probe: probe.take().map(|probe| backend.output(&probe)),
             bootstraps: std::mem::take(&mut memory.bootstraps),
             lookups: std::mem::take(&mut memory.lookups),

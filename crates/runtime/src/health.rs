@@ -4,8 +4,9 @@
 //! squared terms over a fixed divisor. A mean would let the many checks of a long prompt drown one that fails, and
 //! without the squares two terms could cancel.
 
-/// The divisor, and so the most checks that a step can have at full sensitivity. GPT-2 has about 5,000 in a prompt that
-/// fills its context. One term of 362, the root of twice this, is enough for a client to see `out_of_range`.
+/// The divisor, and so the most terms that a slot can sum at full sensitivity. A response folds up to eight slots into one,
+/// which leaves room for 8,192 checks a step. One term of 362, the root of twice this, is enough for a client to see
+/// `out_of_range`.
 pub(crate) const MOST_RANGE_CHECKS: u64 = 1 << 16;
 
 /// An encrypted health vector is multiplied by this, as a response holds it.
@@ -15,6 +16,6 @@ pub const HEALTH_UNIT: f64 = 1.0 / 65536.0;
 pub const HEALTH_CAPACITY: f64 = 8192.0 / HEALTH_UNIT;
 
 /// What the sum of so many squared terms is multiplied by. A sound step's result is at most 1.
-pub(crate) fn health_factor(range_checks: u64) -> f64 {
-    1.0 / range_checks.max(MOST_RANGE_CHECKS) as f64
+pub(crate) fn health_factor(terms: u64) -> f64 {
+    1.0 / terms.max(MOST_RANGE_CHECKS) as f64
 }

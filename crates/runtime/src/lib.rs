@@ -14,6 +14,7 @@ mod ranks;
 mod rehearsal;
 mod resident;
 mod simulator;
+mod sketch;
 #[cfg(test)]
 mod tests;
 mod violation;

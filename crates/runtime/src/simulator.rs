@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use hushloop_approx::{Grid, Interval, Series};
 use hushloop_graph::{
-    Form, ID_STRIDE, LAST_MARK, Layout, LinearMap, Lookup, Node, Op, Pairing, Pass, Source,
+    Form, ID_STRIDE, LAST_MARK, Layout, LinearMap, Lookup, Node, Op, Pairing, Pass, Source, StageKind,
 };
-use hushloop_params::Noise;
+use hushloop_params::{Noise, Sketch};
 use hushloop_plan::{PROMPT_LEVEL, Plan, Prompting};
 
 use crate::clear::{
@@ -17,6 +17,7 @@ use crate::clear::{
 use crate::executor::{Backend, Block, Blocks, Event, Executor};
 use crate::health::MOST_RANGE_CHECKS;
 use crate::noise::NoiseSource;
+use crate::sketch::sketching;
 use crate::violation::{RangeViolation, Violations};
 
 /// Runs `plan` on a clear prompt. The same input always gives the same result.
@@ -88,6 +89,8 @@ pub(crate) struct Simulator<'a> {
     positions: Range<usize>,
     /// The layout of a prefill pass.
     prefill: Option<Layout>,
+    /// The one whose logits a prefill pass computes.
+    last_position: usize,
     violations: Violations,
 }
 
@@ -110,6 +113,7 @@ impl<'a> Simulator<'a> {
             step: 0,
             positions: 0..1,
             prefill: None,
+            last_position: 0,
             violations: Violations::default(),
         }
     }
@@ -145,6 +149,9 @@ impl<'a> Simulator<'a> {
         };
         let (position, stage) =
             (self.prefill.and_then(in_prefill).unwrap_or(start).clamp(start, end - 1), node.stage);
+        // The head reads only the prompt's true last position.
+        let is_head = matches!(stage.kind, StageKind::Logits | StageKind::Argmax) && self.prefill.is_some();
+        let position = if is_head { self.last_position } else { position };
         RangeViolation { step: self.step, position, stage, value: values[slot], domain }
     }
 
@@ -362,8 +369,16 @@ impl Backend for Simulator<'_> {
         Slots { values: term.values.iter().map(|x| x * x).collect(), level: term.level }
     }
 
-    fn health(&mut self, sum: &Slots, factor: f64) -> Vec<f64> {
-        sum.values.iter().map(|x| factor * x).collect()
+    fn health(&mut self, sum: &Slots, rotations: &[isize], factor: f64) -> Vec<f64> {
+        rotate_and_sum(sum.values.iter().map(|x| factor * x).collect(), rotations)
+    }
+
+    fn sketch(&mut self, sketch: Sketch, one_hot: &[&Slots]) -> Vec<f64> {
+        let squares =
+            Vec::from_iter(one_hot.iter().map(|piece| zip(&piece.values, &piece.values, |a, b| a * b)));
+        let inputs = one_hot.iter().map(|piece| &piece.values).chain(&squares).map(Vec::as_slice);
+        let shuffle = sketching(sketch, one_hot.len());
+        rotate_and_sum(shuffle.apply(&Vec::from_iter(inputs)), &shuffle.sums)
     }
 
     fn output(&mut self, x: &Slots) -> Vec<f64> {
@@ -372,6 +387,9 @@ impl Backend for Simulator<'_> {
 
     fn begin(&mut self, step: usize, pass: &Pass, layout: Layout) {
         (self.step, self.positions) = (step, pass.positions.clone());
+        let padding =
+            self.length.filter(|_| pass.may_end_prompt).map_or(0, |length| self.prompt.len() - length);
+        self.last_position = (pass.positions.end - 1).saturating_sub(padding);
         self.prefill = (pass.form == Form::Prefill).then_some(layout);
     }
 }

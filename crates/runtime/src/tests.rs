@@ -12,7 +12,7 @@ use hushloop_graph::{
 };
 use hushloop_model::Model;
 use hushloop_nn::{Transformer, calibrate};
-use hushloop_params::{Noise, Preset};
+use hushloop_params::{Noise, Preset, Sketch};
 use hushloop_plan::{PROMPT_LEVEL, Plan, Schemes, Settings};
 use hushloop_tfhe::Evaluators;
 use rand::{Rng, SeedableRng};
@@ -325,7 +325,11 @@ impl<B: Backend> Backend for Traced<B> {
         self.inner.square(term)
     }
 
-    fn health(&mut self, _: &B::Vector, _: f64) -> Vec<f64> {
+    fn health(&mut self, _: &B::Vector, _: &[isize], _: f64) -> Vec<f64> {
+        Vec::new()
+    }
+
+    fn sketch(&mut self, _: Sketch, _: &[&B::Vector]) -> Vec<f64> {
         Vec::new()
     }
 

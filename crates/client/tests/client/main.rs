@@ -93,15 +93,19 @@ fn echo(request: &[u8], folder: &Path) -> Vec<u8> {
     let (secret, (job, sections)) = (secret_in(folder, &context), opened_request(request, folder));
     let mut response = Vec::new();
     let mut writer = ResponseWriter::new(&mut response, &job).unwrap();
-    for id in ids_in(&job, &sections[0], 0).0 {
-        let one_hot = Vec::from_iter((0..VOCABULARY as u32).map(|own| f64::from(own == id)));
-        let encrypt = |part| secret.encrypt(part, PROMPT_LEVEL).expand(&context);
-        let mut parts = Vec::from_iter(one_hot.chunks(preset().slots()).map(encrypt));
-        // A piece of a one-hot vector passes for a health vector too.
-        parts.push(evaluator.multiply_constant(&parts[0], hushloop_protocol::HEALTH_UNIT));
-        let parts: Vec<_> = parts.iter().map(|part| evaluator.finish(part)).collect();
-        writer.token(&context, &parts).unwrap();
-    }
+    // As docs/formats.md has it for one lane: eight steps to a ciphertext, and four quarters to a sketch.
+    let buckets = preset().slots() / 8 / 4;
+    let result = |&id: &u32| {
+        let (bucket, height) = (id as usize % buckets, f64::from(id / buckets as u32));
+        let mut sums = vec![0.0; 4 * buckets];
+        let quarters = [1.0, height, height * height / VOCABULARY.div_ceil(buckets) as f64, 64.0];
+        (0..4).for_each(|quarter| sums[quarter * buckets + bucket] = quarters[quarter]);
+        let [health, sums] = [vec![hushloop_protocol::HEALTH_UNIT; 4 * buckets], sums]
+            .map(|part| evaluator.finish(&secret.encrypt(&part.repeat(8), PROMPT_LEVEL).expand(&context)));
+        vec![health.join(&context, &sums)]
+    };
+    let results = Vec::from_iter(ids_in(&job, &sections[0], 0).0.iter().map(result));
+    writer.steps(&context, &Vec::from_iter(results.iter().map(Vec::as_slice))).unwrap();
     writer.finish().unwrap();
     response
 }

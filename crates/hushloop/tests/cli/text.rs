@@ -59,13 +59,23 @@ fn decrypt_never_passes_off_an_unclean_vector_as_sound() {
         job.new_tokens = tokens.len();
         let mut file = Vec::new();
         let mut writer = ResponseWriter::new(&mut file, &job).unwrap();
-        for entries in tokens {
-            let mut vector = vec![0.0; preset.slots()];
-            entries.iter().for_each(|&(id, value)| vector[id] = value);
-            let parts = [&vector[..], &[health.get() * hushloop_protocol::HEALTH_UNIT]]
-                .map(|part| evaluator.finish(&secret.encrypt(part, 1).expand(&context)));
-            writer.token(&context, &parts).unwrap();
-        }
+        let sketch = job.sketch().unwrap();
+        let result = |entries: &&[(usize, f64)]| {
+            let mut sums = vec![0.0; sketch.length()];
+            for (&(id, share), quarter) in entries.iter().flat_map(|entry| [0, 1, 2, 3].map(|at| (entry, at)))
+            {
+                let [linear, square] = sketch.weights(quarter, id);
+                sums[quarter * sketch.buckets + id % sketch.buckets] +=
+                    linear * share + square * share * share;
+            }
+            let health = vec![health.get() * hushloop_protocol::HEALTH_UNIT; sketch.length()];
+            let [health, sums] = [health, sums].map(|part| {
+                evaluator.finish(&secret.encrypt(&part.repeat(sketch.steps), 1).expand(&context))
+            });
+            vec![health.join(&context, &sums)]
+        };
+        let results = Vec::from_iter(tokens.iter().map(result));
+        writer.steps(&context, &Vec::from_iter(results.iter().map(Vec::as_slice))).unwrap();
         writer.finish().unwrap();
         sandbox.write("response", file);
     };

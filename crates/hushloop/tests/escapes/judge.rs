@@ -48,9 +48,9 @@ impl Outcome {
     ) {
         let (config, mut steps) = (transformer.config(), Vec::new());
         let Ok(escapes) = simulate::<Infallible>(plan, prompt, &[], &mut |event| {
-            if let Event::Token { one_hot, health, probe, .. } = event {
+            if let Event::Token { sketch, health, probe, .. } = event {
                 let state = transformer.hidden_state(&probe.unwrap());
-                steps.push((Reading::checked(&one_hot, &health, config.vocabulary), state));
+                steps.push((Reading::sketched(plan.sketch().unwrap(), &sketch.unwrap(), &health), state));
             }
             Ok(())
         });

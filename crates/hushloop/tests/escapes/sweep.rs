@@ -42,8 +42,8 @@ fn sweep(name: Option<&str>, presets: &[&str], temperatures: &[f64], seeds: u64)
             let (noise, mut readings) =
                 (Vec::from_iter(sampling.noise(NEW_TOKENS, config.vocabulary)), Vec::new());
             let Ok(escapes) = simulate::<Infallible>(&plan, &prompt, &noise, &mut |event| {
-                if let Event::Token { one_hot, health, .. } = event {
-                    readings.push(Reading::checked(&one_hot, &health, config.vocabulary));
+                if let Event::Token { sketch, health, .. } = event {
+                    readings.push(Reading::sketched(plan.sketch().unwrap(), &sketch.unwrap(), &health));
                 }
                 Ok(())
             });

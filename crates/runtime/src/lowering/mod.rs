@@ -6,12 +6,14 @@ mod embedding;
 use hushloop_ckks::device::Device;
 use hushloop_ckks::{Ciphertext, Diagonals, Evaluator, ResultCiphertext, SeededCiphertext};
 use hushloop_graph::{LinearMap, Lookup, Node, Op, Shuffle};
+use hushloop_params::Sketch;
 use hushloop_tfhe::{Evaluators, LutEvaluator, SchemeSwitch};
 
 use crate::executor::{Backend, Blocks};
 use crate::health::HEALTH_UNIT;
 use crate::lanes::Lanes;
 use crate::resident::ResidentWeights;
+use crate::sketch::sketching;
 
 pub(crate) struct Encrypted<'a> {
     pub evaluator: &'a Evaluator,
@@ -216,8 +218,18 @@ impl Backend for Encrypted<'_> {
         self.evaluator.last_square(term)
     }
 
-    fn health(&mut self, sum: &Ciphertext, factor: f64) -> ResultCiphertext {
-        self.evaluator.finish_squares(sum, factor * HEALTH_UNIT)
+    fn health(&mut self, sum: &Ciphertext, rotations: &[isize], factor: f64) -> ResultCiphertext {
+        let folded = self.evaluator.rotate_and_sum(sum, &self.lanes.steps(rotations));
+        self.evaluator.finish_squares(&folded, factor * HEALTH_UNIT)
+    }
+
+    /// A blend's noise has a large imaginary part, which must not reach the health vector that the sketch is joined to.
+    fn sketch(&mut self, sketch: Sketch, one_hot: &[&Ciphertext]) -> ResultCiphertext {
+        let evaluator = self.evaluator;
+        let squares =
+            Vec::from_iter(one_hot.iter().map(|&piece| self.sum_of_products(&[(piece, piece)], &[])));
+        let inputs = Vec::from_iter(one_hot.iter().copied().chain(&squares));
+        evaluator.finish_real_part(&self.shuffle(&sketching(sketch, one_hot.len()), &inputs))
     }
 
     fn output(&mut self, x: &Ciphertext) -> ResultCiphertext {
