@@ -31,6 +31,9 @@ use crate::{Ciphertext, Diagonals, Evaluator, Resident};
 /// Diagonals that are encoded at a time. More would leave the last-level cache.
 const BATCH: usize = 7;
 
+/// A product with more diagonals than this counts as long.
+const LONG_PRODUCT: usize = 1024;
+
 /// Periodic diagonals are small, so several giant steps share each pass over the baby steps.
 const FEWEST_AT_ONCE: usize = 4;
 const MOST_AT_ONCE: usize = 8;
@@ -277,9 +280,9 @@ impl Evaluator {
 /// The power of two that takes the fewest rotations, within the working memory. All outputs share the
 /// baby steps, and all inputs the giant steps. Giant steps win a tie, as they add no noise.
 fn baby_steps(preset: &Preset, inputs: usize, outputs: usize, diagonals: usize, level: usize) -> usize {
-    let fits = |babies: &usize| {
-        inputs * (babies - 1) * 2 * preset.chain().length_at(level) <= preset.working_limbs()
-    };
+    // A long product has so many giant steps that it is worth a quarter more.
+    let room = preset.working_limbs() + if diagonals > LONG_PRODUCT { preset.working_limbs() / 4 } else { 0 };
+    let fits = |babies: &usize| inputs * (babies - 1) * 2 * preset.chain().length_at(level) <= room;
     let candidates = (0..=diagonals.ilog2()).map(|bit| 1 << bit).filter(fits);
     candidates.min_by_key(|&babies| inputs * babies + outputs * diagonals.div_ceil(babies)).unwrap_or(1)
 }

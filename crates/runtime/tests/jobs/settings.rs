@@ -75,7 +75,7 @@ fn slow_every_combination_gives_the_same_tokens_at_the_planned_count_and_each_op
     let (evaluator, prompt) = (Evaluators::with_fresh_keys(&SECRET), [40, 41, 42]);
     let expected = plain_tokens(&model, &[&[0], &prompt[..]].concat(), 3);
 
-    let total = |settings: Settings| {
+    for settings in combinations() {
         let plan = Arc::new(Plan::with(transformer.clone(), preset(), prompt.len(), 3, settings).unwrap());
         let mut steps = Vec::new();
         let mut run = EncryptedRun::new(plan.clone(), &evaluator, encrypt(&prompt));
@@ -84,7 +84,11 @@ fn slow_every_combination_gives_the_same_tokens_at_the_planned_count_and_each_op
         }
         let planned = expected.iter().zip(plan.steps()).map(|(&token, step)| (token, step.bootstraps));
         assert_eq!(steps, planned.collect::<Vec<_>>(), "{settings:?}");
-        steps.iter().map(|(_, bootstraps)| bootstraps).sum::<u64>()
+    }
+    // A prompt of one pass has no dead layer to drop, so this one takes two.
+    let total = |settings: Settings| {
+        let plan = Plan::with(transformer.clone(), preset(), 40, 3, settings).unwrap();
+        plan.steps().iter().map(|step| step.bootstraps).sum::<u64>()
     };
     let totals: Vec<u64> = combinations().map(total).collect();
     for (off, bit) in
