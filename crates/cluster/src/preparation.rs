@@ -1,5 +1,6 @@
 //! All that ranks check, share and load before their first pass. Whatever fails here fails on all of them.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use hushloop_engine::{
     Conversation, DeviceContext, EngineError, Footprint, Planned, RequestHasher, Residence, RunOptions,
     Workload, drive, request_digest, require_model, speed,
 };
-use hushloop_graph::{Circuit, Op};
+use hushloop_graph::Circuit;
 use hushloop_memory as memory;
 use hushloop_model::Model;
 use hushloop_nn::{Calibration, PublicCache, Transformer, calibration_bytes};
@@ -279,10 +280,9 @@ fn cost_of(
     )
 }
 
-/// Counted on the matrices themselves. The last pass reads each once.
+/// Counted on the matrices themselves. The last pass reads them all.
 fn held_weight_bytes(plan: &Plan) -> u64 {
-    let schedule = plan.schedule(plan.passes().len() - 1, 0);
-    let bytes =
-        |op: &Op| if let Op::Linear(map) = op { size_of_val(&map.weights().data[..]) as u64 } else { 0 };
-    schedule.instructions().map(|(_, node)| bytes(&node.op)).sum()
+    let (schedule, mut seen) = (plan.schedule(plan.passes().len() - 1, 0), HashSet::new());
+    let matrices = schedule.instructions().filter_map(|(_, node)| node.op.weights());
+    matrices.filter(|own| seen.insert(Arc::as_ptr(own))).map(|own| size_of_val(&own.data[..]) as u64).sum()
 }

@@ -69,10 +69,9 @@ pub struct Footprint {
 impl Footprint {
     /// That of one process on the host, for a plan of a model with this configuration.
     pub fn of(config: &Config, plan: &Plan) -> Self {
-        // Each finished token is kept for the checkpoints, as two polynomials of one prime for each piece
-        // and for its health.
-        let results =
-            plan.steps().len() * (plan.token_pieces() + 1) * 2 * plan.preset().degree() * size_of::<u64>();
+        // Each finished token is kept for the checkpoints. Each ciphertext of its result is two polynomials of one prime.
+        let each = if plan.sketch().is_some() { 1 } else { plan.token_pieces() + 1 };
+        let results = plan.steps().len() * each * 2 * plan.preset().degree() * size_of::<u64>();
         Self {
             weights: circuit_weight_bytes(config, plan.circuit().layout()),
             keys: plan.preset().evaluator_bytes()

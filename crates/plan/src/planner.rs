@@ -91,7 +91,12 @@ impl Planner {
         let first = self.circuit.prefix();
         let pass = Pass { keeps_length: self.keeps_length(), ..self.pass(Form::Prefill, first..first + 1) };
         let graph = self.circuit.graph(&pass);
-        graph.nodes().iter().map(|node| self.stored_bytes(&node.op)).sum::<u64>() + self.request_bytes()
+        // Without the KV cache, every generated token after a padded prompt is kept.
+        let tokens =
+            if self.is_padded() && !self.settings.cache { self.context + 1 - self.prompt_end } else { 0 };
+        graph.nodes().iter().map(|node| self.stored_bytes(&node.op)).sum::<u64>()
+            + (tokens * self.token_pieces()) as u64 * self.preset.ciphertext_bytes(PROMPT_LEVEL)
+            + self.request_bytes()
     }
 
     /// The memory that an operation's stored vector takes at the end of the job, with those of all other blocks.

@@ -115,7 +115,7 @@ impl Case<'_> {
         {
             let (stage, high) = (node.stage.kind.name(), instruction.level);
             let name = match node.op {
-                Op::Linear(_) => "matrix product",
+                Op::Linear(_) | Op::Embed(_) => "matrix product",
                 Op::Series(_) => "polynomial",
                 Op::Products(_) => "product",
                 Op::Scores { .. } => "query times keys",
