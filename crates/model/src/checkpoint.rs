@@ -9,6 +9,7 @@ use crate::weights::Weights;
 use crate::{Config, Layer, Matrix, ModelError, Norm};
 
 const HEAD: &str = "lm_head.weight";
+const CLASSIFIER_HEAD: &str = "score.weight";
 
 /// Mapped files in which every tensor that the model needs is sound, and no other could matter.
 pub(crate) struct Checkpoint {
@@ -29,6 +30,8 @@ impl Checkpoint {
         let tensors = Tensors::new(files, prefix)?;
         // A tied checkpoint may store the shared matrix under either name. If it stores both, both are used.
         let (embedding, head) = match (tied, tensors.contains(token_embedding), tensors.contains(HEAD)) {
+            // A classifier has no `lm_head`, whatever its settings say of tying. Transformers ignores a stored one.
+            _ if config.classifier.is_some() => (token_embedding, token_embedding),
             (true, _, false) => (token_embedding, token_embedding),
             (true, false, true) => (HEAD, HEAD),
             _ => (token_embedding, HEAD),
@@ -37,9 +40,13 @@ impl Checkpoint {
         let mut shapes: Vec<_> =
             ends.iter().map(|&name| (name.to_owned(), vec![config.vocabulary, config.hidden_size])).collect();
         shapes.extend(naming.shapes(config));
+        if let Some(classifier) = &config.classifier {
+            shapes.push((CLASSIFIER_HEAD.to_owned(), vec![classifier.labels.len(), config.hidden_size]));
+        }
         tensors.check_shapes(&shapes)?;
 
-        let unused: Vec<_> = tensors.names_outside(&shapes).filter(|name| !naming.is_idle(name)).collect();
+        let is_idle = |name: &str| naming.is_idle(name) || (config.classifier.is_some() && name == HEAD);
+        let unused: Vec<_> = tensors.names_outside(&shapes).filter(|name| !is_idle(name)).collect();
         let next_block = format!("{blocks}{}.", config.layers);
         if let Some(name) = unused.iter().find(|name| name.starts_with(&next_block)) {
             let expected =
@@ -92,6 +99,10 @@ impl Weights for Checkpoint {
 
     fn head(&self, config: &Config) -> Matrix {
         self.tensors.columns(self.head, 0..config.hidden_size)
+    }
+
+    fn classifier_head(&self, config: &Config) -> Option<Matrix> {
+        config.classifier.is_some().then(|| self.tensors.columns(CLASSIFIER_HEAD, 0..config.hidden_size))
     }
 
     fn position_vector(&self, config: &Config, position: usize) -> Vec<f32> {

@@ -1,6 +1,6 @@
 //! A model's shape, in words that belong to no one family.
 
-use crate::Activation;
+use crate::{Activation, Classifier};
 
 /// What a norm divides by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +57,8 @@ pub struct Config {
     pub scale_by_head_dim: bool,
     /// Whether attention scores are divided by the layer's number, counted from 1.
     pub scale_by_depth: bool,
+    /// The labels of a model that classifies a text. None for one that continues it.
+    pub classifier: Option<Classifier>,
 }
 
 impl Config {

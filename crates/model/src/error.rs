@@ -101,9 +101,15 @@ pub enum ModelError {
     #[error("{file} is truncated or damaged ({cause}); delete it and copy or download it again")]
     Damaged { file: String, cause: String },
     #[error(
-        "unsupported architecture: {what}; use a {families} language model, such as openai-community/gpt2"
+        "unsupported architecture: {what}; use a {families} language model, such as openai-community/gpt2, \
+         or a sequence classifier of one of those families"
     )]
     UnsupportedArchitecture { what: String, families: String },
+    #[error(
+        "the model was trained for regression (config.json has `problem_type` = \"regression\"), so its outputs \
+         are not probabilities of labels; use a model that was trained for classification"
+    )]
+    Regression,
     #[error(
         "the model is quantised (config.json has `{0}`); use the checkpoint that it was made from, in float32, \
          float16 or bfloat16"

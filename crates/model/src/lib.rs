@@ -10,6 +10,7 @@ mod activation;
 mod attention;
 mod chat;
 mod checkpoint;
+mod classifier;
 mod config;
 mod error;
 mod family;
@@ -30,6 +31,7 @@ mod tokenizer;
 mod weights;
 
 pub use activation::Activation;
+pub use classifier::Classifier;
 pub use config::{Config, NormKind};
 pub use error::ModelError;
 pub use forward::Forward;

@@ -13,7 +13,7 @@ use crate::settings::Settings;
 use crate::source::{Origin, RANDOM};
 use crate::text::TextFiles;
 use crate::weights::Weights;
-use crate::{Activation, Config, Hub, Layer, Matrix, ModelError, Norm, NormKind, family};
+use crate::{Activation, Classifier, Config, Hub, Layer, Matrix, ModelError, Norm, NormKind, family};
 
 const GENERATION_CONFIG: &str = "generation_config.json";
 
@@ -116,7 +116,7 @@ impl Model {
         &self.text().1
     }
 
-    /// The model's chat template, if it has one. It has not been run.
+    /// The model's chat template, if it has one. It has not been run. A classifier has none.
     pub fn template(&self) -> Result<Option<&Template>, ModelError> {
         Ok(self.chat.template()?)
     }
@@ -170,8 +170,16 @@ impl Model {
     }
 
     /// The vectors whose products with the final state are the logits: `[vocabulary, hidden_size]`.
+    ///
+    /// A classifier has no such head, and gives its stored token embedding, so that text can still be sampled.
     pub fn head(&self) -> Matrix {
         self.weights.head(&self.config)
+    }
+
+    /// A classifier's vectors whose products with the final state, after the final norm, are the labels' logits:
+    /// `[labels, hidden_size]`. There is no bias.
+    pub fn classifier_head(&self) -> Option<Matrix> {
+        self.weights.classifier_head(&self.config)
     }
 
     /// The vector that is added at `position`, which must be below `config().positions`: zeros if positions
@@ -215,6 +223,7 @@ fn digest(config: &Config, tokenizer_json: &str, weights: &blake3::Hash) -> [u8;
         head_norms,
         ref sliding_windows,
         attention_factor,
+        ref classifier,
     } = config;
     let activation = match activation {
         Activation::Gelu => 0,
@@ -244,5 +253,17 @@ fn digest(config: &Config, tokenizer_json: &str, weights: &blake3::Hash) -> [u8;
             hasher.update(&word.to_le_bytes());
         }
     }
-    hasher.finalize().into()
+    let digest = hasher.finalize();
+    classifier.as_ref().map_or(digest, |classifier| with_classifier(digest, classifier)).into()
+}
+
+/// Extends a digest by a classifier's settings. Its head is among the weights.
+fn with_classifier(digest: blake3::Hash, classifier: &Classifier) -> blake3::Hash {
+    let Classifier { labels, is_multi_label, pad_token } = classifier;
+    let mut hasher = blake3::Hasher::new_keyed(digest.as_bytes());
+    hasher.update(&[u8::from(*is_multi_label)]).update(&pad_token.unwrap_or(u32::MAX).to_le_bytes());
+    for label in labels {
+        hasher.update(&(label.len() as u64).to_le_bytes()).update(label.as_bytes());
+    }
+    hasher.finalize()
 }

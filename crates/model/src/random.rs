@@ -68,6 +68,10 @@ impl Weights for Random {
         )
     }
 
+    fn classifier_head(&self, _: &Config) -> Option<Matrix> {
+        None
+    }
+
     fn position_vector(&self, config: &Config, position: usize) -> Vec<f32> {
         match config.rotary {
             Some(_) => vec![0.0; config.hidden_size],

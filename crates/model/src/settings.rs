@@ -79,6 +79,12 @@ impl Settings {
         let stated = self.read("bos_token_id", -1, "a token id", Value::as_i64)?;
         Ok(token(stated, vocabulary).or(end_tokens.first().copied()).unwrap_or(0))
     }
+
+    /// `pad_token_id`. A null means that there is none, and an id outside the vocabulary matches no token.
+    pub fn pad_token(&self, vocabulary: usize, default: Option<u32>) -> Result<Option<u32>, ModelError> {
+        let default = default.filter(|_| !self.is_null("pad_token_id")).map_or(-1, i64::from);
+        Ok(token(self.read("pad_token_id", default, "a token id", Value::as_i64)?, vocabulary))
+    }
 }
 
 fn token(id: i64, vocabulary: usize) -> Option<u32> {

@@ -8,7 +8,7 @@ use crate::file_names::{CONFIG, TOKENIZER};
 use crate::settings::Settings;
 use crate::source::{Origin, Source};
 use crate::tokenizer::TokenizerConfig;
-use crate::{Config, Hub, ModelError, random};
+use crate::{Classifier, Config, Hub, ModelError, random};
 
 /// A model's tokenizer and chat template, which can be had without its weights.
 pub struct TextFiles {
@@ -34,7 +34,8 @@ impl TextFiles {
     /// `model` is the checkpoint's `config.json`.
     pub(crate) fn read(source: &Source, model: &Settings) -> Result<Self, ModelError> {
         let config = TokenizerConfig::read(source)?;
-        let chat = Chat::find(source, &config)?;
+        // A classifier may keep the template of the model that it was tuned from, but transformers does not apply it.
+        let chat = if Classifier::is_described_by(model) { Chat::None } else { Chat::find(source, &config)? };
         let mut tokenizer = source.open(TOKENIZER, &|_| {})?.json()?;
         let stored_tokenizer = canonical(tokenizer.clone());
         config.apply(&mut tokenizer, model);

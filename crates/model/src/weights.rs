@@ -9,6 +9,7 @@ pub(crate) trait Weights: Send + Sync {
     fn token_vector(&self, config: &Config, token: usize) -> Vec<f32>;
     fn position_vector(&self, config: &Config, position: usize) -> Vec<f32>;
     fn head(&self, config: &Config) -> Matrix;
+    fn classifier_head(&self, config: &Config) -> Option<Matrix>;
 }
 
 /// A row-major matrix.

@@ -17,6 +17,7 @@ const DEFAULTS: Defaults = Defaults {
     hidden_act: "gelu_pytorch_tanh",
     max_position_embeddings: 8192,
     eos_token_id: &[1],
+    pad_token_id: Some(0),
 };
 
 pub(super) fn read(settings: &Settings) -> Result<Architecture, ModelError> {

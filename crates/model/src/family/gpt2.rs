@@ -3,7 +3,7 @@
 use super::{Architecture, MOST_CHANNELS, MOST_LAYERS, MOST_ROWS, Names, Naming};
 use crate::settings::Settings;
 use crate::tensors::{Shapes, Tensors};
-use crate::{Config, Layer, Linear, ModelError, Norm, NormKind};
+use crate::{Classifier, Config, Layer, Linear, ModelError, Norm, NormKind};
 
 const DEFAULT_BOUNDARY_TOKEN: u32 = 50256;
 const POSITION_EMBEDDING: &str = "wpe.weight";
@@ -42,6 +42,7 @@ pub(super) fn read(settings: &Settings) -> Result<Architecture, ModelError> {
         end_tokens,
         scale_by_head_dim: settings.flag("scale_attn_weights", true)?,
         scale_by_depth: settings.flag("scale_attn_by_inverse_layer_idx", false)?,
+        classifier: Classifier::read(settings, vocabulary, None)?,
     };
     Ok((config, Box::new(Gpt2 { tied: settings.flag("tie_word_embeddings", true)? })))
 }

@@ -4,7 +4,7 @@
 use super::{Adjustments, MOST_CHANNELS, MOST_LAYERS, MOST_ROWS, Names, Naming, rotary};
 use crate::settings::Settings;
 use crate::tensors::{Shapes, Tensors};
-use crate::{Config, Layer, Linear, ModelError, Norm, NormKind};
+use crate::{Classifier, Config, Layer, Linear, ModelError, Norm, NormKind};
 
 const MOST_HEADS: usize = 1 << 10;
 
@@ -22,6 +22,7 @@ pub(super) struct Defaults {
     pub hidden_act: &'static str,
     pub max_position_embeddings: usize,
     pub eos_token_id: &'static [u32],
+    pub pad_token_id: Option<u32>,
 }
 
 impl Defaults {
@@ -36,6 +37,7 @@ impl Defaults {
         hidden_act: "silu",
         max_position_embeddings: 2048,
         eos_token_id: &[2],
+        pad_token_id: None,
     };
 }
 
@@ -88,6 +90,7 @@ pub(super) fn config(settings: &Settings, defaults: &Defaults) -> Result<Config,
         end_tokens,
         scale_by_head_dim: true,
         scale_by_depth: false,
+        classifier: Classifier::read(settings, vocabulary, defaults.pad_token_id)?,
     })
 }
 

@@ -24,7 +24,7 @@ pub(crate) use self::naming::{Adjustments, Names, Naming};
 use crate::file_names::CONFIG;
 use crate::settings::Settings;
 use crate::source::File;
-use crate::{Config, ModelError, shapes};
+use crate::{Classifier, Config, ModelError, classifier, shapes};
 
 const FAMILIES: &[Family] = &[
     Family { model_type: "gpt2", name: "GPT-2", read: gpt2::read },
@@ -51,8 +51,8 @@ const MOST_CHANNELS: usize = 1 << 20;
 const MOST_ROWS: usize = 1 << 24;
 const MOST_LAYERS: usize = 1 << 10;
 
-/// How the name of a class that predicts tokens may end.
-const LANGUAGE_MODEL_CLASSES: [&str; 4] = ["forcausallm", "lmheadmodel", "model", "doubleheadsmodel"];
+/// How the name of a class that predicts tokens or classifies a whole text may end.
+const CLASSES: [&str; 5] = ["forcausallm", "lmheadmodel", "model", "doubleheadsmodel", classifier::TASK];
 /// What the name of a class holds if it was trained for something else.
 const OTHER_TASKS: [&str; 3] = ["classification", "questionanswering", "maskedlm"];
 
@@ -85,10 +85,12 @@ pub(crate) fn read(settings: &Settings) -> Result<Architecture, ModelError> {
     if kind.is_none() && class.is_none() {
         return refuse("config.json names no model_type".into());
     }
+    let has_other_task =
+        !Classifier::is_described_by(settings) && OTHER_TASKS.iter().any(|task| lower.contains(task));
     // As in transformers, `model_type` decides, however a converter or a training wrapper spelled the class.
     let family = FAMILIES.iter().find(|Family { model_type, .. }| match kind {
-        Some(kind) => kind == model_type && !OTHER_TASKS.iter().any(|task| lower.contains(task)),
-        None => lower.strip_prefix(model_type).is_some_and(|end| LANGUAGE_MODEL_CLASSES.contains(&end)),
+        Some(kind) => kind == model_type && !has_other_task,
+        None => lower.strip_prefix(model_type).is_some_and(|end| CLASSES.contains(&end)),
     });
     let Some(family) = family else {
         return refuse(format!("config.json describes a {}", class.unwrap_or_default()));

@@ -8,7 +8,7 @@ pub(crate) trait Naming: Send + Sync {
     /// The names that loading needs.
     fn names(&self) -> Names;
 
-    /// Every tensor that the model reads, but for the token embedding and the head. The model's digest hashes
+    /// Every tensor that the model reads, but for the token embedding and the heads. The model's digest hashes
     /// them in this order.
     fn shapes(&self, config: &Config) -> Shapes;
 

@@ -314,7 +314,7 @@ fn what_is_not_honoured_is_refused_by_name() {
         ("is_causal", json!(false), "is_causal"),
         ("num_hidden_layers", json!(1), "layers.1."),
         ("attention_bias", json!(true), "q_proj.bias"),
-        ("architectures", json!(["LlamaForSequenceClassification"]), "LlamaForSequenceClassification"),
+        ("architectures", json!(["LlamaForTokenClassification"]), "LlamaForTokenClassification"),
     ] {
         assert_refused(checkpoint("llama", &[]).set(field, value).load(), &[named]);
     }

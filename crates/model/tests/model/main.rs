@@ -5,6 +5,7 @@ mod bundled;
 mod cached;
 mod chat;
 mod checkpoint;
+mod classifiers;
 mod download;
 mod expected;
 mod forward;

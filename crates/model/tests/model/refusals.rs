@@ -31,7 +31,7 @@ fn an_unsupported_architecture() {
     for (field, value, named) in [
         ("model_type", json!("mamba"), "mamba"),
         ("model_type", Value::Null, "no model_type"),
-        ("architectures", json!(["GPT2ForSequenceClassification\x1b"]), "GPT2ForSequenceClassification"),
+        ("architectures", json!(["GPT2ForTokenClassification\x1b"]), "GPT2ForTokenClassification"),
         ("add_cross_attention", json!(true), "cross-attention"),
     ] {
         assert_refused(Checkpoint::new().set(field, value).load(), &["unsupported architecture", named]);
