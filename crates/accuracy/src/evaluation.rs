@@ -61,9 +61,10 @@ pub fn evaluate(
         settings: Settings { probe: true, ..options.settings },
         ..Workload::new(model, options, prefix, Length { prompt: window - 1, new: 1 })
     };
+    workload.vet()?;
     workload.admit_simulation()?;
     let transformer = workload.transformer(on_event)?;
-    let plan = Plan::scoring(transformer.clone(), workload.preset, window - 1, workload.settings)?;
+    let plan = Plan::evaluating(transformer.clone(), workload.preset, window - 1, workload.settings)?;
     let (plan, forward) = (Planned { transformer, plan: plan.into() }, Forward::new(model));
 
     let score = |index: usize, advance: &dyn Fn()| Tally::of(&plan, &forward, prefix, pieces[index], advance);

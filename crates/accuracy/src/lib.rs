@@ -8,5 +8,5 @@ mod plain;
 mod verification;
 
 pub use evaluation::{Evaluation, evaluate};
-pub use plain::generate_plain;
+pub use plain::{generate_plain, score_plain};
 pub use verification::{Comparison, Verification};

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use hushloop_base::{Cause, Error, ErrorKind, Event};
 use hushloop_client::{Prompt, Reading, Sampling, Transcript};
-use hushloop_model::{Forward, KvCache, Model};
+use hushloop_model::{Forward, KvCache, Matrix, Model};
 use hushloop_protocol::NOISE_UNIT;
 
 use hushloop_engine::{Cancellation, Step, weight_bytes};
@@ -20,16 +20,16 @@ impl Cause for Overflow {
     }
 }
 
-/// Continues `prompt` into `transcript`, and returns one step for each token.
+/// Continues `input`, which ends with `prompt`, into `transcript`, and returns one step for each token.
 pub fn generate_plain(
     model: &Model,
+    mut input: Vec<u32>,
     prompt: &Prompt,
     transcript: &mut Transcript,
     cancellation: &Cancellation,
     on_event: &mut dyn FnMut(Event),
 ) -> Result<Vec<Step>, Error> {
     let config = model.config();
-    let mut input = prompt.ids();
     // The logits of every position of the prompt, and the cache.
     let cached = 2 * config.layers * config.kv_heads * config.head_dim;
     let values = input.len() * config.vocabulary + (input.len() + prompt.new_tokens()) * cached;
@@ -49,6 +49,25 @@ pub fn generate_plain(
         input = vec![id];
     }
     Ok(steps)
+}
+
+/// The logits that follow `input`, which for a classifier are those of its labels, and the step that gave them.
+pub fn score_plain(model: &Model, input: &[u32]) -> Result<(Vec<f64>, Step), Error> {
+    let config = model.config();
+    let cached = 2 * config.layers * config.kv_heads * config.head_dim;
+    memory::require(weight_bytes(config) + (size_of::<f32>() * input.len() * cached) as u64)?;
+    let (forward, head) = (Forward::new(model), model.classifier_head());
+    let start = Instant::now();
+    let states = forward.final_states(&mut [(&mut KvCache::new(config), input)], &mut ());
+    let last = Matrix { rows: 1, columns: states.columns, data: states.row(states.rows - 1).to_vec() };
+    let dot = |row: &[f32]| row.iter().zip(&last.data).map(|(a, b)| a * b).sum();
+    let logits = head
+        .map_or_else(|| forward.logits(&last).data, |head| head.data.chunks(head.columns).map(dot).collect());
+    leader(&logits).ok_or(Overflow)?;
+    Ok((
+        logits.into_iter().map(f64::from).collect(),
+        Step::plain(0, input.len(), start.elapsed().as_secs_f64()),
+    ))
 }
 
 /// The [`leader`] once a step's noise, if there is any, has been added.

@@ -88,27 +88,44 @@ impl Client {
         prompts: &Prompts,
         progress: &mut dyn FnMut(f64),
     ) -> io::Result<()> {
-        let job = prompts.job(&self.stamp);
-        let (public, lanes) = (&self.stamp.public, job.lanes());
+        let mut job = prompts.job(&self.stamp);
+        job.memo = job.memo.is_some().then(|| self.seal(&prompts.notes, &job));
+        let (public, slots) = (&self.stamp.public, self.stamp.public.preset.slots());
         let (mut done, all) = (0, job.request_sections().map(|(_, parts)| parts).sum::<usize>());
-        let mut encrypt = |by_lane: Vec<Vec<f64>>| {
-            let entries = 0..by_lane[0].len() * lanes;
-            let vector = Vec::from_iter(entries.map(|at| by_lane[at % lanes][at / lanes]));
-            Vec::from_iter(vector.chunks(public.preset.slots()).map(|piece| {
+        let mut encrypt = |vector: Vec<f64>| {
+            Vec::from_iter(vector.chunks(slots).map(|piece| {
                 let ciphertext = self.secret.encrypt(piece, PROMPT_LEVEL);
                 done += 1;
                 progress(done as f64 / all as f64);
                 ciphertext
             }))
         };
+        let parts = |lanes: usize| (0..job.prompts()).step_by(lanes).map(move |first| first..first + lanes);
         let mut writer = RequestWriter::new(sink, &job)?;
-        let ids = |lane| ids::vector(&prompts.padded(lane), prompts.in_lane(lane).private().len());
-        writer.ids(&self.context, &encrypt((0..lanes).map(ids).collect()))?;
-        let draws = |lane| prompts.in_lane(lane).sampling().noise(job.new_tokens, public.vocabulary);
-        let mut draws: Vec<_> = (0..lanes).map(draws).collect();
-        for _ in 0..job.noise_vectors() {
-            writer.noise(&self.context, &encrypt(draws.iter_mut().flat_map(Iterator::next).collect()))?;
+        let ids = |number| ids::vector(&prompts.padded(number), prompts.numbered(number).private().len());
+        for lanes in job.lane_choices() {
+            let mut vector = Vec::new();
+            for part in parts(lanes) {
+                vector.extend(interleaved(part.map(ids).collect()));
+                vector.resize(vector.len().next_multiple_of(job.id_packing(lanes).stride), 0.0);
+            }
+            writer.ids(&self.context, &[encrypt(vector), encrypt(prompts.history_vector())].concat())?;
+        }
+        let draws = |number| prompts.numbered(number).sampling().noise(job.new_tokens, public.vocabulary);
+        for part in parts(job.lanes()) {
+            let mut draws: Vec<_> = part.map(draws).collect();
+            for _ in 0..job.noise_vectors() {
+                writer.noise(
+                    &self.context,
+                    &encrypt(interleaved(draws.iter_mut().flat_map(Iterator::next).collect())),
+                )?;
+            }
         }
         writer.finish()
     }
+}
+
+fn interleaved(by_lane: Vec<Vec<f64>>) -> Vec<f64> {
+    let lanes = by_lane.len();
+    (0..by_lane[0].len() * lanes).map(|at| by_lane[at % lanes][at / lanes]).collect()
 }

@@ -35,6 +35,79 @@ pub enum ClientError {
          the key folder; the keys stay valid"
     )]
     FixedChat,
+    /// Messages were given, and no template can write them.
+    #[error(
+        "messages need a chat template, and none applies to this model or under --no-chat-template. Give the text as a prompt"
+    )]
+    MessagesWithoutTemplate,
+    /// A manifest of an earlier release has the text around one question only.
+    #[error(
+        "the manifest is from an earlier release, and its chat template takes only one question. Put a new manifest of the \
+         same model in the key folder; the keys stay valid"
+    )]
+    OneQuestion,
+    /// There are two system texts.
+    #[error("{0} Leave --system and --public-system out")]
+    SecondSystem(&'static str),
+    /// There is nothing to choose between.
+    #[error("a scored prompt is read with at least two choices. Give each with --choice")]
+    FewChoices,
+    /// A choice has no first token.
+    #[error("the choice {0:?} is empty, or the model has no token for it. Reword it")]
+    UnspeltChoice(String),
+    /// Two choices cannot be told apart.
+    #[error(
+        "the choices {0:?} and {1:?} begin with the same token, and only that is scored. Reword one of them"
+    )]
+    SharedFirstToken(String, String),
+    /// Choices were given for a classifier.
+    #[error("this model is a classifier, and gives its own labels. Leave --choice out")]
+    OwnLabels,
+    /// Choices were given for a response of tokens.
+    #[error(
+        "the response holds tokens and no logits. Leave --choice out, or encrypt the prompt again with --score"
+    )]
+    NotScored,
+    /// A response has another number of logits than the model.
+    #[error(
+        "the response does not hold the logits of the manifest's model. Use the keys that encrypted the request"
+    )]
+    ForeignLogits,
+    /// Logits are not drawn.
+    #[error("a scored prompt gives probabilities and draws no token. Leave --temperature out")]
+    SampledScores,
+    /// A batch has no cache of its own for each prompt.
+    #[error("a batch cannot be a turn of a conversation. Send that prompt by itself")]
+    BatchTurn,
+    /// The response has no memo.
+    #[error(
+        "the response answers a batch, or a request of an earlier release, so nothing can follow it. Send that prompt again"
+    )]
+    NotATurn,
+    /// The response's memo does not open.
+    #[error(
+        "the response's header is not the one that this key encrypted. It was changed on the way, and has not been decrypted"
+    )]
+    ForgedMemo,
+    /// The earlier turn cannot be trusted.
+    #[error(
+        "the earlier turn is out_of_range, so its cache is spoiled and nothing can follow it. Go on from the turn before, or \
+         start a new conversation. Keep this from the server: a dishonest one learns about your key from any reaction to an answer"
+    )]
+    AfterOutOfRange,
+    /// The conversation has too many positions.
+    #[error(
+        "the follow-up does not fit the context of {context} positions: the conversation has taken {earlier} with its padding, \
+         and the follow-up needs {own} more. Shorten it, or start a new conversation under a larger --context"
+    )]
+    LongConversation {
+        /// The positions so far.
+        earlier: usize,
+        /// Those of the follow-up's prompt and answer.
+        own: usize,
+        /// The limit on their sum.
+        context: usize,
+    },
     /// There is nothing to generate.
     #[error("no tokens are asked for. Ask for at least one")]
     NoTokens,
@@ -127,6 +200,13 @@ impl Cause for ClientError {
                 | TextError::Variable { .. },
             ) => ErrorKind::Prompt,
             Self::BatchSize(_) | Self::NoTemplate | Self::FixedChat => ErrorKind::Prompt,
+            Self::MessagesWithoutTemplate | Self::OneQuestion | Self::SecondSystem(_) => ErrorKind::Prompt,
+            Self::FewChoices | Self::UnspeltChoice(_) | Self::SharedFirstToken(..) => ErrorKind::Prompt,
+            Self::OwnLabels | Self::SampledScores | Self::BatchTurn | Self::AfterOutOfRange => {
+                ErrorKind::Prompt
+            }
+            Self::NotScored | Self::ForeignLogits | Self::NotATurn | Self::ForgedMemo => ErrorKind::Mismatch,
+            Self::LongConversation { .. } => ErrorKind::Context,
             Self::InBatch(_, error) => error.kind(),
             Self::PaddingTooShort { .. } => ErrorKind::Prompt,
             Self::TooLong { .. } | Self::PaddingTooLong { .. } => ErrorKind::Context,

@@ -42,6 +42,23 @@ impl Padding {
             Self::None => Ok(prompt),
         }
     }
+
+    /// The same for a follow-up after `earlier` positions. It has room for one more token, which may end the earlier answer.
+    #[doc(hidden)]
+    pub fn follow_up_length(
+        self,
+        earlier: usize,
+        prompt: usize,
+        new: usize,
+        context: usize,
+    ) -> Result<usize, ClientError> {
+        self.length(earlier, prompt.saturating_add(1), new, context).map_err(|error| match error {
+            ClientError::TooLong { prompt, .. } => {
+                ClientError::LongConversation { earlier, own: prompt.saturating_add(new), context }
+            }
+            other => other,
+        })
+    }
 }
 
 fn bucket(tokens: usize) -> usize {

@@ -3,7 +3,7 @@
 use hushloop_protocol::ManifestHeader;
 use hushloop_text::Tokenizer;
 
-use crate::{ClientError, Sampling, Wording};
+use crate::{AsInput, ClientError, Sampling, Wording};
 
 /// The tokens of a job that fits what a manifest offers.
 pub struct Prompt {
@@ -11,21 +11,22 @@ pub struct Prompt {
     private: Vec<u32>,
     new_tokens: usize,
     sampling: Sampling,
+    pub(crate) is_templated: bool,
 }
 
 impl Prompt {
-    /// Tokenises the private `text` and what `wording` puts around it, and checks that they and `new_tokens` fit.
+    /// Tokenises the private `input` and what `wording` puts around it, and checks that they and `new_tokens` fit.
     pub fn new(
         tokenizer: &Tokenizer,
         manifest: &ManifestHeader,
         wording: &Wording,
-        text: &str,
+        input: &(impl AsInput + ?Sized),
         new_tokens: usize,
     ) -> Result<Self, ClientError> {
         if new_tokens == 0 {
             return Err(ClientError::NoTokens);
         }
-        let (prefix, private) = wording.ids(tokenizer, manifest, text)?;
+        let (prefix, private) = wording.ids(tokenizer, manifest, &input.as_input())?;
         if private.is_empty() {
             return Err(ClientError::EmptyPrompt);
         }
@@ -33,7 +34,7 @@ impl Prompt {
             return Err(ClientError::UnknownToken);
         }
         let context = manifest.public.context;
-        if (prefix.len() + private.len()).saturating_add(new_tokens) > context {
+        if wording.after.is_none() && (prefix.len() + private.len()).saturating_add(new_tokens) > context {
             return Err(ClientError::TooLong {
                 prefix: prefix.len(),
                 prompt: private.len(),
@@ -41,12 +42,28 @@ impl Prompt {
                 context,
             });
         }
-        Ok(Self { prefix, private, new_tokens, sampling: Sampling::default() })
+        Ok(Self {
+            prefix,
+            private,
+            new_tokens,
+            sampling: Sampling::default(),
+            is_templated: wording.is_templated(manifest),
+        })
     }
 
     /// The same job, with its tokens drawn by `sampling`.
     pub fn sampled(self, sampling: Sampling) -> Self {
         Self { sampling, ..self }
+    }
+
+    /// Encrypts all but the first `length` tokens of its prefix too.
+    pub(crate) fn shorten_prefix(&mut self, length: usize) {
+        self.private.splice(..0, self.prefix.drain(length..));
+    }
+
+    /// Puts `tokens` before its own.
+    pub(crate) fn open_with(&mut self, tokens: &[u32]) {
+        self.private.splice(..0, tokens.iter().copied());
     }
 
     /// How its tokens are drawn.

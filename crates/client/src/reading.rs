@@ -17,6 +17,10 @@ const MIN_TOP: f64 = 2.0 * TOLERANCE;
 /// A sound step's health lies in [-1, 1]. The rest is room for noise.
 const MAX_HEALTH: f64 = 2.0;
 
+/// A step that nobody reads may fail its range checks up to this, and still leave keys and values that a mask can hide. It
+/// is twice the health of a step that replaces an end token. A series is then off by no more than a few times its value.
+const HARMLESS_HEALTH: f64 = 4096.0;
+
 /// One generated token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
@@ -43,6 +47,11 @@ impl Reading {
     /// Whether a step's health vector shows no range violation.
     pub fn is_healthy(health: &[f64]) -> bool {
         health.iter().all(|x| x.abs() <= MAX_HEALTH)
+    }
+
+    /// Whether it shows one so large that the KV cache is spoiled, even for a follow-up that masks the step.
+    pub fn spoils_cache(health: &[f64]) -> bool {
+        !health.iter().all(|x| x.abs() <= HARMLESS_HEALTH)
     }
 
     /// Reads a vector that is split over `parts`. Entries past `vocabulary` mean nothing.

@@ -3,7 +3,7 @@
 use hushloop_base::{Error, Event, Status, Token};
 use hushloop_text::{StreamDecoder, Tokenizer};
 
-use crate::Reading;
+use crate::{Reading, Scores};
 
 /// What the model wrote.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,13 +19,15 @@ pub struct Answer {
     pub finish_reason: FinishReason,
     /// The status of the end token, if the answer stopped at one. After a near tie, the plain model may have gone on.
     pub end_status: Option<Status>,
+    /// What a scoring job gives in place of text and tokens.
+    pub scores: Option<Scores>,
 }
 
 /// Why an [`Answer`] ends where it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FinishReason {
-    /// The model wrote its end token.
+    /// The model wrote its end token, or the job was a scoring job.
     Stop,
     /// The tokens that were asked for, or that a running job has finished, are used up.
     Length,
@@ -53,7 +55,15 @@ impl Answer {
             secure,
             finish_reason: FinishReason::Length,
             end_status: None,
+            scores: None,
         }
+    }
+
+    #[doc(hidden)]
+    pub fn scored(scores: Scores, secure: bool) -> Self {
+        let is_sound = scores.status != Status::OutOfRange;
+        let finish_reason = if is_sound { FinishReason::Stop } else { FinishReason::OutOfRange };
+        Self { finish_reason, scores: Some(scores), ..Self::empty(secure) }
     }
 
     /// Whether the answer stops early because a value left its range.
@@ -98,6 +108,11 @@ impl<'a> Transcript<'a> {
             has_tied: false,
             answer: Answer::empty(secure),
         }
+    }
+
+    /// The same in a conversation whose cache may have a blend, after which no token is `ok`.
+    pub fn after_blend(self, has_tied: bool) -> Self {
+        Self { has_tied, ..self }
     }
 
     /// Takes the next token. `gap` is its lead in logits, which only the plain model knows.

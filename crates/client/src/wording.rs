@@ -3,7 +3,7 @@
 use hushloop_protocol::ManifestHeader;
 use hushloop_text::{Message, Rendered, Tokenizer, Variables};
 
-use crate::ClientError;
+use crate::{ClientError, History, Input, Role};
 
 /// The prompt that a template gets when only the text before it matters.
 const ANY_PROMPT: &str = "Hello";
@@ -21,6 +21,10 @@ pub struct Wording<'a> {
     pub public_system: bool,
     /// For the chat template.
     pub variables: Variables,
+    /// The text with which the answer starts.
+    pub answer_prefix: &'a str,
+    /// For a follow-up, the conversation so far.
+    pub after: Option<&'a History>,
 }
 
 impl Wording<'_> {
@@ -30,7 +34,7 @@ impl Wording<'_> {
         tokenizer: &Tokenizer,
         manifest: &ManifestHeader,
     ) -> Result<Vec<u32>, ClientError> {
-        Ok(match self.render(manifest, ANY_PROMPT)? {
+        Ok(match self.render(manifest, &[Message::user(ANY_PROMPT)])? {
             Some(text) => [self.before(&text, tokenizer, manifest), text.public_ids(tokenizer)?].concat(),
             None if self.public_system => self.opening(tokenizer, manifest)?,
             None => self.start(tokenizer, manifest),
@@ -39,32 +43,83 @@ impl Wording<'_> {
 
     /// The ids of all that comes before a prompt, private or not.
     pub fn opening(&self, tokenizer: &Tokenizer, manifest: &ManifestHeader) -> Result<Vec<u32>, ClientError> {
-        Ok(match self.render(manifest, ANY_PROMPT)? {
+        Ok(match self.render(manifest, &[Message::user(ANY_PROMPT)])? {
             Some(text) => [self.before(&text, tokenizer, manifest), text.opening_ids(tokenizer)?].concat(),
             None => [self.start(tokenizer, manifest), tokenizer.encode(self.system)?].concat(),
         })
     }
 
-    /// The [public prefix](Self::public_prefix), and the ids that are encrypted.
+    /// Whether the manifest's chat template applies. A follow-up keeps to the choice of its first turn.
+    pub fn is_templated(&self, manifest: &ManifestHeader) -> bool {
+        let is_offered = manifest.template.is_some() || manifest.chat.is_some();
+        is_offered && !self.untemplated && self.after.is_none_or(|history| history.notes.is_templated)
+    }
+
+    /// The public prefix, and the ids that are encrypted.
     pub(crate) fn ids(
         &self,
         tokenizer: &Tokenizer,
         manifest: &ManifestHeader,
-        prompt: &str,
+        input: &Input,
     ) -> Result<(Vec<u32>, Vec<u32>), ClientError> {
-        if prompt.is_empty() {
+        if self.after.is_some() && !self.system.is_empty() {
+            return Err(ClientError::SecondSystem("a follow-up keeps the system text of its first turn."));
+        }
+        let mut messages = match input {
+            Input::Text(text) if text.is_empty() => return Err(ClientError::EmptyPrompt),
+            Input::Text(text) if !self.is_templated(manifest) => {
+                return self.plain_ids(tokenizer, manifest, text);
+            }
+            Input::Text(text) => vec![Message::user(text)],
+            Input::Messages(messages) => Vec::from_iter(
+                messages.iter().map(|own| Message { role: own.role.name(), ..Message::user(&own.content) }),
+            ),
+        };
+        let assistant = |content| Message { role: Role::Assistant.name(), ..Message::user(content) };
+        let last = *messages.last().ok_or(ClientError::EmptyPrompt)?;
+        let begun = messages.pop_if(|_| last.role == Role::Assistant.name()).map(|last| last.content);
+        let begun = [begun.unwrap_or_default(), self.answer_prefix].concat();
+        messages.extend((!begun.is_empty()).then(|| assistant(&begun)));
+        if messages.iter().all(|message| message.content.is_empty()) {
             return Err(ClientError::EmptyPrompt);
         }
-        if let Some(text) = self.render(manifest, prompt)? {
-            let (public, private) = text.ids(tokenizer)?;
-            return Ok(([self.before(&text, tokenizer, manifest), public].concat(), private));
+        // The template writes what follows an answer only once it has had one.
+        let exchange = self.after.map(|_| [Message::user(ANY_PROMPT), assistant(ANY_PROMPT)]);
+        let exchange = exchange.as_ref().map_or(&[][..], |exchange| &exchange[..]);
+        let text = self
+            .render(manifest, &[exchange, &messages].concat())?
+            .ok_or(ClientError::MessagesWithoutTemplate)?;
+        let text = if begun.is_empty() { text } else { text.continued() };
+        if let Some(history) = self.after {
+            return Ok((history.prefix.clone(), text.ids_after(exchange.len(), tokenizer)?));
         }
-        let (mut public, mut private) = (self.start(tokenizer, manifest), Vec::new());
+        let (public, private) = text.ids(tokenizer)?;
+        Ok(([self.before(&text, tokenizer, manifest), public].concat(), private))
+    }
+
+    /// The same for a text without a template.
+    fn plain_ids(
+        &self,
+        tokenizer: &Tokenizer,
+        manifest: &ManifestHeader,
+        text: &str,
+    ) -> Result<(Vec<u32>, Vec<u32>), ClientError> {
+        if !self.variables.is_empty() {
+            return Err(ClientError::NoTemplate);
+        }
+        let public =
+            self.after.map_or_else(|| self.start(tokenizer, manifest), |history| history.prefix.clone());
+        let (mut public, mut private) = (public, Vec::new());
         if self.public_system { &mut public } else { &mut private }.extend(tokenizer.encode(self.system)?);
-        match tokenizer.encode(prompt)? {
-            own if own.is_empty() => Err(ClientError::EmptyPrompt),
-            own => Ok((public, [&private, &own, tokenizer.added_after()].concat())),
+        let own = tokenizer.encode(&[text, self.answer_prefix].concat())?;
+        if own.is_empty() {
+            return Err(ClientError::EmptyPrompt);
         }
+        private.extend([&own, tokenizer.added_after()].concat());
+        // A classifier reads the last token that is not its padding, and none after it can change that one.
+        let pad_token = manifest.classifier.as_ref().and_then(|classifier| classifier.pad_token);
+        while private.len() > 1 && private.pop_if(|id| Some(*id) == pad_token).is_some() {}
+        Ok((public, private))
     }
 
     /// What opens a text that has no template.
@@ -81,19 +136,31 @@ impl Wording<'_> {
         if is_wanted { self.start(tokenizer, manifest) } else { Vec::new() }
     }
 
-    /// The chat template's text, if one applies.
-    fn render(&self, manifest: &ManifestHeader, prompt: &str) -> Result<Option<Rendered>, ClientError> {
-        let system = Message { role: "system", content: self.system, is_private: !self.public_system };
-        let (system, prompt) = ((!self.system.is_empty()).then_some(system), Message::user(prompt));
-        let offered = if self.untemplated { (&None, &None) } else { (&manifest.template, &manifest.chat) };
-        match offered {
-            (Some(template), _) => Ok(Some(
-                template.apply(&Vec::from_iter(system.into_iter().chain([prompt])), &self.variables)?,
-            )),
-            (None, Some(_)) if !self.variables.is_empty() => Err(ClientError::FixedChat),
-            (None, Some(chat)) => Ok(Some(chat.apply(system, prompt)?)),
-            (None, None) if !self.variables.is_empty() => Err(ClientError::NoTemplate),
-            (None, None) => Ok(None),
+    /// The chat template's text for the system text and then `messages`, if a template applies.
+    fn render(
+        &self,
+        manifest: &ManifestHeader,
+        messages: &[Message],
+    ) -> Result<Option<Rendered>, ClientError> {
+        let system =
+            Message { role: Role::System.name(), content: self.system, is_private: !self.public_system };
+        let system = (!self.system.is_empty()).then_some(system);
+        if system.is_some() && messages[0].role == Role::System.name() {
+            return Err(ClientError::SecondSystem("the messages have a system message of their own."));
+        }
+        let offered =
+            if self.is_templated(manifest) { (&manifest.template, &manifest.chat) } else { (&None, &None) };
+        match (offered, messages) {
+            ((Some(template), _), _) => {
+                Ok(Some(template.apply(&[system.as_slice(), messages].concat(), &self.variables)?))
+            }
+            ((None, Some(_)), _) if !self.variables.is_empty() => Err(ClientError::FixedChat),
+            ((None, Some(chat)), &[prompt]) if prompt.role == Role::User.name() => {
+                Ok(Some(chat.apply(system, prompt)?))
+            }
+            ((None, Some(_)), _) => Err(ClientError::OneQuestion),
+            ((None, None), _) if !self.variables.is_empty() => Err(ClientError::NoTemplate),
+            ((None, None), _) => Ok(None),
         }
     }
 }

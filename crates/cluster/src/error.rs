@@ -19,6 +19,10 @@ pub(crate) enum ClusterError {
         "{0} differs from the first request in its public prefix, temperature or size of batch. Run it by itself"
     )]
     UnlikeRequests(String),
+    #[error(
+        "{0} is a follow-up, and ranks cannot share a kept cache. Run it in one process, with --from-cache"
+    )]
+    FollowUp(String),
     #[error("{0} is named for two responses. Give each request its own")]
     SharedResponse(String),
     #[error("{0} is a pipe, or changed while the job was starting. Give every rank a regular file")]

@@ -26,7 +26,7 @@ use crate::supervisor::RankSupervisor;
 use crate::{Assignment, Cluster, ClusterReport, RankReport, Split};
 
 /// Raise the number whenever a message, or the way in which work is dealt out, changes.
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 3");
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), ", protocol 4");
 
 type Keys = EvaluationKeysReader<File>;
 
@@ -64,8 +64,7 @@ impl Cluster {
         self.same("their evaluation keys", &serde_json::json!(keys.stamp()).to_string())?;
         self.same("their options", &format!("{:?}", (split, options.settings, options.selection)))?;
         self.together(self.check(assignment, model, options, &keys, &jobs))?;
-        let under_keys = |job| Ok(Workload::under(model, options, job, &keys.stamp().public)?);
-        let workloads: Vec<_> = self.together(jobs.iter().map(under_keys).collect())?;
+        let workloads = self.together(workloads_of(model, options, &jobs, &keys))?;
 
         let context = Context::new(keys.stamp().public.preset);
         let digest = |request: RequestReader<File>| {
@@ -178,11 +177,14 @@ impl Cluster {
         }
         options.accept(keys.stamp().public.preset, assignment.keys.display())?;
         let circuit =
-            |job: &JobHeader| (job.prefix.clone(), job.temperature, job.batch.len().next_power_of_two());
+            |job: &JobHeader| (job.prefix.clone(), job.temperature, job.lanes(), job.lanes.is_some());
         let mut responses = Vec::new();
         for (job, [request, response]) in jobs.iter().zip(assignment.jobs) {
             job.stamp.require_same(keys.stamp()).map_err(EngineError::ForeignRequest)?;
             require_model(model, &job.stamp.public)?;
+            if job.after.is_some() {
+                return Err(ClusterError::FollowUp(request.display().to_string()).into());
+            }
             if circuit(job) != circuit(&jobs[0]) {
                 return Err(ClusterError::UnlikeRequests(request.display().to_string()).into());
             }
@@ -236,6 +238,22 @@ impl Cluster {
         };
         self.together(fits()).map(|()| (division, footprint))
     }
+}
+
+/// The requests share one circuit, so all take the lanes that suit the first. Each rank must choose alike, whatever its memory.
+fn workloads_of<'a>(
+    model: &'a Arc<Model>,
+    options: &'a RunOptions,
+    jobs: &'a [JobHeader],
+    keys: &Keys,
+) -> Result<Vec<Workload<'a>>, Error> {
+    let under_keys = |job| {
+        let workload = Workload::under(model, options, job, &keys.stamp().public)?;
+        workload.vet().map(|()| workload)
+    };
+    let workloads: Vec<_> = jobs.iter().map(under_keys).collect::<Result<_, _>>()?;
+    let lanes = workloads[0].divided(Residence::Host, &|_| true)?.lanes;
+    Ok(workloads.into_iter().map(|workload| workload.in_lanes(lanes)).collect())
 }
 
 /// Each file is read twice, so that it is checked before the long work and held only after calibration.

@@ -1,12 +1,13 @@
 //! Saving a conversation after each pass, so that a crash costs at most one.
 
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use hushloop_base::{Error, Event};
-use hushloop_protocol::{FileError, Reader, ResponseReader};
+use hushloop_protocol::{CheckpointHeader, FileError, JobHeader, Kind, Output, Reader, ResponseReader};
 
-use crate::{Conversation, Supervisor, device_status};
+use crate::{Conversation, Files, Supervisor, device_status};
 
 /// Where a job in a server's queue differs from one that runs alone. An error from any method ends the run.
 pub trait Monitor {
@@ -37,20 +38,33 @@ pub struct Unmonitored;
 
 impl Monitor for Unmonitored {}
 
-/// Writes a checkpoint after each pass but the last, and the response after that.
+/// Writes a checkpoint after each pass but the last, and the response and any kept cache after that.
 pub(crate) struct Checkpointing<'a, M> {
     checkpoint: &'a Path,
     response: &'a Path,
+    cache: Option<&'a Path>,
     monitor: &'a M,
     /// The tokens of the response that is on the disk. A run that had to start again must not take any back.
     shown: usize,
 }
 
 impl<'a, M: Monitor> Checkpointing<'a, M> {
-    pub fn new(checkpoint: &'a Path, response: &'a Path, monitor: &'a M) -> Self {
+    pub fn new(Files { checkpoint, response, save_cache: cache, .. }: Files<'a>, monitor: &'a M) -> Self {
         let earlier = || Reader::open(response).and_then(ResponseReader::new).ok();
         let shown = M::SHOWS_TOKENS.then(earlier).flatten().map_or(0, |response| response.job().new_tokens);
-        Self { checkpoint, response, monitor, shown }
+        Self { checkpoint, response, cache, monitor, shown }
+    }
+
+    /// The cache may replace the one that the job began with. So it appears last, when nothing would need that one again.
+    fn finish(&self, job: &Conversation) -> Result<(), FileError> {
+        let written = |path| {
+            let mut output = Output::create(path, Kind::Cache)?;
+            job.write_cache(&mut output).map_err(|error| output.failed(error))?;
+            Ok::<_, FileError>(output)
+        };
+        let cache = self.cache.map(written).transpose()?;
+        job.save_response(self.response)?;
+        cache.map_or(Ok(()), Output::commit)
     }
 
     fn persist(&self, job: &Conversation, write: impl Fn() -> Result<(), FileError>) -> Result<(), Error> {
@@ -65,9 +79,9 @@ impl<'a, M: Monitor> Checkpointing<'a, M> {
 
 impl<M: Monitor> Supervisor for Checkpointing<'_, M> {
     fn before_pass(&mut self, job: &Conversation) -> Result<(), Error> {
-        if M::SHOWS_TOKENS && job.tokens().len() > self.shown {
+        if M::SHOWS_TOKENS && job.tokens_done() > self.shown {
             self.persist(job, || job.save_response(self.response))?;
-            self.shown = job.tokens().len();
+            self.shown = job.tokens_done();
             self.monitor.saved(self.shown)?;
         }
         self.monitor.begins(job.passes_done() + 1, job.plan().passes().len());
@@ -80,7 +94,7 @@ impl<M: Monitor> Supervisor for Checkpointing<'_, M> {
 
     fn after_pass(&mut self, job: &Conversation, _: &mut dyn FnMut(Event)) -> Result<(), Error> {
         if job.is_done() {
-            return self.persist(job, || job.save_response(self.response));
+            return self.persist(job, || self.finish(job));
         }
         self.persist(job, || job.checkpoint().save(self.checkpoint))?;
         self.monitor.saved(self.shown)
@@ -94,7 +108,7 @@ pub fn resume(conversation: &mut Conversation, path: &Path) -> Option<String> {
     let name = path.display();
     path.exists().then(|| match Reader::open(path).and_then(|file| conversation.restore(file)) {
         Ok(true) => {
-            let (done, all) = (conversation.tokens().len(), conversation.job().new_tokens);
+            let (done, all) = (conversation.tokens_done(), conversation.job().new_tokens);
             format!("Resuming from {name}, with {done} of {all} tokens done")
         }
         Ok(false) => {
@@ -102,6 +116,12 @@ pub fn resume(conversation: &mut Conversation, path: &Path) -> Option<String> {
         }
         Err(error) => format!("Starting from the beginning, since {error}"),
     })
+}
+
+/// The lanes with which `checkpoint` was saved, if it is one of `job`. They must not change when the free memory does.
+pub(crate) fn lanes_of(checkpoint: &Reader<impl Read>, job: &JobHeader) -> Option<usize> {
+    let saved = checkpoint.header::<CheckpointHeader>(Kind::Checkpoint).ok()?.job;
+    saved.lanes.filter(|_| saved.request_id == job.request_id)
 }
 
 /// Where a job that runs alone keeps its checkpoint.

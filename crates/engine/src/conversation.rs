@@ -5,12 +5,13 @@ use std::path::Path;
 
 use hushloop_base::Error;
 use hushloop_ckks::{Context, ResultCiphertext, SeededCiphertext};
+use hushloop_nn::Transformer;
 use hushloop_plan::Plan;
 use hushloop_protocol::{
-    Checkpoint, CheckpointReader, FileError, FinishedToken, Hex, JobHeader, Kind, Origin, Output, Reader,
-    ResponseWriter,
+    Checkpoint, CheckpointReader, FileError, FinishedToken, Hex, JobHeader, Kind, Origin, Output, PromptForm,
+    Reader, ResponseWriter, write_cache,
 };
-use hushloop_runtime::{EncryptedRun, Event as RunEvent, Role, Undeliverable};
+use hushloop_runtime::{EncryptedRun, Event as RunEvent, KeptCache, Role, Undeliverable};
 use hushloop_tfhe::Evaluators;
 
 use crate::device::Lease;
@@ -24,8 +25,10 @@ pub struct Conversation<'a> {
     planned: Planned,
     /// It shares its memory with the run's copy, and is kept for starting again.
     prompt: Vec<Vec<SeededCiphertext>>,
+    /// So does the cache that a follow-up begins with.
+    earlier: KeptCache,
     origin: Origin,
-    /// Among several ranks, only rank 0 has any.
+    /// Those of each part in turn. Among several ranks, only rank 0 has any.
     tokens: Vec<FinishedToken>,
     probe: Option<ResultCiphertext>,
     cancellation: Cancellation,
@@ -44,12 +47,14 @@ impl<'a> Conversation<'a> {
         origin: Origin,
         cancellation: &Cancellation,
     ) -> Self {
+        let prompt = job.by_part(prompt, planned.plan.lanes());
         Self {
             run: EncryptedRun::part(planned.plan.clone(), evaluators, prompt.clone()),
             evaluators,
-            job,
+            job: response_header(&job, &planned.plan),
             planned,
             prompt,
+            earlier: KeptCache::default(),
             origin,
             tokens: Vec::new(),
             probe: None,
@@ -63,7 +68,13 @@ impl<'a> Conversation<'a> {
         Self { _lease: Some(lease), ..self }
     }
 
-    /// The header of its request.
+    /// The same as a follow-up, on a cache that fits its plan.
+    pub fn following(mut self, earlier: KeptCache) -> Self {
+        self.run.follow(&earlier);
+        Self { earlier, ..self }
+    }
+
+    /// The header of its response.
     pub fn job(&self) -> &JobHeader {
         &self.job
     }
@@ -71,6 +82,11 @@ impl<'a> Conversation<'a> {
     /// Its passes and bootstraps.
     pub fn plan(&self) -> &Plan {
         &self.planned.plan
+    }
+
+    /// Its circuit.
+    pub fn transformer(&self) -> &Transformer {
+        &self.planned.transformer
     }
 
     /// The context of its keys and ciphertexts.
@@ -88,17 +104,30 @@ impl<'a> Conversation<'a> {
         self.run.passes_done()
     }
 
-    /// The finished tokens.
+    /// The finished tokens of each part in turn.
     pub fn tokens(&self) -> &[FinishedToken] {
         &self.tokens
     }
 
-    /// What each of them took.
+    /// The tokens that every prompt has. In a batch, those are the finished tokens of its last part.
+    pub fn tokens_done(&self) -> usize {
+        self.tokens.len().saturating_sub((self.plan().parts() - 1) * self.job.new_tokens)
+    }
+
+    /// What each of them took, over all parts.
     pub fn steps(&self) -> Vec<Step> {
-        let step = |(index, token): (_, &FinishedToken)| {
-            Step::measured(self.plan(), index, token.bootstraps, token.lookups, token.seconds)
+        let step = |index: usize| {
+            let tokens = || self.tokens[index..].iter().step_by(self.job.new_tokens);
+            let (bootstraps, lookups) = (tokens().map(|own| own.bootstraps), tokens().map(|own| own.lookups));
+            Step::measured(
+                self.plan(),
+                index,
+                bootstraps.sum(),
+                lookups.sum(),
+                tokens().map(|own| own.seconds).sum(),
+            )
         };
-        self.tokens.iter().enumerate().map(step).collect()
+        (0..self.tokens_done()).map(step).collect()
     }
 
     /// The final hidden state of the latest step, if the plan has probes. No file holds it.
@@ -195,6 +224,7 @@ impl<'a> Conversation<'a> {
     /// Forgets all that has been computed.
     pub fn restart(&mut self) {
         self.run = EncryptedRun::part(self.planned.plan.clone(), self.evaluators, self.prompt.clone());
+        self.run.follow(&self.earlier);
         (self.tokens, self.probe, self.is_interrupted) = (Vec::new(), None, false);
     }
 
@@ -210,9 +240,14 @@ impl<'a> Conversation<'a> {
 
     /// Writes the finished tokens. If the job asks for more, they make the response to a shorter job.
     pub fn write_response(&self, sink: impl Write) -> io::Result<()> {
-        let job = JobHeader { new_tokens: self.tokens.len(), ..self.job.clone() };
+        let job = JobHeader { new_tokens: self.tokens_done(), ..self.job.clone() };
         let mut writer = ResponseWriter::new(sink, &job)?;
-        writer.steps(self.context(), &Vec::from_iter(self.tokens.iter().map(|token| &token.parts[..])))?;
+        for part in self.tokens.chunks(self.job.new_tokens) {
+            writer.steps(
+                self.context(),
+                &Vec::from_iter(part[..job.new_tokens].iter().map(|token| &token.parts[..])),
+            )?;
+        }
         writer.finish()
     }
 
@@ -222,6 +257,28 @@ impl<'a> Conversation<'a> {
         self.write_response(&mut output).map_err(|error| output.failed(error))?;
         output.commit()
     }
+
+    /// Fails unless there is a KV cache that a follow-up could go on from.
+    pub fn require_keepable(&self) -> Result<(), EngineError> {
+        match self.job.memo {
+            None => Err(EngineError::NotATurn),
+            Some(_) if !self.plan().settings().cache => Err(EngineError::NoKvCache),
+            Some(_) if !self.is_done() => Err(EngineError::Unfinished),
+            Some(_) => self.require_whole(),
+        }
+    }
+
+    /// Writes the KV cache with its calibration. The conversation must be [keepable](Self::require_keepable).
+    pub fn write_cache(&self, sink: impl Write) -> io::Result<()> {
+        let (cache, ranges) = (self.run.kept_cache(), self.planned.transformer.calibration().pinned());
+        write_cache(sink, &self.job, &ranges, |section| cache.write(self.context(), section))
+    }
+}
+
+/// The header of the response to the request `job`, which for a batch states the lanes of its `plan`.
+pub fn response_header(job: &JobHeader, plan: &Plan) -> JobHeader {
+    let has_parts = job.form == PromptForm::Ids && !job.batch.is_empty();
+    JobHeader { lanes: has_parts.then(|| plan.lanes()), ..job.clone() }
 }
 
 /// The hash by which a checkpoint names its request. It is taken from the parsed request, since its file may have been a pipe.

@@ -42,7 +42,7 @@ pub struct Until(pub usize);
 
 impl Supervisor for Until {
     fn wants_more(&self, conversation: &Conversation) -> bool {
-        conversation.tokens().len() < self.0
+        conversation.tokens_done() < self.0
     }
 }
 

@@ -9,12 +9,13 @@ use hushloop_ckks::{Context, SeededCiphertext};
 use hushloop_memory as memory;
 use hushloop_model::Model;
 use hushloop_plan::Schemes;
-use hushloop_protocol::{EvaluationKeysReader, Hex, JobHeader, Origin, RequestReader, Stamp};
+use hushloop_protocol::{EvaluationKeysReader, Hex, JobHeader, Origin, Reader, RequestReader, Stamp};
 use hushloop_tfhe::Evaluators;
 
+use crate::checkpointing::lanes_of;
 use crate::{
-    Conversation, DeviceContext, EngineError, Footprint, Outline, Planned, Residence, RunOptions, Workload,
-    request_digest, require_model, speed,
+    Conversation, DeviceContext, EarlierTurns, EngineError, Footprint, Outline, Planned, Residence,
+    RunOptions, Workload, request_digest, require_model, speed,
 };
 
 /// Answers any number of requests under one key set.
@@ -71,17 +72,29 @@ impl Engine {
         &self.device
     }
 
-    /// Reads a request, checks that it fits in memory beside the keys, and plans it.
-    pub fn start<R: Read>(
+    /// Reads a request, checks that it fits in memory beside the keys, and plans it. A follow-up needs its kept `cache`.
+    /// If there is a `checkpoint` of the request, the conversation goes on from there.
+    pub fn start(
         &self,
-        request: RequestReader<R>,
+        request: RequestReader<impl Read>,
+        cache: Option<Reader<&mut dyn Read>>,
+        checkpoint: Option<Reader<&mut dyn Read>>,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Conversation<'_>, Error> {
         let (job, device) = (request.job().clone(), self.device.context.device());
         job.stamp.require_same(&self.stamp).map_err(EngineError::ForeignRequest)?;
-        let workload = Workload::under(&self.model, &self.options, &job, &self.stamp.public)?;
-        let outline = Outline { residence: Residence::of(device), ..workload.outline() };
-        let beside_keys = |footprint: Footprint| Footprint { keys: 0, ..footprint }.at(outline.residence);
+        let earlier = EarlierTurns::open(cache, &self.model, &job)?;
+        let pinned = earlier.as_ref().map(|earlier| &earlier.calibration);
+        let mut workload =
+            Workload { pinned, ..Workload::under(&self.model, &self.options, &job, &self.stamp.public)? };
+        if let Some(lanes) = checkpoint.as_ref().and_then(|saved| lanes_of(saved, &job)) {
+            workload = workload.in_lanes(lanes);
+        }
+        workload.vet()?;
+        let residence = Residence::of(device);
+        let beside_keys = |footprint: Footprint| Footprint { keys: 0, ..footprint }.at(residence);
+        let workload = workload.divided(residence, &|footprint| beside_keys(footprint).fits(device))?;
+        let outline = Outline { residence, ..workload.outline() };
         memory::require(beside_keys(outline.footprint(workload.length())?).data())?;
         let prompt = request.prompt(&self.device.host)?;
 
@@ -89,7 +102,13 @@ impl Engine {
         let footprint = outline.footprint_of(&planned.plan);
         let lease = self.device.lease(beside_keys(footprint).device, footprint.ciphertexts)?;
         planned.report_cost(footprint, speed::measure(workload.preset, device)?, on_event);
-        Ok(self.begin(job, planned, prompt).holding(lease))
+        let earlier = earlier.map(|earlier| earlier.load(&self.device.context, &planned.plan)).transpose()?;
+        let mut conversation =
+            self.begin(job, planned, prompt).holding(lease).following(earlier.unwrap_or_default());
+        match checkpoint.map(|checkpoint| conversation.restore(checkpoint)).transpose()? {
+            Some(false) => Err(EngineError::ForeignCheckpoint.into()),
+            _ => Ok(conversation),
+        }
     }
 
     /// The conversation for a request that has been checked and planned.

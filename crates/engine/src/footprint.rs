@@ -11,8 +11,8 @@ use hushloop_memory::{self as memory, Shortage};
 use hushloop_model::Config;
 use hushloop_nn::{Selection, Transformer, calibration_bytes, most_sequences};
 use hushloop_params::Preset;
-use hushloop_plan::{Plan, Prompting, Sections, Settings};
-use hushloop_protocol::{MAX_BATCH, PromptForm};
+use hushloop_plan::{JobShape, Plan, Prompting, Sections, Settings};
+use hushloop_protocol::{JobHeader, PromptForm, Turn};
 use hushloop_ring::device::{Device, DeviceError};
 
 use crate::EngineError;
@@ -70,8 +70,12 @@ impl Footprint {
     /// That of one process on the host, for a plan of a model with this configuration.
     pub fn of(config: &Config, plan: &Plan) -> Self {
         // Each finished token is kept for the checkpoints. Each ciphertext of its result is two polynomials of one prime.
-        let each = if plan.sketch().is_some() { 1 } else { plan.token_pieces() + 1 };
-        let results = plan.steps().len() * each * 2 * plan.preset().degree() * size_of::<u64>();
+        let results = plan.parts()
+            * plan.steps().len()
+            * plan.result_pieces()
+            * 2
+            * plan.preset().degree()
+            * size_of::<u64>();
         Self {
             weights: circuit_weight_bytes(config, plan.circuit().layout()),
             keys: plan.preset().evaluator_bytes()
@@ -142,16 +146,6 @@ pub fn circuit_weight_bytes(config: &Config, layout: Layout) -> u64 {
     weight_bytes(config) + (size_of::<f32>() * config.layers * added * config.hidden_size) as u64
 }
 
-/// The slots of a ciphertext that each of so many prompts gets, if they all fit.
-pub fn share_of_slots(config: &Config, preset: &Preset, prompts: usize) -> Result<usize, EngineError> {
-    let most = most_sequences(config, preset.slots()).min(MAX_BATCH);
-    if prompts > most {
-        Err(EngineError::BatchWidth { prompts, most })
-    } else {
-        Ok(preset.slots() / prompts.next_power_of_two())
-    }
-}
-
 /// The tokens of a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Length {
@@ -172,16 +166,51 @@ pub struct Outline<'a> {
     pub is_padded: bool,
     /// Those of a batch, or 1.
     pub prompts: usize,
+    pub lanes: usize,
+    pub is_scoring: bool,
+    pub earlier: &'a [Turn],
     pub settings: Settings,
     pub selection: Selection,
     pub temperature: f64,
     pub residence: Residence,
 }
 
-impl Outline<'_> {
-    /// Each prompt's share of a ciphertext.
+impl<'a> Outline<'a> {
+    /// That of a request on the host, with the most lanes that it offers.
+    pub fn of(config: &'a Config, job: &'a JobHeader, settings: Settings, selection: Selection) -> Self {
+        Self {
+            config,
+            preset: job.stamp.public.preset,
+            prefix: job.prefix.len(),
+            form: job.form,
+            is_padded: job.is_padded,
+            prompts: job.prompts(),
+            lanes: job.lanes(),
+            is_scoring: job.logits.is_some(),
+            earlier: job.earlier_turns(),
+            settings,
+            selection,
+            temperature: job.temperature,
+            residence: Residence::Host,
+        }
+    }
+
+    /// Each lane's share of a ciphertext, if they all fit.
     pub fn slots(&self) -> Result<usize, EngineError> {
-        share_of_slots(self.config, self.preset, self.prompts)
+        let most = most_sequences(self.config, self.preset.slots());
+        if self.lanes > most {
+            Err(EngineError::BatchWidth { prompts: self.prompts, most })
+        } else {
+            Ok(self.preset.slots() / self.lanes)
+        }
+    }
+
+    /// The positions of a job of this length, those of the prefix and of earlier turns included.
+    pub fn positions(&self, length: Length) -> usize {
+        self.prefix
+            + self.earlier.iter().map(|turn| turn.positions()).sum::<usize>()
+            + length.prompt
+            + length.new
     }
 
     /// The circuit on assumed ranges.
@@ -214,8 +243,13 @@ impl Outline<'_> {
             PromptForm::OneHots if batch.is_empty() => Prompting::OneHots(vec![length.prompt]),
             PromptForm::OneHots => Prompting::OneHots(batch.to_vec()),
         };
-        let circuit = transformer.clone();
-        Ok(Plan::of_request(circuit, self.preset, &prompting, length.new, self.settings, progress)?)
+        let job = JobShape {
+            is_scoring: self.is_scoring,
+            earlier: self.earlier.iter().map(|turn| (turn.prompt_tokens, turn.positions())).collect(),
+            parts: self.prompts.div_ceil(self.lanes),
+            ..JobShape::new(prompting, length.new)
+        };
+        Ok(Plan::of_job(transformer.clone(), self.preset, job, self.settings, progress)?)
     }
 
     /// The footprint of one of its plans.
@@ -225,13 +259,12 @@ impl Outline<'_> {
 
     /// The footprint of a job of this length, on assumed ranges.
     pub fn footprint(&self, length: Length) -> Result<Footprint, Error> {
-        Ok(self
-            .footprint_of(&self.plan(&self.transformer(self.prefix + length.prompt + length.new)?, length)?))
+        Ok(self.footprint_of(&self.plan(&self.transformer(self.positions(length))?, length)?))
     }
 
     /// Checks that a run fits together with `extra` bytes, and returns its peak.
     pub fn admit(&self, length: Length, extra: u64, device: Option<&Device>) -> Result<u64, Error> {
-        let transformer = self.transformer(self.prefix + length.prompt + length.new)?;
+        let transformer = self.transformer(self.positions(length))?;
         let footprint = self.footprint_of(&self.plan(&transformer, length)?);
         match device.map_or(Ok(()), |device| device.require(footprint.device)) {
             Err(error @ DeviceError::TooLittleMemory { available, .. }) => {
@@ -289,8 +322,8 @@ impl Outline<'_> {
         length: Length,
         available: u64,
     ) -> Result<Room, Error> {
-        if self.prompts > 1 {
-            let smaller = Self { prompts: self.prompts.next_power_of_two() / 2, ..*self };
+        if self.lanes > 1 {
+            let smaller = Self { prompts: self.lanes / 2, lanes: self.lanes / 2, ..*self };
             let transformer = smaller.transformer(transformer.context())?;
             let fits = need(&self.footprint_of(&smaller.plan(&transformer, length)?)) <= available;
             return if fits {
@@ -299,7 +332,8 @@ impl Outline<'_> {
                 smaller.room_by(need, &transformer, length, available)
             };
         }
-        let peak = |length| Ok::<_, Error>(need(&self.footprint_of(&self.plan(transformer, length)?)));
+        let alone = Self { prompts: 1, ..*self };
+        let peak = |length| Ok::<_, Error>(need(&self.footprint_of(&alone.plan(transformer, length)?)));
         let of_size = |size: usize| {
             let new = length.new.min(size - 1);
             Length { prompt: size - new, new }

@@ -18,22 +18,23 @@ mod engine;
 mod error;
 mod files;
 mod footprint;
+mod kept;
 mod offer;
 mod options;
+mod parts;
 pub mod speed;
 mod step;
 mod workload;
 
 pub use checkpointing::{Monitor, Unmonitored, checkpoint_of, forget, resume};
-pub use conversation::{Conversation, RequestHasher, request_digest};
+pub use conversation::{Conversation, RequestHasher, request_digest, response_header};
 pub use device::{Device, DeviceContext, Pool, device_status};
 pub use driver::{Supervisor, Until, drive};
 pub use engine::Engine;
 pub use error::EngineError;
 pub use files::{Files, answer};
-pub use footprint::{
-    Footprint, Length, Outline, Residence, Room, circuit_weight_bytes, share_of_slots, weight_bytes,
-};
+pub use footprint::{Footprint, Length, Outline, Residence, Room, circuit_weight_bytes, weight_bytes};
+pub use kept::EarlierTurns;
 pub use offer::{max_context, public_params, require_model};
 pub use options::{Cancellation, RunOptions};
 pub use step::Step;

@@ -6,10 +6,10 @@ use hushloop_base::{Error, Event, Stage, units};
 use hushloop_ckks::Context;
 use hushloop_memory as memory;
 use hushloop_model::Model;
-use hushloop_nn::{Calibration, Transformer, calibrate_for};
+use hushloop_nn::{Calibration, Selection, Transformer, calibrate_for, shape_of};
 use hushloop_params::Preset;
 use hushloop_plan::{Plan, Settings};
-use hushloop_protocol::{JobHeader, PromptForm, PublicParams};
+use hushloop_protocol::{JobHeader, PromptForm, PublicParams, Turn};
 use hushloop_ring::device::Device;
 
 use crate::speed::Speed;
@@ -43,6 +43,18 @@ pub struct Workload<'a> {
     pub is_padded: bool,
     /// For a batch, the length that each prompt shows. Otherwise empty.
     pub batch: &'a [usize],
+    /// The prompts that share each ciphertext.
+    pub lanes: usize,
+    /// Whether the request leaves it to the server to take fewer lanes.
+    pub is_divisible: bool,
+    /// In a scoring job, the number of logits that it asks for.
+    pub logits: Option<usize>,
+    /// The turns before a follow-up.
+    pub earlier: &'a [Turn],
+    /// The ranges that those are tied to.
+    pub pinned: Option<&'a Calibration>,
+    /// If its KV cache will be kept, the positions that the conversation may grow to.
+    pub reach: Option<usize>,
     /// The tokens to generate.
     pub new_tokens: usize,
     /// The sampling temperature, or 0.
@@ -71,6 +83,12 @@ impl<'a> Workload<'a> {
             prompt_tokens: length.prompt,
             is_padded: false,
             batch: &[],
+            lanes: 1,
+            is_divisible: false,
+            logits: None,
+            earlier: &[],
+            pinned: None,
+            reach: None,
             new_tokens: length.new,
             temperature: 0.0,
         }
@@ -82,6 +100,11 @@ impl<'a> Workload<'a> {
             form: job.form,
             is_padded: job.is_padded,
             batch: &job.batch,
+            lanes: job.lanes(),
+            is_divisible: job.lane_choices().count() > 1,
+            logits: job.logits,
+            earlier: job.earlier_turns(),
+            reach: (job.keep || job.after.is_some()).then_some(job.stamp.public.context),
             temperature: job.temperature,
             ..Self::new(
                 model,
@@ -106,9 +129,74 @@ impl<'a> Workload<'a> {
         })
     }
 
-    /// The positions of the prefix, the prompt and the answer together.
+    /// The same with its KV cache kept, for a conversation within the context of `job`, which is its request.
+    pub fn keeping(self, job: &JobHeader) -> Result<Self, EngineError> {
+        if job.memo.is_none() {
+            return Err(EngineError::NotATurn);
+        }
+        Ok(Self { reach: Some(job.stamp.public.context), ..self })
+    }
+
+    /// The same with the quickest number of lanes whose footprint `fits`, if the request leaves that choice.
+    pub fn divided(self, residence: Residence, fits: &dyn Fn(Footprint) -> bool) -> Result<Self, Error> {
+        if !self.is_divisible {
+            return Ok(self);
+        }
+        let lanes = Outline { residence, ..self.outline() }.quickest_lanes(self.length(), fits)?;
+        Ok(self.in_lanes(lanes))
+    }
+
+    /// The same with so many lanes, if the request offers them.
+    pub fn in_lanes(self, lanes: usize) -> Self {
+        if self.is_divisible && lanes <= self.lanes {
+            Self { lanes, is_divisible: false, ..self }
+        } else {
+            self
+        }
+    }
+
+    /// The positions of the prefix, of earlier turns, of the prompt and of the answer together.
     pub fn positions(&self) -> usize {
-        self.prefix.len() + self.prompt_tokens + self.new_tokens
+        self.outline().positions(self.length())
+    }
+
+    /// The most positions of a conversation. Beyond a sliding window, the keys that count would differ for every query.
+    fn longest_conversation(&self) -> usize {
+        shape_of(self.model.config()).shortest_window.unwrap_or(usize::MAX)
+    }
+
+    /// Checks that the model can do such a job, on a machine with any memory.
+    pub fn vet(&self) -> Result<(), EngineError> {
+        let (config, needed) = (self.model.config(), self.positions());
+        match (self.logits, shape_of(config).logits) {
+            (None, _) if config.classifier.is_some() => return Err(EngineError::GivesLabels),
+            (Some(asked), found) if asked != found => return Err(EngineError::Logits { asked, found }),
+            _ => {}
+        }
+        if self.reach.is_some() || !self.earlier.is_empty() {
+            let limits = [
+                (self.longest_conversation(), "the model's sliding window"),
+                (self.pinned.map_or(usize::MAX, Calibration::context), "the context that it began with"),
+            ];
+            if let Some(&(most, limit)) = limits.iter().find(|(most, _)| needed > *most) {
+                return Err(EngineError::LongConversation { needed, most, limit });
+            }
+            if !self.settings.cache {
+                return Err(EngineError::NoKvCache);
+            }
+        }
+        match self.pinned.map(Calibration::selection).filter(|&own| own != self.options.selection) {
+            Some(Selection::CutMax) => Err(EngineError::OtherSelection("cutmax")),
+            Some(_) => Err(EngineError::OtherSelection("square")),
+            None if self.is_divisible => Ok(()),
+            None => self.outline().slots().map(drop),
+        }
+    }
+
+    /// The plan on assumed ranges, for a machine with any memory. It takes no calibration.
+    pub fn assumed_plan(self) -> Result<Plan, Error> {
+        let outline = self.divided(Residence::Host, &|_| true)?.outline();
+        outline.plan_batch(&outline.transformer(self.positions())?, self.length(), self.batch, &mut |_| {})
     }
 
     /// Checks that this machine can simulate the job.
@@ -121,10 +209,13 @@ impl<'a> Workload<'a> {
 
     /// Checks that this machine, and the device if there is one, can run the job under encryption.
     pub fn admit(self) -> Result<Admission<'a>, Error> {
+        self.vet()?;
         let device = self.options.device.opened()?;
-        let outline = Outline { residence: Residence::of(device.as_ref()), ..self.outline() };
+        let residence = Residence::of(device.as_ref());
+        let workload = self.divided(residence, &|footprint| footprint.fits(device.as_ref()))?;
+        let outline = Outline { residence, ..workload.outline() };
         let memory_bytes = outline.admit(self.length(), self.verification_bytes(), device.as_ref())?;
-        Ok(Admission { workload: self, outline, device, memory_bytes, host: Context::new(self.preset) })
+        Ok(Admission { workload, outline, device, memory_bytes, host: Context::new(self.preset) })
     }
 
     /// Calibrates the model, and plans the job.
@@ -146,7 +237,16 @@ impl<'a> Workload<'a> {
 
     /// The ranges of the model's activations for this job, from the cache if they are there.
     pub fn calibration(&self, on_event: &mut dyn FnMut(Event)) -> Result<Calibration, Error> {
-        let context = self.positions().next_power_of_two().max(LEAST_CALIBRATED).min(max_context(self.model));
+        if let Some(pinned) = self.pinned {
+            return Ok(pinned.clone().for_sampling(self.temperature));
+        }
+        let reach = self.reach.map_or(0, |reach| reach.min(self.longest_conversation()));
+        let context = self
+            .positions()
+            .max(reach)
+            .next_power_of_two()
+            .max(LEAST_CALIBRATED)
+            .min(max_context(self.model));
         let calibration = calibrate_for(
             self.options.selection,
             self.model,
@@ -167,6 +267,9 @@ impl<'a> Workload<'a> {
             form: self.form,
             is_padded: self.is_padded,
             prompts: self.batch.len().max(1),
+            lanes: self.lanes,
+            is_scoring: self.logits.is_some(),
+            earlier: self.earlier,
             settings: self.settings,
             selection: self.options.selection,
             temperature: self.temperature,

@@ -24,7 +24,7 @@ const fn target(name: &'static str, seeds: fn() -> Vec<Vec<u8>>, parse: fn(&[u8]
 }
 
 /// All of them.
-pub const TARGETS: [Target; 14] = [
+pub const TARGETS: [Target; 15] = [
     target("container", sealed::container_seeds, sealed::container),
     target("manifest", sealed::manifest_seeds, sealed::manifest),
     target("secret-key", sealed::secret_key_seeds, sealed::secret_key),
@@ -32,6 +32,7 @@ pub const TARGETS: [Target; 14] = [
     target("request", sealed::request_seeds, sealed::request),
     target("response", sealed::response_seeds, sealed::response),
     target("checkpoint", sealed::checkpoint_seeds, sealed::checkpoint),
+    target("kept-cache", sealed::cache_seeds, sealed::cache),
     target("config", models::config_seeds, models::config),
     target("model-folder", models::folder_seeds, models::folder),
     target("calibration", models::calibration_seeds, models::calibration),

@@ -8,10 +8,10 @@ use hushloop_nn::Transformer;
 use hushloop_params::Preset;
 use hushloop_plan::Plan;
 use hushloop_protocol::{
-    CheckpointReader, EvaluationKeysReader, KeyHeader, Kind, Manifest, PROMPT_LEVEL, Reader, RequestReader,
-    ResponseReader, Stamp,
+    CacheReader, CheckpointReader, EvaluationKeysReader, KeyHeader, Kind, Manifest, PROMPT_LEVEL, Reader,
+    RequestReader, ResponseReader, Stamp,
 };
-use hushloop_runtime::EncryptedRun;
+use hushloop_runtime::{EncryptedRun, KeptCache};
 use hushloop_tfhe::{Evaluators, LutEvaluator};
 use serde_json::{Value, json};
 
@@ -178,10 +178,18 @@ pub fn request_seeds() -> Vec<Vec<u8>> {
     let sections = |names: &[&[u8; 8]]| Vec::from_iter(names.iter().map(|&&name| (name, ciphertext.clone())));
     let (mut sampled, mut one_hots) = (job(), job());
     (sampled["temperature"], sampled["batch"]) = (json!(0.5), json!([2, 2]));
+    sampled["lanes"] = json!(2);
+    let (mut batch, mut follow_up) = (job(), job());
+    (batch["batch"], batch["new_tokens"], batch["logits"]) = (json!([2, 2, 2]), json!(1), json!(100));
+    follow_up["after"] =
+        json!({ "request_id": "03".repeat(16), "turns": [{ "prompt_tokens": 1, "new_tokens": 2 }] });
+    (follow_up["keep"], follow_up["memo"]) = (json!(true), json!("A".repeat(44)));
     one_hots.as_object_mut().unwrap().retain(|name, _| name != "form" && name != "padded");
     vec![
         Recipe { header: job(), sections: sections(&[b"ids     "]) }.encode(),
         Recipe { header: sampled, sections: sections(&[b"ids     ", b"noise   ", b"noise   "]) }.encode(),
+        Recipe { header: batch, sections: sections(&[b"ids     "; 3]) }.encode(),
+        Recipe { header: follow_up, sections: vec![(*b"ids     ", ciphertext.repeat(2))] }.encode(),
         Recipe { header: one_hots, sections: sections(&[b"prompt  "; 2]) }.encode(),
     ]
 }
@@ -272,6 +280,32 @@ pub fn checkpoint(input: &[u8]) -> bool {
                 .concat()
         });
         assert_sections(&recipe, steps);
+        Some(())
+    };
+    check().is_some()
+}
+
+pub fn cache_seeds() -> Vec<Vec<u8>> {
+    let block = written(|sink| Ciphertext::read_from(&CONTEXT, &mut endless(&[0]))?.write_to(&CONTEXT, sink));
+    let blocks = [[1u64, 3, 0].map(u64::to_le_bytes).concat(), block].concat();
+    let sections = vec![(*b"ranges  ", b"{}".into()), (*b"blocks  ", blocks)];
+    vec![Recipe { header: json!({ "job": job() }), sections }.encode()]
+}
+
+/// Its ranges are those of the target `calibration`. The order of its blocks is free, as in a checkpoint.
+pub fn cache(input: &[u8]) -> bool {
+    let check = || {
+        let (recipe, reader) = open(input, Kind::Cache, ZEROS)?;
+        let mut reader = accepted(CacheReader::new(reader))?;
+        let context = context_of(&reader.job().stamp)?;
+        assert_eq!(accepted(reader.ranges(|json| Ok(json.to_vec())))?, recipe.sections[0].1);
+        let cache = accepted(reader.blocks(|section| KeptCache::read(context, section)))?;
+        let blocks = written(|sink| cache.write(context, sink));
+        let again = KeptCache::read(context, &mut &blocks[..]).unwrap();
+        assert!(
+            written(|sink| again.write(context, sink)) == blocks
+                && blocks.len() <= recipe.sections[1].1.len()
+        );
         Some(())
     };
     check().is_some()

@@ -25,6 +25,9 @@ const PARTS: usize = 4;
 /// With fewer positions in a block, skewed products would save too little.
 const FEWEST_SKEWED: usize = 16;
 
+/// Skewing takes hundreds of nodes for each block of the cache. For one block of queries, more would slow planning too much.
+const MOST_SKEWED_ALONE: usize = 64;
+
 /// One block, rotated to the left by `offset` stripes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pair {
@@ -75,7 +78,8 @@ impl Pairing {
         pass: &Pass,
         positions: Range<usize>,
     ) -> Self {
-        let window = window.unwrap_or(usize::MAX);
+        // A conversation is kept within its model's shortest window.
+        let window = window.filter(|_| pass.history.is_none()).unwrap_or(usize::MAX);
         let public_window = if pass.is_after_padding() { usize::MAX } else { window };
         let tokens_per_block = layout.tokens_per_block();
         let blocks = layout.blocks(pass.reserved.unwrap_or(positions.end));
@@ -100,10 +104,13 @@ impl Pairing {
             pass.reserved.is_some() || (0..tokens_per_block).any(|stripe| pairing.attends(*pair, stripe))
         };
         pairing.pairs = all.filter(is_needed).collect();
-        // A block of the cache is skewed once for all blocks of queries, so it takes several of those to pay.
         let can_skew = (FEWEST_SKEWED..=layout.head_dim).contains(&tokens_per_block)
             && pairing.group_width == layout.head_dim;
-        if can_skew && layout.by_block(pass.positions.clone()).count() > 1 {
+        // A block of the cache is skewed once for all blocks of queries, so it pays most with several of those. In a
+        // follow-up it pays with one, since each pair would need its own product with the encrypted mask.
+        let is_follow_up =
+            pass.form == Form::Prefill && pass.history.is_some() && blocks <= MOST_SKEWED_ALONE;
+        if can_skew && (is_follow_up || layout.by_block(pass.positions.clone()).count() > 1) {
             pairing.skew(blocks);
         }
         pairing.uses = vec![OnceLock::new(); pairing.groups()];

@@ -13,6 +13,8 @@ pub struct ModelShape {
     pub intermediate_size: usize,
     /// The number of token ids.
     pub vocabulary: usize,
+    /// The number of logits that its head gives: one for each id, or for each label of a classifier.
+    pub logits: usize,
     /// Whether its norms subtract the mean, as LayerNorm does and RMSNorm does not.
     pub has_layer_norm: bool,
     /// The shortest sliding window of any layer's attention, if some layer has one.

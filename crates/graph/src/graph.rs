@@ -35,7 +35,7 @@ pub enum Op {
         /// Which piece.
         piece: usize,
     },
-    /// One piece of the request's id vector.
+    /// One piece of the request's id vector, or of the history vector that follows it.
     Ids {
         /// Which piece.
         piece: usize,
@@ -61,7 +61,7 @@ pub enum Op {
         /// The depth to reserve.
         depth: usize,
     },
-    /// The inputs are the pieces of the next token's one-hot vector. No output.
+    /// The inputs are the pieces of the next token's one-hot vector, or of the logits. No output.
     Emit,
     /// Hands the input to the client beside the token, as a check. No output.
     Probe,

@@ -2,6 +2,9 @@
 //!
 //! The *id vector* of a request gives each token [`ID_STRIDE`] entries. The first hold the bits of its id, from the least
 //! significant, and entry [`LAST_MARK`] is 1 for the prompt's true last token only.
+//!
+//! The request of a follow-up goes on, in a new ciphertext, with a *history vector*. That has as many entries for each
+//! encrypted position of the whole conversation.
 
 use std::sync::Arc;
 
@@ -12,6 +15,13 @@ pub const ID_STRIDE: usize = 32;
 
 /// The entry that marks the last token before the padding.
 pub const LAST_MARK: usize = ID_STRIDE - 1;
+
+/// In the history vector, the entry that is 1 for position `n - 1` only, if `n` positions of the earlier turns count. There,
+/// [`LAST_MARK`] does the same for the number that count together with the follow-up's prompt.
+pub const START_MARK: usize = LAST_MARK - 1;
+
+/// In the history vector, the entry that is 1 for each position that counts. Padding does not, nor what follows an end token.
+pub const COUNTS: usize = LAST_MARK - 2;
 
 /// A wider low digit would save few rescales, and hold twice as many ciphertexts.
 const MOST_LOW_BITS: usize = 7;

@@ -9,6 +9,7 @@
 mod attention;
 mod circuit;
 mod graph;
+mod history;
 mod ids;
 mod layout;
 mod linear;
@@ -23,7 +24,8 @@ mod state;
 pub use attention::{Pair, Pairing, Slot};
 pub use circuit::{Circuit, ModelShape};
 pub use graph::{Candidate, Graph, Node, Op, Source, Value};
-pub use ids::{ID_STRIDE, LAST_MARK, TokenTable};
+pub use history::History;
+pub use ids::{COUNTS, ID_STRIDE, LAST_MARK, START_MARK, TokenTable};
 pub use layout::{Layout, sum_rotations};
 pub use linear::{Direction, LinearMap, Weights};
 pub use lookup::{Lookup, Owners, Tabulated};

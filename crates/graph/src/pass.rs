@@ -1,6 +1,9 @@
 //! What one graph is to do.
 
 use std::ops::Range;
+use std::sync::Arc;
+
+use crate::History;
 
 /// How a pass lays out its positions. See [`Layout`](crate::Layout).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +24,8 @@ pub enum Product {
         /// Whether the final hidden state comes out too.
         probe: bool,
     },
+    /// The logits of that token, or of a classifier's labels.
+    Logits,
 }
 
 /// How a request holds its prompt.
@@ -64,9 +69,16 @@ pub struct Pass {
     /// In a batch of one-hot prompts that differ in length, this sequence's padding. The graphs of a batch's sequences
     /// differ only in their plaintext vectors.
     pub padding: Option<Padding>,
+    /// In a follow-up, the earlier turns. The server then knows no true position, nor which of their keys count.
+    pub history: Option<Arc<History>>,
 }
 
 impl Pass {
+    /// The first position of its job's prompt, after a public prefix of this length.
+    pub fn prompt_start(&self, prefix: usize) -> usize {
+        self.history.as_ref().map_or(prefix, |history| history.start)
+    }
+
     /// Whether it follows a padded prompt, so that the server knows neither its true position nor which keys count.
     pub fn is_after_padding(&self) -> bool {
         self.request == Tokens::PaddedIds && self.positions.start >= self.prompt_end

@@ -4,12 +4,12 @@ use std::fmt;
 use std::io::{Read, Write};
 use std::path::Path;
 
-use hushloop_client::{ClientError, Decryption, Prompt, Prompts, Reading, Transcript};
+use hushloop_client::{Choices, ClientError, Decryption, Prompt, Prompts, Reading, Transcript};
 use hushloop_protocol::{Fault, Kind, ManifestHeader, Output, Reader};
 use hushloop_text::Tokenizer;
 
 use crate::error::Refusal;
-use crate::{Answer, Answers, Error, Event, Options, Params, Stage};
+use crate::{Answer, Answers, AsInput, Error, Event, History, Input, Options, Params, Stage};
 
 /// The holder of a secret key. It never sees weights.
 pub struct Client(pub(crate) hushloop_client::Client);
@@ -23,19 +23,19 @@ impl Client {
     /// Encrypts `prompt` into the file `request`. The server learns its length after [padding](Options::padding).
     pub fn encrypt(
         &self,
-        prompt: &str,
+        prompt: &(impl AsInput + ?Sized),
         request: impl AsRef<Path>,
         options: &Options,
         mut on_event: impl FnMut(Event),
     ) -> Result<(), Error> {
-        self.write_request(Texts::One(prompt), request.as_ref(), options, &mut on_event)
+        self.write_request(Texts::one(prompt), request.as_ref(), options, &mut on_event)
     }
 
-    /// Encrypts several prompts into one request, in which they share every ciphertext and every bootstrap. The
+    /// Encrypts several prompts into one request, so that they can share ciphertexts and bootstraps. The
     /// server learns how many they are, and one length to which all are padded.
     pub fn encrypt_batch(
         &self,
-        prompts: &[impl AsRef<str>],
+        prompts: &[impl AsInput],
         request: impl AsRef<Path>,
         options: &Options,
         mut on_event: impl FnMut(Event),
@@ -46,12 +46,12 @@ impl Client {
     /// Encrypts `prompt` into any writer.
     pub fn encrypt_to(
         &self,
-        prompt: &str,
+        prompt: &(impl AsInput + ?Sized),
         request: impl Write,
         options: &Options,
         mut on_event: impl FnMut(Event),
     ) -> Result<(), Error> {
-        let prompts = Texts::One(prompt).checked(self.0.tokenizer(), &self.0.manifest().header, options)?;
+        let prompts = Texts::one(prompt).checked(self.0.tokenizer(), &self.0.manifest().header, options)?;
         report_public_text(self.0.tokenizer(), prompts.first(), &mut on_event)?;
         let written = self.0.write_request(request, &prompts, &mut Stage::Encryption.reporter(&mut on_event));
         written.map_err(|error| Fault::Write(error).of("the request"))?;
@@ -94,6 +94,27 @@ impl Client {
         self.read_answers(Reader::new(response, "the response")?, options)
     }
 
+    /// Reads the file `response` as the latest turn of a conversation, for a [follow-up](Options::after).
+    ///
+    /// It fails if that turn is out of range, since its cache is then spoiled. The caution of [`Self::decrypt`] holds here too.
+    pub fn history(&self, response: impl AsRef<Path>, options: &Options) -> Result<History, Error> {
+        self.read_history(Reader::open(response.as_ref())?, options)
+    }
+
+    /// The same from any reader.
+    pub fn history_from(&self, response: impl Read, options: &Options) -> Result<History, Error> {
+        self.read_history(Reader::new(response, "the response")?, options)
+    }
+
+    pub(crate) fn read_history(
+        &self,
+        response: Reader<impl Read>,
+        options: &Options,
+    ) -> Result<History, Error> {
+        let end_tokens = if options.ignore_eos { &[][..] } else { &self.0.manifest().header.end_tokens };
+        Ok(self.open_response(response, options)?.read_history(end_tokens)?)
+    }
+
     pub(crate) fn read_answer(
         &self,
         response: Reader<impl Read>,
@@ -103,7 +124,7 @@ impl Client {
         if decryption.is_batch() {
             return Err(ClientError::Batched.into());
         }
-        self.answer_of(decryption.read_all()?.remove(0), options)
+        Ok(self.answers_of(decryption, options)?.remove(0))
     }
 
     pub(crate) fn read_answers(
@@ -114,8 +135,7 @@ impl Client {
         let decryption = self.open_response(response, options)?;
         let (is_batch, request_id) =
             (decryption.is_batch(), decryption.request_id().map(|id| id.to_string()));
-        let each = decryption.read_all()?.into_iter().map(|readings| self.answer_of(readings, options));
-        Ok(Answers::new(each.collect::<Result<_, _>>()?, is_batch, request_id))
+        Ok(Answers::new(self.answers_of(decryption, options)?, is_batch, request_id))
     }
 
     /// Checks the header, before anything is decrypted.
@@ -135,14 +155,26 @@ impl Client {
         }
     }
 
-    fn answer_of(&self, readings: Vec<Reading>, options: &Options) -> Result<Answer, Error> {
-        let header = &self.0.manifest().header;
-        let mut transcript =
-            Transcript::new(self.0.tokenizer(), &header.end_tokens, options.ignore_eos, header.public.secure);
-        for reading in readings {
-            transcript.push(reading, None, &mut |_| {})?;
+    fn answers_of(
+        &self,
+        decryption: Decryption<'_, impl Read>,
+        options: &Options,
+    ) -> Result<Vec<Answer>, Error> {
+        let (tokenizer, header) = (self.0.tokenizer(), &self.0.manifest().header);
+        let (secure, has_blend) = (header.public.secure, decryption.follows_blend());
+        if decryption.is_scored() || !options.choices.is_empty() {
+            let all = decryption.read_scores(&Choices::new(tokenizer, header, &options.choices)?)?;
+            return Ok(all.into_iter().map(|scores| Answer::scored(scores, secure)).collect());
         }
-        transcript.finish(&mut |_| {})
+        let answer = |readings: Vec<Reading>| {
+            let mut transcript = Transcript::new(tokenizer, &header.end_tokens, options.ignore_eos, secure)
+                .after_blend(has_blend);
+            for reading in readings {
+                transcript.push(reading, None, &mut |_| {})?;
+            }
+            transcript.finish(&mut |_| {})
+        };
+        decryption.read_all()?.into_iter().map(answer).collect()
     }
 }
 
@@ -159,14 +191,18 @@ pub(crate) fn report_public_text(
 }
 
 /// The private text of a request.
-pub(crate) enum Texts<'a> {
-    One(&'a str),
-    Batch(Vec<&'a str>),
+pub(crate) enum Texts {
+    One(Input),
+    Batch(Vec<Input>),
 }
 
-impl<'a> Texts<'a> {
-    pub fn batch(prompts: &'a [impl AsRef<str>]) -> Self {
-        Self::Batch(prompts.iter().map(AsRef::as_ref).collect())
+impl Texts {
+    pub fn one(prompt: &(impl AsInput + ?Sized)) -> Self {
+        Self::One(prompt.as_input().into_owned())
+    }
+
+    pub fn batch(prompts: &[impl AsInput]) -> Self {
+        Self::Batch(prompts.iter().map(|prompt| prompt.as_input().into_owned()).collect())
     }
 
     /// Tokenises and pads it as `options` ask, and checks that it fits the manifest.
@@ -177,13 +213,26 @@ impl<'a> Texts<'a> {
         options: &Options,
     ) -> Result<Prompts, Error> {
         let (sampling, wording) = (options.sampling()?, options.wording()?);
-        let checked = |text: &&str| {
-            Ok(Prompt::new(tokenizer, manifest, &wording, text, options.tokens)?.sampled(sampling.clone()))
+        let labels = manifest.classifier.as_ref().map(|_| manifest.logits());
+        let (logits, new_tokens) = options.asked(manifest.public.vocabulary, labels);
+        // Choices are read only at the end, but a bad one must show before the work.
+        if !options.choices.is_empty() {
+            Choices::new(tokenizer, manifest, &options.choices)?;
+        }
+        let checked = |input: &Input| {
+            Ok(Prompt::new(tokenizer, manifest, &wording, input, new_tokens)?.sampled(sampling.clone()))
         };
-        Ok(match self {
-            Self::One(text) => Prompts::one(tokenizer, manifest, options.padding, checked(text)?)?,
-            Self::Batch(texts) => Prompts::batch(tokenizer, manifest, options.padding, texts, checked)?,
-        })
+        let prompts = match (self, &options.after) {
+            (Self::One(input), None) => Prompts::one(tokenizer, manifest, options.padding, checked(input)?),
+            (Self::One(input), Some(history)) => {
+                Prompts::follow_up(tokenizer, manifest, options.padding, checked(input)?, history)
+            }
+            (Self::Batch(inputs), None) => {
+                Prompts::batch(tokenizer, manifest, options.padding, inputs, checked)
+            }
+            (Self::Batch(_), Some(_)) => Err(ClientError::BatchTurn),
+        };
+        Ok(prompts?.asking(logits, options.keep)?)
     }
 }
 

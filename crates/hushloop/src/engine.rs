@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::io::{Read, Write};
-use std::path::Path;
+use std::path::{self, Path};
 use std::sync::Arc;
 
 use hushloop_engine::{
@@ -10,12 +10,15 @@ use hushloop_engine::{
 };
 use hushloop_protocol::{EvaluationKeysReader, Fault, Reader, RequestReader};
 
+use crate::error::Refusal;
 use crate::{Error, Event, Model, Options, Step};
 
 /// Answers the file `request` under encryption, into the file `response`. It needs no secret and no client.
 ///
 /// After each token, and each part of a long prompt, it saves its state as `response` with `.checkpoint`
 /// appended. The same call, made again, goes on from there.
+///
+/// [`Options::save_cache`] keeps its KV cache, and [`Options::read_cache`] gives a follow-up the one that it needs.
 ///
 /// Returns one step for each token. It loads the keys for this one request; an [`Engine`] keeps them for many.
 pub fn run(
@@ -27,7 +30,18 @@ pub fn run(
     mut on_event: impl FnMut(Event),
 ) -> Result<Vec<Step>, Error> {
     let [keys, request, response] = [eval_keys.as_ref(), request.as_ref(), response.as_ref()];
-    let files = Files { keys, request, checkpoint: &checkpoint_of(response), response };
+    let (from_cache, save_cache) = (options.read_cache.as_deref(), options.save_cache.as_deref());
+    let files =
+        Files { keys, request, checkpoint: &checkpoint_of(response), response, from_cache, save_cache };
+    let place = |path: &Path| {
+        Some((path::absolute(path).ok()?.parent()?.canonicalize().ok()?, path.file_name()?.to_owned()))
+    };
+    let is_taken = |cache: &&Path| {
+        place(cache).is_some() && [response, files.checkpoint].map(place).contains(&place(cache))
+    };
+    if let Some(cache) = save_cache.filter(is_taken) {
+        return Err(Refusal::SharedOutput(cache.display().to_string()).into());
+    }
     let steps = answer(&model.0, files, &options.run, &Unmonitored, &mut on_event)?;
     forget(files.checkpoint);
     Ok(steps)
@@ -96,30 +110,52 @@ impl Engine {
     }
 
     /// Reads a request, calibrates the model unless its ranges are cached, and plans the job. No token is computed yet.
-    pub fn start(
-        &self,
-        request: impl Read,
-        mut on_event: impl FnMut(Event),
-    ) -> Result<Conversation<'_>, Error> {
-        self.0
-            .start(RequestReader::new(Reader::new(request, "the request")?)?, &mut on_event)
-            .map(Conversation)
+    pub fn start(&self, request: impl Read, on_event: impl FnMut(Event)) -> Result<Conversation<'_>, Error> {
+        self.begin(request, None, None, on_event)
     }
 
-    /// The same, from the state that [`Conversation::save`] or [`run`] wrote for that request.
+    /// The same for a follow-up, on the `cache` that [`Conversation::write_cache`] or [`run`] wrote for the turn before.
+    pub fn follow_up(
+        &self,
+        request: impl Read,
+        mut cache: impl Read,
+        on_event: impl FnMut(Event),
+    ) -> Result<Conversation<'_>, Error> {
+        self.begin(request, Some(&mut cache), None, on_event)
+    }
+
+    /// [`Self::start`] from the state that [`Conversation::save`] or [`run`] wrote for that request.
     pub fn resume(
         &self,
         request: impl Read,
-        checkpoint: impl Read,
+        mut checkpoint: impl Read,
         on_event: impl FnMut(Event),
     ) -> Result<Conversation<'_>, Error> {
-        let checkpoint = Reader::new(checkpoint, "the checkpoint")?;
-        let mut conversation = self.start(request, on_event)?;
-        if conversation.0.restore(checkpoint)? {
-            Ok(conversation)
-        } else {
-            Err(EngineError::ForeignCheckpoint.into())
-        }
+        self.begin(request, None, Some(&mut checkpoint), on_event)
+    }
+
+    /// [`Self::follow_up`] from such a state.
+    pub fn resume_follow_up(
+        &self,
+        request: impl Read,
+        mut cache: impl Read,
+        mut checkpoint: impl Read,
+        on_event: impl FnMut(Event),
+    ) -> Result<Conversation<'_>, Error> {
+        self.begin(request, Some(&mut cache), Some(&mut checkpoint), on_event)
+    }
+
+    fn begin(
+        &self,
+        request: impl Read,
+        cache: Option<&mut dyn Read>,
+        checkpoint: Option<&mut dyn Read>,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<Conversation<'_>, Error> {
+        let checkpoint = checkpoint.map(|file| Reader::new(file, "the checkpoint")).transpose()?;
+        let request = RequestReader::new(Reader::new(request, "the request")?)?;
+        let cache = cache.map(|file| Reader::new(file, "the kept cache")).transpose()?;
+        self.0.start(request, cache, checkpoint, &mut on_event).map(Conversation)
     }
 }
 
@@ -131,6 +167,8 @@ pub struct Conversation<'a>(hushloop_engine::Conversation<'a>);
 
 impl Conversation<'_> {
     /// Runs the prompt through the model, unless that is done. This fills the KV cache and yields the first token.
+    ///
+    /// In a batch that runs in parts, every part but the last runs to its end first.
     pub fn prefill(&mut self, mut on_event: impl FnMut(Event)) -> Result<Step, Error> {
         drive(&mut [(&mut self.0, &mut Until(1))], &mut on_event)?;
         Ok(self.steps()[0])
@@ -139,7 +177,7 @@ impl Conversation<'_> {
     /// Yields the next token, or nothing if the request has all that it asked for. If no token has been computed yet,
     /// this is the [prefill](Self::prefill).
     pub fn decode(&mut self, mut on_event: impl FnMut(Event)) -> Result<Option<Step>, Error> {
-        let done = self.0.tokens().len();
+        let done = self.0.tokens_done();
         drive(&mut [(&mut self.0, &mut Until(done + 1))], &mut on_event)?;
         Ok(self.steps().get(done).copied())
     }
@@ -163,10 +201,17 @@ impl Conversation<'_> {
 
     /// Writes the finished tokens as a response that the client can decrypt. There must be at least one.
     pub fn write_response(&self, response: impl Write) -> Result<(), Error> {
-        if self.0.tokens().is_empty() {
+        if self.0.tokens_done() == 0 {
             return Err(EngineError::NoToken.into());
         }
         Ok(self.0.write_response(response).map_err(|error| Fault::Write(error).of("the response"))?)
+    }
+
+    /// Writes the encrypted KV cache of a conversation that [is done](Self::is_done), for [`Engine::follow_up`]. Unless its
+    /// first request was made with [`Options::keep`], it is calibrated for little more than that first turn.
+    pub fn write_cache(&self, cache: impl Write) -> Result<(), Error> {
+        self.0.require_keepable()?;
+        Ok(self.0.write_cache(cache).map_err(|error| Fault::Write(error).of("the kept cache"))?)
     }
 }
 
@@ -178,6 +223,6 @@ impl fmt::Debug for Engine {
 
 impl fmt::Debug for Conversation<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Conversation").field("tokens_done", &self.0.tokens().len()).finish_non_exhaustive()
+        out.debug_struct("Conversation").field("tokens_done", &self.0.tokens_done()).finish_non_exhaustive()
     }
 }

@@ -29,6 +29,16 @@ pub(crate) enum Refusal {
          It is stale or was swapped, and has not been decrypted"
     )]
     OtherRequest { found: String, expected: String },
+    #[error("generate has no kept cache for a history to go on from. Give all turns to generate_chat")]
+    HistoryWithoutCache,
+    #[error(
+        "{0} is named for both the cache and the response, or its checkpoint. Give the cache a path of its own"
+    )]
+    SharedOutput(String),
+    #[error("the job is {0}, so nothing can follow it. Wait for one that is still running")]
+    UnfinishedTurn(&'static str),
+    #[error("the server has kept no cache of that job. Submit its prompt again with --keep")]
+    NotKept,
 }
 
 impl Cause for Refusal {
@@ -37,6 +47,9 @@ impl Cause for Refusal {
             Self::Window { .. } => ErrorKind::Context,
             Self::ShortText { .. } => ErrorKind::Prompt,
             Self::NotOwnCopy { .. } | Self::OtherRequest { .. } => ErrorKind::Mismatch,
+            Self::HistoryWithoutCache => ErrorKind::Prompt,
+            Self::SharedOutput(_) => ErrorKind::File,
+            Self::UnfinishedTurn(_) | Self::NotKept => ErrorKind::Server,
             Self::NeitherShapeNorModel(..) => ErrorKind::Model,
             Self::SystemWithoutTokenizer | Self::PromptWithoutTokenizer => ErrorKind::Model,
         }

@@ -1,22 +1,24 @@
 //! What a job will cost, before it starts.
 
-use hushloop_client::ClientError;
+use hushloop_client::{ClientError, completed};
 use hushloop_engine::Length;
 use hushloop_protocol::{
-    Hex, JobHeader, MAX_BATCH, MAX_CONTEXT, Output, PromptForm, PublicParams, Stamp, presentable_name,
+    After, Hex, JobHeader, MAX_BATCH, MAX_CONTEXT, Output, PublicParams, Reader, ResponseReader, Stamp,
+    presentable_name,
 };
 use hushloop_report::{Brief, Weights};
 
 use crate::client::Texts;
 use crate::error::Refusal;
 use crate::manifest::DEFAULT_CONTEXT;
+use crate::options::Earlier;
 use crate::subject::{Found, obstacle_to_calibration};
-use crate::{Error, Event, Forecast, Options, Padding, Subject, tables};
+use crate::{AsInput, Error, Event, Forecast, History, Options, Padding, Subject, tables};
 
 /// The prompts of a job that is planned.
-enum Asked<'a> {
+enum Asked {
     Length(usize),
-    Texts(Texts<'a>),
+    Texts(Texts),
 }
 
 /// Works out the cost of answering a prompt of `prompt_tokens` encrypted tokens, [padded](Options::padding) as a run
@@ -44,17 +46,17 @@ pub fn plan<'a>(
 /// [`plan`] for the request that this prompt would make. The subject must have a tokenizer.
 pub fn plan_prompt<'a>(
     subject: impl Into<Subject<'a>>,
-    prompt: &str,
+    prompt: &(impl AsInput + ?Sized),
     options: &Options,
     mut on_event: impl FnMut(Event),
 ) -> Result<Forecast, Error> {
-    forecast(subject.into(), &Asked::Texts(Texts::One(prompt)), options, &mut on_event)
+    forecast(subject.into(), &Asked::Texts(Texts::one(prompt)), options, &mut on_event)
 }
 
 /// The same for a batch of prompts.
 pub fn plan_batch<'a>(
     subject: impl Into<Subject<'a>>,
-    prompts: &[impl AsRef<str>],
+    prompts: &[impl AsInput],
     options: &Options,
     mut on_event: impl FnMut(Event),
 ) -> Result<Forecast, Error> {
@@ -77,10 +79,13 @@ fn forecast(
     tables::if_needed(options, |options| {
         let (report, loaded) = (options.report.as_deref().map(Output::create_other).transpose()?, &mut None);
         let found = subject.find(positions, loaded, on_event)?;
-        let job = &job_of(&found, asked, length, options)?;
+        let job = &match &options.earlier {
+            Some(earlier) => follow_up(&found, earlier, asked, options)?,
+            None => job_of(&found, asked, options)?,
+        };
         let (name, config, weights) = match &found {
             Found::Weights(model) => {
-                let obstacle = obstacle_to_calibration(model.0.config(), job.prompt_tokens + job.new_tokens);
+                let obstacle = obstacle_to_calibration(model.0.config(), job.positions() - job.prefix.len());
                 (model.name(), model.0.config(), obstacle.map_or(Weights::Present(&model.0), Weights::Absent))
             }
             Found::Shape { name, config, reason } => (name.as_str(), config, Weights::Absent(reason.clone())),
@@ -92,7 +97,7 @@ fn forecast(
 }
 
 /// The header that the job's files would have, but for the values of its identifiers.
-fn job_of(found: &Found, asked: &Asked, length: Length, options: &Options) -> Result<JobHeader, Error> {
+fn job_of(found: &Found, asked: &Asked, options: &Options) -> Result<JobHeader, Error> {
     let preset = options.run.preset();
     let mut prompts = options.batch.unwrap_or(0);
     let mut is_padded = options.padding != Padding::None;
@@ -132,12 +137,12 @@ fn job_of(found: &Found, asked: &Asked, length: Length, options: &Options) -> Re
             (
                 public,
                 Vec::from_iter(options.start_token.then_some(config.start_token)),
-                length.prompt,
+                if let Asked::Length(tokens) = *asked { tokens } else { 1 },
                 config.positions,
             )
         }
     };
-    let new = length.new;
+    let (logits, new) = asked_of(found, options);
     let padded_within = |context| options.padding.length(prefix.len(), prompt, new, context);
     // A shape may be projected beyond its own positions, but padding alone does not take it there.
     let prompt = padded_within(public.context.min(own_limit)).or_else(|_| padded_within(public.context))?;
@@ -147,16 +152,67 @@ fn job_of(found: &Found, asked: &Asked, length: Length, options: &Options) -> Re
     if prompts > MAX_BATCH {
         return Err(ClientError::BatchSize(prompts).into());
     }
+    if prompts > 0 && options.keep {
+        return Err(ClientError::BatchTurn.into());
+    }
+    let job = JobHeader::new(Stamp::keyless(public), prefix, prompt, new);
+    finished(JobHeader { is_padded, logits, batch: vec![prompt; prompts], ..job }, options)
+}
+
+/// The same for a follow-up.
+fn follow_up(found: &Found, earlier: &Earlier, asked: &Asked, options: &Options) -> Result<JobHeader, Error> {
+    let before = match earlier {
+        Earlier::Tokens(tokens) => job_of(found, &Asked::Length(*tokens), &options.for_turn(None, false))?,
+        Earlier::Response(file) => ResponseReader::new(Reader::open(file)?)?.job().clone(),
+    };
+    let is_batch = options.batch.is_some() || matches!(asked, Asked::Texts(Texts::Batch(_)));
+    if is_batch || before.memo.is_none() {
+        return Err(if is_batch { ClientError::BatchTurn } else { ClientError::NotATurn }.into());
+    }
+    let history = History::assumed(&before, options.chat_template);
+    let (earlier_positions, (logits, new)) = (history.positions(), asked_of(found, options));
+    let mut stamp = before.stamp.clone();
+    let context = match (earlier, found) {
+        (Earlier::Response(_), _) => stamp.public.context,
+        (_, Found::Weights(model)) => options.context.unwrap_or(model.max_context()),
+        (_, Found::Shape { .. }) => options.context.unwrap_or(MAX_CONTEXT).min(MAX_CONTEXT),
+    };
+    let prompt = match (asked, found) {
+        (Asked::Length(tokens), _) => {
+            options.padding.follow_up_length(earlier_positions, *tokens, new, context)?
+        }
+        (Asked::Texts(texts), Found::Weights(model)) => {
+            let (header, options) =
+                (model.manifest(options, context)?.header, options.for_turn(Some(history), true));
+            texts.checked(model.0.tokenizer(), &header, &options)?.job(&stamp).prompt_tokens
+        }
+        (Asked::Texts(_), Found::Shape { .. }) => return Err(Refusal::PromptWithoutTokenizer.into()),
+    };
+    stamp.public.context = stamp.public.context.max(earlier_positions + prompt + new);
+    if let Found::Weights(model) = found {
+        hushloop_engine::require_model(&model.0, &stamp.public)?;
+    }
+    let after = Some(After { request_id: Hex([0; _]), turns: before.turns() });
+    finished(
+        JobHeader { is_padded: true, logits, after, ..JobHeader::new(stamp, before.prefix, prompt, new) },
+        options,
+    )
+}
+
+/// The logits that the job asks for if it is a scoring job, and its number of steps.
+fn asked_of(found: &Found, options: &Options) -> (Option<usize>, usize) {
+    let config = match found {
+        Found::Weights(model) => model.0.config(),
+        Found::Shape { config, .. } => config,
+    };
+    options.asked(config.vocabulary, config.classifier.as_ref().map(|own| own.labels.len()))
+}
+
+/// `job` with the fields that every kind of job takes from `options`.
+fn finished(job: JobHeader, options: &Options) -> Result<JobHeader, Error> {
     let temperature = options.sampling()?.temperature();
-    Ok(JobHeader {
-        stamp: Stamp::keyless(public),
-        request_id: Some(Hex([0; _])),
-        prefix,
-        form: PromptForm::Ids,
-        prompt_tokens: prompt,
-        is_padded,
-        new_tokens: new,
-        temperature,
-        batch: vec![prompt; prompts],
-    })
+    if temperature > 0.0 && job.logits.is_some() {
+        return Err(ClientError::SampledScores.into());
+    }
+    Ok(completed(JobHeader { request_id: Some(Hex([0; _])), temperature, keep: options.keep, ..job }))
 }

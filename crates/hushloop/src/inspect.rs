@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use hushloop_protocol::{CheckpointHeader, JobHeader, KeyHeader, Kind, ManifestHeader, Reader};
+use hushloop_protocol::{CacheHeader, CheckpointHeader, JobHeader, KeyHeader, Kind, ManifestHeader, Reader};
 
 use crate::{Error, Event, Params, Stage};
 
@@ -22,10 +22,12 @@ pub enum FileKind {
     Response,
     /// The encrypted state of an unfinished job.
     Checkpoint,
+    /// The encrypted KV cache of a finished job.
+    Cache,
 }
 
 impl FileKind {
-    /// Its name in JSON: `manifest`, `secret_key`, `eval_keys`, `request`, `response` or `checkpoint`.
+    /// Its name in JSON: `manifest`, `secret_key`, `eval_keys`, `request`, `response`, `checkpoint` or `cache`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Manifest => "manifest",
@@ -34,6 +36,7 @@ impl FileKind {
             Self::Request => "request",
             Self::Response => "response",
             Self::Checkpoint => "checkpoint",
+            Self::Cache => "cache",
         }
     }
 }
@@ -62,7 +65,7 @@ pub struct FileInfo {
     pub tables: bool,
     /// The key set that it belongs to, in hexadecimal. A manifest has none.
     pub key_id: Option<String>,
-    /// What a request, a response or a checkpoint tells the server.
+    /// What a request, a response, a checkpoint or a kept cache tells the server.
     pub job: Option<JobInfo>,
 }
 
@@ -84,6 +87,12 @@ pub struct JobInfo {
     pub temperature: f64,
     /// For a batch, the length that each prompt shows. Otherwise empty. Only in requests of versions 1 and 2 can they differ.
     pub batch: Vec<usize>,
+    /// Whether it is a scoring job.
+    pub score: bool,
+    /// For a follow-up, the id of the request that it follows, in hexadecimal.
+    pub after: Option<String>,
+    /// The positions that earlier turns have left in its KV cache, padding included.
+    pub earlier_tokens: usize,
 }
 
 /// Checks every checksum of any Hushloop file, and describes it.
@@ -95,12 +104,16 @@ pub fn inspect(file: impl AsRef<Path>, mut on_event: impl FnMut(Event)) -> Resul
             let KeyHeader { stamp } = reader.header(kind)?;
             (stamp.public, Some(stamp.key_id), None)
         }
-        kind @ (Kind::Request | Kind::Response | Kind::Checkpoint) => {
+        kind @ (Kind::Request | Kind::Response | Kind::Checkpoint | Kind::Cache) => {
             let job: JobHeader = match kind {
                 Kind::Checkpoint => reader.header::<CheckpointHeader>(kind)?.job,
+                Kind::Cache => reader.header::<CacheHeader>(kind)?.job,
                 _ => reader.header(kind)?,
             };
             let info = JobInfo {
+                score: job.logits.is_some(),
+                after: job.after.as_ref().map(|after| after.request_id.to_string()),
+                earlier_tokens: job.earlier_positions(),
                 request_id: job.request_id.map(|id| id.to_string()),
                 prefix_ids: job.prefix,
                 prompt_tokens: job.prompt_tokens,
@@ -120,6 +133,7 @@ pub fn inspect(file: impl AsRef<Path>, mut on_event: impl FnMut(Event)) -> Resul
             Kind::Request => FileKind::Request,
             Kind::Response => FileKind::Response,
             Kind::Checkpoint => FileKind::Checkpoint,
+            Kind::Cache => FileKind::Cache,
         },
         version: reader.version(),
         bytes: reader.size(),

@@ -44,7 +44,10 @@
 //! An [`Engine`] keeps the keys loaded for many requests, takes readers and writers, and can run a request token by
 //! token as a [`Conversation`].
 //!
-//! Several prompts of one client cost far less as a batch: see [`generate_batch`] and [`Client::encrypt_batch`].
+//! [`classify`] gives the probabilities of a few answers. [`Client::history`] and [`Options::after`] ask a follow-up question
+//! on a kept cache. Any prompt can be an [`Input`] of chat messages.
+//!
+//! Several prompts of one client cost less as a batch: see [`generate_batch`] and [`Client::encrypt_batch`].
 //!
 //! [`plan`] tells what a job will cost, without keys and even without weights.
 //!
@@ -92,13 +95,15 @@ pub use engine::engine_parts;
 pub use engine::{Conversation, Engine, run};
 pub use evaluation::evaluate;
 pub use forecast::{plan, plan_batch, plan_prompt};
-pub use generate::{Generation, generate, generate_batch};
+pub use generate::{Generation, classify, generate, generate_batch, generate_chat};
 #[doc(inline)]
 pub use hushloop_accuracy::{Comparison, Evaluation, Verification};
 #[doc(inline)]
 pub use hushloop_base::{Error, ErrorKind, Event, Stage, Status, Token};
 #[doc(inline)]
-pub use hushloop_client::{Answer, Answers, FinishReason, Padding};
+pub use hushloop_client::{
+    Answer, Answers, AsInput, Choice, FinishReason, History, Input, Message, Padding, Role, Scores,
+};
 #[doc(inline)]
 pub use hushloop_engine::{Cancellation, Device, Step};
 #[doc(inline)]

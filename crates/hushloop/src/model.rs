@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hushloop_client::{ClientError, Wording};
 use hushloop_engine::{EngineError, max_context, public_params};
 use hushloop_model::Hub;
-use hushloop_protocol::{Manifest, ManifestHeader, PublicParams};
+use hushloop_protocol::{Classifier, Manifest, ManifestHeader, PublicParams};
 
 use crate::{Error, Event, Options, Stage};
 
@@ -76,6 +76,11 @@ impl Model {
             end_tokens: config.end_tokens.clone(),
             template: if options.chat_template { self.0.template()?.cloned() } else { None },
             chat: None,
+            classifier: config.classifier.as_ref().map(|own| Classifier {
+                labels: own.labels.clone(),
+                multi_label: own.is_multi_label,
+                pad_token: own.pad_token,
+            }),
         })
     }
 

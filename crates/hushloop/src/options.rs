@@ -11,7 +11,7 @@ use hushloop_protocol::Manifest;
 use hushloop_text::Variables;
 
 use crate::own_copy::OwnCopy;
-use crate::{Cancellation, Device, Error, Optimization, Padding, Placement, Schemes, Selection};
+use crate::{Cancellation, Device, Error, History, Optimization, Padding, Placement, Schemes, Selection};
 
 /// How [`generate`](crate::generate) computes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,6 +54,13 @@ impl Default for Params {
     }
 }
 
+/// The turn before a follow-up that is planned.
+#[derive(Clone, Debug)]
+pub(crate) enum Earlier {
+    Tokens(usize),
+    Response(PathBuf),
+}
+
 /// The options of a job. One value can be passed to every step: each method says which calls read it,
 /// and [`generate`](crate::generate) reads them all.
 #[derive(Clone, Debug)]
@@ -70,6 +77,14 @@ pub struct Options {
     pub(crate) start_token: bool,
     /// Names, and their values as JSON.
     template_vars: Vec<(String, String)>,
+    answer_prefix: String,
+    score: bool,
+    pub(crate) choices: Vec<String>,
+    pub(crate) keep: bool,
+    pub(crate) after: Option<History>,
+    pub(crate) read_cache: Option<PathBuf>,
+    pub(crate) save_cache: Option<PathBuf>,
+    pub(crate) earlier: Option<Earlier>,
     pub(crate) ignore_eos: bool,
     pub(crate) mode: Mode,
     temperature: f64,
@@ -98,6 +113,14 @@ impl Default for Options {
             chat_template: true,
             start_token: false,
             template_vars: Vec::new(),
+            answer_prefix: String::new(),
+            score: false,
+            choices: Vec::new(),
+            keep: false,
+            after: None,
+            read_cache: None,
+            save_cache: None,
+            earlier: None,
             ignore_eos: false,
             mode: Mode::default(),
             temperature: 0.0,
@@ -179,6 +202,54 @@ impl Options {
     /// first private message is **not encrypted**.
     pub fn chat_template(self, apply: bool) -> Self {
         Self { chat_template: apply, ..self }
+    }
+
+    /// Encrypted text with which [`Client::encrypt`](crate::Client::encrypt) starts the answer. The answer's text leaves it out.
+    pub fn answer_prefix(self, text: impl Into<String>) -> Self {
+        Self { answer_prefix: text.into(), ..self }
+    }
+
+    /// Whether [`Client::encrypt`](crate::Client::encrypt) asks for the next token's logits in place of any tokens. For a
+    /// classifier it always asks for those of the labels.
+    pub fn score(self, score: bool) -> Self {
+        Self { score, ..self }
+    }
+
+    /// The answers whose probabilities [`Client::decrypt`](crate::Client::decrypt) reads from those logits. They must begin
+    /// with different tokens, and the server never learns them. They imply [`score`](Self::score).
+    pub fn choices(self, choices: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { choices: choices.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Whether [`Client::encrypt`](crate::Client::encrypt) asks a server to keep the job's KV cache for follow-ups. The model is
+    /// then calibrated for the manifest's whole context, which [`plan`](crate::plan) counts.
+    pub fn keep(self, keep: bool) -> Self {
+        Self { keep, ..self }
+    }
+
+    /// Has [`Client::encrypt`](crate::Client::encrypt) make a follow-up, which goes on from the conversation's kept cache.
+    pub fn after(self, history: History) -> Self {
+        Self { after: Some(history), ..self }
+    }
+
+    /// The kept cache from which [`run`](crate::run) answers a follow-up. It is only read, so any number can branch from it.
+    pub fn read_cache(self, file: impl Into<PathBuf>) -> Self {
+        Self { read_cache: Some(file.into()), ..self }
+    }
+
+    /// Where [`run`](crate::run) keeps the job's encrypted KV cache.
+    pub fn save_cache(self, file: impl Into<PathBuf>) -> Self {
+        Self { save_cache: Some(file.into()), ..self }
+    }
+
+    /// Has [`plan`](crate::plan) cost a follow-up to a first turn of so many prompt tokens, with the same other options.
+    pub fn plan_after_tokens(self, prompt_tokens: NonZeroUsize) -> Self {
+        Self { earlier: Some(Earlier::Tokens(prompt_tokens.get())), ..self }
+    }
+
+    /// Has [`plan`](crate::plan) cost a follow-up to the file `response`, of which it reads only the public header.
+    pub fn plan_after(self, response: impl Into<PathBuf>) -> Self {
+        Self { earlier: Some(Earlier::Response(response.into())), ..self }
     }
 
     /// The temperature, up to 2, at which [`Client::encrypt`](crate::Client::encrypt) asks for tokens to be drawn.
@@ -319,7 +390,26 @@ impl Options {
             system: &self.system,
             public_system: self.public_system,
             variables,
+            answer_prefix: &self.answer_prefix,
+            after: self.after.as_ref(),
         })
+    }
+
+    /// The same for one turn of several, which follows `after` unless it is the first.
+    pub(crate) fn for_turn(&self, after: Option<History>, is_last: bool) -> Self {
+        let system = if after.is_some() { String::new() } else { self.system.clone() };
+        let own = Self { system, after, ..self.clone() };
+        if is_last {
+            own
+        } else {
+            Self { answer_prefix: String::new(), score: false, choices: Vec::new(), ..own }
+        }
+    }
+
+    /// The logits that a request asks for if it is a scoring job, and its number of steps.
+    pub(crate) fn asked(&self, vocabulary: usize, labels: Option<usize>) -> (Option<usize>, usize) {
+        let logits = labels.or((self.score || !self.choices.is_empty()).then_some(vocabulary));
+        (logits, logits.map_or(self.tokens, |_| 1))
     }
 
     pub(crate) fn sampling(&self) -> Result<Sampling, ClientError> {

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use hushloop_engine::{EngineError, Files, Monitor, Workload, answer, require_model};
@@ -74,7 +75,21 @@ impl ServerOptions {
         self
     }
 
-    /// How long ended jobs and unused keys are kept. The default is 14 days.
+    /// The bytes of kept caches that one token may have, with the estimates for its unfinished jobs that will keep
+    /// one. The default is 32 GiB. At zero, no job may keep its cache.
+    pub fn max_cache_bytes(mut self, bytes: u64) -> Self {
+        self.0.limits.cache_bytes = bytes;
+        self
+    }
+
+    /// Whether a job may ask for the next token's logits, which tell much about the model's weights. By default
+    /// it may. A classifier gives its labels either way.
+    pub fn scoring(mut self, allowed: bool) -> Self {
+        self.0.scoring = allowed;
+        self
+    }
+
+    /// How long ended jobs, their caches and unused keys are kept. The default is 14 days.
     pub fn keep(mut self, time: Duration) -> Self {
         self.0.limits.keep = time;
         self
@@ -124,7 +139,7 @@ impl Server {
         let manifest = offered_manifest(&model, &options.clone().context(context))?;
         // The queue stops its own jobs. One that the caller's switch stopped would be started again at once.
         let options = &options.clone().cancellation(&Cancellation::new());
-        let expert = Planner { model: model.clone(), options: options.clone() };
+        let expert = Planner { model: model.clone(), options: options.clone(), turn: Mutex::new(()) };
         let complete = |manifest: &mut _| complete_manifest(manifest, &model, options, &mut on_event);
         let service = Service::start(manifest, complete, Box::new(expert), data.as_ref(), &server_options.0)?;
         Ok(Self { service, model, options: options.clone() })
@@ -158,6 +173,8 @@ impl Server {
     fn attempt(&self, task: &mut Task, needs: &mut HashMap<PathBuf, u64>) -> Result<(), Halt> {
         let [keys, request, checkpoint, response] =
             [task.keys(), task.request(), task.checkpoint(), task.response()].map(Path::to_owned);
+        let [earlier_cache, cache] =
+            [task.earlier_cache(), task.cache()].map(|path| path.map(Path::to_owned));
         let waits = |needed| Halt::Waits(format!("{} of free memory on the server", HumanBytes(needed)));
         needs.retain(|request, _| request.exists());
         // A job whose limit has been lowered meanwhile goes on to fail.
@@ -170,7 +187,14 @@ impl Server {
             return Err(Halt::Waits(format!("the server's device ({error})")));
         }
 
-        let files = Files { keys: &keys, request: &request, checkpoint: &checkpoint, response: &response };
+        let files = Files {
+            keys: &keys,
+            request: &request,
+            checkpoint: &checkpoint,
+            response: &response,
+            from_cache: earlier_cache.as_deref(),
+            save_cache: cache.as_deref(),
+        };
         let watch = Watch { task: RefCell::new(task), estimate: Cell::new(0.0), first: Cell::new(None) };
         let Err(error) =
             answer(&self.model.0, files, &self.options.run, &watch, &mut |event| watch.see(event))
@@ -178,6 +202,9 @@ impl Server {
             return Ok(());
         };
         let fault = error.cause::<FileError>().map(|error| &error.fault);
+        let is_at_fault = |path: &Path| {
+            error.cause::<FileError>().is_some_and(|error| error.file == path.display().to_string())
+        };
         Err(match (error.cause::<Shortage>(), fault) {
             _ if error.kind() == ErrorKind::Cancelled => Halt::Interrupted,
             (Some(&Shortage { needed, .. }), _) if memory::could_have(needed) => {
@@ -190,11 +217,14 @@ impl Server {
             // The message names the server's own paths.
             _ if error.kind() == ErrorKind::File => {
                 task.log(&error.to_string());
-                Halt::Failed(
+                let reason = if earlier_cache.as_deref().is_some_and(is_at_fault) {
+                    "the kept cache that this job goes on from is damaged or missing. \
+                     Submit the whole conversation again with --keep"
+                } else {
                     "the server's copy of the keys or of the request is damaged. \
                      Delete the keys with DELETE /v1/keys/ID, and submit again"
-                        .into(),
-                )
+                };
+                Halt::Failed(reason.into())
             }
             _ => Halt::Failed(error.to_string()),
         })
@@ -211,11 +241,14 @@ impl fmt::Debug for Server {
 struct Planner {
     model: Model,
     options: Options,
+    /// Held while a submission is planned, so that many at once cannot take the running job's processors and memory.
+    turn: Mutex<()>,
 }
 
 impl Planner {
     fn workload<'a>(&'a self, job: &'a JobHeader) -> Result<Workload<'a>, EngineError> {
-        Workload::under(&self.model.0, &self.options.run, job, &job.stamp.public)
+        let workload = Workload::under(&self.model.0, &self.options.run, job, &job.stamp.public)?;
+        if job.keep { workload.keeping(job) } else { Ok(workload) }
     }
 }
 
@@ -226,15 +259,21 @@ impl Expert for Planner {
         }
         let fits = || {
             require_model(&self.model.0, &job.stamp.public)?;
-            self.workload(job)?.outline().slots()
+            self.workload(job)?.vet()
         };
-        fits().map(drop).map_err(|cause| cause.to_string())
+        fits().map_err(|cause| cause.to_string())
     }
 
     fn seconds(&self, job: &JobHeader) -> Option<f64> {
-        let workload = self.workload(job).ok()?;
-        let plan = workload.plan(workload.outline().transformer(workload.positions()).ok()?).ok()?.plan;
+        let plan = self.workload(job).ok()?.assumed_plan().ok()?;
         Some(plan.steps().iter().map(|step| step.estimated_seconds).sum())
+    }
+
+    fn cache_bytes(&self, job: &JobHeader) -> Result<u64, String> {
+        // A poisoned lock is held all the same, and guards no data.
+        let _turn = self.turn.lock();
+        let workload = self.workload(job).map_err(|cause| cause.to_string())?;
+        workload.assumed_plan().map(|plan| plan.cache_bytes()).map_err(|cause| cause.to_string())
     }
 }
 

@@ -39,6 +39,7 @@ impl<'a> From<&'a str> for Subject<'a> {
 }
 
 /// What a subject turned out to be.
+#[expect(clippy::large_enum_variant, reason = "a plan makes only one")]
 pub(crate) enum Found<'a> {
     Weights(&'a Model),
     /// `reason` says why there are no weights to calibrate.

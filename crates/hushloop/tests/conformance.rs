@@ -2,13 +2,14 @@
 
 mod reference;
 
-use reference::{Extent, check, check_checkpoints, check_perplexity};
+use reference::{Extent, check, check_checkpoints, check_labelling, check_perplexity};
 
 #[test]
 #[ignore = "needs a download and HUSHLOOP_SHARED"]
 fn stock_gpt2() {
     check("stock/gpt2", "plain");
     check("stock/gpt2", "simulate --no-padding");
+    check_labelling("stock/gpt2", "plain");
 }
 
 #[test]
@@ -16,6 +17,8 @@ fn stock_gpt2() {
 fn stock_distilgpt2() {
     check("stock/distilgpt2", "plain");
     check("stock/distilgpt2", "simulate");
+    check_labelling("stock/distilgpt2", "plain");
+    check_labelling("stock/distilgpt2", "simulate");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 mod reference;
 
-use reference::{Extent, check, check_checkpoints, check_perplexity};
+use reference::{Extent, check, check_checkpoints, check_labelling, check_perplexity, hushloop, run};
 
 #[test]
 #[ignore = "needs HUSHLOOP_SHARED"]
@@ -14,6 +14,31 @@ fn checkpoints_encrypted() {
 #[ignore = "needs a download and HUSHLOOP_SHARED"]
 fn stock_gpt2_padded() {
     check("stock/gpt2", "simulate");
+    check_labelling("stock/gpt2", "simulate");
+}
+
+#[test]
+#[ignore = "needs a download"]
+fn smollm2_chat() {
+    let turns = |mode: &str| {
+        let questions = [
+            "What is the capital of France?",
+            "--then",
+            "And of Italy?",
+            "--then",
+            "Which of the two is larger?",
+        ];
+        let (mut result, _) = run(hushloop("generate", "HuggingFaceTB/SmolLM2-135M-Instruct")
+            .args(questions)
+            .args(["-n", "10", "--mode", mode]));
+        result["turns"].take().as_array().unwrap().clone()
+    };
+    let (plain, simulated) = (turns("plain"), turns("simulate"));
+    assert!(simulated.len() == 3 && simulated[0]["finish_reason"] == "stop", "{simulated:?}");
+    for (plain, simulated) in plain.iter().zip(&simulated) {
+        println!("{}", simulated["text"]);
+        assert_eq!([&plain["prompt_ids"], &plain["text"]], [&simulated["prompt_ids"], &simulated["text"]]);
+    }
 }
 
 #[test]

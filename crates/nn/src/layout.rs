@@ -15,6 +15,7 @@ pub fn shape_of(config: &Config) -> ModelShape {
         hidden_size: config.hidden_size,
         intermediate_size: config.intermediate_size,
         vocabulary: config.vocabulary,
+        logits: config.classifier.as_ref().map_or(config.vocabulary, |own| own.labels.len()),
         has_layer_norm: config.norm == NormKind::Layer,
         shortest_window: (0..config.layers).filter_map(|layer| config.sliding_window(layer)).min(),
     }

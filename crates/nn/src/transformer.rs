@@ -9,7 +9,7 @@ use hushloop_model::{Config, Model};
 use rayon::prelude::*;
 
 use crate::layers::{
-    Argmax, Attention, Embedding, HiddenLength, Mlp, Norm, PackingLayout, Source, last_position,
+    Attention, Embedding, Head, HiddenLength, Mlp, Norm, PackingLayout, Source, last_position,
 };
 use crate::{Calibration, CircuitError, PublicCache, Selection, check_fit, layout_of, shape_of};
 
@@ -22,13 +22,14 @@ pub struct Transformer {
     layout: Layout,
     prefix: usize,
     context: usize,
+    calibration: Calibration,
     ranges_digest: [u8; 32],
     samples: bool,
     embedding: Embedding,
     /// Two for each block, and then the head's. The residual stream has the activation scale of the next one.
     norms: Vec<Norm>,
     blocks: Vec<(Attention, Mlp)>,
-    argmax: Argmax,
+    head: Head,
 }
 
 impl Transformer {
@@ -123,16 +124,12 @@ impl Transformer {
             layout,
             prefix,
             context,
+            calibration: calibration.clone(),
             ranges_digest: calibration.digest(),
             samples: calibration.argmax.temperature > 0.0,
             embedding: Embedding::new(config, holder(0), calibration, &norms[0]),
             blocks: (0..config.layers).into_par_iter().map(block).collect::<Result<_, CircuitError>>()?,
-            argmax: Argmax::new(
-                config,
-                holder(2 * config.layers - 1),
-                calibration,
-                &norms[2 * config.layers],
-            )?,
+            head: Head::new(config, holder(2 * config.layers - 1), calibration, &norms[2 * config.layers])?,
             norms,
         })
     }
@@ -140,6 +137,11 @@ impl Transformer {
     /// The model's configuration.
     pub fn config(&self) -> &Config {
         &self.config
+    }
+
+    /// The ranges that it was built on.
+    pub fn calibration(&self) -> &Calibration {
+        &self.calibration
     }
 
     /// The final hidden state, after its norm, that a decrypted probe stands for.
@@ -181,8 +183,9 @@ impl Circuit for Transformer {
     }
 
     fn graph(&self, pass: &Pass) -> Graph {
+        let holes = pass.history.as_ref().map_or(0, |history| history.holes());
         assert!(
-            self.prefix <= pass.positions.start && pass.positions.end <= self.context,
+            self.prefix <= pass.positions.start && pass.positions.end - holes <= self.context,
             "a position was not calibrated"
         );
         let (mut graph, layout) = (Graph::default(), Layout { gap: pass.gap, ..self.layout });
@@ -220,7 +223,15 @@ impl Circuit for Transformer {
             Form::Decode => (normed[0].residual, Some(normed[0].factor)),
             Form::Prefill => {
                 let (kept, largest) = (State { tensor: last, index: 0 }, self.final_norm().largest());
-                match last_position(g, blocks, pass, self.prefix, (&normed, &embedded.marks), kept, largest) {
+                match last_position(
+                    g,
+                    blocks,
+                    pass,
+                    pass.prompt_start(self.prefix),
+                    (&normed, &embedded.marks),
+                    kept,
+                    largest,
+                ) {
                     Some(state) => (state, None),
                     None => return graph,
                 }
@@ -230,7 +241,7 @@ impl Circuit for Transformer {
             let state = factor.map_or(state, |factor| g.multiply(state, factor));
             g.push(Op::Probe, &[state]);
         }
-        let token = self.argmax.apply(g, blocks[blocks.len() - 1].last_alone(), state, factor); // [vocabulary]
+        let token = self.head.apply(g, pass.product, blocks[blocks.len() - 1].last_alone(), state, factor); // [vocabulary]
         g.push(Op::Emit, &token);
         graph
     }

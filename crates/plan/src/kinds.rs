@@ -74,8 +74,10 @@ impl Planner {
     /// in their leading bits form a *series*, which shares the decisions of its first. This names a pass's series.
     fn series_of(&self, pass: &Pass) -> Option<usize> {
         let last = pass.positions.end - 1;
-        let is_long =
-            pass.form == Form::Prefill && self.score_vectors(pass.positions.end) > LEAST_SERIES_VECTORS;
+        // In a follow-up, the hidden masks of each group differ in depth.
+        let is_long = self.history.is_none()
+            && pass.form == Form::Prefill
+            && self.score_vectors(pass.positions.end) > LEAST_SERIES_VECTORS;
         let dropped = (last.max(1).ilog2() + 1).saturating_sub(SERIES_BITS);
         (is_long && !self.is_singular(pass)).then_some(last >> dropped << dropped)
     }
@@ -105,7 +107,7 @@ impl Planner {
     fn is_singular(&self, pass: &Pass) -> bool {
         let is_windowed =
             self.circuit.shape().shortest_window.is_some_and(|window| window < pass.positions.end);
-        let is_inner = pass.positions.start > self.circuit.prefix()
+        let is_inner = pass.positions.start > self.prompt_start
             && pass.product == Product::Cache
             && pass.positions.len().is_multiple_of(self.layout.tokens_per_block());
         is_windowed || pass.form == Form::Prefill && !is_inner
@@ -149,7 +151,7 @@ impl Planner {
             (Vec::from_iter(vectors), end.next_power_of_two(), leading_bits(self.layout.blocks(end)))
         };
         let own = kind(positions.end);
-        let ends = (self.circuit.prefix() + length + 1..=positions.end).rev().step_by(length);
+        let ends = (self.prompt_start + length + 1..=positions.end).rev().step_by(length);
         ends.take_while(|&end| kind(end) == own).last().expect("a pass is of its own kind")
     }
 }

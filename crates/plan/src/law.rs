@@ -12,7 +12,7 @@ use hushloop_graph::Circuit;
 use hushloop_params::Preset;
 
 use crate::planner::Planner;
-use crate::{PlanError, Prompting, Settings};
+use crate::{JobShape, PlanError, Prompting, Settings};
 
 /// `B(n)`: a constant, and what is added once `n` exceeds each threshold.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,7 +30,8 @@ pub fn bootstrap_law(
 ) -> Result<Law, PlanError> {
     let first = circuit.prefix() + 2;
     let prompting = Prompting::Ids { tokens: 1, is_padded: false };
-    Planner::new(circuit, preset, prompting, max_context.saturating_sub(first) + 2, settings).and_then(law_of)
+    let job = JobShape::new(prompting, max_context.saturating_sub(first) + 2);
+    Planner::new(circuit, preset, job, settings).and_then(law_of)
 }
 
 /// The law of the generated steps of a planner's job.
@@ -42,10 +43,12 @@ pub(crate) fn law_of(planner: Planner) -> Result<Law, PlanError> {
     };
     let contexts = Vec::from_iter((planner.prompt_end + 1..=planner.context).filter(can_differ));
     let steps = Vec::from_iter(contexts.iter().map(|&n| planner.step(n)));
+    let parts = planner.job.parts as u64;
     let mut prices = planner.prices(&steps.concat())?.into_iter();
-    let count = |passes: &Vec<_>| prices.by_ref().take(passes.len()).map(|price| price.bootstraps()).sum();
+    let count =
+        |passes: &Vec<_>| prices.by_ref().take(passes.len()).map(|price| parts * price.bootstraps()).sum();
     let counts: Vec<(usize, u64)> = contexts.into_iter().zip(steps.iter().map(count)).collect();
-    let rise = |pair: &[(usize, u64)]| (pair[1].0 - 1, pair[1].1 as i64 - pair[0].1 as i64);
+    let rise = |pair: &[(usize, u64)]| (pair[1].0 - 1 - planner.holes(), pair[1].1 as i64 - pair[0].1 as i64);
     Ok(Law {
         constant: counts[0].1,
         rises: counts.windows(2).map(rise).filter(|&(_, rise)| rise != 0).collect(),

@@ -26,7 +26,7 @@ pub use law::{Law, bootstrap_law};
 pub use placement::Unplaceable;
 pub use plan::{Plan, Step, StepKind, THREAD_SCALING};
 pub use price::{Choice, StageCost};
-pub use prompting::Prompting;
+pub use prompting::{JobShape, Prompting};
 pub use schedule::{Instruction, Schedule};
 pub use settings::{Optimization, Placement, Schemes, Settings};
 

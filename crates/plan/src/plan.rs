@@ -1,10 +1,11 @@
 //! A whole job: the passes of each step, and their cost.
 
 use std::collections::{BTreeMap, HashMap};
+use std::iter::repeat_n;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hushloop_graph::{Circuit, Graph, Node, Op, Padding, Pass, Product};
+use hushloop_graph::{Circuit, Graph, Node, Op, Padding, Pass, Product, State};
 use hushloop_params::{Preset, Sketch};
 use rayon::prelude::*;
 
@@ -12,10 +13,10 @@ use crate::cost::Costs;
 use crate::law::law_of;
 use crate::planner::Planner;
 use crate::price::Price;
-use crate::{Choice, Instruction, Law, PlanError, Prompting, Schedule, Settings, StageCost};
+use crate::{Choice, Instruction, JobShape, Law, PlanError, Prompting, Schedule, Settings, StageCost};
 
 /// Change the number whenever a stored vector, or the order of passes, comes to mean something else.
-const DIGEST_CONTEXT: &str = "hushloop plan 3";
+const DIGEST_CONTEXT: &str = "hushloop plan 4";
 
 /// A job's time falls with this power of the number of threads.
 pub const THREAD_SCALING: f64 = 0.9;
@@ -44,7 +45,7 @@ impl StepKind {
     }
 }
 
-/// The work that yields one token.
+/// The work that yields one token, or one for each prompt of a batch.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
     /// What it reads.
@@ -109,13 +110,24 @@ impl Plan {
         settings: Settings,
         progress: &mut dyn FnMut(f64),
     ) -> Result<Self, PlanError> {
-        let planner = Planner::new(circuit, preset, prompting.clone(), new_tokens, settings)?;
+        Self::of_job(circuit, preset, JobShape::new(prompting.clone(), new_tokens), settings, progress)
+    }
+
+    /// The same for any job.
+    pub fn of_job(
+        circuit: Arc<dyn Circuit>,
+        preset: &'static Preset,
+        job: JobShape,
+        settings: Settings,
+        progress: &mut dyn FnMut(f64),
+    ) -> Result<Self, PlanError> {
+        let planner = Planner::new(circuit, preset, job, settings)?;
         let passes = planner.passes();
         Self::of(planner, passes, progress)
     }
 
     /// Plans a step after each token of a given text, with probes, to see how well the circuit predicts it.
-    pub fn scoring(
+    pub fn evaluating(
         circuit: Arc<dyn Circuit>,
         preset: &'static Preset,
         tokens: usize,
@@ -124,8 +136,7 @@ impl Plan {
         let planner = Planner::new(
             circuit,
             preset,
-            Prompting::OneHots(vec![tokens]),
-            1,
+            JobShape::new(Prompting::OneHots(vec![tokens]), 1),
             Settings { probe: true, ..settings },
         )?;
         let passes =
@@ -136,18 +147,15 @@ impl Plan {
     fn of(planner: Planner, passes: Vec<Pass>, progress: &mut dyn FnMut(f64)) -> Result<Self, PlanError> {
         let prices = planner.prices_reporting(&passes, progress)?;
 
-        let speed = speed();
-        let (mut steps, mut starts, mut total) = (Vec::new(), vec![0.0], Price::default());
+        let (speed, parts) = (speed(), planner.job.parts);
+        let (mut steps, mut total) = (Vec::new(), Price::default());
         for (pass, price) in passes.iter().zip(&prices) {
-            starts.push(starts[starts.len() - 1] + price.seconds());
-            price
-                .stages
-                .iter()
-                .for_each(|stage| total.charge(&StageCost { seconds: stage.seconds / speed, ..*stage }));
-            price
-                .barriers
-                .iter()
-                .for_each(|(&width, count)| *total.barriers.entry(width).or_default() += count);
+            for stage in repeat_n(&price.stages, parts).flatten() {
+                total.charge(&StageCost { seconds: stage.seconds / speed, ..*stage });
+            }
+            for (&width, count) in &price.barriers {
+                *total.barriers.entry(width).or_default() += parts as u64 * count;
+            }
             if pass.product != Product::Cache {
                 let (bootstraps, lookups, estimated_seconds) =
                     (total.bootstraps(), total.lookups(), total.seconds());
@@ -155,7 +163,7 @@ impl Plan {
                 let kind = if steps.is_empty() { StepKind::Prompt } else { StepKind::Generated };
                 steps.push(Step {
                     kind,
-                    context: pass.positions.end,
+                    context: pass.positions.end - planner.holes(),
                     bootstraps,
                     lookups,
                     estimated_seconds,
@@ -164,6 +172,10 @@ impl Plan {
                 });
             }
         }
+        let passes = Vec::from_iter(repeat_n(passes, parts).flatten());
+        let prices = Vec::from_iter(repeat_n(prices, parts).flatten());
+        let mut starts = vec![0.0];
+        prices.iter().for_each(|price| starts.push(starts[starts.len() - 1] + price.seconds()));
         let working = prices.iter().map(|price| price.working_bytes).max().unwrap_or(0);
         Ok(Self { peak_bytes: working + planner.resting_bytes(), planner, passes, prices, starts, steps })
     }
@@ -209,35 +221,78 @@ impl Plan {
 
     /// The law that its generated steps follow, up to `max_context` positions.
     pub fn law(&self, max_context: usize) -> Result<Law, PlanError> {
-        let Planner { circuit, preset, settings, prompting, prompt_end, .. } = &self.planner;
-        let new_tokens = max_context.saturating_sub(prompt_end + 1) + 2;
-        law_of(Planner::new(circuit.clone(), preset, prompting.clone(), new_tokens, *settings)?)
+        let Planner { circuit, preset, settings, job, prompt_end, .. } = &self.planner;
+        let new_tokens = (max_context + self.planner.holes()).saturating_sub(prompt_end + 1) + 2;
+        let job = JobShape { new_tokens, is_scoring: false, ..job.clone() };
+        law_of(Planner::new(circuit.clone(), preset, job, *settings)?)
+    }
+
+    /// The number of times that its passes run, each time on the next prompts of a batch.
+    pub fn parts(&self) -> usize {
+        self.planner.job.parts
+    }
+
+    /// The passes of each part.
+    pub fn part_passes(&self) -> usize {
+        self.passes.len() / self.parts()
+    }
+
+    /// Where its prompt begins in the KV cache.
+    pub fn prompt_start(&self) -> usize {
+        self.planner.prompt_start
+    }
+
+    /// The name and the level of each block that a follow-up takes from its kept cache.
+    pub fn earlier_cache(&self) -> BTreeMap<State, usize> {
+        self.planner
+            .history
+            .as_ref()
+            .map_or_else(BTreeMap::new, |history| self.planner.cache_at(history.end()))
+    }
+
+    /// The same for the KV cache that the job leaves.
+    pub fn final_cache(&self) -> BTreeMap<State, usize> {
+        self.planner.cache_at(self.planner.context)
+    }
+
+    /// The memory of that cache. Its file is smaller.
+    pub fn cache_bytes(&self) -> u64 {
+        self.final_cache().values().map(|&level| self.preset().ciphertext_bytes(level)).sum()
     }
 
     /// How its request holds the prompt.
     pub fn prompting(&self) -> &Prompting {
-        &self.planner.prompting
+        &self.planner.job.prompting
     }
 
     /// The length of the encrypted prompt, with any padding.
     pub fn prompt_tokens(&self) -> usize {
-        self.planner.prompting.length()
+        self.planner.job.prompting.length()
     }
 
-    /// The ciphertexts of each vector of the request: those of the prompt and then, if the job samples, each step's noise.
+    /// The ciphertexts of each vector that one part reads: those of the prompt and then, if the job samples, each step's noise.
     pub fn request_pieces(&self) -> Vec<usize> {
         self.planner.request_pieces()
     }
 
-    /// The sketch in which its tokens go back. A request of one-hot vectors gets one-hot vectors instead.
+    /// The sketch in which its tokens go back. A scoring job has none, nor a request of one-hot vectors.
     pub fn sketch(&self) -> Option<Sketch> {
         let sketch = Sketch::new(self.preset().slots(), self.lanes(), self.circuit().shape().vocabulary);
-        matches!(self.prompting(), Prompting::Ids { .. }).then_some(sketch)
+        (matches!(self.prompting(), Prompting::Ids { .. }) && !self.planner.job.is_scoring).then_some(sketch)
     }
 
     /// The ciphertexts of one token.
     pub fn token_pieces(&self) -> usize {
         self.planner.token_pieces()
+    }
+
+    /// The ciphertexts that a step returns: a sketch, or else its health vector and the pieces of its token or logits.
+    pub fn result_pieces(&self) -> usize {
+        if self.sketch().is_some() {
+            1
+        } else {
+            self.planner.layout.pieces(self.circuit().shape().logits) + 1
+        }
     }
 
     /// The most memory that the job's ciphertexts take. Keys and weights come on top.
@@ -256,7 +311,7 @@ impl Plan {
         sections.contains(&0) || self.circuit().samples() && sections.contains(&last)
     }
 
-    /// The passes in the order in which they run.
+    /// The passes in the order in which they run, those of each part in turn.
     pub fn passes(&self) -> &[Pass] {
         &self.passes
     }
@@ -269,14 +324,17 @@ impl Plan {
     /// The graph of that pass for every lane in turn, unless all lanes have the same.
     pub fn lane_graphs(&self, index: usize) -> Vec<Graph> {
         (0..self.lanes())
-            .filter(|_| self.planner.prompting.is_ragged())
+            .filter(|_| self.planner.job.prompting.is_ragged())
             .map(|lane| self.graph(index, lane))
             .collect()
     }
 
     /// The positions in front of the one-hot prompt of `lane`.
     pub fn padding(&self, lane: usize) -> Padding {
-        Padding { start: self.planner.circuit.prefix(), length: self.planner.prompting.front_padding(lane) }
+        Padding {
+            start: self.planner.circuit.prefix(),
+            length: self.planner.job.prompting.front_padding(lane),
+        }
     }
 
     fn graph(&self, index: usize, lane: usize) -> Graph {

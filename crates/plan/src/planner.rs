@@ -1,13 +1,16 @@
 //! Cuts a job into prefill and decode passes.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use hushloop_graph::{Circuit, Form, ID_STRIDE, Layout, Op, Padding, Pass, Product, Tokens};
+use hushloop_graph::{
+    Circuit, Form, Graph, History, ID_STRIDE, Layout, Op, Padding, Pass, Product, State, Tokens,
+};
 use hushloop_params::Preset;
 
 use crate::cost::Costs;
-use crate::{PROMPT_LEVEL, PlanError, Prompting, Settings};
+use crate::{JobShape, PROMPT_LEVEL, PlanError, Prompting, Settings};
 
 /// The most blocks in a prefill pass. They share bootstraps, norms and matrix products, and more would share little more.
 const MOST_BLOCKS: usize = 8;
@@ -20,9 +23,13 @@ pub(crate) struct Planner {
     pub circuit: Arc<dyn Circuit>,
     pub preset: &'static Preset,
     pub settings: Settings,
-    pub prompting: Prompting,
+    pub job: JobShape,
+    /// Only in a follow-up.
+    pub history: Option<Arc<History>>,
     /// The circuit's, with this job's gap.
     pub layout: Layout,
+    /// The first position of the prompt.
+    pub prompt_start: usize,
     /// The first position that the client did not send.
     pub prompt_end: usize,
     /// The positions that the last step reads.
@@ -30,14 +37,14 @@ pub(crate) struct Planner {
 }
 
 impl Planner {
-    /// Checks that the prompt and `new_tokens` tokens fit the calibrated context.
+    /// Checks that the job fits the calibrated context.
     pub fn new(
         circuit: Arc<dyn Circuit>,
         preset: &'static Preset,
-        prompting: Prompting,
-        new_tokens: usize,
+        job: JobShape,
         settings: Settings,
     ) -> Result<Self, PlanError> {
+        let JobShape { ref prompting, new_tokens, ref earlier, .. } = job;
         let (layout, prefix, length) = (circuit.layout(), circuit.prefix(), prompting.length());
         assert!(layout.slots <= preset.slots(), "the model was laid out for another preset");
         assert!(
@@ -47,16 +54,26 @@ impl Planner {
         if length == 0 || new_tokens == 0 {
             return Err(PlanError::Empty);
         }
-        let prompt_end = prefix.saturating_add(length);
-        let context = prompt_end.saturating_add(new_tokens - 1);
-        if context > circuit.context() {
-            return Err(PlanError::Context { needed: context, context: circuit.context() });
+        let kept = earlier.iter().map(|&(_, positions)| positions);
+        let needed = kept.chain([length, new_tokens - 1]).fold(prefix, usize::saturating_add);
+        if needed > circuit.context() {
+            return Err(PlanError::Context { needed, context: circuit.context() });
         }
-        // A prefix in a block of its own costs attention a little, so it gets one only if the prompt then takes fewer.
+        // A prefix in a block of its own costs attention a little, so it gets one only if the first prompt then takes fewer.
+        let first = earlier.first().map_or(length, |&(prompt, _)| prompt);
         let apart = Layout { gap: prefix.next_multiple_of(layout.tokens_per_block()) - prefix, ..layout };
-        let blocks = |layout: &Layout| layout.by_block(prefix..prompt_end).count();
+        let blocks = |layout: &Layout| layout.by_block(prefix..prefix + first).count();
         let layout = if blocks(&apart) < blocks(&layout) { apart } else { layout };
-        Ok(Self { circuit, preset, settings, prompting, layout, prompt_end, context })
+
+        let history = (!earlier.is_empty()).then(|| Arc::new(History::new(layout, prefix, earlier, length)));
+        let prompt_start = history.as_ref().map_or(prefix, |history| history.start);
+        let (prompt_end, context) = (prompt_start + length, prompt_start + length + new_tokens - 1);
+        Ok(Self { circuit, preset, settings, job, history, layout, prompt_start, prompt_end, context })
+    }
+
+    /// The positions that a follow-up's KV cache leaves empty.
+    pub fn holes(&self) -> usize {
+        self.history.as_ref().map_or(0, |history| history.holes())
     }
 
     /// The ciphertexts of one token's one-hot vector.
@@ -64,12 +81,15 @@ impl Planner {
         self.layout.pieces(self.circuit.shape().vocabulary)
     }
 
-    /// The ciphertexts of each vector of the request: those of the prompt, and then each step's sampling noise.
+    /// The ciphertexts of each vector that one part reads: those of the prompt, and then each step's sampling noise.
     pub fn request_pieces(&self) -> Vec<usize> {
-        let length = self.prompting.length();
-        let mut pieces = match self.prompting {
+        let length = self.job.prompting.length();
+        let mut pieces = match self.job.prompting {
             Prompting::OneHots(_) => vec![self.token_pieces(); length],
-            Prompting::Ids { .. } => vec![self.layout.pieces(length * ID_STRIDE)],
+            Prompting::Ids { .. } => {
+                let marked = self.history.as_ref().map_or(0, |history| history.earlier() + length);
+                vec![self.layout.pieces(length * ID_STRIDE) + self.layout.pieces(marked * ID_STRIDE)]
+            }
         };
         let steps = if self.circuit.samples() { self.context + 1 - self.prompt_end } else { 0 };
         pieces.resize(pieces.len() + steps, self.token_pieces());
@@ -83,14 +103,34 @@ impl Planner {
 
     /// The memory of the request. Its ciphertexts are seeded, and so half as large as others.
     pub fn request_bytes(&self) -> u64 {
-        self.request_pieces().iter().sum::<usize>() as u64 * self.preset.ciphertext_bytes(PROMPT_LEVEL) / 2
+        let ciphertexts = self.job.parts * self.request_pieces().iter().sum::<usize>();
+        ciphertexts as u64 * self.preset.ciphertext_bytes(PROMPT_LEVEL) / 2
+    }
+
+    /// A graph that stores one vector of each kind.
+    fn storing_graph(&self) -> Graph {
+        let first = self.prompt_start;
+        self.circuit
+            .graph(&Pass { keeps_length: self.keeps_length(), ..self.pass(Form::Prefill, first..first + 1) })
+    }
+
+    /// The name and the level of each block of the KV cache, once it holds so many positions.
+    pub fn cache_at(&self, positions: usize) -> BTreeMap<State, usize> {
+        let blocks = self.layout.block_of(self.circuit.prefix())..self.layout.blocks(positions);
+        let mut cache = BTreeMap::new();
+        for node in self.storing_graph().nodes() {
+            if let Op::Store { state: State { tensor, .. }, depth } = node.op
+                && tensor < 2 * self.circuit.shape().layers
+            {
+                cache.extend(blocks.clone().map(|index| (State { tensor, index }, depth)));
+            }
+        }
+        cache
     }
 
     /// The memory of the stored vectors at their fullest, which is mostly the KV cache, and of the request.
     pub fn resting_bytes(&self) -> u64 {
-        let first = self.circuit.prefix();
-        let pass = Pass { keeps_length: self.keeps_length(), ..self.pass(Form::Prefill, first..first + 1) };
-        let graph = self.circuit.graph(&pass);
+        let graph = self.storing_graph();
         // Without the KV cache, every generated token after a padded prompt is kept.
         let tokens =
             if self.is_padded() && !self.settings.cache { self.context + 1 - self.prompt_end } else { 0 };
@@ -111,20 +151,20 @@ impl Planner {
         Costs { preset: self.preset, lanes, sharing: self.settings.sharing() }
     }
 
-    /// The passes in order.
+    /// The passes of one part, in order.
     pub fn passes(&self) -> Vec<Pass> {
         (self.prompt_end..=self.context).flat_map(|end| self.step(end)).collect()
     }
 
     /// The passes of the step that reads so many positions. The last of them chooses its token.
     pub fn step(&self, end: usize) -> Vec<Pass> {
-        let (prefix, is_first) = (self.circuit.prefix(), end == self.prompt_end);
+        let (start, is_first) = (self.prompt_start, end == self.prompt_end);
         if self.settings.cache && !is_first {
             return vec![self.choosing(end - 1)];
         }
         // Without the KV cache, a step runs everything again. Only a decode pass can run a position after padding.
         let prefill_end = if self.is_padded() { self.prompt_end } else { end };
-        let first_new = if is_first { prefix } else { end - 1 };
+        let first_new = if is_first { start } else { end - 1 };
         let prefill = |positions: Range<usize>| Pass {
             tokens: first_new.clamp(positions.start, positions.end)..positions.end,
             may_end_prompt: is_first && self.is_padded(),
@@ -133,9 +173,9 @@ impl Planner {
         };
         let decodes = (prefill_end..end).map(|position| self.pass(Form::Decode, position..position + 1));
         let mut passes =
-            Vec::from_iter(self.spans(prefix..prefill_end).into_iter().map(prefill).chain(decodes));
+            Vec::from_iter(self.spans(start..prefill_end).into_iter().map(prefill).chain(decodes));
         passes.last_mut().expect("a prompt is not empty").product =
-            Product::Token { probe: self.settings.probe };
+            if self.job.is_scoring { Product::Logits } else { Product::Token { probe: self.settings.probe } };
         passes
     }
 
@@ -159,7 +199,7 @@ impl Planner {
     }
 
     fn is_padded(&self) -> bool {
-        self.prompting.tokens() == Tokens::PaddedIds
+        self.job.prompting.tokens() == Tokens::PaddedIds
     }
 
     fn keeps_length(&self) -> bool {
@@ -173,7 +213,7 @@ impl Planner {
             positions,
             keeps_state: form == Form::Prefill && !self.settings.cache,
             prompt_end: self.prompt_end,
-            request: self.prompting.tokens(),
+            request: self.job.prompting.tokens(),
             may_end_prompt: false,
             keeps_length: false,
             gap: self.layout.gap,
@@ -181,9 +221,11 @@ impl Planner {
             reserved: (!self.settings.dead_work).then_some(self.context),
             group_width: self.group_width(),
             padding: self
+                .job
                 .prompting
                 .is_ragged()
                 .then_some(Padding { start: self.circuit.prefix(), length: 0 }),
+            history: self.history.clone(),
         }
     }
 

@@ -1,6 +1,28 @@
-//! What a request shows of its prompt.
+//! What a request shows of its job.
 
 use hushloop_graph::Tokens;
+
+/// All that a plan takes from a request.
+#[derive(Clone, Debug)]
+pub struct JobShape {
+    /// Its prompts.
+    pub prompting: Prompting,
+    /// The steps, each of which yields a token.
+    pub new_tokens: usize,
+    /// Whether its one step yields logits instead.
+    pub is_scoring: bool,
+    /// In a follow-up, the prompt's length and the number of kept positions of each earlier turn.
+    pub earlier: Vec<(usize, usize)>,
+    /// How many times the passes run, each time on the next prompts of a batch.
+    pub parts: usize,
+}
+
+impl JobShape {
+    /// A job of one part that generates tokens, and follows no turn.
+    pub fn new(prompting: Prompting, new_tokens: usize) -> Self {
+        Self { prompting, new_tokens, is_scoring: false, earlier: Vec::new(), parts: 1 }
+    }
+}
 
 /// How a request holds its prompts, and how long they are.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -29,11 +29,11 @@ pub struct Origin {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct CheckpointHeader {
-    /// That of the request.
+    /// That of the response.
     pub job: JobHeader,
     /// What the state was computed from.
     pub origin: Origin,
-    /// The finished tokens, which are fewer than the job asks for.
+    /// The finished tokens of each part in turn, which are fewer than the job asks for.
     pub tokens_done: usize,
     /// The table lookups of each of their steps, and then those so far of the next. Versions 1 and 2 may have none.
     #[serde(default)]
@@ -50,7 +50,7 @@ impl CheckpointHeader {
 impl Header for CheckpointHeader {
     fn check(&self) -> Result<(), String> {
         self.job.check()?;
-        if self.tokens_done >= self.job.new_tokens {
+        if self.tokens_done >= self.job.parts() * self.job.new_tokens {
             return Err("it claims as many tokens as its job asks for, or more".into());
         }
         if ![0, self.tokens_done + 1].contains(&self.lookups.len()) {
@@ -76,7 +76,7 @@ pub struct FinishedToken {
 pub struct Checkpoint<'a, S> {
     /// That of the job's preset.
     pub context: &'a Context,
-    /// The header of the request.
+    /// The header of the response.
     pub job: &'a JobHeader,
     /// What the state was computed from.
     pub origin: Origin,

@@ -18,16 +18,19 @@ pub enum Kind {
     Response,
     /// The encrypted state of an unfinished job.
     Checkpoint,
+    /// The encrypted KV cache of a finished job.
+    Cache,
 }
 
 impl Kind {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Manifest,
         Self::SecretKey,
         Self::EvaluationKeys,
         Self::Request,
         Self::Response,
         Self::Checkpoint,
+        Self::Cache,
     ];
 
     pub(crate) fn tag(self) -> &'static [u8; 4] {
@@ -38,6 +41,7 @@ impl Kind {
             Self::Request => b"REQU",
             Self::Response => b"RESP",
             Self::Checkpoint => b"CKPT",
+            Self::Cache => b"KVCA",
         }
     }
 
@@ -59,6 +63,7 @@ impl Kind {
             Self::Request => "a request",
             Self::Response => "a response",
             Self::Checkpoint => "a checkpoint",
+            Self::Cache => "a kept cache",
         }
     }
 }

@@ -32,6 +32,28 @@ pub struct ManifestHeader {
     /// What format versions 1 and 2 hold in place of the template.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chat: Option<FixedChat>,
+    /// Only for a model that gives labels and no text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub classifier: Option<Classifier>,
+}
+
+/// What a client must know of a sequence-classification head.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Classifier {
+    /// The name of each logit.
+    pub labels: Vec<String>,
+    /// Whether each label has its own sigmoid. Otherwise they share a softmax.
+    pub multi_label: bool,
+    /// The head reads the last token that is not this one.
+    pub pad_token: Option<u32>,
+}
+
+impl ManifestHeader {
+    /// The number of logits that the model gives: one for each id, or for each label.
+    pub fn logits(&self) -> usize {
+        self.classifier.as_ref().map_or(self.public.vocabulary, |classifier| classifier.labels.len())
+    }
 }
 
 impl Header for ManifestHeader {
@@ -44,6 +66,13 @@ impl Header for ManifestHeader {
         }
         if self.end_tokens.len() > MAX_END_TOKENS || !self.public.has_ids(&self.end_tokens) {
             return Err("the end tokens are too many or outside the vocabulary".into());
+        }
+        if self
+            .classifier
+            .as_ref()
+            .is_some_and(|own| !(1..=self.public.vocabulary).contains(&own.labels.len()))
+        {
+            return Err("its classifier has no labels, or more than there are ids".into());
         }
         Ok(())
     }

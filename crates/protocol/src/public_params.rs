@@ -5,7 +5,8 @@ use std::fmt;
 use hushloop_params::Preset;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::Hex;
+use crate::ids::Packing;
+use crate::{Hex, MAX_BATCH};
 
 /// The level of a request's ciphertexts. It is part of the format.
 pub const PROMPT_LEVEL: usize = 2;
@@ -64,11 +65,17 @@ impl PublicParams {
         (self.vocabulary * lanes).div_ceil(self.preset.slots())
     }
 
-    /// The largest request that a server accepts, without its framing: a one-hot vector for each position of the context,
-    /// counted at 64 bits for each residue. That covers any lone prompt in either form, with its sampling noise.
+    /// The largest request that a server accepts, without its framing, counted at 64 bits for each residue. It has room for
+    /// a one-hot vector at each position of the context, which covers any lone prompt with its sampling noise, and for the ids
+    /// of any batch.
     pub fn most_request_bytes(&self) -> u64 {
+        let ids = |bits: u32| {
+            Packing::new(self.context, 1 << bits, self.preset.slots()).ciphertexts(MAX_BATCH >> bits)
+        };
+        let ciphertexts =
+            self.context * self.ciphertexts_per_token(1) + (0..=MAX_BATCH.ilog2()).map(ids).sum::<usize>();
         // A request holds one of each ciphertext's two polynomials, and a seed for the other.
-        (self.context * self.ciphertexts_per_token(1)) as u64 * self.preset.ciphertext_bytes(PROMPT_LEVEL) / 2
+        ciphertexts as u64 * self.preset.ciphertext_bytes(PROMPT_LEVEL) / 2
     }
 
     /// Checks that `other` has the same preset and model, which is all that keys depend on.

@@ -16,7 +16,7 @@ impl<W: Write> RequestWriter<W> {
         Writer::new(sink, Kind::Request, job).map(Self)
     }
 
-    /// Writes all pieces of the prompt's vector of ids.
+    /// Writes all pieces of the ids, for the next [choice of lanes](JobHeader::lane_choices).
     pub fn ids(&mut self, context: &Context, pieces: &[SeededCiphertext]) -> io::Result<()> {
         self.0.section(IDS, |section| pieces.iter().try_for_each(|piece| piece.write_to(context, section)))
     }

@@ -1,4 +1,4 @@
-//! Responses, which hold each step's token and health vector.
+//! Responses, which hold each step's token or logits, and its health vector. The parts of a batch follow one another.
 
 use std::io::{self, Read, Write};
 
@@ -29,7 +29,8 @@ impl<W: Write> ResponseWriter<W> {
         Ok(Self { writer: Writer::new(sink, Kind::Response, job)?, job: job.clone() })
     }
 
-    /// Writes the [results](JobHeader::ciphertexts_per_result) of the next steps. Those of one call share ciphertexts.
+    /// Writes the [results](JobHeader::ciphertexts_per_result) of the next steps. Those of one call share ciphertexts,
+    /// and must be of one part.
     pub fn steps(&mut self, context: &Context, results: &[&[ResultCiphertext]]) -> io::Result<()> {
         for results in results.chunks(self.job.steps_per_section()) {
             let parts = results.iter().copied().flatten();
@@ -65,7 +66,7 @@ impl<R: Read> ResponseReader<R> {
     /// Checks the header.
     pub fn new(reader: Reader<R>) -> Result<Self, FileError> {
         let job: JobHeader = reader.header(Kind::Response)?;
-        Ok(Self { unread: job.new_tokens, job, reader })
+        Ok(Self { unread: job.parts() * job.new_tokens, job, reader })
     }
 
     /// What was asked for.
@@ -78,7 +79,7 @@ impl<R: Read> ResponseReader<R> {
         versions::health_unit(self.reader.version())
     }
 
-    /// The steps that are still to be read.
+    /// The steps that are still to be read, over all parts.
     pub fn unread(&self) -> usize {
         self.unread
     }
@@ -86,7 +87,8 @@ impl<R: Read> ResponseReader<R> {
     /// Reads the next section, and not a byte beyond it. `context` must be that of the stamp's preset.
     pub fn results(&mut self, context: &Context) -> Result<Results, FileError> {
         let (has_sketches, count) = (self.job.sketch().is_some(), self.job.ciphertexts_per_result());
-        let most = self.job.steps_per_section().min(self.unread);
+        let in_part = self.unread.checked_sub(1).map_or(0, |last| last % self.job.new_tokens + 1);
+        let most = self.job.steps_per_section().min(in_part);
         let results = self.reader.section(if has_sketches { SKETCHES } else { ONE_HOT }, |section| {
             let mut steps = [1];
             if has_sketches {

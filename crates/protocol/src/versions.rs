@@ -6,6 +6,9 @@
 //! | 3 | `request_id` | Its response is matched to its keys alone |
 //! | 3 | `form`, `padded` and the section `ids` | Its request has a one-hot vector for each token, and shows each prompt's length |
 //! | 3 | The section `sketches` | Its response has a one-hot vector for each token |
+//! | 3 | `lanes` | Its batch is one part |
+//! | 3 | `logits`, `classifier` | It generates tokens |
+//! | 3 | `keep`, `after`, `memo` and kept caches | It is no turn of a conversation |
 //! | 3 | `start_token` | It does not ask for the start token |
 //! | 3 | `template` | Its manifest has a [`FixedChat`](hushloop_text::FixedChat) in that place |
 //! | 3 | [`HEALTH_UNIT`] | Its health vectors are not scaled |

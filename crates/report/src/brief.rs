@@ -49,26 +49,23 @@ impl Brief<'_> {
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Forecast, Error> {
         let Self { config, job, options, .. } = self;
-        let (preset, settings) = (options.preset(), options.settings);
+        let (preset, settings) = (job.stamp.public.preset, options.settings);
         let length = Length { prompt: job.prompt_tokens, new: job.new_tokens };
         let device = Target::of(&options.device, preset);
-        let outline = Outline {
-            config,
-            preset,
-            prefix: job.prefix.len(),
-            form: job.form,
-            is_padded: job.is_padded,
-            prompts: job.batch.len().max(1),
-            settings,
-            selection: options.selection,
-            temperature: job.temperature,
-            residence: device.as_ref().map_or(Residence::Host, |device| device.residence),
-        };
+        let residence = device.as_ref().map_or(Residence::Host, |device| device.residence);
+        let mut outline = Outline { residence, ..Outline::of(config, job, settings, options.selection) };
         // Taken before the weights are read, as a run takes it.
         let available = hushloop_memory::available();
+        if job.lane_choices().count() > 1 {
+            let opened = options.device.opened().ok().flatten();
+            outline.lanes = outline.quickest_lanes(length, &|footprint| footprint.fits(opened.as_ref()))?;
+        }
         let (transformer, projection) = match self.weights {
             Weights::Present(model) => {
-                (Workload::under(model, options, job, &job.stamp.public)?.transformer(on_event)?, None)
+                let workload =
+                    Workload::under(model, options, job, &job.stamp.public)?.in_lanes(outline.lanes);
+                workload.vet()?;
+                (workload.transformer(on_event)?, None)
             }
             Weights::Absent(reason) => (outline.transformer(job.positions())?, Some(reason)),
         };
@@ -96,6 +93,9 @@ impl Brief<'_> {
             speed_factor,
             slowdown: speed.when_idle.map(|idle| speed.factor / idle),
             prompts: outline.prompts,
+            lanes: outline.lanes,
+            is_scoring: outline.is_scoring,
+            earlier: job.earlier_positions(),
             tables: job.stamp.public.tables,
             steps: plan.steps().to_vec(),
             choices: plan.choices(),
@@ -103,7 +103,7 @@ impl Brief<'_> {
             device: device.map(|device| device.holding(footprint.device)),
             available,
             room: too_little.map(|available| outline.room(&transformer, length, available)).transpose()?,
-            sizes: Sizes::of(job).map_err(SystemError)?,
+            sizes: Sizes::of(job, &plan, transformer.calibration()).map_err(SystemError)?,
             ranks: self.ranks.map(|count| Ranks::of(&outline, &plan, count, self.rank_memory.or(available))),
             law: (plan.law(context)?.to_string(), context),
         };

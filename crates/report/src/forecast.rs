@@ -32,6 +32,11 @@ pub struct Forecast {
     pub(crate) slowdown: Option<f64>,
     /// Those of a batch, or 1.
     pub(crate) prompts: usize,
+    /// How many of them run together.
+    pub(crate) lanes: usize,
+    pub(crate) is_scoring: bool,
+    /// The positions that a follow-up takes from its kept cache.
+    pub(crate) earlier: usize,
     /// Whether the keys include those for tables.
     pub(crate) tables: bool,
     pub(crate) steps: Vec<hushloop_plan::Step>,
@@ -88,6 +93,11 @@ impl Forecast {
         self.footprint.peak()
     }
 
+    /// The size of the job's KV cache as a file, if it is kept for a follow-up. That of a batch cannot be.
+    pub fn cache_bytes(&self) -> Option<u64> {
+        self.sizes.cache
+    }
+
     /// The memory that a run takes on the device, unless that is the CPU.
     pub fn device_memory_bytes(&self) -> Option<u64> {
         self.device.as_ref().map(|_| self.footprint.device)
@@ -95,8 +105,11 @@ impl Forecast {
 
     /// What the paper's circuit would take for step `index`, under the same optimizations.
     pub(crate) fn baseline(&self, index: usize) -> u64 {
-        let step =
-            BaselineStep { prompt: self.prefix + self.length.prompt, new_tokens: self.length.new, index };
+        let step = BaselineStep {
+            prompt: self.prefix + self.earlier + self.length.prompt,
+            new_tokens: self.length.new,
+            index,
+        };
         Baseline::of(&shape_of(&self.config)).bootstraps(step, self.settings)
     }
 

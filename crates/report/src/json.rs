@@ -34,6 +34,10 @@ fn of(forecast: &Forecast) -> Value {
         "placement": forecast.placement_and_schemes()[0],
         "schemes": forecast.placement_and_schemes()[1],
         "prompts": forecast.prompts,
+        "lanes": forecast.lanes,
+        "parts": forecast.prompts.div_ceil(forecast.lanes),
+        "score": forecast.is_scoring,
+        "earlier_tokens": forecast.earlier,
         "prefix_tokens": forecast.prefix,
         "prompt_tokens": forecast.length.prompt,
         "padded": forecast.is_padded,
@@ -64,6 +68,7 @@ fn of(forecast: &Forecast) -> Value {
         "eval_key_bytes": sizes.eval_keys,
         "request_bytes": sizes.request,
         "response_bytes": sizes.response,
+        "cache_bytes": sizes.cache,
         "keys": Vec::from_iter(forecast.keys().iter().map(key)),
         "failure_probability": forecast.failure_probability(),
         "client_in_the_loop": {

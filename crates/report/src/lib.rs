@@ -3,6 +3,9 @@
 //! Every figure comes from the real planner, or from the real writers of the files. This crate needs no keys and runs
 //! nothing under encryption. It is internal to `hushloop` and has no stable interface.
 
+// The JSON of a forecast is one long macro.
+#![recursion_limit = "256"]
+
 mod brief;
 mod device;
 mod failure;

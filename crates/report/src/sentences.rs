@@ -22,11 +22,18 @@ impl Forecast {
         } else {
             plural(self.length.prompt, "prompt token")
         };
-        let new = plural(self.length.new, "new token");
+        let prompt = match self.earlier {
+            0 => prompt,
+            earlier => format!("{} in a kept cache, {prompt}", plural(earlier, "position")),
+        };
+        let new = if self.is_scoring { "its logits".into() } else { plural(self.length.new, "new token") };
         let mut sentence =
             format!("{}, {prompt} and {new}, at {}", plural(self.prefix, "public token"), self.preset.name());
         if self.prompts > 1 {
             sentence += &format!(", for each of {}", plural(self.prompts, "prompt"));
+            if self.lanes < self.prompts {
+                sentence += &format!(", {} at a time", self.lanes);
+            }
         }
         if let without @ [_, ..] = &self.without()[..] {
             sentence += &format!(", without {}", without.join(", "));

@@ -62,7 +62,7 @@ pub(crate) struct Case<'a> {
 impl Case<'_> {
     pub fn study(&self, progress: &mut dyn FnMut(f64)) -> Result<Study, Error> {
         let Outline { config, prefix, settings, .. } = self.outline;
-        let own = prefix + self.plan.prompt_tokens() + 1;
+        let own = self.outline.positions(Length { prompt: self.plan.prompt_tokens(), new: 1 });
         let last = self.plan.steps().last().map_or(own, |step| step.context.max(own));
         let reach = config.positions.min(USUAL_CONTEXT).max(last);
         let powers = (LEAST_CONTEXT.ilog2()..=reach.ilog2()).map(|power| 1 << power);
@@ -91,7 +91,7 @@ impl Case<'_> {
 
     /// Beyond the calibrated positions, ranges are assumed.
     fn trial(&self, context: usize, settings: Settings) -> Result<Trial, Error> {
-        let outline = Outline { settings, ..self.outline };
+        let outline = Outline { settings, is_scoring: false, earlier: &[], ..self.outline };
         let beyond =
             (context > self.transformer.context()).then(|| outline.transformer(context)).transpose()?;
         let length = Length { prompt: context - 1 - outline.prefix, new: 2 };

@@ -11,6 +11,7 @@ use hushloop_base::units::{bytes, count, time};
 impl Display for Forecast {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let files = [self.sizes.eval_keys, self.sizes.request, self.sizes.response].map(bytes);
+        let cache = self.cache_bytes().map(|size| format!(", the cache {} if it is kept", bytes(size)));
         let fields = [
             ("Model", format!("{}: {}", terminal_excerpt(&self.model), self.shape_sentence())),
             ("Job", self.job_sentence()),
@@ -18,7 +19,16 @@ impl Display for Forecast {
             ("Lookups", count(self.lookups())),
             ("Time", format!("about {} {}", time(self.estimated_seconds()), self.time_sentence())),
             ("Memory", format!("about {} ({})", bytes(self.footprint.peak()), self.memory_sentence())),
-            ("Files", format!("evaluation keys {}, request {}, response {}", files[0], files[1], files[2])),
+            (
+                "Files",
+                format!(
+                    "evaluation keys {}, request {}, response {}{}",
+                    files[0],
+                    files[1],
+                    files[2],
+                    cache.unwrap_or_default()
+                ),
+            ),
         ];
         fields.iter().try_for_each(|(name, value)| writeln!(out, "{name:<11} {value}"))?;
         self.notices().iter().try_for_each(|notice| writeln!(out, "\n{notice}"))?;

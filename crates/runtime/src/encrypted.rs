@@ -5,18 +5,39 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use hushloop_ckks::{Ciphertext, Context, ResultCiphertext, SeededCiphertext};
-use hushloop_graph::{Product, State};
+use hushloop_graph::{ID_STRIDE, Product, State};
 use hushloop_plan::Plan;
 use hushloop_tfhe::Evaluators;
 
 use crate::executor::{Event, Executor, Memory};
-use crate::lowering::Encrypted;
+use crate::lowering::{Encrypted, Parts};
+
+/// The blocks of a KV cache that outlive their job. Clones share them.
+#[derive(Clone, Default)]
+pub struct KeptCache(BTreeMap<State, Arc<Ciphertext>>);
+
+impl KeptCache {
+    /// Writes a list of named ciphertexts.
+    pub fn write(&self, context: &Context, sink: &mut dyn Write) -> io::Result<()> {
+        write_vectors(context, &self.0, sink)
+    }
+
+    /// Reads what [`write`](Self::write) wrote, and no further.
+    pub fn read(context: &Context, source: &mut dyn Read) -> io::Result<Self> {
+        read_vectors(context, source).map(Self)
+    }
+
+    /// Whether it has exactly the blocks that `plan` goes on from, each at its level.
+    pub fn fits(&self, plan: &Plan) -> bool {
+        self.0.iter().map(|(&state, block)| (state, block.level())).eq(plan.earlier_cache())
+    }
+}
 
 /// A job under way.
 pub struct EncryptedRun<'a>(pub(crate) Executor<Arc<Plan>, Encrypted<'a>>);
 
 impl<'a> EncryptedRun<'a> {
-    /// Starts on an encrypted prompt: the pieces of each of the plan's [vectors](Plan::request_pieces).
+    /// Starts on an encrypted prompt: the pieces of each of the plan's [vectors](Plan::request_pieces), for each part in turn.
     ///
     /// Bootstraps are counted by `evaluators`, so they should serve one run at a time.
     ///
@@ -36,8 +57,13 @@ impl<'a> EncryptedRun<'a> {
             "the keys are for another preset"
         );
         let pieces = Vec::from_iter(prompt.iter().map(Vec::len));
-        assert!(pieces.is_empty() || pieces == plan.request_pieces(), "the plan is for another request");
-        let backend = Encrypted::new(evaluators, plan.lanes(), prompt);
+        assert!(
+            pieces.is_empty() || pieces == plan.request_pieces().repeat(plan.parts()),
+            "the plan is for another request"
+        );
+        let entries = (ID_STRIDE * plan.prompt_tokens() * plan.lanes()).next_power_of_two();
+        let parts = Parts { vectors: plan.request_pieces().len(), stride: entries % plan.preset().slots() };
+        let backend = Encrypted::new(evaluators, plan.lanes(), prompt).in_parts(parts);
         Self(Executor::new(plan, backend))
     }
 
@@ -67,7 +93,7 @@ impl<'a> EncryptedRun<'a> {
         self.0.memory.passes
     }
 
-    /// The tokens that those passes yielded.
+    /// The tokens that those passes yielded, over all parts.
     pub fn tokens_done(&self) -> usize {
         self.0.plan.passes()[..self.passes_done()]
             .iter()
@@ -99,14 +125,19 @@ impl<'a> EncryptedRun<'a> {
             sink,
             &[memory.passes as u64, memory.bootstraps, memory.seconds.to_bits(), memory.range_checks],
         )?;
-        for vectors in [&memory.stored, &memory.tokens] {
-            write_words(sink, &[vectors.len() as u64])?;
-            for (state, vector) in vectors {
-                write_words(sink, &[state.tensor as u64, state.index as u64])?;
-                vector.write_to(context, sink)?;
-            }
-        }
-        Ok(())
+        [&memory.stored, &memory.tokens]
+            .into_iter()
+            .try_for_each(|vectors| write_vectors(context, vectors, sink))
+    }
+
+    /// Begins a follow-up on a kept cache that [fits](KeptCache::fits) its plan.
+    pub fn follow(&mut self, cache: &KeptCache) {
+        self.0.memory.stored.clone_from(&cache.0);
+    }
+
+    /// The KV cache of a job that is done. It shares the run's memory.
+    pub fn kept_cache(&self) -> KeptCache {
+        KeptCache(self.0.final_cache())
     }
 
     /// Reads what [`save`](Self::save) wrote, and no further. The caller vouches that the bytes are whole and
@@ -142,6 +173,18 @@ pub(crate) fn read_words<const N: usize>(source: &mut dyn Read) -> io::Result<[u
     let mut words = [[0; 8]; N];
     source.read_exact(words.as_flattened_mut())?;
     Ok(words.map(u64::from_le_bytes))
+}
+
+fn write_vectors(
+    context: &Context,
+    vectors: &BTreeMap<State, Arc<Ciphertext>>,
+    sink: &mut dyn Write,
+) -> io::Result<()> {
+    write_words(sink, &[vectors.len() as u64])?;
+    vectors.iter().try_for_each(|(state, vector)| {
+        write_words(sink, &[state.tensor as u64, state.index as u64])?;
+        vector.write_to(context, sink)
+    })
 }
 
 fn read_vectors(context: &Context, source: &mut dyn Read) -> io::Result<BTreeMap<State, Arc<Ciphertext>>> {

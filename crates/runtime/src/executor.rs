@@ -18,7 +18,7 @@ pub enum Event<T> {
     Progress(f64),
     /// A step has ended.
     Token {
-        /// The pieces of the chosen token's one-hot vector.
+        /// The pieces of the chosen token's one-hot vector, or of a scoring job's logits.
         one_hot: Vec<T>,
         /// Its [sketch](Plan::sketch), if the plan has one. The health vector is then folded to the same length.
         sketch: Option<T>,
@@ -101,7 +101,9 @@ pub(crate) trait Backend {
     fn sketch(&mut self, sketch: Sketch, one_hot: &[&Self::Vector]) -> Self::Output;
     /// A vector for the client.
     fn output(&mut self, x: &Self::Vector) -> Self::Output;
-    /// Called before each pass, with the number of its step.
+    /// Called before each pass, with the number of the part whose vectors [`Self::prompt`] is to give.
+    fn enter(&mut self, _part: usize) {}
+    /// Called next, with the number of the pass's step.
     fn begin(&mut self, _step: usize, _pass: &Pass, _layout: Layout) {}
     /// Returns once all work that was asked for is done, so that it can be timed.
     fn wait(&mut self) {}
@@ -160,12 +162,12 @@ impl<P: Deref<Target = Plan> + Clone, B: Backend> Executor<P, B> {
         self.memory.passes == self.plan.passes().len()
     }
 
-    /// Runs the rest of the job.
-    pub fn finish<E>(
+    /// Runs the rest of the job's first part.
+    pub fn finish_part<E>(
         &mut self,
         on_event: &mut dyn FnMut(Event<B::Output>) -> Result<(), E>,
     ) -> Result<(), E> {
-        while !self.is_done() {
+        while self.memory.passes < self.plan.part_passes() {
             self.advance(on_event)?;
         }
         Ok(())
@@ -195,7 +197,13 @@ impl<P: Deref<Target = Plan> + Clone, B: Backend> Executor<P, B> {
         let Self { plan, backend, memory, .. } = self;
         let pass_start =
             PassStart { time: Instant::now(), bootstraps: backend.bootstraps(), lookups: backend.lookups() };
-        let (earlier, pass) = (&plan.passes()[..memory.passes], &plan.passes()[memory.passes]);
+        let (part, index) = (memory.passes / plan.part_passes(), memory.passes % plan.part_passes());
+        if part > 0 && index == 0 {
+            memory.stored.clear();
+            memory.tokens.clear();
+        }
+        backend.enter(part);
+        let (earlier, pass) = (&plan.passes()[..index], &plan.passes()[index]);
         let step = earlier.iter().filter(|pass| pass.product != Product::Cache).count();
         backend.begin(step, pass, Layout { gap: pass.gap, ..plan.circuit().layout() });
         // Without the cache, every step after a padded prompt reads all earlier tokens again.
@@ -236,6 +244,11 @@ impl<P: Deref<Target = Plan> + Clone, B: Backend> Executor<P, B> {
             lookups: std::mem::take(&mut memory.lookups),
             seconds: std::mem::take(&mut memory.seconds),
         })
+    }
+
+    /// The blocks of the KV cache, once the job is done.
+    pub fn final_cache(&self) -> BTreeMap<State, Arc<B::Vector>> {
+        self.plan.final_cache().into_keys().map(|state| (state, self.memory.stored[&state].clone())).collect()
     }
 
     /// Adds a sum of so many terms to the step's health.

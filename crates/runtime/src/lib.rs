@@ -13,15 +13,16 @@ mod noise;
 mod ranks;
 mod rehearsal;
 mod resident;
+mod simulation;
 mod simulator;
 mod sketch;
 #[cfg(test)]
 mod tests;
 mod violation;
 
-pub use encrypted::EncryptedRun;
+pub use encrypted::{EncryptedRun, KeptCache};
 pub use executor::Event;
 pub use health::{HEALTH_CAPACITY, HEALTH_UNIT};
 pub use ranks::{Courier, Parcel, Role, Undeliverable};
-pub use simulator::{simulate, simulate_lane};
+pub use simulation::{ClearRequest, SimulatedCache, simulate, simulate_lane, simulate_turn};
 pub use violation::RangeViolation;

@@ -173,7 +173,9 @@ impl EncryptedRun<'_> {
     fn travelling_token(&self, role: Role) -> Option<(usize, usize)> {
         let index = self.passes_done().checked_sub(1)?;
         let pass = &self.0.plan.passes()[index];
-        let travels = pass.product != Product::Cache && role.division.embedder() > 0 && !self.is_done();
+        let travels = pass.product != Product::Cache
+            && role.division.embedder() > 0
+            && !self.passes_done().is_multiple_of(self.0.plan.part_passes());
         travels.then_some((index, pass.positions.end))
     }
 

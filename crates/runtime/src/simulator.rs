@@ -14,54 +14,12 @@ use crate::clear::{
     add_scores, add_values, double, embed, evaluate, first_outside, mean_square, pairwise, rotate_and_sum,
     rotated, update, zip,
 };
-use crate::executor::{Backend, Block, Blocks, Event, Executor};
+use crate::executor::{Backend, Block, Blocks};
 use crate::health::MOST_RANGE_CHECKS;
 use crate::noise::NoiseSource;
+use crate::simulation::ClearRequest;
 use crate::sketch::sketching;
 use crate::violation::{RangeViolation, Violations};
-
-/// Runs `plan` on a clear prompt. The same input always gives the same result.
-///
-/// `noise` holds each step's sampling noise if the plan samples. Returns each step's first range violation and, if
-/// that one is too slight, the first that fails a range check. They change nothing in the events, which show what a
-/// client would see.
-pub fn simulate<E>(
-    plan: &Plan,
-    prompt: &[u32],
-    noise: &[Vec<f64>],
-    on_event: &mut dyn FnMut(Event<Vec<f64>>) -> Result<(), E>,
-) -> Result<Vec<RangeViolation>, E> {
-    simulate_lane(plan, 0, prompt, prompt.len(), noise, on_event)
-}
-
-/// The same for one [lane](Plan::lanes), whose `prompt` is padded as in a request and has this true `length`.
-pub fn simulate_lane<E>(
-    plan: &Plan,
-    lane: usize,
-    prompt: &[u32],
-    length: usize,
-    noise: &[Vec<f64>],
-    on_event: &mut dyn FnMut(Event<Vec<f64>>) -> Result<(), E>,
-) -> Result<Vec<RangeViolation>, E> {
-    let steps = if plan.circuit().samples() { plan.steps().len() } else { 0 };
-    assert_eq!([prompt.len(), noise.len()], [plan.prompt_tokens(), steps], "the plan is for another request");
-    let (preset, slots) = (plan.preset(), plan.circuit().layout().slots);
-    let simulator = Simulator {
-        sampling: noise,
-        length: matches!(plan.prompting(), Prompting::Ids { .. }).then_some(length),
-        lane,
-        lanes: plan.lanes(),
-        single_tables: plan.settings().single_tables,
-        ..Simulator::new(preset.noise(), preset.grid(), slots, prompt)
-    };
-    let mut executor = Executor::new(plan, simulator);
-    executor.finish(on_event)?;
-    let unpadded = |violation: RangeViolation| RangeViolation {
-        position: plan.padding(lane).unpadded(violation.position),
-        ..violation
-    };
-    Ok(executor.backend.violations.named.into_iter().map(unpadded).collect())
-}
 
 /// What a ciphertext would decrypt to.
 pub(crate) struct Slots {
@@ -82,6 +40,7 @@ pub(crate) struct Simulator<'a> {
     /// The prompt's true length, unless the request has one-hot vectors.
     length: Option<usize>,
     sampling: &'a [Vec<f64>],
+    history: &'a [f64],
     source: NoiseSource,
     bootstraps: u64,
     /// The step and the positions under way.
@@ -91,7 +50,7 @@ pub(crate) struct Simulator<'a> {
     prefill: Option<Layout>,
     /// The one whose logits a prefill pass computes.
     last_position: usize,
-    violations: Violations,
+    pub violations: Violations,
 }
 
 impl<'a> Simulator<'a> {
@@ -108,6 +67,7 @@ impl<'a> Simulator<'a> {
             prompt,
             length: Some(prompt.len()),
             sampling: &[],
+            history: &[],
             source,
             bootstraps: 0,
             step: 0,
@@ -115,6 +75,20 @@ impl<'a> Simulator<'a> {
             prefill: None,
             last_position: 0,
             violations: Violations::default(),
+        }
+    }
+
+    /// For a `request` that suits `plan`.
+    pub fn of(plan: &Plan, request: ClearRequest<'a>) -> Self {
+        let (preset, slots) = (plan.preset(), plan.circuit().layout().slots);
+        Self {
+            sampling: request.noise,
+            history: request.history,
+            length: matches!(plan.prompting(), Prompting::Ids { .. }).then_some(request.length),
+            lane: request.lane,
+            lanes: plan.lanes(),
+            single_tables: plan.settings().single_tables,
+            ..Self::new(preset.noise(), preset.grid(), slots, request.prompt)
         }
     }
 
@@ -231,9 +205,11 @@ impl Backend for Simulator<'_> {
 
     fn prompt(&mut self, index: usize, piece: usize) -> Slots {
         let of_prompt = if self.length.is_some() { 1 } else { self.prompt.len() };
+        let ids_end = (self.prompt.len() * ID_STRIDE).next_multiple_of(self.slots);
         let entry = |at: usize| match self.length {
             _ if index >= of_prompt => self.sampling[index - of_prompt].get(at).copied().unwrap_or(0.0),
             None => f64::from(at == self.prompt[index] as usize),
+            Some(_) if at >= ids_end => self.history.get(at - ids_end).copied().unwrap_or(0.0),
             Some(length) if at % ID_STRIDE == LAST_MARK => f64::from(at / ID_STRIDE + 1 == length),
             Some(_) => {
                 self.prompt.get(at / ID_STRIDE).map_or(0.0, |id| f64::from(id >> (at % ID_STRIDE) & 1))

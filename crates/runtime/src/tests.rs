@@ -187,6 +187,7 @@ fn each_kind_of_node_matches_its_lowering() {
             keeps_state: false,
             prompt_end: 0,
             product: Product::Cache,
+            history: None,
             reserved: None,
             group_width,
             padding: None,
@@ -342,7 +343,7 @@ impl<B: Backend> Backend for Traced<B> {
 fn trace<B: Backend>(plan: &Plan, inner: B, read: Read<B::Vector>) -> (Vec<Vec<f64>>, Operations) {
     let mut executor = Executor::new(plan, Traced { inner, read, trace: Vec::new(), operations: Vec::new() });
     let (mut tokens, mut planned) = (Vec::new(), plan.steps().iter());
-    let Ok(()) = executor.finish::<Infallible>(&mut |event| {
+    let Ok(()) = executor.finish_part::<Infallible>(&mut |event| {
         if let Event::Token { one_hot, bootstraps, .. } = event {
             assert_eq!(bootstraps, planned.next().unwrap().bootstraps);
             tokens.extend(one_hot);

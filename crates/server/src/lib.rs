@@ -1,4 +1,5 @@
-//! The service: a durable queue of jobs, the keys that they need, and the HTTP interface to both.
+//! The service: a durable queue of jobs, the keys that they need, the caches that they keep, and the HTTP interface
+//! to all three.
 //!
 //! It must not know secrets or weights. Whoever starts it supplies the manifest, an [`Expert`] and a function that
 //! runs one job. It has no orderly shutdown to depend on: every accepted change is on the disk before it is

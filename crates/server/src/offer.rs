@@ -7,6 +7,8 @@ use axum::body::Bytes;
 use hushloop_ckks::Context;
 use hushloop_protocol::{BLOCK_BYTES, JobHeader, Manifest, PublicParams};
 
+use crate::Settings;
+
 /// What only the holder of the model can tell from a request's header.
 pub trait Expert: Send + Sync {
     /// Says why the model cannot answer it, if so.
@@ -14,6 +16,9 @@ pub trait Expert: Send + Sync {
 
     /// Its time on a typical machine. The queue scales that by the speed of the jobs that it has seen.
     fn seconds(&self, job: &JobHeader) -> Option<f64>;
+
+    /// An upper estimate of the size of its kept cache, or why it can have none. This may take as long as planning it.
+    fn cache_bytes(&self, job: &JobHeader) -> Result<u64, String>;
 }
 
 pub(crate) struct Offer {
@@ -26,10 +31,14 @@ pub(crate) struct Offer {
     pub key_bytes: RangeInclusive<u64>,
     /// No request for one prompt that fits the context is larger. A batch and its sampling noise must keep within it too.
     pub request_bytes: u64,
+    /// Whether a job may ask for logits.
+    pub scores: bool,
+    /// Whether a job may keep its cache.
+    pub keeps: bool,
 }
 
 impl Offer {
-    pub fn new(manifest: Manifest, expert: Box<dyn Expert>) -> std::io::Result<Self> {
+    pub fn new(manifest: Manifest, expert: Box<dyn Expert>, settings: &Settings) -> std::io::Result<Self> {
         let mut file = Vec::new();
         manifest.write(&mut file)?;
         let public = &manifest.header.public;
@@ -40,6 +49,8 @@ impl Offer {
             key_bytes: context.evaluation_key_bytes()
                 ..=framed(PublicParams { tables: true, ..public.clone() }.key_bytes(&context)),
             request_bytes: framed(public.most_request_bytes()),
+            scores: settings.scoring || manifest.header.classifier.is_some(),
+            keeps: settings.limits.cache_bytes > 0,
             file: file.into(),
             context,
             public: manifest.header.public,

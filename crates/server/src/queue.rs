@@ -26,6 +26,7 @@ pub struct Task<'a> {
     shared: &'a Shared,
     job: &'a JobRow,
     keys: PathBuf,
+    earlier_cache: Option<PathBuf>,
     files: JobFiles,
     log: &'a mut dyn FnMut(&str),
 }
@@ -50,6 +51,16 @@ impl Task<'_> {
     /// any time, so it must be replaced atomically.
     pub fn response(&self) -> &Path {
         &self.files.response
+    }
+
+    /// For a follow-up, the kept cache that it goes on from.
+    pub fn earlier_cache(&self) -> Option<&Path> {
+        self.earlier_cache.as_deref()
+    }
+
+    /// Where its own cache belongs, if it keeps one. The file must be on the disk when the job completes.
+    pub fn cache(&self) -> Option<&Path> {
+        self.job.cache_bytes.is_some().then_some(self.files.cache.as_path())
     }
 
     /// Writes a line about this job to the log.
@@ -145,7 +156,8 @@ fn attempt(
         return false;
     }
     let keys = store.keys_file(&job.owner, &job.keys_digest);
-    let mut task = Task { shared, job, keys, files: store.job_files(id), log };
+    let earlier_cache = job.parent.as_ref().map(|parent| store.job_files(parent).cache);
+    let mut task = Task { shared, job, keys, earlier_cache, files: store.job_files(id), log };
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(&mut task))).unwrap_or_else(|_| {
         Err(Halt::Failed(
             "the server met an internal error. Tell its operator, whose log has the cause".into(),

@@ -60,7 +60,7 @@ impl Service {
         let limits = settings.limits;
         let store = Store::open(data, &manifest.header.public, limits)?;
         complete(&mut manifest);
-        let offer = Offer::new(manifest, expert).map_err(StartError::System)?;
+        let offer = Offer::new(manifest, expert, settings).map_err(StartError::System)?;
         let served = store.served().map_err(|error| StartError::Data(data.into(), error.to_string()))?;
         let shared = Arc::new(Shared {
             access,

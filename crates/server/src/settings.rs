@@ -16,6 +16,8 @@ pub struct Settings {
     pub metrics_key_file: Option<PathBuf>,
     /// A certificate chain and its private key, as PEM files.
     pub tls: Option<(PathBuf, PathBuf)>,
+    /// Whether a job may ask for the next token's logits. A classifier gives its labels either way.
+    pub scoring: bool,
     /// What one client may take.
     pub limits: Limits,
 }
@@ -28,6 +30,7 @@ impl Default for Settings {
             api_key_file: None,
             metrics_key_file: None,
             tls: None,
+            scoring: true,
             limits: Limits::default(),
         }
     }
@@ -40,6 +43,8 @@ pub struct Limits {
     pub keys: u32,
     /// Unfinished jobs.
     pub queue: u32,
+    /// Kept caches, with the estimates of unfinished jobs that will keep one. At zero no job may keep its cache.
+    pub cache_bytes: u64,
     /// How long unused keys and ended jobs are kept.
     pub keep: Duration,
     /// How long a connection may stay silent.
@@ -63,6 +68,12 @@ impl Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { keys: 16, queue: 64, keep: 14 * Self::DAY, idle: Duration::from_secs(30) }
+        Self {
+            keys: 16,
+            queue: 64,
+            cache_bytes: 32 << 30,
+            keep: 14 * Self::DAY,
+            idle: Duration::from_secs(30),
+        }
     }
 }

@@ -13,7 +13,7 @@ const MOST_CUTS: usize = 8;
 /// One message of a conversation.
 #[derive(Clone, Copy)]
 pub struct Message<'a> {
-    /// Who speaks: `system`, `user` or `assistant`.
+    /// Who speaks: `system`, `user`, `assistant` and so on.
     pub role: &'a str,
     /// What they say.
     pub content: &'a str,
@@ -65,6 +65,17 @@ impl Rendered {
         Self { public: public.unwrap_or(text.len()), text, messages: places }
     }
 
+    /// The same up to the end of the last message, which the model is to continue.
+    pub fn continued(mut self) -> Self {
+        self.text.truncate(self.messages.last().map_or(0, |last| last.end));
+        Self { public: self.public.min(self.text.len()), ..self }
+    }
+
+    /// The ids of all that follows the first `count` messages, beginning with the text that closes the last of them.
+    pub fn ids_after(&self, count: usize, tokenizer: &Tokenizer) -> Result<Vec<u32>, TextError> {
+        tokenizer.encode_pieces(&self.pieces(self.messages[count - 1].end..self.text.len()))
+    }
+
     /// The ids that the server may read. They depend on no private message, so they stop where no text that
     /// follows could change them.
     pub fn public_ids(&self, tokenizer: &Tokenizer) -> Result<Vec<u32>, TextError> {
@@ -99,8 +110,7 @@ impl Rendered {
 
     /// The ids of the text that closes the last message and opens the answer.
     pub fn tail_ids(&self, tokenizer: &Tokenizer) -> Result<Vec<u32>, TextError> {
-        tokenizer
-            .encode_pieces(&self.pieces(self.messages.last().map_or(0, |last| last.end)..self.text.len()))
+        self.ids_after(self.messages.len(), tokenizer)
     }
 
     /// Where the public prefix ends, and its ids. It reads only the text before the first private message.

@@ -49,6 +49,7 @@ fn manifest() -> Manifest {
             end_tokens: vec![0],
             template: None,
             chat: None,
+            classifier: None,
         },
         tokenizer_json: tokenizer.to_string(),
     }

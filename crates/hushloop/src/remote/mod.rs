@@ -1,6 +1,7 @@
 //! The client of `hushloop serve`.
 //!
-//! Nothing that it sends depends on what it decrypted: a result is decrypted once, after the last request.
+//! Nothing that the server can read depends on what it decrypted. A result is decrypted once, after the last request, and a
+//! follow-up shows the same whatever the answer before it was.
 
 mod keys;
 mod labels;
@@ -17,7 +18,8 @@ use hushloop_protocol::{BLOCK_BYTES, MAX_BATCH, MAX_CONTEXT, Manifest, Reader};
 use hushloop_transport::{Address, Link, RemoteError, checked_job_id};
 
 use crate::client::Texts;
-use crate::{Answer, Answers, Client, Error, Event, Job, Options, Stage};
+use crate::error::Refusal;
+use crate::{Answer, Answers, AsInput, Client, Error, Event, History, Job, JobStatus, Options, Stage};
 
 /// More than any manifest that can be read.
 const MAX_MANIFEST_BYTES: u64 = 70 << 20;
@@ -86,18 +88,18 @@ impl Remote {
     pub fn submit(
         &self,
         keys: impl AsRef<Path>,
-        prompt: &str,
+        prompt: &(impl AsInput + ?Sized),
         options: &Options,
         mut on_event: impl FnMut(Event),
     ) -> Result<Job, Error> {
-        self.queue(keys.as_ref(), &Texts::One(prompt), options, &mut on_event)
+        self.queue(keys.as_ref(), &Texts::one(prompt), options, &mut on_event)
     }
 
     /// The same for several prompts, as in [`Client::encrypt_batch`]. [`Self::fetch_all`] reads their answers.
     pub fn submit_batch(
         &self,
         keys: impl AsRef<Path>,
-        prompts: &[impl AsRef<str>],
+        prompts: &[impl AsInput],
         options: &Options,
         mut on_event: impl FnMut(Event),
     ) -> Result<Job, Error> {
@@ -197,6 +199,23 @@ impl Remote {
             .map_or(Ok(nothing), |file| client.read_answers(file, &bound_to(job, options)))
     }
 
+    /// Downloads the result of a completed `job` whose cache the server has [kept](Options::keep), and reads it as
+    /// [`Client::history`] does.
+    pub fn history(
+        &self,
+        client: &Client,
+        job: &Job,
+        options: &Options,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<History, Error> {
+        if job.status != JobStatus::Completed {
+            return Err(Refusal::UnfinishedTurn(job.status.name()).into());
+        }
+        job.cache_bytes.ok_or(Refusal::NotKept)?;
+        let file = self.result(client, job, &mut on_event)?.ok_or(RemoteError::Foreign)?;
+        client.read_history(file, &bound_to(job, options))
+    }
+
     fn result(
         &self,
         client: &Client,
@@ -208,8 +227,8 @@ impl Remote {
             return Ok(None);
         }
         let public = &client.0.stamp().public;
-        let parts =
-            job.new_tokens.min(MAX_CONTEXT) as u64 * (public.ciphertexts_per_token(MAX_BATCH) as u64 + 1);
+        let parts = job.new_tokens.min(MAX_CONTEXT) as u64
+            * (MAX_BATCH * (public.ciphertexts_per_token(1) + 1)) as u64;
         let most = parts * public.preset.ciphertext_bytes(0) + 2 * BLOCK_BYTES as u64;
         let file =
             self.link.download(&format!("/v1/jobs/{}/result", checked_job_id(&job.id)?), most, on_event)?;

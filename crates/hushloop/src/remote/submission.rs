@@ -3,7 +3,7 @@
 use std::io::Seek;
 use std::path::Path;
 
-use hushloop_client::Prompts;
+use hushloop_client::{Prompts, completed};
 use hushloop_protocol::wire::job_of_upload;
 use hushloop_protocol::{BLOCK_BYTES, JobHeader, Manifest, PROMPT_LEVEL, PublicParams, Stamp};
 use hushloop_transport::{Parcel, RemoteError, scratch_failed, scratch_file, scratch_name};
@@ -37,6 +37,7 @@ impl Remote {
         let written = client.write_request(&mut file, &prompts, &mut Stage::Encryption.reporter(on_event));
         let length = written.and_then(|()| file.stream_position()).map_err(scratch_failed)?;
         let request_id = prompts.request_id().to_string();
+        on_event(Event::RequestId(&request_id));
         let (name, idempotency_key) = (scratch_name(), request_id.clone());
         let parcel =
             Parcel { file, name, length, route: "/v1/requests", idempotency_key, stage: Stage::Submission };
@@ -56,12 +57,12 @@ fn check_size(prompts: &Prompts, public: &PublicParams) -> Result<(), RemoteErro
     let part =
         primes.iter().map(|prime| u64::from(prime.ilog2())).sum::<u64>() * public.preset.degree() as u64 / 8;
     let job = prompts.job(&Stamp::keyless(public.clone()));
-    let fits = |lanes: usize| {
-        let smaller = JobHeader { batch: vec![job.prompt_tokens; lanes], ..job.clone() };
+    let fits = |prompts: usize| {
+        let smaller =
+            completed(JobHeader { batch: vec![job.prompt_tokens; prompts], lanes: None, ..job.clone() });
         let parts: u64 = smaller.request_sections().map(|(_, parts)| parts as u64).sum();
         parts * part <= public.most_request_bytes() + BLOCK_BYTES as u64
     };
-    let lanes = job.lanes();
-    let largest = (0..=lanes.ilog2()).rev().map(|bits| 1 << bits).find(|&lanes| fits(lanes)).unwrap_or(1);
-    if largest == lanes { Ok(()) } else { Err(RemoteError::BatchBytes(largest)) }
+    let largest = (2..=job.prompts()).rev().find(|&prompts| fits(prompts)).unwrap_or(1);
+    if largest == job.prompts() { Ok(()) } else { Err(RemoteError::BatchBytes(largest)) }
 }

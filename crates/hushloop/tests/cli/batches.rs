@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::sandbox::{INSECURE, Sandbox, column};
+use crate::models;
+use crate::sandbox::{INSECURE, Sandbox, column, sound_ids};
 
 /// They differ in length, and leave one lane of four spare.
 const PROMPTS: [&str; 3] = ["ROMEO:", "What news, my lord?\nThe king", "O"];
@@ -80,15 +81,55 @@ fn slow_each_prompt_has_its_own_draws_and_one_seed_gives_the_same_in_every_mode(
 }
 
 #[test]
-fn a_bad_batch_is_refused_by_its_line_or_with_the_size_that_would_fit() {
+fn a_batch_is_never_planned_slower_than_its_prompts_one_by_one() {
+    let sandbox = Sandbox::new();
+    let plan = |job: String| sandbox.json(&format!("plan -m gpt2 {job}"));
+    let seconds =
+        |plan: &Value| plan["estimated_seconds"].as_f64().unwrap() / plan["time_scale"].as_f64().unwrap();
+    for (prompts, job, is_whole) in [
+        (4, "--prompt-tokens 256 -n 1", false),
+        (5, "--prompt-tokens 32 -n 1", false),
+        (4, "--prompt-tokens 8 -n 8", true),
+    ] {
+        let (batch, alone) = (plan(format!("{job} --batch {prompts}")), plan(job.into()));
+        assert!(seconds(&batch) <= 1.0001 * f64::from(prompts) * seconds(&alone), "{prompts} of {job}");
+        assert_eq!(batch["parts"] == 1, is_whole, "{prompts} of {job}");
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn slow_a_batch_in_parts_gives_each_prompt_its_own_answer_greedy_or_sampled() {
+    // A ciphertext has room for four lanes of this model.
+    let (sandbox, (folder, _)) = (Sandbox::new(), models::gpt2(300, 2, 16, 1024, None));
+    let model = format!("-m {}", folder.path().display());
+    sandbox.write("prompts.txt", "O\nAy me\nI\nNo\nWhy so\n");
+    sandbox.make_keys(&model);
+    for job in
+        ["-n 2", "-n 1 --temperature 1 --seed 4"].map(|job| format!("--prompts prompts.txt --pad-to 4 {job}"))
+    {
+        sandbox.json(&format!("encrypt --keys keys {job} -o request"));
+        let run =
+            sandbox.json(&format!("run {INSECURE} {model} --eval-keys keys/eval.keys request -o response"));
+        let plain = sandbox.json(&format!("generate {model} {job} --mode plain"));
+        assert_eq!(sound_ids(&sandbox.json("decrypt --keys keys response")), sound_ids(&plain), "{job}");
+        let plan = sandbox.json(&format!("plan {INSECURE} {model} {job}"));
+        assert!(plan["parts"].as_u64() > Some(1) && plan["response_bytes"] == run["bytes"], "{plan}");
+        assert_eq!(column(&plan["steps"], "bootstraps"), column(&run["steps"], "bootstraps"));
+    }
+}
+
+#[test]
+fn a_bad_batch_is_refused_by_its_line() {
     let sandbox = with_prompts();
     for (content, causes) in [
         ("\"a\"\n\nsecret words\n".to_owned(), ["line 3", "JSON string"]),
         ("\"a\"\n\"\"\n".to_owned(), ["line 2", "not empty"]),
-        ("{\"prompt\": \"a\"}".to_owned(), ["line 1", "JSON string"]),
+        ("{\"text\": \"a\"}".to_owned(), ["line 1", "JSON string"]),
+        ("[\"a\", 7]".to_owned(), ["item 2", "JSON string"]),
+        ("[\"a\",\n]".to_owned(), ["not valid JSON", "line 2"]),
         ("\n \n".to_owned(), ["bad", "empty"]),
         ("\"a\"\n".repeat(65), ["from 1 to 64", "65"]),
-        ("\"a\"\n".repeat(17), ["17 prompts", "would fit has 16"]),
         (format!("\"a\"\n\"{}\"", "a b ".repeat(300)), ["prompt 2", "context"]),
     ] {
         sandbox.write("bad", content);

@@ -6,13 +6,15 @@ mod bad_input;
 mod batches;
 mod bench;
 mod chat;
+mod conversations;
 mod device;
 mod flow;
 mod gemma;
 mod help;
 mod keys;
+mod labels;
 mod manifests;
-#[expect(dead_code, reason = "only the Llama family is taken from it")]
+mod messages;
 #[path = "../../../runtime/tests/jobs/models.rs"]
 mod models;
 mod padding;
@@ -27,4 +29,5 @@ mod schemes;
 mod split;
 mod statuses;
 mod text;
+mod tutorial;
 mod verifying;

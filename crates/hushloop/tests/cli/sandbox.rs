@@ -90,6 +90,18 @@ impl Sandbox {
         sandbox
     }
 
+    /// With `manifest` and the key folder `keys`, for the model and the context that `options` name.
+    pub fn make_keys(&self, options: &str) {
+        self.run(&format!("manifest {INSECURE} --schemes ckks {options} -o manifest")).done();
+        self.run(&format!("keygen {INSECURE} manifest -o keys")).done();
+    }
+
+    /// What `line` prints with `--json`.
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        self.run(&format!("{line} --json")).done().json()
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -228,6 +240,17 @@ pub fn sound_ids(result: &Value) -> Vec<Value> {
     let mut tokens = answers.iter().flat_map(|answer| answer["tokens"].as_array().unwrap());
     assert!(tokens.all(|token| token["status"] == "ok"), "{result}");
     answers.iter().map(|answer| column(&answer["tokens"], "id")).collect()
+}
+
+/// Asserts that a scored result is `ok`, and that its probabilities are within 0.01 of `expected`.
+#[track_caller]
+pub fn assert_probabilities(result: &Value, expected: &Value) {
+    let numbers =
+        |list: &Value| Vec::from_iter(list.as_array().unwrap().iter().map(|own| own.as_f64().unwrap()));
+    let (found, expected) = (numbers(&column(&result["choices"], "probability")), numbers(expected));
+    let are_close =
+        found.len() == expected.len() && found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 0.01);
+    assert!(result["status"] == "ok" && are_close, "{result} against {expected:?}");
 }
 
 /// Every path under `folder`, with its size.

@@ -52,14 +52,14 @@ static CACHE: LazyLock<PathBuf> = LazyLock::new(|| {
     env::var_os("HUSHLOOP_CACHE").map_or(fresh, PathBuf::from)
 });
 
-fn hushloop(subcommand: &str, model: &str) -> Command {
+pub fn hushloop(subcommand: &str, model: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_hushloop"));
     command.args([subcommand, "-m", model, "--json"]).env("HUSHLOOP_CACHE", &*CACHE);
     command
 }
 
 /// The result and the messages of a command that either succeeds or ends on an alarm.
-fn run(command: &mut Command) -> (Value, String) {
+pub fn run(command: &mut Command) -> (Value, String) {
     let output = command.output().unwrap();
     let messages = String::from_utf8_lossy(&output.stderr).into_owned();
     assert!(matches!(output.status.code(), Some(0 | 3)), "{messages}");
@@ -131,6 +131,26 @@ fn check_part(name: &str, mode: &str, extent: Extent) {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
     // A tie or an end token stops a case early, which must not pass for agreement.
     assert!(2 * compared > asked, "{name}, {mode}: only {compared} of {asked} tokens were compared");
+}
+
+/// Checks the probabilities of each `labelling` case. Further options may follow the name of the `mode`.
+pub fn check_labelling(name: &str, mode: &str) {
+    let reference = read(&folder().join(format!("{name}.json")));
+    for case in reference["labelling"].as_array().unwrap() {
+        let mut command = hushloop("generate", reference["model"].as_str().unwrap());
+        for choice in case["choices"].as_array().unwrap() {
+            command.args(["--choice", choice.as_str().unwrap()]);
+        }
+        let (result, _) =
+            run(command.arg("--mode").args(mode.split(' ')).args(["--", case["prompt"].as_str().unwrap()]));
+        let error = |(index, expected): (usize, &Value)| {
+            (result["choices"][index]["probability"].as_f64().unwrap() - expected.as_f64().unwrap()).abs()
+        };
+        let worst =
+            case["probabilities"].as_array().unwrap().iter().enumerate().map(error).fold(0.0, f64::max);
+        println!("{name}, {mode}: probabilities within {worst:.5} for {}", case["prompt"]);
+        assert!(worst < 0.01 && result["status"] == "ok", "{result}");
+    }
 }
 
 /// Checks `eval` at one of the windows for which transformers' perplexity is recorded.

@@ -1,6 +1,7 @@
 //! `serve` and its clients as real processes on loopback, and `run` across a kill. All use `insecure-test`
-//! and the bundled model.
+//! and a small model, mostly the bundled one.
 
+mod conversations;
 mod crashes;
 mod flow;
 mod host;

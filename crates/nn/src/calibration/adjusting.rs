@@ -12,6 +12,7 @@ impl Calibration {
     /// Widens the encrypted argmax's ranges for logits to which `temperature` times the client's noise is added.
     pub fn for_sampling(mut self, temperature: f64) -> Self {
         if temperature > 0.0 {
+            self.greedy.get_or_insert_with(|| self.argmax.clone());
             let ArgmaxRanges { logits, squares, .. } = &mut self.argmax;
             for score_range in logits {
                 score_range.widen(temperature * NOISE_RANGE.high, -temperature * NOISE_RANGE.low);

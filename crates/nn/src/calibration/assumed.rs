@@ -70,6 +70,7 @@ impl Calibration {
         };
         Self {
             position_zero: (prefix == 0).then_some(position_zero),
+            greedy: None,
             replacements: Vec::new(),
             prefix: vec![config.start_token; prefix],
             context,

@@ -51,6 +51,9 @@ pub struct Calibration {
     /// fed back in its place.
     #[serde(default)]
     pub(crate) replacements: Vec<(u32, u32)>,
+    /// What `argmax` was before it was widened for sampling, if it was.
+    #[serde(skip)]
+    pub(crate) greedy: Option<ArgmaxRanges>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,6 +103,35 @@ impl ScoreRange {
 }
 
 impl Calibration {
+    /// The positions that are covered, the prefix's included.
+    pub fn context(&self) -> usize {
+        self.context
+    }
+
+    /// The method of the encrypted argmax that it was made for.
+    pub fn selection(&self) -> Selection {
+        if self.cutmax.is_some() { Selection::CutMax } else { Selection::Square }
+    }
+
+    /// The same as it was before any widening for sampling, which each turn of a conversation chooses anew.
+    pub fn unsampled(&self) -> Self {
+        Self { argmax: self.greedy.as_ref().unwrap_or(&self.argmax).clone(), greedy: None, ..self.clone() }
+    }
+
+    /// The JSON in which a kept cache holds it.
+    pub fn pinned(&self) -> Vec<u8> {
+        serde_json::to_vec(&self.unsampled()).expect("numbers and lists can be written")
+    }
+
+    /// Reads what [`Self::pinned`] wrote for this model and prefix.
+    pub fn from_pinned(json: &[u8], config: &Config, prefix: &[u32]) -> std::io::Result<Self> {
+        let own: Self = serde_json::from_slice(json)?;
+        let fits = own.prefix == prefix
+            && own.context <= config.positions
+            && [own.layers.len(), own.variances.len()] == [config.layers, 2 * config.layers + 1];
+        if fits { Ok(own) } else { Err(std::io::Error::other("its ranges are for another model or prefix")) }
+    }
+
     /// A hash of every range.
     pub(crate) fn digest(&self) -> [u8; 32] {
         blake3::hash(&serde_json::to_vec(self).expect("numbers and lists can be written")).into()

@@ -90,6 +90,7 @@ pub(super) fn derive(
         argmax: argmax_ranges(config, &choosing),
         cutmax: (selection == Selection::CutMax).then(cutmax).transpose()?,
         position_zero: None,
+        greedy: None,
         replacements: blown_up_ends.into_iter().map(|token| (token, stand_in)).collect(),
     })
 }

@@ -45,6 +45,8 @@ const SMOOTH_STEPS: usize = 3;
 
 pub(crate) struct Argmax {
     head: InputProjection,
+    /// What the head multiplies the logits by.
+    slope: f64,
     method: Method,
     /// What multiplies the sampling noise, at the scale of the head's output.
     noise_factor: f64,
@@ -69,7 +71,7 @@ impl Argmax {
             }
             let cutmax = CutMax::new(STAGE, ranges, PRECISION.total)?;
             let head = centred_head(config, model, norm, cutmax.slope, 0.0);
-            return Ok(Self { head, noise_factor: 0.0, method: Method::CutMax(cutmax) });
+            return Ok(Self { head, slope: cutmax.slope, noise_factor: 0.0, method: Method::CutMax(cutmax) });
         }
         let ranges = &calibration.argmax;
         let coldest = Interval::new(1.0 / MOST_TIED, 1.0);
@@ -80,9 +82,22 @@ impl Argmax {
         let shift = 1.0 - softmax.score_range.slope() * softmax.score_range.offset(0, config.vocabulary);
         Ok(Self {
             head: centred_head(config, model, norm, softmax.score_range.slope(), shift),
+            slope: softmax.score_range.slope(),
             method: Method::Square(softmax.recipe(&squares[hotter..])),
             noise_factor: ranges.temperature * softmax.score_range.slope(),
         })
+    }
+
+    /// The pieces of the logits, less a constant that they all share, for the final state `x` times its norm's `factor`.
+    pub fn logits(
+        &self,
+        g: &mut Graph,
+        packing: PackingLayout,
+        x: Value,
+        factor: Option<Value>,
+    ) -> Vec<Value> {
+        let t = self.head.apply_once(g, packing, x, factor);
+        t.into_iter().map(|t| g.apply(Op::Scale(self.slope.recip()), &[t])).collect()
     }
 
     /// The pieces of the chosen token's one-hot vector, for the final state `x` times its norm's `factor`.
@@ -93,7 +108,6 @@ impl Argmax {
         x: Value,
         factor: Option<Value>,
     ) -> Vec<Value> {
-        g.enter(StageKind::Logits.outside_layers());
         let t = self.head.apply_once(g, packing, x, factor);
 
         g.enter(STAGE);

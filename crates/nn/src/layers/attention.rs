@@ -35,7 +35,7 @@ const SCORE_DEPTH: usize = 2;
 const VALUE_DEPTH: usize = skewed::VALUE_DEPTH + 1;
 
 /// With fewer vectors of scores, a pooled softmax would take more bootstraps than it saves.
-const FEWEST_POOLED: usize = 6;
+const FEWEST_POOLED: usize = 4;
 
 /// The two parts of a layer's public cache.
 const KEYS: usize = 0;
@@ -125,17 +125,20 @@ impl Attention {
         let length = pairings[pairings.len() - 1].longest().next_power_of_two();
         let pooled = self.pooled(blocks, pairings, length);
         let score_range = pooled.map_or(&self.softmax.score_range, |pooled| &pooled.score_range);
-        let hidden = hidden.map(|hidden| hidden.masks(g, &pairings[0]));
-        let masks = Vec::from_iter(hidden.iter().flat_map(|hidden| &hidden.groups).map(|masks| masks[0]));
+        let hidden_of = |(&block, pairing)| hidden.as_mut().map(|hidden| hidden.masks(g, block, pairing));
+        let hidden: Vec<Option<Masks>> = blocks.iter().zip(pairings).map(hidden_of).collect();
+        let masks_of =
+            |own: &Option<Masks>| own.iter().flat_map(|own| &own.groups).map(|masks| masks[0]).collect();
+        let masks: Vec<Vec<Value>> = hidden.iter().map(masks_of).collect();
         let mut scores = if is_skewed {
             let keys = |g: &mut Graph, block| cached(g, blocks[0], &self.keys, &keys, block);
-            skewed::scores(g, pairings, &queries, score_range.slope(), keys)
+            skewed::scores(g, pairings, &queries, score_range.slope(), &masks, keys)
         } else {
             self.scores_by_pairs(g, pairings, &queries, score_range.slope(), &masks)
         };
-        for (pairing, scores) in pairings.iter().zip(&mut scores) {
+        for ((pairing, scores), hidden) in pairings.iter().zip(&mut scores).zip(&hidden) {
             for (group, scores) in scores.iter_mut().enumerate() {
-                *scores = match &hidden {
+                *scores = match hidden {
                     Some(masks) => add_hidden_offsets(g, pairing, group, score_range, masks, *scores),
                     None => g.add_plaintext(*scores, offsets(pairing, group, score_range)),
                 };
@@ -147,16 +150,16 @@ impl Attention {
             // A prefill has so many scores that it can pay to compute them at the lowest levels.
             scores = regrouped(g.bootstrap_candidate(&scores.concat(), 1), &scores);
         }
-        let entries = |(&block, pairing): (&PackingLayout, &Arc<Pairing>)| {
+        let entries = |((&block, pairing), masks): ((&PackingLayout, &Arc<Pairing>), Vec<Value>)| {
             let (softmaxes, slots) = (pairing.clone(), pairing.clone());
             Entries {
                 sums: rows_of_scores(block),
                 owners: Owners::new(pairing.softmaxes(), move |at| softmaxes.softmax_of(at)),
                 slot: Arc::new(move |group, at| slots.slot(group, at)),
-                masks: masks.clone(),
+                masks,
             }
         };
-        let sets = Vec::from_iter(blocks.iter().zip(pairings).map(entries));
+        let sets = Vec::from_iter(blocks.iter().zip(pairings).zip(masks).map(entries));
         let weights = match pooled {
             Some(pooled) => {
                 let pool =
@@ -207,9 +210,9 @@ impl Attention {
         pairings: &[Arc<Pairing>],
         queries: &[Value],
         slope: f64,
-        masks: &[Value],
+        masks: &[Vec<Value>],
     ) -> Vec<Vec<Value>> {
-        let of_block = |(pairing, &query): (&Arc<Pairing>, &Value)| {
+        let of_block = |((pairing, &query), masks): ((&Arc<Pairing>, &Value), &Vec<Value>)| {
             let of_group = |group: usize| {
                 let inputs = Vec::from_iter([query].into_iter().chain(masks.get(group).copied()));
                 g.apply(
@@ -219,7 +222,7 @@ impl Attention {
             };
             (0..pairing.groups()).map(of_group).collect()
         };
-        pairings.iter().zip(queries).map(of_block).collect()
+        pairings.iter().zip(queries).zip(masks).map(of_block).collect()
     }
 }
 
@@ -242,7 +245,7 @@ fn offsets(pairing: &Arc<Pairing>, group: usize, score_range: &Arc<ScoreRange>) 
     })
 }
 
-/// Adds the same after a padded prompt, where the number of scores is secret.
+/// Adds the same where the number of scores is secret.
 fn add_hidden_offsets(
     g: &mut Graph,
     pairing: &Pairing,

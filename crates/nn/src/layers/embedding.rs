@@ -114,7 +114,9 @@ impl Embedding {
         let table = Arc::new(TokenTable { weights: self.matrix.clone(), period: blocks[0].layout.period() });
         let entries = Vec::from_iter((0..table.bits()).chain(pass.may_end_prompt.then_some(LAST_MARK)));
         let (mut embeddings, mut marks, first_scale) = (Vec::new(), Vec::new(), self.first_scale);
-        for (block, spread) in blocks.iter().zip(spread_entries(g, blocks, self.prefix, &entries)) {
+        for (block, spread) in
+            blocks.iter().zip(spread_entries(g, blocks, pass.prompt_start(self.prefix), &entries))
+        {
             let (bits, mark) = spread.split_at(table.bits());
             let mut x = g.apply(Op::Embed(table.clone()), bits);
             // An empty stripe has got the embedding of id 0.
@@ -146,8 +148,15 @@ impl Embedding {
             positions[position].get(channel).map_or(0.0, |&x| scale * f64::from(x))
         };
         let Some(hidden) = hidden else { return g.add_plaintext(x, block.residual(at)) };
-        let copy_bits = block.layout.copies.ilog2();
-        let own = hidden.pick(g, move |position, slot| at(position, slot >> copy_bits));
+        let (copy_bits, period) = (block.layout.copies.ilog2(), block.layout.period());
+        let channel = move |slot: usize| {
+            if block.form == Form::Decode { slot >> copy_bits } else { slot & (period - 1) }
+        };
+        let own = hidden.pick(
+            g,
+            move |slot| block.position(slot),
+            move |position, slot| at(position, channel(slot)),
+        );
         g.sum(&[x, own])
     }
 

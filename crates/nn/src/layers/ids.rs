@@ -10,7 +10,7 @@ use super::packing::PackingLayout;
 pub(crate) fn spread_entries(
     g: &mut Graph,
     blocks: &[PackingLayout],
-    prefix: usize,
+    prompt_start: usize,
     entries: &[usize],
 ) -> Vec<Vec<Value>> {
     // A stripe that is shorter than a token's entries takes them in several runs.
@@ -18,7 +18,7 @@ pub(crate) fn spread_entries(
     let runs = Vec::from_iter(entries.chunk_by(|a, b| a / width == b / width));
     let mut gathered = Vec::new();
     for &block in blocks {
-        gathered.extend(gather(g, block, prefix, width, runs.iter().map(|run| run[0] / width * width)));
+        gathered.extend(gather(g, block, prompt_start, width, runs.iter().map(|run| run[0] / width * width)));
     }
     let gathered = g.bootstrap_candidate(&gathered, 1);
 
@@ -46,12 +46,14 @@ pub(crate) fn spread_entries(
 fn gather(
     g: &mut Graph,
     block: PackingLayout,
-    prefix: usize,
+    prompt_start: usize,
     width: usize,
     firsts: impl Iterator<Item = usize>,
 ) -> Vec<Value> {
-    let (slots, own) =
-        (block.layout.slots, (block.first - prefix) * ID_STRIDE..(block.end - prefix) * ID_STRIDE);
+    let (slots, own) = (
+        block.layout.slots,
+        (block.first - prompt_start) * ID_STRIDE..(block.end - prompt_start) * ID_STRIDE,
+    );
     let (period, pieces) =
         (own.len().next_power_of_two().min(slots), own.start / slots..own.end.div_ceil(slots));
     let replicate = |piece: usize| {
@@ -67,7 +69,7 @@ fn gather(
         let weight = move |input: usize, m: usize, slot: usize| {
             let slot = (slot + slots + 1 - width) & (slots - 1);
             let Some(position) = block.position(slot) else { return 0.0 };
-            let source = (position - prefix) * ID_STRIDE + first + (slot & (width - 1));
+            let source = (position - prompt_start) * ID_STRIDE + first + (slot & (width - 1));
             let is_brought = (slot + m * width).wrapping_sub(source) & (period - 1) == 0;
             f64::from(is_brought && source / slots == pieces.start + input)
         };

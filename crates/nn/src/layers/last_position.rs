@@ -18,7 +18,7 @@ pub(crate) fn last_position(
     g: &mut Graph,
     blocks: &[PackingLayout],
     pass: &Pass,
-    prefix: usize,
+    prompt_start: usize,
     (normed, marks): (&[Normed], &[Value]),
     kept: State,
     largest: f64,
@@ -34,7 +34,7 @@ pub(crate) fn last_position(
         factors.extend([g.multiply(x.residual, marks), x.factor]);
     }
     let mut sum = g.apply(Op::Products(Vec::new()), &factors);
-    if !marks.is_empty() && pass.positions.start > prefix {
+    if !marks.is_empty() && pass.positions.start > prompt_start {
         let earlier = g.apply(Op::Load { state: kept, depth: 0 }, &[]);
         sum = g.sum(&[earlier, sum]);
     }

@@ -3,12 +3,15 @@
 
 mod argmax;
 mod attention;
+mod basis;
 mod cutmax;
 mod embedding;
+mod head;
 mod ids;
 mod inverse;
 mod last_position;
 mod length;
+mod marks;
 mod mlp;
 mod norm;
 mod packing;
@@ -21,9 +24,9 @@ mod softmax;
 mod source;
 mod weights;
 
-pub(crate) use self::argmax::Argmax;
 pub(crate) use self::attention::Attention;
 pub(crate) use self::embedding::Embedding;
+pub(crate) use self::head::Head;
 pub(crate) use self::last_position::last_position;
 pub(crate) use self::length::HiddenLength;
 pub(crate) use self::mlp::Mlp;

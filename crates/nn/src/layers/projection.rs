@@ -146,8 +146,9 @@ impl QkvProjection {
                 factors[index % blocks.len()][index / blocks.len()] = root;
             }
         }
-        let turn = hidden.filter(|_| !self.angles.is_empty()).map(|hidden| hidden.turn(g, &self.angles));
+        let mut hidden = hidden.filter(|_| !self.angles.is_empty());
         let of_block = |((&block, parts), factors): ((&PackingLayout, Vec<Value>), [Value; 3])| {
+            let turn = hidden.as_mut().map(|hidden| hidden.turn(g, block, &self.angles));
             [(QUERY, block), (KEY, block.as_token_block()), (VALUE, block.as_token_block())].map(
                 |(part, target)| {
                     // Masks go on before the factor, which is still being computed, so they add no depth.
@@ -268,7 +269,10 @@ impl QkvProjection {
             _ => {}
         }
         match turn {
-            Some([cos, sin]) => g.apply(Op::Products(Vec::new()), &[terms[0], cos, terms[1], sin]),
+            Some([cos, sin]) => {
+                let partners = g.sum(&terms[1..]);
+                g.apply(Op::Products(Vec::new()), &[terms[0], cos, partners, sin])
+            }
             None => g.sum(&terms),
         }
     }

@@ -149,11 +149,13 @@ fn cell_mask(
 }
 
 /// For each block of `queries`, `slope` times its packed scores in each group. `keys` gives a block of the cache.
+/// If a block has encrypted `masks`, one for each group, they multiply its scores.
 pub(crate) fn scores(
     g: &mut Graph,
     pairings: &[Arc<Pairing>],
     queries: &[Value],
     slope: f64,
+    masks: &[Vec<Value>],
     keys: impl Fn(&mut Graph, usize) -> Value,
 ) -> Vec<Vec<Value>> {
     let (layout, interleaved) = (pairings[0].layout, pairings[0].blocks_in_group());
@@ -170,10 +172,18 @@ pub(crate) fn scores(
             if interleaved > 1 {
                 sums = g.apply(Op::RotateAndSum(sum_rotations(heads, interleaved)), &[sums]);
             }
-            let own =
-                g.multiply_plaintext(sums, cell_mask(&pairings[number], block, 1, slope, Pairing::scores));
-            let to_columns = Op::Rotate((place % interleaved) as isize * heads - square.cell);
-            terms[number][place / interleaved].push(g.apply(to_columns, &[own]));
+            let (group, to_columns) =
+                (place / interleaved, (place % interleaved) as isize * heads - square.cell);
+            let causal = cell_mask(&pairings[number], block, 1, slope, Pairing::scores);
+            let own = match masks[number].get(group) {
+                Some(&hidden) => {
+                    let hidden = g.apply(Op::Rotate(-to_columns), &[hidden]);
+                    let both = g.multiply_plaintext(hidden, causal);
+                    g.multiply(sums, both)
+                }
+                None => g.multiply_plaintext(sums, causal),
+            };
+            terms[number][group].push(g.apply(Op::Rotate(to_columns), &[own]));
         }
     }
     terms.iter().map(|groups| groups.iter().map(|terms| g.sum(terms)).collect()).collect()

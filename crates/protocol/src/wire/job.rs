@@ -67,6 +67,12 @@ pub struct Job {
     /// The id of its request, which its response must repeat. Requests of format versions 1 and 2 have none.
     #[serde(default, deserialize_with = "optional_text")]
     pub request_id: Option<String>,
+    /// For a follow-up, the [request id](Self::request_id) of the turn that it follows.
+    #[serde(default, deserialize_with = "optional_text")]
+    pub after: Option<String>,
+    /// The size of its kept cache, once it has one. A follow-up can then go on from it.
+    #[serde(default)]
+    pub cache_bytes: Option<u64>,
     #[doc(hidden)]
     pub prompt_tokens: usize,
     /// The tokens that were asked for.
@@ -114,6 +120,8 @@ impl Job {
             status,
             key_id,
             request_id: None,
+            after: None,
+            cache_bytes: None,
             prompt_tokens: 0,
             new_tokens: 0,
             tokens_done: 0,

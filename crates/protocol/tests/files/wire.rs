@@ -4,7 +4,8 @@ use hushloop_protocol::wire::{Job, JobStatus};
 use serde_json::{Value, json};
 
 const FAILED: &str = concat!(
-    r#"{"id":"job_1f","object":"job","status":"failed","key_id":"0a","request_id":null,"prompt_tokens":3,"#,
+    r#"{"id":"job_1f","object":"job","status":"failed","key_id":"0a","request_id":null,"#,
+    r#""after":null,"cache_bytes":null,"prompt_tokens":3,"#,
     r#""new_tokens":4,"tokens_done":1,"progress":0.25,"seconds_left":null,"waiting_for":null,"queue_position":null,"#,
     r#""seconds_to_start":null,"errors":{"object":"list","data":[{"message":"no memory","type":"server_error","#,
     r#""param":null,"code":"job_failed"}],"has_more":false},"created_at":10,"in_progress_at":11,"#,
@@ -34,9 +35,9 @@ fn a_job_needs_none_of_its_optional_fields() {
 
 #[test]
 fn what_a_server_says_is_bounded_and_safe_to_print() {
-    for pointer in ["/key_id", "/request_id", "/waiting_for", "/errors/data/0/message"] {
+    for pointer in ["/key_id", "/request_id", "/after", "/waiting_for", "/errors/data/0/message"] {
         let job = job_with(pointer, json!("\u{1b}[2J\n".repeat(1000))).unwrap();
-        let texts = [Some(job.key_id), job.request_id, job.waiting_for, job.error];
+        let texts = [Some(job.key_id), job.request_id, job.after, job.waiting_for, job.error];
         let is_safe = |text: &String| !text.contains(char::is_control) && text.len() < 2000;
         assert!(texts.iter().flatten().all(is_safe), "{pointer}");
     }

@@ -15,12 +15,24 @@ use crate::lanes::Lanes;
 use crate::resident::ResidentWeights;
 use crate::sketch::sketching;
 
+/// How the parts of a batch lie in a request.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Parts {
+    /// The vectors that each reads.
+    pub vectors: usize,
+    /// The slots from one's ids to the next one's, or 0 if each begins a ciphertext.
+    pub stride: usize,
+}
+
 pub(crate) struct Encrypted<'a> {
     pub evaluator: &'a Evaluator,
     tables: Option<&'a LutEvaluator>,
     lanes: Lanes,
-    /// The pieces of each vector of the request.
+    /// The pieces of each vector of the request, for each part in turn.
     prompt: Vec<Vec<SeededCiphertext>>,
+    parts: Parts,
+    /// The part under way.
+    part: usize,
     weights: ResidentWeights,
 }
 
@@ -31,8 +43,14 @@ impl<'a> Encrypted<'a> {
             tables: evaluators.tables.as_ref(),
             lanes: Lanes(lanes),
             prompt,
+            parts: Parts::default(),
+            part: 0,
             weights: ResidentWeights::default(),
         }
+    }
+
+    pub fn in_parts(self, parts: Parts) -> Self {
+        Self { parts, ..self }
     }
 
     fn rotate(&self, x: &Ciphertext, step: isize) -> Ciphertext {
@@ -110,7 +128,16 @@ impl Backend for Encrypted<'_> {
     type Output = ResultCiphertext;
 
     fn prompt(&mut self, index: usize, piece: usize) -> Ciphertext {
-        self.prompt[index][piece].expand(self.evaluator.context())
+        let (context, Parts { vectors, stride }) = (self.evaluator.context(), self.parts);
+        let x = self.prompt[self.part * vectors + index][piece].expand(context);
+        match self.part * stride % context.preset().slots() {
+            first @ 1.. if index == 0 => self.evaluator.rotate(&x, first as isize),
+            _ => x,
+        }
+    }
+
+    fn enter(&mut self, part: usize) {
+        self.part = part;
     }
 
     fn lower(&mut self, x: &Ciphertext, level: usize) -> Option<Ciphertext> {

@@ -2,6 +2,7 @@
 
 mod against_plain;
 mod cutmax;
+mod follow_ups;
 mod models;
 mod settings;
 

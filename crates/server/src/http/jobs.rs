@@ -37,15 +37,16 @@ pub(super) fn submit(call: &mut Call) -> Reply {
         let request = RequestReader::new(Reader::new(&mut spool, NAME)?)?;
         let header = request.job().clone();
         require_offered(offer, &header)?;
-        store.foresee(&NewJob { id, owner, idempotency_key, header: &header })?;
+        store.foresee(&NewJob { idempotency_key, ..NewJob::new(id, owner, &header) })?;
         request.each_ciphertext(&offer.context, drop)?;
         Ok::<_, Refusal>(header)
     };
     let header = check().map_err(|refusal| spool.failure.take().unwrap_or(refusal))?;
+    let job =
+        NewJob { id, owner, idempotency_key, header: &header, cache_bytes: cache_bytes(offer, &header)? };
     spool.copy.commit()?;
 
-    let added = store
-        .add_job(&NewJob { id, owner, idempotency_key, header: &header }, &spool.hash.finalize().to_hex());
+    let added = store.add_job(&job, &spool.hash.finalize().to_hex());
     if added.as_ref().is_ok_and(|added| added == id) {
         call.note(format_args!("{id}: queued"));
     } else {
@@ -55,16 +56,53 @@ pub(super) fn submit(call: &mut Call) -> Reply {
 }
 
 pub(super) fn require_offered(offer: &Offer, job: &JobHeader) -> Result<(), Refusal> {
-    job.stamp.public.require_same_model(&offer.public)?;
+    job.stamp.public.require_same_model(&offer.public).map_err(|mismatch| match job.after {
+        None => mismatch.into(),
+        Some(_) => unfit(format!(
+            "the conversation and this server do not belong together: {mismatch}. Any kept cache stays on the \
+             server. Make keys from this server's manifest, and submit the whole conversation again"
+        )),
+    })?;
     let (positions, context) = (job.positions(), offer.public.context);
     if positions > context {
-        let message = format!(
-            "the job takes {positions} positions, and this server's context has {context}. \
-             Shorten the prompt, or ask for fewer tokens"
-        );
-        return Err(Refusal::new(StatusCode::BAD_REQUEST, "mismatch", message));
+        return Err(unfit(match job.earlier_positions() {
+            0 => format!(
+                "the job takes {positions} positions, and this server's context has {context}. \
+                 Shorten the prompt, or ask for fewer tokens"
+            ),
+            earlier => format!(
+                "the conversation takes {positions} positions, {earlier} of them for its earlier turns, and this \
+                 server's context has {context}. Any kept cache stays on the server. Shorten the prompt, ask for \
+                 fewer tokens, or start a new conversation"
+            ),
+        }));
     }
-    offer.expert.vet(job).map_err(|reason| Refusal::new(StatusCode::BAD_REQUEST, "mismatch", reason))
+    if job.logits.is_some() && !offer.scores {
+        let message = "this server has scoring turned off, and returns no logits. Ask for tokens instead";
+        return Err(Refusal::new(StatusCode::BAD_REQUEST, "scoring_off", message));
+    }
+    if job.keep && !offer.keeps {
+        let message = "this server keeps no caches. Submit the whole conversation, without --keep or --after";
+        return Err(Refusal::new(StatusCode::BAD_REQUEST, "keeping_off", message));
+    }
+    // A first turn is calibrated for the whole context that its request names, which a client must not be able to raise.
+    let reach = job.stamp.public.context;
+    if job.keep && job.after.is_none() && reach > context {
+        return Err(unfit(format!(
+            "the request begins a conversation of up to {reach} positions, and this server's context has \
+             {context}. Make it again from this server's manifest"
+        )));
+    }
+    offer.expert.vet(job).map_err(unfit)
+}
+
+/// The estimate for the cache of a job that keeps one. It takes a while, so it comes after the other checks.
+pub(super) fn cache_bytes(offer: &Offer, job: &JobHeader) -> Result<Option<u64>, Refusal> {
+    job.keep.then(|| offer.expert.cache_bytes(job)).transpose().map_err(unfit)
+}
+
+fn unfit(reason: String) -> Refusal {
+    Refusal::new(StatusCode::BAD_REQUEST, "mismatch", reason)
 }
 
 pub(super) fn list(call: &mut Call) -> Reply {
@@ -119,6 +157,8 @@ fn standings(call: &Call) -> Stored<HashMap<String, Standing>> {
 fn describe(call: &Call, row: JobRow, standings: &HashMap<String, Standing>) -> Job {
     let mut job = Job::new(row.id, row.status, row.key_id);
     job.request_id = row.request_id;
+    job.after = row.after_request;
+    job.cache_bytes = row.cache_bytes.filter(|_| row.status.has_ended());
     job.prompt_tokens = row.prompt_tokens;
     job.new_tokens = row.new_tokens;
     job.tokens_done = row.tokens_done;
@@ -131,7 +171,7 @@ fn describe(call: &Call, row: JobRow, standings: &HashMap<String, Standing>) -> 
     job.completed_at = ended_as(JobStatus::Completed);
     job.failed_at = ended_as(JobStatus::Failed);
     job.cancelled_at = ended_as(JobStatus::Cancelled);
-    job.expires_at = row.ended_at.map(|time| time + seconds(call.shared.limits.keep));
+    job.expires_at = row.used_at.map(|time| time + seconds(call.shared.limits.keep));
 
     if !row.status.has_ended() {
         // The job may have ended since its row was read, and then it has no standing.

@@ -44,6 +44,9 @@ fn figures(shared: &Shared, owner: Option<&Owner>) -> Reply {
     let (sets, bytes) = shared.store.key_totals(owner)?;
     family("key_sets", "gauge", "Stored sets of evaluation keys.", &single(sets));
     family("key_bytes", "gauge", "The size of the stored evaluation keys.", &single(bytes));
+    let (caches, bytes) = shared.store.cache_totals(owner)?;
+    family("caches", "gauge", "Kept caches.", &single(caches));
+    family("cache_bytes", "gauge", "The size of the kept caches.", &single(bytes));
     if owner.is_none() {
         let responses =
             [2, 4, 5].map(|class| (format!("{{class=\"{class}xx\"}}"), shared.traffic.responses(class)));

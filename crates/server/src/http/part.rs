@@ -141,7 +141,7 @@ impl<'a> Part<'a> {
         let verdict = |file| match self.upload.kind() {
             Kind::Request => RequestReader::new(file).map(|request| {
                 jobs::require_offered(offer, request.job())?;
-                let job = NewJob { id: "", owner: &call.owner, idempotency_key: None, header: request.job() };
+                let job = NewJob::new("", &call.owner, request.job());
                 Ok::<_, Refusal>(call.shared.store.foresee(&job)?)
             }),
             _ => EvaluationKeysReader::new(file)

@@ -10,7 +10,7 @@ use hushloop_protocol::wire::{Problem, Refused};
 use hushloop_protocol::{Fault, FileError, Kind, Mismatch};
 
 use super::{JSON, json};
-use crate::store::StoreError;
+use crate::store::{CacheError, StoreError};
 
 pub(super) struct Refusal(Box<Parts>);
 
@@ -195,6 +195,22 @@ impl From<Mismatch> for Refusal {
     }
 }
 
+impl From<CacheError> for Refusal {
+    fn from(error: CacheError) -> Self {
+        let (status, code) = match error {
+            CacheError::Unknown => (StatusCode::BAD_REQUEST, "cache_not_found"),
+            CacheError::Unfinished(_) => (StatusCode::BAD_REQUEST, "cache_not_ready"),
+            CacheError::NotKept(_) => (StatusCode::BAD_REQUEST, "cache_not_kept"),
+            CacheError::Unreadable(_) => (StatusCode::BAD_REQUEST, "cache_unreadable"),
+            CacheError::Foreign(..) | CacheError::OtherTurns(_) => (StatusCode::BAD_REQUEST, "mismatch"),
+            CacheError::TooLarge { .. } => (StatusCode::BAD_REQUEST, "cache_too_large"),
+            CacheError::Quota { .. } => (StatusCode::TOO_MANY_REQUESTS, "cache_quota"),
+            CacheError::InUse => (StatusCode::CONFLICT, "cache_in_use"),
+        };
+        Self::new(status, code, error)
+    }
+}
+
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         let limit = |code, message| Self::new(StatusCode::TOO_MANY_REQUESTS, code, message);
@@ -206,6 +222,7 @@ impl From<StoreError> for Refusal {
             }
             StoreError::Database(error) => Self::internal(error),
             StoreError::File(error) => error.into(),
+            StoreError::Cache(error) => error.into(),
             StoreError::KeyQuota => limit(
                 "key_quota",
                 "this token has as many key sets and uploads as it may. Use keys that are stored, \

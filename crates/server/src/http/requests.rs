@@ -42,9 +42,11 @@ fn queue(call: &Call, upload: &Upload, id: &str) -> Result<(), Refusal> {
     let request = RequestReader::new(Reader::new(&file, jobs::NAME)?)?;
     let header = request.job().clone();
     jobs::require_offered(&call.shared.offer, &header)?;
+    let job = NewJob::new(id, &call.owner, &header);
+    call.shared.store.foresee(&job)?;
     request.each_ciphertext(&call.shared.offer.context, drop)?;
     file.rewind()?;
     let digest = blake3::Hasher::new().update_reader(&file)?.finalize().to_hex();
-    let job = NewJob { id, owner: &call.owner, idempotency_key: None, header: &header };
+    let job = NewJob { cache_bytes: jobs::cache_bytes(&call.shared.offer, &header)?, ..job };
     Ok(call.shared.store.queue_upload(upload, &job, &digest)?)
 }

@@ -4,6 +4,7 @@
 //! leave a file too many, which the next start removes, but no row without its file.
 //! Whatever a client can reach is looked up by owner and id together.
 
+mod caches;
 mod jobs;
 mod keys;
 mod requests;
@@ -20,6 +21,7 @@ use std::time::{Duration, SystemTime};
 use hushloop_protocol::{Hex, PublicParams};
 use rusqlite::Connection;
 
+pub(crate) use self::caches::CacheError;
 pub(crate) use self::jobs::{JobRow, NewJob};
 pub(crate) use self::keys::Upload;
 use crate::lock::lock;
@@ -37,6 +39,8 @@ pub(crate) enum StoreError {
     Database(#[from] rusqlite::Error),
     #[error(transparent)]
     File(#[from] io::Error),
+    #[error(transparent)]
+    Cache(#[from] CacheError),
     #[error("the quota of key sets is used up")]
     KeyQuota,
     #[error("the queue is full")]
@@ -68,6 +72,7 @@ pub(crate) struct JobFiles {
     pub request: PathBuf,
     pub checkpoint: PathBuf,
     pub response: PathBuf,
+    pub cache: PathBuf,
 }
 
 impl Store {
@@ -108,9 +113,9 @@ impl Store {
     }
 
     pub fn job_files(&self, id: &str) -> JobFiles {
-        let [request, checkpoint, response] =
-            ["request", "checkpoint", "response"].map(|part| self.folder.join(format!("jobs/{id}.{part}")));
-        JobFiles { request, checkpoint, response }
+        let [request, checkpoint, response, cache] = ["request", "checkpoint", "response", "cache"]
+            .map(|part| self.folder.join(format!("jobs/{id}.{part}")));
+        JobFiles { request, checkpoint, response, cache }
     }
 
     pub fn free_bytes(&self) -> Option<u64> {

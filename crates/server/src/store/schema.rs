@@ -6,7 +6,13 @@ use std::path::Path;
 use rusqlite::Connection;
 
 /// The statements that turn version 1 into version 2, and so on.
-const UPGRADES: [&str; 1] = ["ALTER TABLE jobs ADD COLUMN request_id TEXT;"];
+const UPGRADES: [&str; 2] = [
+    "ALTER TABLE jobs ADD COLUMN request_id TEXT;",
+    "ALTER TABLE jobs ADD COLUMN cache_bytes INTEGER;
+     ALTER TABLE jobs ADD COLUMN after_request TEXT;
+     ALTER TABLE jobs ADD COLUMN parent TEXT;
+     ALTER TABLE jobs ADD COLUMN followed_at INTEGER NOT NULL DEFAULT 0;",
+];
 /// The version of the schema and of the folder's layout.
 pub(super) const VERSION: i64 = UPGRADES.len() as i64 + 1;
 

@@ -30,6 +30,9 @@ CREATE TABLE uploads (
 ) STRICT;
 
 -- `starts` counts the starts since the job last saved any work. `request_id` is that of the request's header.
+-- `cache_bytes` is the size of a completed job's kept cache, or an upper estimate for an unfinished job that will keep one.
+-- A follow-up has the request id of the turn before it as `after_request`, and the id of that turn's job as `parent`.
+-- `followed_at` is when a follow-up to this job was last accepted or ended.
 CREATE TABLE jobs (
     place INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
@@ -48,6 +51,10 @@ CREATE TABLE jobs (
     started_at INTEGER,
     ended_at INTEGER,
     request_id TEXT,
+    cache_bytes INTEGER,
+    after_request TEXT,
+    parent TEXT,
+    followed_at INTEGER NOT NULL DEFAULT 0,
     UNIQUE (owner, idempotency_key)
 ) STRICT;
 

@@ -7,6 +7,7 @@ use std::io;
 use hushloop_protocol::PublicParams;
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
+use super::caches::NEEDED;
 use super::{FOLDERS, Store, Stored, discard, now, seconds};
 use crate::owner::Owner;
 
@@ -57,13 +58,19 @@ impl Store {
             }
             named.insert(path);
         }
-        for (id, unfinished) in
-            rows::<(String, bool)>(&database, "SELECT id, ended_at IS NULL FROM jobs", [])?
-        {
+        let jobs = "SELECT id, ended_at IS NULL, cache_bytes IS NOT NULL FROM jobs";
+        for (id, unfinished, keeps) in rows::<(String, bool, bool)>(&database, jobs, [])? {
             let files = self.job_files(&id);
             named.insert(files.response);
             if unfinished {
                 named.extend([files.request, files.checkpoint]);
+            }
+            if keeps {
+                // Caches may be left out of a backup too. They then stop counting against the quota.
+                if !unfinished && !files.cache.try_exists()? {
+                    database.execute("UPDATE jobs SET cache_bytes = NULL WHERE id = ?1", [&id])?;
+                }
+                named.insert(files.cache);
             }
         }
 
@@ -80,7 +87,7 @@ impl Store {
         Ok(())
     }
 
-    /// Removes the uploads, ended jobs and unneeded keys that have been kept long enough.
+    /// Removes the uploads, and the unneeded jobs and keys, that have been kept long enough.
     pub fn expire(&self) -> Stored<()> {
         // On a full disk there is nothing to be done about it.
         let _ = self.refill_reserve();
@@ -95,10 +102,11 @@ impl Store {
         for (id,) in rows::<(String,)>(&database, uploads, uploads_before)? {
             discard(&self.upload_file(&id));
         }
-        for (id,) in
-            rows::<(String,)>(&database, "DELETE FROM jobs WHERE ended_at < ?1 RETURNING id", before)?
-        {
-            discard(&self.job_files(&id).response);
+        let jobs = format!(
+            "DELETE FROM jobs WHERE ended_at < ?1 AND followed_at < ?1 AND id NOT IN ({NEEDED}) RETURNING id"
+        );
+        for (id,) in rows::<(String,)>(&database, &jobs, before)? {
+            self.discard_results(&id);
         }
         let keys = "DELETE FROM keys WHERE used_at < ?1 AND NOT EXISTS (
                         SELECT 1 FROM jobs WHERE owner = keys.owner AND keys_digest = digest AND ended_at IS NULL

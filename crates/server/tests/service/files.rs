@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use hushloop_ckks::{Context, SeededCiphertext};
 use hushloop_params::Preset;
 use hushloop_protocol::{
-    Hex, JobHeader, KeyHeader, Kind, Manifest, ManifestHeader, PROMPT_LEVEL, PromptForm, PublicParams,
+    After, Hex, JobHeader, KeyHeader, Kind, Manifest, ManifestHeader, PROMPT_LEVEL, PublicParams,
     RequestWriter, Stamp, Writer, write_evaluation_keys,
 };
 
@@ -54,23 +54,26 @@ pub fn secret_key(content: &[u8]) -> Vec<u8> {
 }
 
 pub fn job(new_tokens: usize) -> JobHeader {
-    JobHeader {
-        stamp: stamp(1),
-        request_id: Some(Hex([2; 16])),
-        prefix: vec![0],
-        form: PromptForm::Ids,
-        prompt_tokens: 1,
-        is_padded: true,
-        new_tokens,
-        temperature: 0.0,
-        batch: Vec::new(),
-    }
+    let bare = JobHeader::new(stamp(1), vec![0], 1, new_tokens);
+    JobHeader { request_id: Some(Hex([2; 16])), is_padded: true, ..bare }
+}
+
+/// A job of one token that keeps its cache, with a request id of its own.
+pub fn kept(id: u8) -> JobHeader {
+    JobHeader { request_id: Some(Hex([id; 16])), keep: true, ..job(1) }
+}
+
+/// The same as the next turn after `earlier`.
+pub fn follow_up(id: u8, earlier: &JobHeader) -> JobHeader {
+    let after = After { request_id: earlier.request_id.unwrap(), turns: earlier.turns() };
+    JobHeader { after: Some(after), ..kept(id) }
 }
 
 pub fn request(job: &JobHeader) -> Vec<u8> {
     let (context, mut file) = (Context::new(job.stamp.public.preset), Vec::new());
-    let mut bytes = [PROMPT_LEVEL as u8].chain(io::repeat(0));
-    let ids = [SeededCiphertext::read_from(&context, &mut bytes).unwrap()];
+    let zeros =
+        |_| SeededCiphertext::read_from(&context, &mut [PROMPT_LEVEL as u8].chain(io::repeat(0))).unwrap();
+    let ids: Vec<_> = (0..job.request_sections().next().unwrap().1).map(zeros).collect();
     let mut writer = RequestWriter::new(&mut file, job).unwrap();
     writer.ids(&context, &ids).unwrap();
     writer.finish().unwrap();

@@ -12,7 +12,7 @@ use crate::harness::{Order, Running, Site};
 
 const RESULT: &str = "the result with one token";
 
-const VERSION: i64 = 2;
+const VERSION: i64 = 3;
 
 fn fixture(version: i64) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}"))
@@ -42,6 +42,7 @@ fn keeping_forever(site: &Site) -> Running {
 fn a_folder_of_each_version_is_served_as_it_was_left() {
     serves_fixture(1, Value::Null);
     serves_fixture(2, "02".repeat(16).into());
+    serves_fixture(3, "02".repeat(16).into());
 }
 
 fn serves_fixture(version: i64, request_id: Value) {
@@ -70,15 +71,17 @@ fn serves_fixture(version: i64, request_id: Value) {
     assert_eq!(client.call("GET", &format!("{}/result", path(&jobs[4]))).body, RESULT);
     assert_eq!(client.get("/v1/keys")["data"][0]["key_id"], "01".repeat(16));
     assert_eq!(service.caller(1).get("/v1/jobs")["data"], serde_json::json!([]));
+    assert_eq!(jobs[4]["cache_bytes"].is_u64(), version >= 3);
 
     service.order(Order::Token(RESULT));
     service.order(Order::End(Ok(())));
     assert_eq!(client.until(&path(&jobs[2]), "status", "completed")["tokens_done"], 2);
     assert_eq!(client.until(&path(&jobs[0]), "status", "in_progress")["request_id"], request_id);
     assert_eq!(client.get(&client.new_job(1))["request_id"], "02".repeat(16));
+    client.queue(&if version >= 3 { files::follow_up(4, &files::kept(3)) } else { files::kept(4) });
     drop(service);
     assert_eq!(stored_version(), VERSION);
-    assert_eq!(keeping_forever(&site).caller(0).get("/v1/jobs")["data"].as_array().unwrap().len(), 6);
+    assert_eq!(keeping_forever(&site).caller(0).get("/v1/jobs")["data"].as_array().unwrap().len(), 7);
 }
 
 #[test]
@@ -88,10 +91,11 @@ fn write_fixture() {
     let service = site.start();
     let client = service.caller(0);
     client.store_keys();
-    let [_, _, running, cancelled, _] = [1, 1, 2, 1, 1].map(|tokens| client.new_job(tokens));
+    client.queue(&files::kept(3));
+    let [_, running, cancelled, _] = [1, 2, 1, 1].map(|tokens| client.new_job(tokens));
     client.call("POST", &format!("{cancelled}/cancel")).ok(200);
     let failure = Order::End(Err(Halt::Failed("a reason".into())));
-    for order in [Order::Token(RESULT), Order::End(Ok(())), failure, Order::Token(RESULT)] {
+    for order in [Order::Token(RESULT), Order::Cache, Order::End(Ok(())), failure, Order::Token(RESULT)] {
         service.order(order);
     }
     client.until(&running, "tokens_done", 1);
@@ -118,7 +122,9 @@ fn a_start_removes_what_a_crash_left_and_nothing_else() {
 
     fs::remove_file(site.path("data/keys").join(&site.names("keys")[0])).unwrap();
     fs::write(site.path("data").join(&upload[4..]), &KEYS[..100]).unwrap();
-    for name in ["jobs/job_0.request", "uploads/upload_0", "keys/keys_0.local", "keys/notes"] {
+    for name in
+        ["jobs/job_0.request", "jobs/job_0.cache", "uploads/upload_0", "keys/keys_0.local", "keys/notes"]
+    {
         fs::write(site.path("data").join(name), "x").unwrap();
     }
     let service = site.start();
@@ -145,8 +151,10 @@ fn a_folder_that_would_come_to_harm_is_refused() {
     assert!(refusal(other()).is_none());
 
     let database = site.path("data/queue.sqlite");
-    rusqlite::Connection::open(&database).unwrap().pragma_update(None, "user_version", 3).unwrap();
-    assert!(matches!(refusal(files::public_params()), Some(StartError::Version(_, 3))));
+    rusqlite::Connection::open(&database).unwrap().pragma_update(None, "user_version", VERSION + 1).unwrap();
+    assert!(
+        matches!(refusal(files::public_params()), Some(StartError::Version(_, found)) if found == VERSION + 1)
+    );
     fs::write(&database, [1; 4096]).unwrap();
     assert!(matches!(refusal(files::public_params()), Some(StartError::Data(..))));
     fs::write(&database, "").unwrap();

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use hushloop_protocol::{JobHeader, PublicParams};
+use hushloop_protocol::{CacheReader, JobHeader, Kind, Manifest, PublicParams, Reader, write_cache};
 use hushloop_server::{Expert, Halt, Limits, Service, Settings, StartError, Stopper, Task};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -20,11 +20,15 @@ pub const TOKENS: [&str; 3] =
 pub const TUS: (&str, &str) = ("Tus-Resumable", "1.0.0");
 pub const PART: (&str, &str) = ("Content-Type", "application/offset+octet-stream");
 pub const FILE: (&str, &str) = ("Content-Type", "application/octet-stream");
+/// The estimate of every kept cache, which is more than any takes.
+pub const CACHE_ESTIMATE: u64 = 1 << 20;
 
 /// What the worker does next with the job in hand. It waits for each order.
 pub enum Order {
     /// Publishes this as the result so far, with one token more.
     Token(&'static str),
+    /// Writes the job's cache, if it keeps one.
+    Cache,
     /// Reports that the disk is full, once.
     Pause,
     End(Result<(), Halt>),
@@ -65,8 +69,11 @@ impl Site {
     }
 
     pub fn start_with(&self, settings: &Settings, public: PublicParams) -> Result<Running, StartError> {
-        let service =
-            Service::start(files::manifest(public), |_| {}, Box::new(Script), &self.path("data"), settings)?;
+        self.offer(settings, files::manifest(public))
+    }
+
+    pub fn offer(&self, settings: &Settings, manifest: Manifest) -> Result<Running, StartError> {
+        let service = Service::start(manifest, |_| {}, Box::new(Script), &self.path("data"), settings)?;
         let (url, stopper, log) = (service.url().into(), service.stopper(), Arc::<Mutex<String>>::default());
         let ((orders, script), lines) = (mpsc::channel(), log.clone());
         let worker = thread::spawn(move || {
@@ -108,16 +115,26 @@ impl Expert for Script {
     fn seconds(&self, job: &JobHeader) -> Option<f64> {
         Some(60.0 * job.new_tokens as f64)
     }
+
+    fn cache_bytes(&self, _: &JobHeader) -> Result<u64, String> {
+        Ok(CACHE_ESTIMATE)
+    }
 }
 
 /// A job of six tokens never fits in memory.
 fn obey(task: &mut Task, script: &mpsc::Receiver<Order>) -> Result<(), Halt> {
-    let request =
-        hushloop_protocol::Reader::open(task.request()).map_err(|error| Halt::Failed(error.to_string()))?;
-    if request.header::<JobHeader>(hushloop_protocol::Kind::Request).unwrap().new_tokens == 6 {
+    let request = Reader::open(task.request()).map_err(|error| Halt::Failed(error.to_string()))?;
+    let job = request.header::<JobHeader>(Kind::Request).unwrap();
+    if job.new_tokens == 6 {
         return Err(Halt::Waits("memory".into()));
     }
     assert!(task.keys().is_file());
+    assert_eq!(task.cache().is_some(), job.keep);
+    let cached = task.earlier_cache().map(|path| CacheReader::new(Reader::open(path).unwrap()).unwrap());
+    assert_eq!(
+        cached.and_then(|cache| cache.job().request_id),
+        job.after.as_ref().map(|after| after.request_id)
+    );
     task.started()?;
     let mut done = fs::read(task.checkpoint()).map_or(0, |marks| marks.len());
     loop {
@@ -128,6 +145,11 @@ fn obey(task: &mut Task, script: &mpsc::Receiver<Order>) -> Result<(), Halt> {
                 fs::write(task.checkpoint(), "x".repeat(done)).unwrap();
                 fs::write(task.response(), text).unwrap();
                 task.saved(done)?;
+            }
+            Ok(Order::Cache) => {
+                if let Some(path) = task.cache() {
+                    write_cache(fs::File::create(path).unwrap(), &job, b"{}", |_| Ok(())).unwrap();
+                }
             }
             Ok(Order::Pause) => task.pause(&"no space left")?,
             Ok(Order::End(outcome)) => return outcome,
@@ -244,7 +266,13 @@ impl Caller {
 
     /// The path of a new job.
     pub fn new_job(&self, new_tokens: usize) -> String {
-        let job = self.submit(&files::request(&files::job(new_tokens))).ok(200).json();
+        self.queue(&files::job(new_tokens))
+    }
+
+    /// The same for any header.
+    #[track_caller]
+    pub fn queue(&self, job: &JobHeader) -> String {
+        let job = self.submit(&files::request(job)).ok(200).json();
         format!("/v1/jobs/{}", job["id"].as_str().unwrap())
     }
 

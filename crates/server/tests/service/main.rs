@@ -1,6 +1,7 @@
 //! The service over HTTP on a loopback port, with a scripted worker in the model's place.
 
 mod access;
+mod caches;
 mod files;
 mod folder;
 mod harness;

@@ -1,31 +1,35 @@
 //! Printing answers, with what must be said about them.
 
-use hushloop::{Answer, Answers, Event, FinishReason, Generation, Params, Status, Verification};
+use hushloop::{Answer, Answers, Choice, Event, FinishReason, Generation, Params, Status, Verification};
+use serde_json::Value;
 
 use crate::console::Console;
 use crate::failure::Outcome;
 use crate::setup::warn_if_insecure;
 
 /// Prints the text of decrypted answers, and their warnings. They are not `whole` while their job has tokens to come.
-pub fn show_answers(answers: &Answers, whole: bool, params: Params, console: &mut Console) -> Outcome {
+pub fn show_answers(
+    answers: &Answers,
+    ids: &[Value],
+    whole: bool,
+    params: Params,
+    console: &mut Console,
+) -> Outcome {
     console.end_stage();
     warn_if_insecure(params, console);
     if let ([answer], false) = (&answers.each[..], answers.is_batch) {
-        console.show(Event::Text(&answer.text));
-        console.end_text();
-        for (number, token) in (1..).zip(&answer.tokens) {
-            warn_if_unsound(&format!("{number}"), token.status, console);
-        }
-        warn_if_end_tied("", answer, console);
+        show_alone(answer, "", console);
     } else {
-        (1..).zip(&answers.each).for_each(|(number, answer)| show_in_batch(number, answer, console));
+        (1..).zip(&answers.each).for_each(|(number, answer)| show_in_batch(number, answer, ids, console));
     }
     if whole {
         note_length(&answers.each, console);
     }
     let has_remark = |answer: &Answer| {
         let mut statuses = answer.tokens.iter().map(|token| token.status).chain(answer.end_status);
-        statuses.any(|status| status != Status::Ok) || whole && answer.finish_reason == FinishReason::Length
+        statuses.any(|status| status != Status::Ok)
+            || answer.is_cut_short()
+            || whole && answer.finish_reason == FinishReason::Length
     };
     if answers.each.iter().any(has_remark) {
         console.note("note: keep this from the server. A dishonest one learns about your key from any reaction to an answer");
@@ -33,12 +37,52 @@ pub fn show_answers(answers: &Answers, whole: bool, params: Params, console: &mu
     outcome_of(&answers.each)
 }
 
-pub fn show_in_batch(prompt: usize, answer: &Answer, console: &mut Console) {
-    console.quoted(&answer.text);
-    for (number, token) in (1..).zip(&answer.tokens) {
-        warn_if_unsound(&format!("{number} of prompt {prompt}"), token.status, console);
+/// Prints an answer's text, or a line for each of its choices. `whose` follows the name of a token in a warning.
+pub fn show_alone(answer: &Answer, whose: &str, console: &mut Console) {
+    if let Some(scores) = &answer.scores {
+        scores.choices.iter().for_each(|choice| console.row(cells(choice)));
+    } else {
+        console.show(Event::Text(&answer.text));
+        console.end_text();
     }
-    warn_if_end_tied(&format!(" of prompt {prompt}"), answer, console);
+    warn_of(answer, whose, console);
+}
+
+/// Prints the row of prompt number `prompt`, after its id if the batch has `ids`.
+pub fn show_in_batch(prompt: usize, answer: &Answer, ids: &[Value], console: &mut Console) {
+    let own = match &answer.scores {
+        Some(scores) if answer.is_cut_short() => vec![scores.status.name().into()],
+        Some(scores) => scores.choices.iter().flat_map(cells).collect(),
+        None => vec![answer.text.as_str().into()],
+    };
+    console.row(ids.get(prompt - 1).cloned().into_iter().chain(own));
+    warn_of(answer, &format!(" of prompt {prompt}"), console);
+}
+
+/// A choice's text, and its probability to four places.
+fn cells(choice: &Choice) -> [Value; 2] {
+    [choice.text.as_str().into(), ((choice.probability * 1e4).round() / 1e4).into()]
+}
+
+fn warn_of(answer: &Answer, whose: &str, console: &Console) {
+    let first = answer
+        .scores
+        .as_ref()
+        .map(|scores| scores.status)
+        .or(answer.tokens.first().map(|token| token.status));
+    match first {
+        Some(Status::AfterTie) => console.note(&format!(
+            "warning: the answer{whose} is after_tie: an earlier turn fed a blend back, so it may differ from the plain model's"
+        )),
+        Some(Status::OutOfRange) if answer.scores.is_some() => console.note(&format!(
+            "warning: the answer{whose} is out_of_range: a value left the range that the circuit covers, so there are no probabilities"
+        )),
+        _ => {}
+    }
+    for (number, token) in (1..).zip(&answer.tokens) {
+        warn_if_unsound(&format!("{number}{whose}"), token.status, console);
+    }
+    warn_if_end_tied(whose, answer, console);
 }
 
 pub fn warn_if_end_tied(whose: &str, answer: &Answer, console: &Console) {

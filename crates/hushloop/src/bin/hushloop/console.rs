@@ -101,11 +101,11 @@ impl Console {
         }
     }
 
-    /// Prints one text of a batch as a JSON string, the form in which its prompt came.
-    pub fn quoted(&mut self, text: &str) {
+    /// Prints one line of a table, unless JSON was asked for. Each cell is a JSON value, and tabs stand between them.
+    pub fn row(&mut self, cells: impl IntoIterator<Item = Value>) {
         if !self.json {
             self.end_stage();
-            self.print(&(safe_json(&text.into()) + "\n"));
+            self.print(&(Vec::from_iter(cells.into_iter().map(|cell| safe_json(&cell))).join("\t") + "\n"));
         }
     }
 

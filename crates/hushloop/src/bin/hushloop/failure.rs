@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use hushloop::ErrorKind;
 use hushloop_text::TextError;
 
+use crate::prompt_files::Flaw;
+
 /// The kind of an error in the arguments.
 pub const USAGE: &str = "usage";
 
@@ -28,10 +30,10 @@ pub enum Failure {
     Unanswered(#[from] Unanswered),
     #[error("cannot read the prompt from {0}: {1}. Check the path and its permissions")]
     PromptFile(PathBuf, io::Error),
-    #[error(
-        "line {1} of {0} is no prompt. Write each as one JSON string that is not empty, such as \"Hello\""
-    )]
-    PromptLine(PathBuf, usize),
+    #[error("{1} of {0} is no prompt: {2}")]
+    NoPrompt(PathBuf, String, Flaw),
+    #[error("{0} holds no messages: {1}")]
+    NoMessages(PathBuf, Flaw),
     #[error("{0} is empty. Give a file that holds text")]
     EmptyText(PathBuf),
     #[error("cannot read the text from {0}: {cause}", cause = .1.to_string().replace("the prompt", "the text"))]
@@ -68,7 +70,9 @@ impl Failure {
     pub fn kind(&self) -> &'static str {
         let kind = match self {
             Self::Library(error) => error.kind(),
-            Self::Prompt(_) | Self::PromptLine(..) | Self::EmptyText(_) => ErrorKind::Prompt,
+            Self::Prompt(_) | Self::NoPrompt(..) | Self::NoMessages(..) | Self::EmptyText(_) => {
+                ErrorKind::Prompt
+            }
             Self::PromptFile(..) | Self::TextFile(..) | Self::OverwritesPrompt(_) => ErrorKind::File,
             Self::NotAPage(_) | Self::Stdout(_) => ErrorKind::File,
             Self::Unanswered(_) => ErrorKind::Server,

@@ -11,9 +11,9 @@ use hushloop_protocol::{Hex, Reader, RequestReader};
 use crate::answers::show_answers;
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
-use crate::options::{Arithmetic, Ending, ModelChoice, Request, SchemeChoice, Threads};
+use crate::options::{Arithmetic, Choices, Ending, ModelChoice, Request, SchemeChoice, Scoring, Threads};
 use crate::prompts::{self, Asked};
-use crate::setup::{announce, load, start, start_threads, with_context, with_request, written};
+use crate::setup::{announce, load, start, start_threads, with_context, with_request, with_scoring, written};
 use crate::wording::Template;
 use crate::{keys, report};
 
@@ -42,6 +42,11 @@ pub struct Encrypt {
     pub keys: PathBuf,
     #[command(flatten)]
     pub request: Request,
+    #[command(flatten)]
+    pub scoring: Scoring,
+    /// Make the next turn of the conversation that this response ends. run needs that turn's cache
+    #[arg(long, value_name = "RESPONSE", conflicts_with = "prompts")]
+    pub after: Option<PathBuf>,
     /// The request to write
     #[arg(short, long, value_name = "REQUEST")]
     pub output: PathBuf,
@@ -60,6 +65,8 @@ pub struct Decrypt {
     #[arg(long, value_name = "REQUEST")]
     pub request: Option<PathBuf>,
     #[command(flatten)]
+    pub choices: Choices,
+    #[command(flatten)]
     pub ending: Ending,
     #[command(flatten)]
     pub threads: Threads,
@@ -77,22 +84,29 @@ pub fn manifest(arguments: Manifest, console: &mut Console) -> Result<(), Failur
 
 pub fn encrypt(arguments: Encrypt, console: &mut Console) -> Result<(), Failure> {
     start_threads(&arguments.threads)?;
-    if let Some(file) = arguments.request.file.as_ref().or(arguments.request.prompts.as_ref())
+    if let Some(file) = [&arguments.request.file, &arguments.request.messages, &arguments.request.prompts]
+        .into_iter()
+        .flatten()
+        .next()
         && matches!([file, &arguments.output].map(fs::canonicalize), [Ok(source), Ok(target)] if source == target)
     {
         return Err(Failure::OverwritesPrompt(arguments.output));
     }
     let client = keys::open(&arguments.keys, console)?;
     let (options, output) = (with_request(Options::new(), &arguments.request), &arguments.output);
+    let options = with_scoring(options, &arguments.request, arguments.scoring.score)?;
+    let history = arguments.after.as_ref().map(|response| client.history(response, &options)).transpose()?;
+    let options = history.into_iter().fold(options, Options::after);
     let (asked, mut request_id) = (prompts::read(&arguments.request, console)?, String::new());
     let on_event = |event: Event| match event {
         Event::RequestId(id) => request_id = id.into(),
         _ => console.show(event),
     };
-    match asked {
-        Asked::One(prompt) => client.encrypt(&prompt, output, &options, on_event)?,
-        Asked::Batch(prompts) => client.encrypt_batch(&prompts, output, &options, on_event)?,
+    match &asked {
+        Asked::One(prompt) => client.encrypt(prompt, output, &options, on_event)?,
+        Asked::Batch(batch) => client.encrypt_batch(&batch.prompts, output, &options, on_event)?,
     }
+    asked.save_ids(&arguments.keys, &request_id)?;
     request_id.parse().into_iter().for_each(|id| KeyFolder(&arguments.keys).log_request(id, output));
     let mut result =
         written(output, &format!("give it to the server. Its id is {request_id}"), client.params(), console);
@@ -104,15 +118,16 @@ pub fn encrypt(arguments: Encrypt, console: &mut Console) -> Result<(), Failure>
 pub fn decrypt(arguments: Decrypt, console: &mut Console) -> Result<Outcome, Failure> {
     start_threads(&arguments.threads)?;
     let client = keys::open(&arguments.keys, console)?;
-    let options = Options::new().ignore_eos(arguments.ending.ignore_eos);
+    let options = Options::new().ignore_eos(arguments.ending.ignore_eos).choices(&arguments.choices.list);
     let expected = arguments.request.as_deref().map(request_id).transpose()?;
     let answers =
         client.decrypt_all(&arguments.response, &expected.iter().fold(options, Options::answering))?;
     if let (None, Some(id)) = (expected, &answers.request_id) {
         require_fresh(id, &arguments.keys, console)?;
     }
-    let outcome = show_answers(&answers, true, client.params(), console);
-    console.json(&report::answers(&answers));
+    let ids = prompts::saved_ids(&arguments.keys, &answers)?;
+    let outcome = show_answers(&answers, &ids, true, client.params(), console);
+    console.json(&report::answers(&answers, &ids));
     Ok(outcome)
 }
 

@@ -1,17 +1,19 @@
 //! The `generate` command.
 
 use clap::{Args, ValueEnum};
-use hushloop::Event;
+use hushloop::{Event, Input};
 
 use crate::answers::{
-    note_length, outcome_of, show_checks, show_in_batch, warn_if_end_tied, warn_if_unsound,
+    note_length, outcome_of, show_alone, show_checks, show_in_batch, warn_if_end_tied, warn_if_unsound,
 };
 use crate::console::Console;
 use crate::failure::{Failure, Outcome};
-use crate::options::{Arithmetic, DeviceChoice, Ending, ModelChoice, Optimizations, Request};
+use crate::options::{Arithmetic, Choices, DeviceChoice, Ending, ModelChoice, Optimizations, Request};
 use crate::prompts::{self, Asked};
 use crate::report;
-use crate::setup::{load, start, warn_if_insecure, with_context, with_optimizations, with_request};
+use crate::setup::{
+    load, start, warn_if_insecure, with_context, with_optimizations, with_request, with_scoring,
+};
 
 #[derive(Args)]
 pub struct Generate {
@@ -19,6 +21,11 @@ pub struct Generate {
     pub model: ModelChoice,
     #[command(flatten)]
     pub request: Request,
+    #[command(flatten)]
+    pub choices: Choices,
+    /// A follow-up to the answer, which goes on from the kept cache. Repeat it for more turns
+    #[arg(long, value_name = "TEXT", conflicts_with = "prompts")]
+    pub then: Vec<String>,
     #[command(flatten)]
     pub ending: Ending,
     /// How to compute
@@ -57,6 +64,13 @@ pub fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, F
     if arguments.device.named.kind() != "cpu" && arguments.mode != Mode::Encrypted {
         return Err(Failure::NoEffect("--device", "--mode simulate or plain"));
     }
+    let choices = &arguments.choices.list;
+    if arguments.verify && !choices.is_empty() {
+        return Err(Failure::NoEffect("--verify", "--choice"));
+    }
+    // In a conversation, -n is for the turns before the one that is scored.
+    let is_one_step = !choices.is_empty() && arguments.then.is_empty();
+    let options = with_scoring(options, &arguments.request, is_one_step)?.choices(choices);
     let asked = prompts::read(&arguments.request, console)?;
     let options = arguments.device.opened_for(options)?;
     let options = with_context(with_request(options, &arguments.request), arguments.context);
@@ -80,21 +94,44 @@ pub fn generate(arguments: Generate, console: &mut Console) -> Result<Outcome, F
         console.show(event);
     };
     let generations = match asked {
-        Asked::One(prompt) => {
+        Asked::One(prompt) if arguments.then.is_empty() => {
             let generation = hushloop::generate(&model, &prompt, &options, on_event)?;
-            console.end_text();
-            warn_if_end_tied("", &generation.answer, console);
+            if generation.answer.scores.is_some() {
+                show_alone(&generation.answer, "", console);
+            } else {
+                console.end_text();
+                warn_if_end_tied("", &generation.answer, console);
+            }
             show_checks(&generation, "", console);
             console.json(&report::generation(&generation));
             vec![generation]
         }
-        Asked::Batch(prompts) => {
-            let generations = hushloop::generate_batch(&model, &prompts, &options, on_event)?;
+        Asked::One(prompt) => {
+            let turns =
+                Vec::from_iter([prompt].into_iter().chain(arguments.then.iter().cloned().map(Input::Text)));
+            let generations = hushloop::generate_chat(&model, &turns, &options, on_event)?;
             for (number, generation) in (1..).zip(&generations) {
-                show_in_batch(number, &generation.answer, console);
+                show_alone(&generation.answer, &format!(" of turn {number}"), console);
+                show_checks(generation, &format!("in turn {number}, "), console);
+            }
+            console.json(&report::chat(&generations));
+            if generations.len() < turns.len() {
+                console.note(&format!(
+                    "warning: a value left its range in turn {}, so no turn can follow it",
+                    generations.len()
+                ));
+                return Ok(Outcome::CutShort);
+            }
+            generations
+        }
+        Asked::Batch(batch) => {
+            let generations = hushloop::generate_batch(&model, &batch.prompts, &options, on_event)?;
+            let ids = if batch.has_ids() { &batch.ids[..] } else { &[] };
+            for (number, generation) in (1..).zip(&generations) {
+                show_in_batch(number, &generation.answer, ids, console);
                 show_checks(generation, &format!("in prompt {number}, "), console);
             }
-            console.json(&report::batch(&generations));
+            console.json(&report::batch(&generations, ids));
             generations
         }
     };

@@ -11,6 +11,7 @@ mod generate;
 mod keys;
 mod options;
 mod planning;
+mod prompt_files;
 mod prompts;
 mod remote;
 mod report;

@@ -109,12 +109,18 @@ pub struct Request {
     /// Read the private text from a file
     #[arg(short, long, conflicts_with = "prompt")]
     pub file: Option<PathBuf>,
-    /// Answer several prompts in one request: a file with one JSON string on each line
+    /// Read a whole chat from a file: a JSON list of objects with role and content. All of it is encrypted
     #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "file"])]
+    pub messages: Option<PathBuf>,
+    /// Answer several prompts in one request: JSON Lines or a JSON array, of strings or of objects with prompt or messages and any id, or a .txt file with a prompt a line
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "file", "messages"])]
     pub prompts: Option<PathBuf>,
-    /// Tokens to generate
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 4, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
-    pub tokens: usize,
+    /// Encrypted text with which the answer starts. It is not printed
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub answer_prefix: Option<String>,
+    /// Tokens to generate [default: 4]
+    #[arg(short = 'n', long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
+    pub tokens: Option<usize>,
     #[command(flatten)]
     pub padding: PaddingChoice,
     #[command(flatten)]
@@ -125,6 +131,20 @@ pub struct Request {
     pub variables: Variables,
     #[command(flatten)]
     pub sampling: Sampling,
+}
+
+#[derive(Args)]
+pub struct Scoring {
+    /// Ask for the next token's logits, and no tokens. --choice reads them
+    #[arg(long)]
+    pub score: bool,
+}
+
+#[derive(Args)]
+pub struct Choices {
+    /// Print the probability of this answer among the choices. Repeat it for each. The server never learns them
+    #[arg(long = "choice", value_name = "TEXT", allow_hyphen_values = true)]
+    pub list: Vec<String>,
 }
 
 #[derive(Args)]

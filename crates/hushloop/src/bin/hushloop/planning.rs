@@ -11,13 +11,13 @@ use hushloop::{Event, Options, Subject};
 
 use crate::console::Console;
 use crate::failure::Failure;
-use crate::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations, Request, Revision};
+use crate::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations, Request, Revision, Scoring};
 use crate::prompts::{self, Asked};
-use crate::setup::{load, start, with_context, with_optimizations, with_request};
+use crate::setup::{load, start, with_context, with_optimizations, with_request, with_scoring};
 
 #[derive(Args)]
 #[command(
-    group = ArgGroup::new("length").args(["prompt", "file", "prompts", "prompt_tokens"]),
+    group = ArgGroup::new("length").args(["prompt", "file", "messages", "prompts", "prompt_tokens"]),
     mut_arg("prompt", |prompt| prompt.help("The prompt, which is only counted [default: standard input]")),
 )]
 pub struct Plan {
@@ -31,6 +31,20 @@ pub struct Plan {
     pub prompt_tokens: Option<usize>,
     #[command(flatten)]
     pub request: Request,
+    #[command(flatten)]
+    pub scoring: Scoring,
+    /// Taken as by generate, where it implies --score.
+    #[arg(long, hide = true, allow_hyphen_values = true)]
+    pub choice: Vec<String>,
+    /// Plan a first turn whose cache is kept, which calibrates the model for the whole context
+    #[arg(long)]
+    pub keep: bool,
+    /// Plan a follow-up to this response. It takes no keys
+    #[arg(long, value_name = "RESPONSE")]
+    pub after: Option<PathBuf>,
+    /// Plan a follow-up to a first turn of this many prompt tokens, and as many new tokens as -n
+    #[arg(long, value_name = "N", conflicts_with = "after")]
+    pub after_tokens: Option<NonZeroUsize>,
     /// Also print the steps, the stages, the barriers, the keys' security and each choice of scheme
     #[arg(long)]
     pub details: bool,
@@ -62,7 +76,15 @@ pub struct Plan {
 
 pub fn plan(arguments: Plan, console: &mut Console) -> Result<(), Failure> {
     let options = with_optimizations(start(&arguments.arithmetic)?.0, &arguments.optimizations)?;
-    let mut options = with_request(with_context(options, arguments.context), &arguments.request);
+    let options =
+        with_request(with_context(options, arguments.context), &arguments.request).keep(arguments.keep);
+    let options = arguments.after.iter().fold(options, Options::plan_after);
+    let options = arguments.after_tokens.into_iter().fold(options, Options::plan_after_tokens);
+    let is_scoring = arguments.scoring.score || !arguments.choice.is_empty();
+    let mut options = match arguments.after_tokens {
+        Some(_) => options.score(is_scoring),
+        None => with_scoring(options, &arguments.request, is_scoring)?,
+    };
     let asked =
         arguments.prompt_tokens.is_none().then(|| prompts::read(&arguments.request, console)).transpose()?;
     if let Some(path) = &arguments.report {
@@ -84,7 +106,7 @@ pub fn plan(arguments: Plan, console: &mut Console) -> Result<(), Failure> {
     let on_event = |event: Event| console.show(event);
     let forecast = match asked {
         Some(Asked::One(prompt)) => hushloop::plan_prompt(subject, &prompt, &options, on_event)?,
-        Some(Asked::Batch(prompts)) => hushloop::plan_batch(subject, &prompts, &options, on_event)?,
+        Some(Asked::Batch(batch)) => hushloop::plan_batch(subject, &batch.prompts, &options, on_event)?,
         None => hushloop::plan(subject, arguments.prompt_tokens.unwrap_or_default(), &options, on_event)?,
     };
     console.end_stage();

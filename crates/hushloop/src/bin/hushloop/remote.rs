@@ -4,17 +4,18 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use hushloop::{Client, Job, JobStatus, Options, Remote};
+use hushloop::{Client, Event, Job, JobStatus, Options, Remote};
+use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
 use crate::answers::show_answers;
 use crate::console::{Console, duration};
 use crate::failure::{Failure, Outcome, Unanswered};
 use crate::keys::{OwnCopy, unlocking};
-use crate::options::{Arithmetic, Ending, Request, Threads};
+use crate::options::{Arithmetic, Choices, Ending, Request, Scoring, Threads};
 use crate::prompts::{self, Asked};
 use crate::report;
-use crate::setup::{start, start_threads, warn_if_insecure, with_request};
+use crate::setup::{start, start_threads, warn_if_insecure, with_request, with_scoring};
 
 #[derive(Args)]
 pub struct Address {
@@ -42,6 +43,17 @@ pub struct Submit {
     /// With --wait, go on past the model's end token
     #[arg(long, requires = "wait")]
     ignore_eos: bool,
+    /// With --wait, print the probability of this answer among the choices. It implies --score
+    #[arg(long, value_name = "TEXT", requires = "wait", allow_hyphen_values = true)]
+    choice: Vec<String>,
+    #[command(flatten)]
+    scoring: Scoring,
+    /// Have the server keep the job's encrypted KV cache, for follow-ups
+    #[arg(long, conflicts_with = "prompts")]
+    keep: bool,
+    /// Make the next turn after this job, by its id or its label. Its cache is kept in turn
+    #[arg(long, value_name = "JOB", conflicts_with = "prompts")]
+    after: Option<String>,
     #[command(flatten)]
     own_copy: OwnCopy,
     #[command(flatten)]
@@ -83,6 +95,8 @@ pub struct Fetch {
     #[arg(long)]
     wait: bool,
     #[command(flatten)]
+    choices: Choices,
+    #[command(flatten)]
     ending: Ending,
     #[command(flatten)]
     threads: Threads,
@@ -95,11 +109,28 @@ pub fn submit(arguments: Submit, console: &mut Console) -> Result<Outcome, Failu
     let remote = arguments.label.iter().try_fold(remote, |remote, label| remote.labelling(label))?;
     let (options, keys) = (with_request(options, &arguments.request), &arguments.keys);
     let options = unlocking(keys, arguments.own_copy.applied_to(options), console)?;
-    let job = match prompts::read(&arguments.request, console)? {
-        Asked::One(prompt) => remote.submit(keys, &prompt, &options, |event| console.show(event))?,
-        Asked::Batch(prompts) => {
-            remote.submit_batch(keys, &prompts, &options, |event| console.show(event))?
-        }
+    let options =
+        with_scoring(options, &arguments.request, arguments.scoring.score || !arguments.choice.is_empty())?;
+    let mut options = options.choices(&arguments.choice).keep(arguments.keep || arguments.after.is_some());
+    let asked = prompts::read(&arguments.request, console)?;
+    if let Some(name) = &arguments.after {
+        let client = remote.open_keys(keys, &options, |event| console.show(event))?;
+        let earlier = remote.find(keys, name, |event| console.show(event))?;
+        options =
+            options.clone().after(remote.history(&client, &earlier, &options, |event| console.show(event))?);
+    }
+    let on_event = |event: Event| match event {
+        // The ids come first, so that a kill leaves no job without them.
+        Event::RequestId(id) => asked.save_ids(keys, id).unwrap_or_else(|error| {
+            console.note(&format!(
+                "warning: the results will come in the file's order and without their ids: {error}"
+            ))
+        }),
+        _ => console.show(event),
+    };
+    let job = match &asked {
+        Asked::One(prompt) => remote.submit(keys, prompt, &options, on_event)?,
+        Asked::Batch(batch) => remote.submit_batch(keys, &batch.prompts, &options, on_event)?,
     };
     console.end_stage();
     if arguments.wait {
@@ -111,7 +142,14 @@ pub fn submit(arguments: Submit, console: &mut Console) -> Result<Outcome, Failu
         let mut ended = remote.wait(&job.id, |event| console.show(event))?;
         // The response is held to the id that this process drew, whatever the server says now.
         ended.request_id = job.request_id;
-        return show_result(&remote, &client, ended, &options.ignore_eos(arguments.ignore_eos), console);
+        return show_result(
+            &remote,
+            &client,
+            keys,
+            ended,
+            &options.ignore_eos(arguments.ignore_eos),
+            console,
+        );
     }
     warn_if_insecure(params, console);
     let mut fields = job_fields(&job, arguments.label.as_deref());
@@ -161,19 +199,23 @@ pub fn delete(arguments: NamedJob, console: &mut Console) -> Result<(), Failure>
 pub fn fetch(arguments: Fetch, console: &mut Console) -> Result<Outcome, Failure> {
     start_threads(&arguments.threads)?;
     let remote = connect(&arguments.address, console)?;
-    let options =
-        unlocking(&arguments.keys, Options::new().ignore_eos(arguments.ending.ignore_eos), console)?;
+    let options = unlocking(
+        &arguments.keys,
+        Options::new().ignore_eos(arguments.ending.ignore_eos).choices(&arguments.choices.list),
+        console,
+    )?;
     let client = remote.open_keys(&arguments.keys, &options, |event| console.show(event))?;
     let mut job = remote.find(&arguments.keys, &arguments.job, |event| console.show(event))?;
     if arguments.wait {
         job = remote.wait(&job.id, |event| console.show(event))?;
     }
-    show_result(&remote, &client, job, &options, console)
+    show_result(&remote, &client, &arguments.keys, job, &options, console)
 }
 
 fn show_result(
     remote: &Remote,
     client: &Client,
+    keys: &Path,
     job: Job,
     options: &Options,
     console: &mut Console,
@@ -181,10 +223,16 @@ fn show_result(
     let mut outcome = Err(Unanswered::NotYet(job.status.name()));
     if job.tokens_done > 0 {
         let answers = remote.fetch_all(client, &job, options, |event| console.show(event))?;
-        outcome = Ok(show_answers(&answers, job.status == JobStatus::Completed, client.params(), console));
-        let mut fields = report::answers(&answers);
+        let ids = prompts::saved_ids(keys, &answers)?;
+        outcome =
+            Ok(show_answers(&answers, &ids, job.status == JobStatus::Completed, client.params(), console));
+        let mut fields = report::answers(&answers, &ids);
         fields["id"] = job.id.into();
-        fields["status"] = job.status.name().into();
+        fields["job_status"] = job.status.name().into();
+        // The scores of a lone prompt have a status of their own.
+        if fields["status"].is_null() {
+            fields["status"] = job.status.name().into();
+        }
         console.json(&fields);
     }
     match job.status {
@@ -246,6 +294,8 @@ fn job_fields(job: &Job, label: Option<&str>) -> Value {
         "seconds_to_start": job.seconds_to_start,
         "waiting_for": job.waiting_for,
         "error": job.error,
+        "cache_bytes": job.cache_bytes,
+        "after": job.after,
     })
 }
 
@@ -256,6 +306,7 @@ fn summary(job: &Job) -> String {
         job.queue_position.filter(|&place| place > 0).map(|place| format!(", number {place} in the queue"));
     let start = job.seconds_to_start.map(|seconds| format!(", starts in about {}", duration(seconds)));
     let error = job.error.as_ref().map(|reason| format!("; {reason}"));
-    let more: String = [left, waiting, place, start, error].into_iter().flatten().collect();
+    let kept = job.cache_bytes.map(|bytes| format!(", with a kept cache of {}", HumanBytes(bytes)));
+    let more: String = [kept, left, waiting, place, start, error].into_iter().flatten().collect();
     format!("{}: {} of {} tokens{more}", job.status.name(), job.tokens_done, job.new_tokens)
 }

@@ -4,14 +4,19 @@ use hushloop::{Answer, Answers, FileInfo, Generation, Step, Token, Verification}
 use serde_json::{Value, json};
 
 pub fn answer(answer: &Answer) -> Value {
+    if let Some(scores) = &answer.scores {
+        let choices =
+            scores.choices.iter().map(|own| json!({ "text": own.text, "probability": own.probability }));
+        return json!({ "choices": Vec::from_iter(choices), "status": scores.status.name(), "secure": answer.secure });
+    }
     let tokens: Vec<_> = answer.tokens.iter().map(token).collect();
     json!({ "text": answer.text, "secure": answer.secure, "tokens": tokens, "finish_reason": answer.finish_reason.name(),
         "end_status": answer.end_status.map(|status| status.name()) })
 }
 
 /// A lone answer's own fields, or those of each answer of a batch.
-pub fn answers(answers: &Answers) -> Value {
-    let each: Vec<_> = answers.each.iter().map(answer).collect();
+pub fn answers(answers: &Answers, ids: &[Value]) -> Value {
+    let each = with_ids(answers.each.iter().map(answer).collect(), ids);
     let mut fields = if answers.is_batch {
         json!({ "results": each, "secure": each[0]["secure"] })
     } else {
@@ -48,9 +53,20 @@ pub fn generation(generation: &Generation) -> Value {
     fields
 }
 
-pub fn batch(generations: &[Generation]) -> Value {
-    let results: Vec<_> = generations.iter().map(result).collect();
+pub fn batch(generations: &[Generation], ids: &[Value]) -> Value {
+    let results = with_ids(generations.iter().map(result).collect(), ids);
     json!({ "results": results, "secure": generations[0].answer.secure, "steps": steps(&generations[0].steps) })
+}
+
+pub fn chat(turns: &[Generation]) -> Value {
+    json!({ "turns": Vec::from_iter(turns.iter().map(generation)), "secure": turns[0].answer.secure })
+}
+
+fn with_ids(mut results: Vec<Value>, ids: &[Value]) -> Vec<Value> {
+    for (result, id) in results.iter_mut().zip(ids).filter(|(_, id)| !id.is_null()) {
+        result["id"] = id.clone();
+    }
+    results
 }
 
 fn result(generation: &Generation) -> Value {
@@ -95,6 +111,10 @@ pub fn file(info: &FileInfo) -> Value {
         fields["prompt_tokens"] = json!(job.prompt_tokens);
         fields["padded"] = json!(job.padded);
         fields["new_tokens"] = json!(job.new_tokens);
+        fields["score"] = json!(job.score);
+        if let Some(after) = &job.after {
+            (fields["after"], fields["earlier_tokens"]) = (json!(after), json!(job.earlier_tokens));
+        }
         if !job.batch.is_empty() {
             fields["batch"] = json!(job.batch);
         }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use hushloop::Event;
+use hushloop::{Event, Options};
 use hushloop_cluster::{Assignment, Cluster, ClusterReport};
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ use crate::console::Console;
 use crate::failure::{Failure, Outcome};
 use crate::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations};
 use crate::report;
-use crate::setup::{load, start, with_optimizations, written};
+use crate::setup::{file_written, load, start, with_optimizations, written};
 
 #[derive(Args)]
 pub struct Run {
@@ -25,6 +25,12 @@ pub struct Run {
     /// The response to write
     #[arg(short, long, value_name = "RESPONSE")]
     pub output: PathBuf,
+    /// Keep the job's encrypted KV cache in this file, for follow-ups
+    #[arg(long, value_name = "FILE", conflicts_with = "split")]
+    pub save_cache: Option<PathBuf>,
+    /// Answer a follow-up from the cache that its earlier turn kept
+    #[arg(long, value_name = "FILE", conflicts_with = "split")]
+    pub from_cache: Option<PathBuf>,
     #[command(flatten)]
     pub splitting: Splitting,
     #[command(flatten)]
@@ -61,11 +67,16 @@ pub fn run(arguments: Run, console: &mut Console) -> Result<Outcome, Failure> {
     let (options, params) = start(&arguments.arithmetic)?;
     let options = with_optimizations(options, &arguments.optimizations)?;
     let options = arguments.device.opened_for(options)?;
+    let options = arguments.save_cache.iter().fold(options, Options::save_cache);
+    let options = arguments.from_cache.iter().fold(options, Options::read_cache);
     let model = load(&arguments.model, console)?;
     let Run { eval_keys, request, output, .. } = &arguments;
     let steps = hushloop::run(&model, eval_keys, request, output, &options, |event| console.show(event))?;
     let mut result = written(output, "give it to the client", params, console);
     result["steps"] = report::steps(&steps);
+    if let Some(cache) = &arguments.save_cache {
+        result["cache"] = file_written(cache, "--from-cache goes on from it", console);
+    }
     console.json(&result);
     Ok(Outcome::Done)
 }

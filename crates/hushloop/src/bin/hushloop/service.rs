@@ -17,7 +17,7 @@ use crate::wording::Template;
 pub struct Serve {
     #[command(flatten)]
     model: ModelChoice,
-    /// The folder for the queue, the keys and the results
+    /// The folder for the queue, the keys, the results and the kept caches
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
     /// The address to listen on. Any but loopback needs --api-key-file [default: 127.0.0.1]
@@ -44,7 +44,13 @@ pub struct Serve {
     /// The unfinished jobs that one token may have [default: 64]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     max_queue: Option<u32>,
-    /// How long ended jobs and unused keys are kept [default: 14]
+    /// The GiB of kept caches that one token may have, or 0 to keep none [default: 32]
+    #[arg(long, value_name = "GIB")]
+    max_cache: Option<u32>,
+    /// Refuse jobs that ask for the next token's logits. A classifier still gives its labels
+    #[arg(long)]
+    no_scoring: bool,
+    /// How long ended jobs, their caches and unused keys are kept [default: 14]
     #[arg(long, value_name = "DAYS", value_parser = value_parser!(u64).range(1..=36_500))]
     keep_days: Option<u64>,
     /// How long a connection may stay silent [default: 30]
@@ -65,7 +71,7 @@ pub struct Serve {
 
 impl Serve {
     fn server_options(&self) -> ServerOptions {
-        let mut options = ServerOptions::new();
+        let mut options = ServerOptions::new().scoring(!self.no_scoring);
         options = self.host.iter().fold(options, ServerOptions::host);
         options = self.port.into_iter().fold(options, ServerOptions::port);
         options = self.api_key_file.iter().fold(options, ServerOptions::api_key_file);
@@ -74,6 +80,8 @@ impl Serve {
             self.tls_cert.iter().zip(&self.tls_key).fold(options, |all, (chain, key)| all.tls(chain, key));
         options = self.max_keys.into_iter().fold(options, ServerOptions::max_keys);
         options = self.max_queue.into_iter().fold(options, ServerOptions::max_queue);
+        let cache = self.max_cache.map(|gibibytes| u64::from(gibibytes) << 30);
+        options = cache.into_iter().fold(options, ServerOptions::max_cache_bytes);
         let keep = self.keep_days.map(|days| Duration::from_secs(days * 24 * 60 * 60));
         options = keep.into_iter().fold(options, ServerOptions::keep);
         self.idle_timeout.map(Duration::from_secs).into_iter().fold(options, ServerOptions::idle_timeout)

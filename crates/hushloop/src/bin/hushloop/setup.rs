@@ -28,7 +28,19 @@ pub fn start_threads(threads: &Threads) -> Result<(), Failure> {
 pub fn with_request(options: Options, request: &Request) -> Options {
     let options = request.template.applied_to(request.sampling.applied_to(options));
     let options = request.padding.applied_to(options);
-    request.variables.applied_to(request.system.applied_to(options)).tokens(request.tokens)
+    let options = request
+        .tokens
+        .into_iter()
+        .fold(request.answer_prefix.iter().fold(options, Options::answer_prefix), Options::tokens);
+    request.variables.applied_to(request.system.applied_to(options))
+}
+
+/// Has `options` ask for logits if `is_scoring`, which is one step.
+pub fn with_scoring(options: Options, request: &Request, is_scoring: bool) -> Result<Options, Failure> {
+    if is_scoring && request.tokens.is_some_and(|tokens| tokens > 1) {
+        return Err(Failure::NoEffect("-n", "--score or --choice"));
+    }
+    Ok(options.score(is_scoring))
 }
 
 pub fn with_context(options: Options, context: Option<usize>) -> Options {
@@ -56,11 +68,18 @@ pub fn announce(path: &Path, advice: &str, params: Params, console: &mut Console
 
 /// Says that a file was written, and returns the same as JSON.
 pub fn written(path: &Path, advice: &str, params: Params, console: &mut Console) -> serde_json::Value {
-    let bytes = fs::metadata(path).map_or(0, |about| about.len());
     console.end_stage();
     warn_if_insecure(params, console);
+    let mut fields = file_written(path, advice, console);
+    fields["secure"] = params.is_secure().into();
+    fields
+}
+
+/// The same for a further file of one command.
+pub fn file_written(path: &Path, advice: &str, console: &Console) -> serde_json::Value {
+    let bytes = fs::metadata(path).map_or(0, |about| about.len());
     console.note(&format!("Wrote {} ({}): {advice}", path.display(), HumanBytes(bytes)));
-    json!({ "path": path.to_string_lossy(), "bytes": bytes, "secure": params.is_secure() })
+    json!({ "path": path.to_string_lossy(), "bytes": bytes })
 }
 
 pub fn warn_if_insecure(params: Params, console: &Console) {
