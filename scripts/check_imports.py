@@ -2,7 +2,7 @@
 
 Usage: python scripts/check_imports.py
 
-A module is a file or a folder directly under `src`, or under the program's own folder. A name that the
+A module is a file or a folder directly under `src`, or under the command line's `src/cli`. A name that the
 crate's root re-exports counts for the module that defines it. Comments and unit tests are left out.
 """
 
@@ -33,25 +33,27 @@ def imports(root: Path) -> dict[str, set[str]]:
     for module, names in re.findall(r"\buse (?:self::|crate::)?(\w+)::([^;]+);", code):
         owners |= {name: module for name in re.findall(r"\w+", names) if module in modules}
     graph: dict[str, set[str]] = {}
+    start = f"crate::{folder.name}" if root.name == "mod.rs" else "crate"
     for module in modules:
         graph[module] = set()
         for path in [*folder.glob(f"{module}.rs"), *folder.glob(f"{module}/**/*.rs")]:
             is_outermost = folder in (path.parent, path.parent.parent if path.name == "mod.rs" else None)
-            names = first_names(code_of(path), "(?:crate|super)" if is_outermost else "crate")
+            names = first_names(code_of(path), f"(?:{start}|super)" if is_outermost else start)
             graph[module] |= {owners[name] for name in names if name in owners and path.name != "tests.rs"}
         graph[module].discard(module)
     return graph
 
 
 def main() -> None:
-    crates = Path(__file__).parent.parent / "crates"
-    roots, cycles = sorted([*crates.glob("*/src/lib.rs"), *crates.glob("*/src/bin/*/main.rs")]), 0
+    top = Path(__file__).parent.parent
+    patterns = ["crates/*/src/lib.rs", "crates/*/src/cli/mod.rs", "python/src/lib.rs"]
+    roots, cycles = sorted(root for pattern in patterns for root in top.glob(pattern)), 0
     for root in roots:
         try:
             TopologicalSorter(imports(root)).prepare()
         except CycleError as error:
             cycles += 1
-            print(f"{root.relative_to(crates)}: {' imports '.join(reversed(error.args[1]))}")
+            print(f"{root.relative_to(top)}: {' imports '.join(reversed(error.args[1]))}")
     print(f"{cycles} of {len(roots)} crate roots have an import cycle")
     sys.exit(cycles > 0)
 

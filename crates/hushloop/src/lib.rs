@@ -64,8 +64,13 @@
 //! - Work runs on [rayon](https://docs.rs/rayon)'s current pool: all cores, unless `RAYON_NUM_THREADS` is set.
 //! - An answer can be unsound without an [`Error`]: look at each token's [`Status`].
 
+// The command line names the library as any other user does.
+extern crate self as hushloop;
+
 mod bench;
 mod calibration;
+#[doc(hidden)]
+pub mod cli;
 mod client;
 mod engine;
 mod error;

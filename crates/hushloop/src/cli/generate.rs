@@ -3,15 +3,15 @@
 use clap::{Args, ValueEnum};
 use hushloop::{Event, Input};
 
-use crate::answers::{
+use crate::cli::answers::{
     note_length, outcome_of, show_alone, show_checks, show_in_batch, warn_if_end_tied, warn_if_unsound,
 };
-use crate::console::Console;
-use crate::failure::{Failure, Outcome};
-use crate::options::{Arithmetic, Choices, DeviceChoice, Ending, ModelChoice, Optimizations, Request};
-use crate::prompts::{self, Asked};
-use crate::report;
-use crate::setup::{
+use crate::cli::console::Console;
+use crate::cli::failure::{Failure, Outcome};
+use crate::cli::options::{Arithmetic, Choices, DeviceChoice, Ending, ModelChoice, Optimizations, Request};
+use crate::cli::prompts::{self, Asked};
+use crate::cli::report;
+use crate::cli::setup::{
     load, start, warn_if_insecure, with_context, with_optimizations, with_request, with_scoring,
 };
 

@@ -4,10 +4,10 @@ use hushloop::{Options, Schemes};
 use hushloop_bench::ModelReport;
 
 use super::{arguments, setting, with_setting};
-use crate::accuracy::read_text;
-use crate::console::Console;
-use crate::failure::Failure;
-use crate::setup::{load, start};
+use crate::cli::accuracy::read_text;
+use crate::cli::console::Console;
+use crate::cli::failure::Failure;
+use crate::cli::setup::{load, start};
 
 pub fn run(arguments: &arguments::Model, console: &mut Console) -> Result<(), Failure> {
     let &arguments::Model { context, window, windows, .. } = arguments;

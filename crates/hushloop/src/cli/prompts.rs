@@ -10,10 +10,10 @@ use hushloop_client::{ClientError, KeyFolder};
 use hushloop_text::{TextError, read_prompt};
 use serde_json::Value;
 
-use crate::console::Console;
-use crate::failure::Failure;
-use crate::options::Request;
-use crate::prompt_files::{Batch, messages_of};
+use crate::cli::console::Console;
+use crate::cli::failure::Failure;
+use crate::cli::options::Request;
+use crate::cli::prompt_files::{Batch, messages_of};
 
 /// Far beyond the context of any model that can run, and quick to tokenise.
 const MAX_PROMPT_BYTES: usize = 1 << 20;

@@ -7,9 +7,9 @@ use hushloop::{Model, Optimization, Options, Params};
 use indicatif::HumanBytes;
 use serde_json::json;
 
-use crate::console::Console;
-use crate::failure::Failure;
-use crate::options::{Arithmetic, ModelChoice, Optimizations, Request, Threads};
+use crate::cli::console::Console;
+use crate::cli::failure::Failure;
+use crate::cli::options::{Arithmetic, ModelChoice, Optimizations, Request, Threads};
 
 /// Starts the threads. Returns options that name the preset only if the user did, and the preset in force.
 pub fn start(arithmetic: &Arithmetic) -> Result<(Options, Params), Failure> {

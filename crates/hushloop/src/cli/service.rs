@@ -7,11 +7,11 @@ use clap::{Args, value_parser};
 use hushloop::{Server, ServerOptions};
 use serde_json::json;
 
-use crate::console::Console;
-use crate::failure::Failure;
-use crate::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations};
-use crate::setup::{load, start, warn_if_insecure, with_context, with_optimizations};
-use crate::wording::Template;
+use crate::cli::console::Console;
+use crate::cli::failure::Failure;
+use crate::cli::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations};
+use crate::cli::setup::{load, start, warn_if_insecure, with_context, with_optimizations};
+use crate::cli::wording::Template;
 
 #[derive(Args)]
 pub struct Serve {

@@ -11,10 +11,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use self::arguments::Bench;
-use crate::console::Console;
-use crate::failure::Failure;
-use crate::options::Arithmetic;
-use crate::setup::{start, start_threads, warn_if_insecure};
+use crate::cli::console::Console;
+use crate::cli::failure::Failure;
+use crate::cli::options::Arithmetic;
+use crate::cli::setup::{start, start_threads, warn_if_insecure};
 
 pub fn execute(bench: Bench, console: &mut Console) -> Result<(), Failure> {
     match bench {

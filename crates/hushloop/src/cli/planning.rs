@@ -9,11 +9,11 @@ use clap::builder::RangedU64ValueParser;
 use clap::{ArgGroup, Args};
 use hushloop::{Event, Options, Subject};
 
-use crate::console::Console;
-use crate::failure::Failure;
-use crate::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations, Request, Revision, Scoring};
-use crate::prompts::{self, Asked};
-use crate::setup::{load, start, with_context, with_optimizations, with_request, with_scoring};
+use crate::cli::console::Console;
+use crate::cli::failure::Failure;
+use crate::cli::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations, Request, Revision, Scoring};
+use crate::cli::prompts::{self, Asked};
+use crate::cli::setup::{load, start, with_context, with_optimizations, with_request, with_scoring};
 
 #[derive(Args)]
 #[command(

@@ -8,14 +8,14 @@ use hushloop::{Client, Event, Job, JobStatus, Options, Remote};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
 
-use crate::answers::show_answers;
-use crate::console::{Console, duration};
-use crate::failure::{Failure, Outcome, Unanswered};
-use crate::keys::{OwnCopy, unlocking};
-use crate::options::{Arithmetic, Choices, Ending, Request, Scoring, Threads};
-use crate::prompts::{self, Asked};
-use crate::report;
-use crate::setup::{start, start_threads, warn_if_insecure, with_request, with_scoring};
+use crate::cli::answers::show_answers;
+use crate::cli::console::{Console, duration};
+use crate::cli::failure::{Failure, Outcome, Unanswered};
+use crate::cli::keys::{OwnCopy, unlocking};
+use crate::cli::options::{Arithmetic, Choices, Ending, Request, Scoring, Threads};
+use crate::cli::prompts::{self, Asked};
+use crate::cli::report;
+use crate::cli::setup::{start, start_threads, warn_if_insecure, with_request, with_scoring};
 
 #[derive(Args)]
 pub struct Address {

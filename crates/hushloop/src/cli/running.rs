@@ -7,11 +7,11 @@ use hushloop::{Event, Options};
 use hushloop_cluster::{Assignment, Cluster, ClusterReport};
 use serde_json::{Value, json};
 
-use crate::console::Console;
-use crate::failure::{Failure, Outcome};
-use crate::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations};
-use crate::report;
-use crate::setup::{file_written, load, start, with_optimizations, written};
+use crate::cli::console::Console;
+use crate::cli::failure::{Failure, Outcome};
+use crate::cli::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations};
+use crate::cli::report;
+use crate::cli::setup::{file_written, load, start, with_optimizations, written};
 
 #[derive(Args)]
 pub struct Run {

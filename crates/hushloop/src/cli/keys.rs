@@ -7,10 +7,10 @@ use clap::Args;
 use hushloop::{Client, Options};
 use hushloop_client::{EVALUATION_FILE, KeyFolder, SECRET_FILE};
 
-use crate::console::Console;
-use crate::failure::Failure;
-use crate::options::{Arithmetic, Revision};
-use crate::setup::{announce, start};
+use crate::cli::console::Console;
+use crate::cli::failure::Failure;
+use crate::cli::options::{Arithmetic, Revision};
+use crate::cli::setup::{announce, start};
 
 const PASSPHRASE: &str = "HUSHLOOP_PASSPHRASE";
 

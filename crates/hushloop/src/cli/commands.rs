@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
-use crate::bench::Bench;
-use crate::console::Console;
-use crate::failure::{Failure, Outcome};
+use crate::cli::bench::Bench;
+use crate::cli::console::Console;
+use crate::cli::failure::{Failure, Outcome};
 #[cfg(feature = "server")]
-use crate::service;
-use crate::{accuracy, bench, files, generate, keys, planning, remote, report, running};
+use crate::cli::service;
+use crate::cli::{accuracy, bench, files, generate, keys, planning, remote, report, running};
 
 const EXIT_CODES: &str =
     "Exit codes: 0 done, 1 failed, 2 wrong usage, 3 the answer was cut short because a value left its range.";

@@ -8,14 +8,18 @@ use hushloop::{Event, Options};
 use hushloop_client::KeyFolder;
 use hushloop_protocol::{Hex, Reader, RequestReader};
 
-use crate::answers::show_answers;
-use crate::console::Console;
-use crate::failure::{Failure, Outcome};
-use crate::options::{Arithmetic, Choices, Ending, ModelChoice, Request, SchemeChoice, Scoring, Threads};
-use crate::prompts::{self, Asked};
-use crate::setup::{announce, load, start, start_threads, with_context, with_request, with_scoring, written};
-use crate::wording::Template;
-use crate::{keys, report};
+use crate::cli::answers::show_answers;
+use crate::cli::console::Console;
+use crate::cli::failure::{Failure, Outcome};
+use crate::cli::options::{
+    Arithmetic, Choices, Ending, ModelChoice, Request, SchemeChoice, Scoring, Threads,
+};
+use crate::cli::prompts::{self, Asked};
+use crate::cli::setup::{
+    announce, load, start, start_threads, with_context, with_request, with_scoring, written,
+};
+use crate::cli::wording::Template;
+use crate::cli::{keys, report};
 
 #[derive(Args)]
 pub struct Manifest {

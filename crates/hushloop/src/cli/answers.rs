@@ -3,9 +3,9 @@
 use hushloop::{Answer, Answers, Choice, Event, FinishReason, Generation, Params, Status, Verification};
 use serde_json::Value;
 
-use crate::console::Console;
-use crate::failure::Outcome;
-use crate::setup::warn_if_insecure;
+use crate::cli::console::Console;
+use crate::cli::failure::Outcome;
+use crate::cli::setup::warn_if_insecure;
 
 /// Prints the text of decrypted answers, and their warnings. They are not `whole` while their job has tokens to come.
 pub fn show_answers(

@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser
 use clap::{Args, Subcommand, value_parser};
 use hushloop_bench::{Function, Interval, Levels};
 
-use crate::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations, PaddingChoice, Threads};
+use crate::cli::options::{Arithmetic, DeviceChoice, ModelChoice, Optimizations, PaddingChoice, Threads};
 
 #[derive(Subcommand)]
 pub enum Bench {

@@ -6,9 +6,9 @@ use hushloop_bench::{StepReport, kernel_sheet, stage_sheet};
 
 use super::arguments::{Job, Prefill, Step};
 use super::{setting, show, with_device, with_setting};
-use crate::console::Console;
-use crate::failure::Failure;
-use crate::setup::{load, start, with_optimizations};
+use crate::cli::console::Console;
+use crate::cli::failure::Failure;
+use crate::cli::setup::{load, start, with_optimizations};
 
 const PREFILL_METHOD: &str =
     "The whole prompt ran, up to the first token, on encrypted zeros: its time does not depend on its data.";

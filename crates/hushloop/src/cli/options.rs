@@ -7,7 +7,7 @@ use clap::Args;
 use clap::builder::{PossibleValue, PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use hushloop::{Device, Event, Model, Optimization, Options, Padding, Placement, Schemes, Selection};
 
-use crate::wording::{System, Template, Variables};
+use crate::cli::wording::{System, Template, Variables};
 
 /// Far more than any machine has cores, and few enough to start.
 const MAX_THREADS: u64 = 1024;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use hushloop::ErrorKind;
 use hushloop_text::TextError;
 
-use crate::prompt_files::Flaw;
+use crate::cli::prompt_files::Flaw;
 
 /// The kind of an error in the arguments.
 pub const USAGE: &str = "usage";

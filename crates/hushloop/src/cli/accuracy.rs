@@ -8,11 +8,11 @@ use hushloop::Options;
 use hushloop_text::{TextError, read_prompt};
 use serde_json::json;
 
-use crate::console::Console;
-use crate::failure::Failure;
-use crate::options::{Arithmetic, ModelChoice, Optimizations, Selecting, Threads};
-use crate::setup::{load, start, start_threads, with_optimizations};
-use crate::wording::{System, Template, Variables};
+use crate::cli::console::Console;
+use crate::cli::failure::Failure;
+use crate::cli::options::{Arithmetic, ModelChoice, Optimizations, Selecting, Threads};
+use crate::cli::setup::{load, start, start_threads, with_optimizations};
+use crate::cli::wording::{System, Template, Variables};
 
 /// Millions of tokens, which take seconds to tokenise.
 const MAX_TEXT_BYTES: usize = 16 << 20;
