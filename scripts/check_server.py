@@ -11,9 +11,10 @@ import sys
 from pathlib import Path
 from urllib.parse import urlparse
 
-from serving import AUTHORIZATION, TOKEN, Server, serving
 from tusclient.client import TusClient
 from tusclient.exceptions import TusCommunicationError
+
+from serving import AUTHORIZATION, TOKEN, Server, serving
 
 JOB = ("ROMEO:", "-n", "1", "--no-padding")
 CHECKS = (

@@ -1,5 +1,7 @@
 //! The prompts of one request.
 
+use std::num::NonZeroUsize;
+
 use hushloop_protocol::{Hex, JobHeader, MAX_BATCH, ManifestHeader, Memo, Stamp, Turn};
 use hushloop_text::Tokenizer;
 
@@ -28,6 +30,8 @@ pub struct Prompts {
     /// Only in a scoring job.
     logits: Option<usize>,
     keep: bool,
+    /// As in the manifest.
+    most_lanes: Option<NonZeroUsize>,
     /// Only in a follow-up.
     link: Option<Link>,
     pub(crate) notes: Notes,
@@ -66,7 +70,11 @@ impl Prompts {
             |own: &Prompt| own.prefix().iter().zip(list[0].prefix()).take_while(|(a, b)| a == b).count();
         let shared = list.iter().map(shared).min().unwrap_or(0);
         list.iter_mut().for_each(|prompt| prompt.shorten_prefix(shared));
-        Ok(Self { is_batch: true, ..Self::new(tokenizer, manifest, padding, list)? })
+        Ok(Self {
+            is_batch: true,
+            most_lanes: manifest.most_lanes,
+            ..Self::new(tokenizer, manifest, padding, list)?
+        })
     }
 
     /// A `prompt` that goes on from `history`. Its shown length depends on its own, and on nothing that was decrypted.
@@ -107,6 +115,7 @@ impl Prompts {
             filler,
             logits: None,
             keep: false,
+            most_lanes: None,
             link: None,
             notes,
         }
@@ -198,14 +207,14 @@ impl Prompts {
             after: self.link.as_ref().map(|link| link.after.clone()),
             ..JobHeader::new(stamp.clone(), first.prefix().to_vec(), self.shown_length, first.new_tokens())
         };
-        completed(job)
+        completed(job, self.most_lanes)
     }
 }
 
 /// `job` with the fields that follow from its others: a blank memo for one prompt, and the lanes of a batch that samples.
 ///
 /// Sampling noise is too large to be sent for several numbers of lanes, so there the client must choose.
-pub fn completed(job: JobHeader) -> JobHeader {
+pub fn completed(job: JobHeader, most_lanes: Option<NonZeroUsize>) -> JobHeader {
     let (prompts, length) = (job.batch.len(), job.prompt_tokens);
     let saving = |lanes: &usize| {
         let parts = prompts.div_ceil(*lanes);
@@ -214,7 +223,8 @@ pub fn completed(job: JobHeader) -> JobHeader {
             / DOUBLING_TOKENS;
         each * (prompts - parts) as f64 - length as f64 * (slowed + (parts * lanes - prompts) as f64)
     };
-    let choices = job.lane_choices().filter(|_| prompts > 0 && job.temperature > 0.0);
+    let fits = |&lanes: &usize| most_lanes.is_none_or(|most| lanes <= most.get());
+    let choices = job.lane_choices().filter(|_| prompts > 0 && job.temperature > 0.0).filter(fits);
     JobHeader {
         lanes: choices.max_by(|a, b| saving(a).total_cmp(&saving(b))),
         memo: (prompts == 0).then(|| Memo::blank(job.turns().len())),

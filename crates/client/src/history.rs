@@ -60,6 +60,12 @@ impl History {
         Self::new(job, notes, &[], &[]).expect("no reading is out of range")
     }
 
+    /// The id of the latest turn's request.
+    #[doc(hidden)]
+    pub fn request_id(&self) -> Hex<16> {
+        self.after.request_id
+    }
+
     /// The positions that the server sees, those of the public prefix included.
     pub fn positions(&self) -> usize {
         self.prefix.len() + self.after.turns.iter().map(|turn| turn.positions()).sum::<usize>()

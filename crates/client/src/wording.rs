@@ -52,7 +52,7 @@ impl Wording<'_> {
     /// Whether the manifest's chat template applies. A follow-up keeps to the choice of its first turn.
     pub fn is_templated(&self, manifest: &ManifestHeader) -> bool {
         let is_offered = manifest.template.is_some() || manifest.chat.is_some();
-        is_offered && !self.untemplated && self.after.is_none_or(|history| history.notes.is_templated)
+        is_offered && self.after.map_or(!self.untemplated, |history| history.notes.is_templated)
     }
 
     /// The public prefix, and the ids that are encrypted.
@@ -130,9 +130,9 @@ impl Wording<'_> {
         }
     }
 
-    /// A template writes its own start token. Only one that opens with the prompt can be given one.
+    /// A template writes its own start token. Only one that opens with a message can be given one.
     fn before(&self, text: &Rendered, tokenizer: &Tokenizer, manifest: &ManifestHeader) -> Vec<u32> {
-        let is_wanted = (self.start_token || manifest.start_token) && text.opens_with_last_message();
+        let is_wanted = (self.start_token || manifest.start_token) && text.opens_with_message();
         if is_wanted { self.start(tokenizer, manifest) } else { Vec::new() }
     }
 

@@ -51,9 +51,30 @@ impl Client {
         options: &Options,
         mut on_event: impl FnMut(Event),
     ) -> Result<(), Error> {
-        let prompts = Texts::one(prompt).checked(self.0.tokenizer(), &self.0.manifest().header, options)?;
-        report_public_text(self.0.tokenizer(), prompts.first(), &mut on_event)?;
-        let written = self.0.write_request(request, &prompts, &mut Stage::Encryption.reporter(&mut on_event));
+        self.stream_request(Texts::one(prompt), request, options, &mut on_event)
+    }
+
+    /// [`Self::encrypt_batch`] into any writer.
+    pub fn encrypt_batch_to(
+        &self,
+        prompts: &[impl AsInput],
+        request: impl Write,
+        options: &Options,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<(), Error> {
+        self.stream_request(Texts::batch(prompts), request, options, &mut on_event)
+    }
+
+    fn stream_request(
+        &self,
+        texts: Texts,
+        request: impl Write,
+        options: &Options,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<(), Error> {
+        let prompts = texts.checked(self.0.tokenizer(), &self.0.manifest().header, options)?;
+        report_public_text(self.0.tokenizer(), prompts.first(), on_event)?;
+        let written = self.0.write_request(request, &prompts, &mut Stage::Encryption.reporter(on_event));
         written.map_err(|error| Fault::Write(error).of("the request"))?;
         on_event(Event::RequestId(&prompts.request_id().to_string()));
         Ok(())

@@ -11,6 +11,7 @@ use hushloop_report::{Brief, Weights};
 use crate::client::Texts;
 use crate::error::Refusal;
 use crate::manifest::DEFAULT_CONTEXT;
+use crate::model::most_lanes;
 use crate::options::Earlier;
 use crate::subject::{Found, obstacle_to_calibration};
 use crate::{AsInput, Error, Event, Forecast, History, Options, Padding, Subject, tables};
@@ -156,7 +157,7 @@ fn job_of(found: &Found, asked: &Asked, options: &Options) -> Result<JobHeader, 
         return Err(ClientError::BatchTurn.into());
     }
     let job = JobHeader::new(Stamp::keyless(public), prefix, prompt, new);
-    finished(JobHeader { is_padded, logits, batch: vec![prompt; prompts], ..job }, options)
+    finished(JobHeader { is_padded, logits, batch: vec![prompt; prompts], ..job }, found, options)
 }
 
 /// The same for a follow-up.
@@ -195,24 +196,23 @@ fn follow_up(found: &Found, earlier: &Earlier, asked: &Asked, options: &Options)
     let after = Some(After { request_id: Hex([0; _]), turns: before.turns() });
     finished(
         JobHeader { is_padded: true, logits, after, ..JobHeader::new(stamp, before.prefix, prompt, new) },
+        found,
         options,
     )
 }
 
 /// The logits that the job asks for if it is a scoring job, and its number of steps.
 fn asked_of(found: &Found, options: &Options) -> (Option<usize>, usize) {
-    let config = match found {
-        Found::Weights(model) => model.0.config(),
-        Found::Shape { config, .. } => config,
-    };
+    let config = found.config();
     options.asked(config.vocabulary, config.classifier.as_ref().map(|own| own.labels.len()))
 }
 
 /// `job` with the fields that every kind of job takes from `options`.
-fn finished(job: JobHeader, options: &Options) -> Result<JobHeader, Error> {
+fn finished(job: JobHeader, found: &Found, options: &Options) -> Result<JobHeader, Error> {
     let temperature = options.sampling()?.temperature();
     if temperature > 0.0 && job.logits.is_some() {
         return Err(ClientError::SampledScores.into());
     }
-    Ok(completed(JobHeader { request_id: Some(Hex([0; _])), temperature, keep: options.keep, ..job }))
+    let job = JobHeader { request_id: Some(Hex([0; _])), temperature, keep: options.keep, ..job };
+    Ok(completed(job, most_lanes(found.config(), options)))
 }

@@ -1,6 +1,7 @@
 //! Making, opening and mending a key folder.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::path::Path;
 
 use hushloop_client::{EVALUATION_FILE, KeyFolder, MANIFEST_FILE, SECRET_FILE};
@@ -32,12 +33,35 @@ impl Client {
         if fs::canonicalize(folder.join(MANIFEST_FILE)).ok() != fs::canonicalize(path).ok() {
             KeyFolder(folder).require_secret_beside(&[MANIFEST_FILE])?;
         }
+        Self::make_or_complete(manifest, folder, options, &mut on_event)
+    }
+
+    /// The same for a manifest from any reader.
+    pub fn create_from(
+        manifest: impl Read,
+        folder: impl AsRef<Path>,
+        options: &Options,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<Self, Error> {
+        const NAME: &str = "the manifest";
+        let manifest = Manifest::read(Reader::new(manifest, NAME)?)?;
+        options.accept_manifest(&manifest, Path::new(NAME))?;
+        KeyFolder(folder.as_ref()).require_secret_beside(&[MANIFEST_FILE])?;
+        Self::make_or_complete(manifest, folder.as_ref(), options, &mut on_event)
+    }
+
+    fn make_or_complete(
+        manifest: Manifest,
+        folder: &Path,
+        options: &Options,
+        on_event: &mut dyn FnMut(Event),
+    ) -> Result<Self, Error> {
         if !KeyFolder(folder).has(SECRET_FILE) || KeyFolder(folder).has(MANIFEST_FILE) {
-            return Self::make(manifest, folder, options, &mut on_event);
+            return Self::make(manifest, folder, options, on_event);
         }
         let client = Self::open_for(folder, manifest, options)?;
         on_event(Event::Notice(&format!("Completing {} from the secret key that it has", folder.display())));
-        client.restore_eval_keys(folder, &mut on_event)?;
+        client.restore_eval_keys(folder, on_event)?;
         client.0.save_manifest(folder)?;
         Ok(client)
     }

@@ -54,7 +54,7 @@
 //! # Over HTTP
 //!
 //! A [`Server`] queues jobs and survives crashes. Its clients use a [`Remote`], and can be offline meanwhile.
-//! Without the default feature `server` there is no `Server`, and the crate links neither an HTTP server nor SQLite.
+//! Without the default features there is no `Server`, and the crate links neither an HTTP server nor SQLite.
 //!
 //! # Conventions
 //!

@@ -1,11 +1,13 @@
 //! A loaded model, and what it offers to a client.
 
 use std::cell::RefCell;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use hushloop_client::{ClientError, Wording};
 use hushloop_engine::{EngineError, max_context, public_params};
-use hushloop_model::Hub;
+use hushloop_model::{Config, Hub};
+use hushloop_nn::most_sequences;
 use hushloop_protocol::{Classifier, Manifest, ManifestHeader, PublicParams};
 
 use crate::{Error, Event, Options, Stage};
@@ -81,6 +83,7 @@ impl Model {
                 multi_label: own.is_multi_label,
                 pad_token: own.pad_token,
             }),
+            most_lanes: most_lanes(config, options),
         })
     }
 
@@ -106,4 +109,9 @@ impl Model {
         let wording = options.wording()?;
         Ok(encrypted(&wording)?.saturating_sub(encrypted(&Wording { system: "", ..wording }).unwrap_or(0)))
     }
+}
+
+/// The most prompts that can share a ciphertext of such a model.
+pub(crate) fn most_lanes(config: &Config, options: &Options) -> Option<NonZeroUsize> {
+    NonZeroUsize::new(most_sequences(config, options.run.preset().slots()))
 }

@@ -406,6 +406,12 @@ impl Options {
         }
     }
 
+    /// The same for a text that is to be continued as it stands.
+    #[cfg(feature = "proxy")]
+    pub(crate) fn without_template(self) -> Self {
+        Self { chat_template: false, template_vars: Vec::new(), ..self }
+    }
+
     /// The logits that a request asks for if it is a scoring job, and its number of steps.
     pub(crate) fn asked(&self, vocabulary: usize, labels: Option<usize>) -> (Option<usize>, usize) {
         let logits = labels.or((self.score || !self.choices.is_empty()).then_some(vocabulary));

@@ -50,6 +50,15 @@ pub(crate) enum Found<'a> {
     },
 }
 
+impl Found<'_> {
+    pub fn config(&self) -> &Config {
+        match self {
+            Self::Weights(model) => model.0.config(),
+            Self::Shape { config, .. } => config,
+        }
+    }
+}
+
 impl<'a> Subject<'a> {
     /// Looks the subject up for a job of `positions`. A model that has to be loaded is kept in `loaded`.
     pub(crate) fn find(

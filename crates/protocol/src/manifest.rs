@@ -1,6 +1,7 @@
 //! The server's description of its model: all that a client needs, and no weights.
 
 use std::io::{self, Read, Write};
+use std::num::NonZeroUsize;
 
 use hushloop_text::{FixedChat, Template};
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,9 @@ pub struct ManifestHeader {
     /// Only for a model that gives labels and no text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub classifier: Option<Classifier>,
+    /// The most prompts that can share a ciphertext, which the model's width limits. Format versions 1 and 2 do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub most_lanes: Option<NonZeroUsize>,
 }
 
 /// What a client must know of a sequence-classification head.

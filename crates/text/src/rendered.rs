@@ -95,17 +95,17 @@ impl Rendered {
 
     /// The ids of all before the last message, but for a final space, which belongs to that message's first word.
     pub fn opening_ids(&self, tokenizer: &Tokenizer) -> Result<Vec<u32>, TextError> {
-        tokenizer.encode_pieces(&self.pieces(0..self.opening().len()))
+        tokenizer.encode_pieces(&self.pieces(0..self.before(self.messages.last()).len()))
     }
 
-    /// Whether that opening is empty.
-    pub fn opens_with_last_message(&self) -> bool {
-        self.opening().is_empty()
+    /// Whether the template writes nothing before the first message, or only such a space.
+    pub fn opens_with_message(&self) -> bool {
+        self.before(self.messages.first()).is_empty()
     }
 
-    fn opening(&self) -> &str {
-        let opening = &self.text[..self.messages.last().map_or(0, |last| last.start)];
-        opening.strip_suffix(' ').unwrap_or(opening)
+    fn before(&self, message: Option<&Range<usize>>) -> &str {
+        let text = &self.text[..message.map_or(0, |message| message.start)];
+        text.strip_suffix(' ').unwrap_or(text)
     }
 
     /// The ids of the text that closes the last message and opens the answer.

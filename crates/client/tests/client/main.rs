@@ -50,6 +50,7 @@ fn manifest() -> Manifest {
             template: None,
             chat: None,
             classifier: None,
+            most_lanes: None,
         },
         tokenizer_json: tokenizer.to_string(),
     }

@@ -33,9 +33,26 @@ fn a_batch_shows_one_length_and_each_lane_marks_its_own_end() {
 
     let (job, sections) = opened_request(&file, folder.path());
     assert_eq!((job.prompt_tokens, job.is_padded, &job.batch[..]), (32, true, &[32; 3][..]));
-    assert_eq!((sections.len(), sections[0].len()), (1, 32 * 32 * 4));
-    let lanes = [0, 1, 2, 3].map(|lane| ids_in(&job, &sections[0], lane).0);
-    assert_eq!(lanes, [vec![2999], vec![7, 2999, 7], vec![7], vec![2999]]);
+    // There is a section for each of one, two and four lanes.
+    assert_eq!((sections.len(), sections[2].len()), (3, 32 * 32 * 4));
+    let lanes = [0, 1, 2, 3].map(|lane| ids_in(&job, &sections[2], lane).0);
+    assert_eq!(lanes, [vec![2999], vec![7, 2999, 7], vec![7], vec![7]]);
+}
+
+#[test]
+fn a_batch_that_samples_takes_no_more_lanes_than_the_model_has() {
+    let mut manifest = manifest();
+    let mut lanes = |most: usize| {
+        manifest.header.most_lanes = most.try_into().ok();
+        let (tokenizer, header) = (&Client::tokenizer_of(&manifest).unwrap(), &manifest.header);
+        let sampling = hushloop_client::Sampling::new(1.0, None).unwrap();
+        let prompt = |text: &&str| {
+            Ok(Prompt::new(tokenizer, header, &Wording::default(), text, 8)?.sampled(sampling.clone()))
+        };
+        let prompts = Prompts::batch(tokenizer, header, Padding::None, &["last"; 16], prompt).unwrap();
+        prompts.job(&Stamp::keyless(header.public.clone())).lanes()
+    };
+    assert_eq!([lanes(64), lanes(4), lanes(1)], [16, 4, 1]);
 }
 
 #[test]

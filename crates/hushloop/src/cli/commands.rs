@@ -7,6 +7,8 @@ use clap::{Parser, Subcommand};
 use crate::cli::bench::Bench;
 use crate::cli::console::Console;
 use crate::cli::failure::{Failure, Outcome};
+#[cfg(feature = "proxy")]
+use crate::cli::proxy;
 #[cfg(feature = "server")]
 use crate::cli::service;
 use crate::cli::{accuracy, bench, files, generate, keys, planning, remote, report, running};
@@ -76,6 +78,10 @@ pub enum Command {
     /// Client: remove an ended job and its result from the server
     #[command(before_help = "Example: hushloop delete --server http://127.0.0.1:8750 JOB")]
     Delete(remote::NamedJob),
+    /// Client: answer OpenAI's API on this machine, with encrypted jobs on a server
+    #[cfg(feature = "proxy")]
+    #[command(before_help = "Example: hushloop proxy --server http://127.0.0.1:8750 --keys keys")]
+    Proxy(proxy::Proxy),
     /// Tell what a job will cost, without keys and even without weights
     #[command(
         before_help = r#"Example: hushloop plan -m openai-community/gpt2 "The capital of France is" -n 8"#
@@ -118,6 +124,8 @@ pub fn execute(command: Command, console: &mut Console) -> Result<Outcome, Failu
         Command::Fetch(arguments) => return remote::fetch(arguments, console),
         Command::Cancel(arguments) => remote::cancel(arguments, console)?,
         Command::Delete(arguments) => remote::delete(arguments, console)?,
+        #[cfg(feature = "proxy")]
+        Command::Proxy(arguments) => proxy::proxy(arguments, console)?,
         Command::Inspect { file } => {
             let info = hushloop::inspect(file, |event| console.show(event))?;
             console.fields(&report::file(&info));

@@ -52,28 +52,12 @@ impl Console {
 
     pub fn show(&mut self, event: Event) {
         match event {
-            Event::Accepted { memory_bytes, key_bytes, .. } => {
-                self.end_stage();
-                let (memory, keys) = (HumanBytes(memory_bytes), HumanBytes(key_bytes));
-                self.note(&format!("This run needs about {memory} of memory, and evaluation keys of {keys}"));
-            }
-            Event::Planned { bootstraps, lookups, estimated_seconds, memory_bytes, .. } => {
-                self.end_stage();
-                let (time, memory) = (duration(estimated_seconds), HumanBytes(memory_bytes));
-                let lookups = if lookups > 0 { format!(" and {lookups} lookups") } else { String::new() };
-                self.note(&format!(
-                    "Planned: {bootstraps} bootstraps{lookups} in {memory}, roughly {time} once the keys are ready"
-                ));
-            }
-            Event::Notice(line) => self.note(line),
+            Event::Accepted { .. } | Event::Planned { .. } => self.end_stage(),
             Event::Progress { stage, share, .. } => self.progress(stage, share),
-            Event::PublicText(text) => self.note(&format!(
-                "note: the server can read the text before the prompt, which is not encrypted: {}",
-                hushloop_base::terminal_excerpt(text)
-            )),
             Event::Text(text) if !self.json => self.text(&terminal_safe(text)),
             _ => {}
         }
+        note_of(event).iter().for_each(|line| self.note(line));
     }
 
     /// Ends the answer's text with a newline.
@@ -210,6 +194,29 @@ impl Console {
             None => print(),
         }
     }
+}
+
+/// The line that tells a user of `event`, if it is worth one.
+pub fn note_of(event: Event) -> Option<String> {
+    Some(match event {
+        Event::Accepted { memory_bytes, key_bytes, .. } => {
+            let (memory, keys) = (HumanBytes(memory_bytes), HumanBytes(key_bytes));
+            format!("This run needs about {memory} of memory, and evaluation keys of {keys}")
+        }
+        Event::Planned { bootstraps, lookups, estimated_seconds, memory_bytes, .. } => {
+            let (time, memory) = (duration(estimated_seconds), HumanBytes(memory_bytes));
+            let lookups = if lookups > 0 { format!(" and {lookups} lookups") } else { String::new() };
+            format!(
+                "Planned: {bootstraps} bootstraps{lookups} in {memory}, roughly {time} once the keys are ready"
+            )
+        }
+        Event::Notice(line) => line.into(),
+        Event::PublicText(text) => format!(
+            "note: the server can read the text before the prompt, which is not encrypted: {}",
+            hushloop_base::terminal_excerpt(text)
+        ),
+        _ => return None,
+    })
 }
 
 fn can_draw() -> bool {

@@ -100,6 +100,14 @@ pub fn encrypt(arguments: Encrypt, console: &mut Console) -> Result<(), Failure>
     let (options, output) = (with_request(Options::new(), &arguments.request), &arguments.output);
     let options = with_scoring(options, &arguments.request, arguments.scoring.score)?;
     let history = arguments.after.as_ref().map(|response| client.history(response, &options)).transpose()?;
+    let followed =
+        history.as_ref().and_then(|history| KeyFolder(&arguments.keys).logged_request(history.request_id()));
+    if let Some(request) = followed.filter(|request| request.is_replaced) {
+        console.note(&format!(
+            "note: this follows an earlier request than the one that is now in {}",
+            request.file.display()
+        ));
+    }
     let options = history.into_iter().fold(options, Options::after);
     let (asked, mut request_id) = (prompts::read(&arguments.request, console)?, String::new());
     let on_event = |event: Event| match event {

@@ -1,12 +1,13 @@
 //! The `hushloop` command line: a thin layer over the library of the same name.
 //!
-//! It is part of the library only so that the Python package can install the same program.
+//! It is part of the library only so that the Python package can install the same program, and show the same progress
+//! and results.
 
 mod accuracy;
 mod answers;
 mod bench;
 mod commands;
-mod console;
+pub mod console;
 mod failure;
 mod files;
 mod generate;
@@ -15,8 +16,10 @@ mod options;
 mod planning;
 mod prompt_files;
 mod prompts;
+#[cfg(feature = "proxy")]
+mod proxy;
 mod remote;
-mod report;
+pub mod report;
 mod running;
 #[cfg(feature = "server")]
 mod service;

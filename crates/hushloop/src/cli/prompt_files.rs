@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use hushloop::{Input, Message, Role};
+use hushloop::Input;
+use hushloop_client::{MessageError, read_messages};
 use serde_json::{Deserializer, Map, Value};
 
 /// What is wrong with a prompt or with a list of messages.
@@ -18,16 +19,12 @@ pub enum Flaw {
         "write a JSON string that is not empty, or an object with either such a \"prompt\" or \"messages\""
     )]
     Shape,
-    #[error("write a list that is not empty, such as [{{\"role\": \"user\", \"content\": \"Hello\"}}]")]
-    NoList,
-    #[error("message {0} needs a \"role\" of system, developer, user, assistant or tool")]
-    Role(usize),
-    #[error("message {0} needs text as its \"content\"")]
-    Content(usize),
-    #[error(
-        "message {0} has a field other than \"role\" and \"content\", which would not reach the model. Remove it"
-    )]
-    Field(usize),
+    #[error("its id is a number too large to come back unchanged. Write it as a string")]
+    Id,
+    #[error("it has more than one JSON value. Put all the messages into one list")]
+    Several,
+    #[error(transparent)]
+    Messages(#[from] MessageError),
 }
 
 /// The prompts of a file.
@@ -78,10 +75,10 @@ impl Batch {
         };
         self.prompts.push(match (fields.remove("prompt"), fields.remove("messages")) {
             (Some(Value::String(text)), None) if !text.is_empty() => Input::Text(text),
-            (None, Some(list)) => messages(list)?,
+            (None, Some(list)) => Input::Messages(read_messages(&list)?),
             _ => return Err(Flaw::Shape),
         });
-        self.ids.push(fields.remove("id").unwrap_or_default());
+        self.ids.push(Some(fields.remove("id").unwrap_or_default()).filter(is_exact).ok_or(Flaw::Id)?);
         self.unread.extend(fields.into_iter().map(|(name, _)| name));
         Ok(())
     }
@@ -93,38 +90,21 @@ impl Batch {
 
 /// A list of messages, or an object that has nothing but such a list as its `messages`.
 pub fn messages_of(text: &str) -> Result<Input, Flaw> {
-    match serde_json::from_str(text).map_err(|error| syntax(&error))? {
-        Value::Object(mut fields) if fields.len() == 1 => {
-            messages(fields.remove("messages").unwrap_or_default())
-        }
-        list => messages(list),
-    }
+    let values: Result<Vec<Value>, _> = Deserializer::from_str(text).into_iter().collect();
+    Ok(Input::Messages(match &values.map_err(|error| syntax(&error))?[..] {
+        [whole @ Value::Object(fields)] if fields.len() == 1 => read_messages(&whole["messages"])?,
+        [list] => read_messages(list)?,
+        [] => return Err(MessageError::NoList.into()),
+        _ => return Err(Flaw::Several),
+    }))
 }
 
-fn messages(list: Value) -> Result<Input, Flaw> {
-    let message = |(number, value): (usize, Value)| {
-        let Value::Object(fields) = value else { return Err(Flaw::NoList) };
-        let mut fields = given(fields);
-        let role =
-            fields.remove("role").and_then(|name| Role::named(name.as_str()?)).ok_or(Flaw::Role(number))?;
-        let content = fields.remove("content").as_ref().and_then(text_of).ok_or(Flaw::Content(number))?;
-        if fields.is_empty() { Ok(Message::new(role, content)) } else { Err(Flaw::Field(number)) }
-    };
-    match list {
-        Value::Array(list) if !list.is_empty() => {
-            (1..).zip(list).map(message).collect::<Result<_, _>>().map(Input::Messages)
-        }
-        _ => Err(Flaw::NoList),
-    }
-}
-
-/// A string, or OpenAI's list of parts if all are text.
-fn text_of(content: &Value) -> Option<String> {
-    match content {
-        Value::Array(parts) => {
-            parts.iter().map(|part| part["text"].as_str().filter(|_| part["type"] == "text")).collect()
-        }
-        other => other.as_str().map(String::from),
+/// Whether reading `id` has kept every digit. A whole number beyond 64 bits becomes a float.
+fn is_exact(id: &Value) -> bool {
+    match id {
+        Value::Array(items) => items.iter().all(is_exact),
+        Value::Object(fields) => fields.values().all(is_exact),
+        _ => !id.is_f64() || id.as_f64().is_some_and(|number| number.abs() < i64::MAX as f64),
     }
 }
 

@@ -77,6 +77,11 @@ fn read_batch(path: &Path, console: &Console) -> Result<Batch, Failure> {
     let misread = |(place, flaw)| Failure::NoPrompt(path.into(), place, flaw);
     let is_plain = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("txt"));
     let batch = if is_plain { Batch::of_lines(&text) } else { Batch::of_json(&text).map_err(misread)? };
+    if is_plain && text.starts_with(['"', '{', '[']) && Batch::of_json(&text).is_ok() {
+        console.note(
+            "note: a .txt file has one prompt a line, with any quotes and braces as part of it. To read it as JSON, name it *.jsonl",
+        );
+    }
     if !batch.unread.is_empty() {
         let names = Value::from_iter(batch.unread.iter().cloned()).to_string();
         console.note(&format!(

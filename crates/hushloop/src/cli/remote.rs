@@ -248,7 +248,7 @@ fn show_result(
     Ok(outcome?)
 }
 
-fn connect(address: &Address, console: &Console) -> Result<Remote, Failure> {
+pub fn connect(address: &Address, console: &Console) -> Result<Remote, Failure> {
     let remote = if address.allow_http { Remote::allowing_http } else { Remote::new }(&address.server)?;
     if remote.is_exposed() {
         console

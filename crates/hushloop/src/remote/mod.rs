@@ -6,10 +6,11 @@
 mod keys;
 mod labels;
 mod submission;
+#[cfg(feature = "proxy")]
+mod upstream;
 
 use std::fs::File;
 use std::path::Path;
-use std::time::Duration;
 use std::{fmt, thread};
 
 use hushloop_base::units;
@@ -17,6 +18,8 @@ use hushloop_protocol::wire::{self, List};
 use hushloop_protocol::{BLOCK_BYTES, MAX_BATCH, MAX_CONTEXT, Manifest, Reader};
 use hushloop_transport::{Address, Link, RemoteError, checked_job_id};
 
+#[cfg(feature = "proxy")]
+pub(crate) use self::upstream::Connection;
 use crate::client::Texts;
 use crate::error::Refusal;
 use crate::{Answer, Answers, AsInput, Client, Error, Event, History, Job, JobStatus, Options, Stage};
@@ -25,8 +28,6 @@ use crate::{Answer, Answers, AsInput, Client, Error, Event, History, Job, JobSta
 const MAX_MANIFEST_BYTES: u64 = 70 << 20;
 /// Far more jobs than a server keeps for one token. A list that goes on beyond them would never end.
 const MAX_JOBS: usize = 1 << 18;
-/// The time between two looks at a job is a tenth of that to its start or its end, within these bounds.
-const POLL_SECONDS: (f64, f64) = (0.5, 15.0);
 
 /// A connection to a server. Each call tries again, with growing pauses, while the link fails.
 ///
@@ -161,11 +162,7 @@ impl Remote {
                 _ => {}
             }
             told = news;
-            let pause = job
-                .seconds_left
-                .or(job.seconds_to_start)
-                .map_or(1.0, |left| (left / 10.0).clamp(POLL_SECONDS.0, POLL_SECONDS.1));
-            thread::sleep(Duration::from_secs_f64(pause));
+            thread::sleep(job.pause());
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hushloop_client::{Prompts, completed};
 use hushloop_protocol::wire::job_of_upload;
-use hushloop_protocol::{BLOCK_BYTES, JobHeader, Manifest, PROMPT_LEVEL, PublicParams, Stamp};
+use hushloop_protocol::{BLOCK_BYTES, JobHeader, Manifest, ManifestHeader, PROMPT_LEVEL, Stamp};
 use hushloop_transport::{Parcel, RemoteError, scratch_failed, scratch_file, scratch_name};
 
 use super::{Remote, labels};
@@ -24,12 +24,12 @@ impl Remote {
         // A prompt that cannot be sent should cost no keys.
         let can_be_sent = |offered: &Manifest| {
             let tokenizer = hushloop_client::Client::tokenizer_of(offered)?;
-            Ok(check_size(&texts.checked(&tokenizer, &offered.header, options)?, &offered.header.public)?)
+            Ok(check_size(&texts.checked(&tokenizer, &offered.header, options)?, &offered.header)?)
         };
         let keys = self.keys_for(folder, options, can_be_sent, on_event)?;
         let Client(client) = &keys;
         let prompts = texts.checked(client.tokenizer(), &client.manifest().header, options)?;
-        check_size(&prompts, &client.stamp().public)?;
+        check_size(&prompts, &client.manifest().header)?;
         report_public_text(client.tokenizer(), prompts.first(), on_event)?;
         self.provide_keys(&keys, folder, on_event)?;
 
@@ -52,14 +52,17 @@ impl Remote {
 }
 
 /// Refuses a batch whose sampling noise the server is sure to refuse, before any key is made or sent for it.
-fn check_size(prompts: &Prompts, public: &PublicParams) -> Result<(), RemoteError> {
+fn check_size(prompts: &Prompts, manifest: &ManifestHeader) -> Result<(), RemoteError> {
+    let public = &manifest.public;
     let primes = &public.preset.chain().primes()[..public.preset.chain().length_at(PROMPT_LEVEL)];
     let part =
         primes.iter().map(|prime| u64::from(prime.ilog2())).sum::<u64>() * public.preset.degree() as u64 / 8;
     let job = prompts.job(&Stamp::keyless(public.clone()));
     let fits = |prompts: usize| {
-        let smaller =
-            completed(JobHeader { batch: vec![job.prompt_tokens; prompts], lanes: None, ..job.clone() });
+        let smaller = completed(
+            JobHeader { batch: vec![job.prompt_tokens; prompts], lanes: None, ..job.clone() },
+            manifest.most_lanes,
+        );
         let parts: u64 = smaller.request_sections().map(|(_, parts)| parts as u64).sum();
         parts * part <= public.most_request_bytes() + BLOCK_BYTES as u64
     };

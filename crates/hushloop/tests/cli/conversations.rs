@@ -50,7 +50,7 @@ fn slow_three_turns_through_files_give_the_plain_tokens_and_one_ends_early() {
     };
     ask("1", "Ay -n 3", "--save-cache first");
     let second = ask("2", "--after 1.response No -n 3", "--from-cache first --save-cache later");
-    ask("3", "--after 2.response Why -n 3", "--from-cache later --save-cache later");
+    ask("3", "--after 2.response Why -n 3 --no-chat-template", "--from-cache later --save-cache later");
     for (index, expected) in expected.as_array().unwrap().iter().enumerate() {
         let answer = sandbox.json(&format!("decrypt --keys keys {}.response", index + 1));
         assert_eq!(sound_ids(&answer), sound_ids(expected), "turn {index}");

@@ -46,6 +46,27 @@ fn messages_give_the_ids_of_the_template_and_markers_in_them_stay_text() {
 }
 
 #[test]
+fn a_template_that_opens_with_a_message_gets_the_start_token_whatever_follows() {
+    let sandbox = with_chat_model();
+    let template = "{% for m in messages %}{{ m.content }}\n{% endfor %}";
+    sandbox.write("chat/tokenizer_config.json", json!({"chat_template": template}).to_string());
+    let mut chat = messages(&[("user", "O"), ("assistant", "Ay"), ("user", "No")]);
+    chat[1]["tool_calls"] = json!([]);
+    sandbox.write("long", chat.to_string());
+    for input in ["O", "O --answer-prefix Ay", "O --system Sing", "--messages long"] {
+        let ids = |more: &str| {
+            sandbox.json(&format!("generate -m chat --mode plain -n 1 {input} {more}"))["prompt_ids"].take()
+        };
+        let (started, bare) = (ids("--start-token"), ids(""));
+        assert_eq!(
+            started.as_array().unwrap().split_first(),
+            Some((&json!(0), &bare.as_array().unwrap()[..])),
+            "{input}"
+        );
+    }
+}
+
+#[test]
 fn only_the_opening_that_all_prompts_share_is_public() {
     let sandbox = with_chat_model();
     sandbox.make_keys("-m chat");
@@ -73,7 +94,9 @@ fn bad_messages_are_refused_without_being_quoted() {
             r#"[{"role": "user", "content": "a"}, {"role": "user", "content": [{"type": "image"}]}]"#,
             "message 2 needs text",
         ),
-        (r#"[{"role": "user", "content": "secret", "name": "me"}]"#, "would not reach the model"),
+        (r#"[{"role": "user", "content": "secret", "name": "me"}]"#, "\"name\", which would not reach"),
+        (r#"[{"role": "user", "content": "a", "secret": 1}]"#, "a field other than"),
+        ("{\"role\": \"user\", \"content\": \"secret\"}\n{}", "into one list"),
     ] {
         sandbox.write("bad", content);
         sandbox.refuses("generate -m chat --messages bad", &[cause]);
@@ -105,4 +128,8 @@ fn every_form_of_a_file_of_prompts_gives_the_same_batch() {
     ] {
         assert_eq!(results(name, content), expected, "{name}");
     }
+    sandbox.write("quoted.txt", "\"ROMEO:\"\n");
+    assert!(sandbox.run("generate --mode plain -n 1 --prompts quoted.txt").done().stderr.contains("*.jsonl"));
+    sandbox.write("huge", r#"{"prompt": "O", "id": 123456789012345678901234567890}"#);
+    sandbox.refuses("generate --mode plain --prompts huge", &["line 1", "as a string"]);
 }

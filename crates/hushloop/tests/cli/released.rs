@@ -1,4 +1,6 @@
-//! Requests of format versions 1 and 2, which hold a one-hot vector for each token.
+//! Files that earlier builds wrote, from the request to the answer.
+
+use std::fs;
 
 use serde_json::json;
 
@@ -21,4 +23,21 @@ fn a_released_request_is_described_run_and_answered() {
             (json("decrypt --keys keys response"), json(&format!("generate --mode plain {job}")));
         assert_eq!(sound_ids(&answer), sound_ids(&plain), "{request}");
     }
+}
+
+/// A cache's blocks have a meaning only in the circuit that made them, so this fails if a later circuit reads them otherwise.
+#[test]
+fn a_stored_cache_answers_a_follow_up() {
+    let (sandbox, fixtures) =
+        (Sandbox::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/kept-v3"));
+    for name in ["keys/manifest", "keys/secret.key", "cache", "response"] {
+        sandbox.write(name, fs::read(format!("{fixtures}/{}", name.trim_start_matches("keys/"))).unwrap());
+    }
+    let model = concat!(env!("CARGO_MANIFEST_DIR"), "/../model/tests/fixtures/gemma");
+    let with_model = |line: &str| sandbox.run_with(line, &["--json", "-m", model], b"").done().json();
+    sandbox.json(&format!("keygen {INSECURE} --eval-only -o keys"));
+    sandbox.json("encrypt --keys keys --after response then --pad-to 8 -n 2 -o next");
+    with_model(&format!("run {INSECURE} --eval-keys keys/eval.keys next --from-cache cache -o answer"));
+    let plain = with_model("generate --mode plain --pad-to 8 -n 2 first --then then");
+    assert_eq!(sound_ids(&sandbox.json("decrypt --keys keys answer")), sound_ids(&plain["turns"][1]));
 }

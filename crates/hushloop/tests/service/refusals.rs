@@ -28,7 +28,7 @@ fn a_client_is_refused_before_any_long_work_and_never_sends_a_secret() {
     client.refuses(&format!("submit --server {} --keys keys ROMEO:", host.url), &["insecure", "--params"]);
     client.refuses(&host.line("submit", "ROMEO: -n 100"), &["context of 16"]);
     client.refuses(&host.line("submit", "''"), &["empty"]);
-    client.write("batch", "\"a b c d e f g h\"\n".repeat(16));
+    client.write("batch", "\"a b c d e f g h\"\n".repeat(64));
     client.refuses(
         &host.line("submit", "--prompts batch -n 8 --temperature 1"),
         &["largest that would fit has"],

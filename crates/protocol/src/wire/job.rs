@@ -1,5 +1,7 @@
 //! A job on a server, as the server describes it and as its client sees it.
 
+use std::time::Duration;
+
 use hushloop_base::terminal_safe;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
@@ -7,6 +9,8 @@ use super::{List, Problem, is_job_id};
 
 /// The most characters of a server's text that a client shows.
 const MAX_QUOTED_CHARACTERS: usize = 600;
+/// The time between two looks at a job is a tenth of that to its start or its end, within these bounds.
+const POLL_SECONDS: (f64, f64) = (0.5, 15.0);
 
 /// Where a [`Job`] stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -138,6 +142,13 @@ impl Job {
             cancelled_at: None,
             expires_at: None,
         }
+    }
+
+    /// How long a client that waits for it should pause before it looks again.
+    #[doc(hidden)]
+    pub fn pause(&self) -> Duration {
+        let left = self.seconds_left.or(self.seconds_to_start);
+        Duration::from_secs_f64(left.map_or(1.0, |left| (left / 10.0).clamp(POLL_SECONDS.0, POLL_SECONDS.1)))
     }
 }
 
