@@ -73,8 +73,9 @@ class CommonOptions(ServerOptions, total=False):
     passphrase: str
     #: Refuse a manifest whose tokenizer or chat template is not this model's.
     expect_model: Path
-    #: For `plan`, a batch of so many prompts, or a follow-up to a first turn of so many tokens.
+    #: For `plan`, a batch of so many prompts, or a follow-up to a response or a first turn of N tokens.
     batch: int
+    plan_after: Path
     plan_after_tokens: int
     #: False for silence, or a function that takes each `Event`.
     progress: Progress
@@ -89,7 +90,7 @@ class Options(CommonOptions, total=False):
     For the computation: mode, params, device, cache, selection, schemes, placement, progress.
     For conversations: keep, after, read_cache, save_cache.
     For keys: passphrase, expect_model.
-    For plans: batch, plan_after_tokens.
+    For plans: batch, plan_after, plan_after_tokens.
     """
 
     #: The answers whose probabilities are read from the logits. They imply `score`.

@@ -16,7 +16,15 @@ _MEANINGS: dict[Status, str] = {
 
 
 class StatusWarning(UserWarning):
-    """An answer has a status other than "ok"."""
+    """An answer has a status other than "ok", or its job is not completed."""
+
+
+# By default Python shows a warning only once for each line, which would hide later answers of a loop.
+warnings.filterwarnings("always", category=StatusWarning, append=True)
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, StatusWarning, stacklevel=2)
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import io
 import os
+import statistics
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
 from hushloop import _native
-from hushloop._errors import Error, FileError, ResourcesError, UsageError
+from hushloop._errors import DeviceError, Error, FileError, ResourcesError, UsageError
 from hushloop._options import Path, ServerOptions, Source
 
 if TYPE_CHECKING:
@@ -54,14 +55,16 @@ def run(
     cpus: int | None = None,
     gpus: float = 0,
     memory: int | None = None,
+    on_response: Callable[[int, bytes], object] = lambda index, response: None,
     **options: Unpack[ServerOptions],
 ) -> list[bytes]:
     """Answers `requests`, in their order, on up to so many `workers` of the cluster that Ray has joined.
 
     Each worker loads `model`, which is a name or a folder that its machine has, and the keys once. It
-    reserves `cpus` cores, `gpus` and `memory` bytes. By default it takes as many cores as the smallest node
-    has. The request of a lost worker runs again. If any request fails, the others still run, and
-    PartialError has their responses.
+    reserves `cpus` cores, `gpus` and `memory` bytes, and waits for a node that has them. By default it takes
+    as many cores as most nodes have. The request of a lost worker runs again. If any request fails, the
+    others still run, and PartialError has their responses. `on_response` gets each response with its index
+    as soon as it is there, so that it can be saved.
     """
     if unknown := options.keys() - ServerOptions.__annotations__.keys():
         raise UsageError(f"a worker takes no option {min(unknown)!r}. Give it to the client")
@@ -80,9 +83,11 @@ def run(
     keys = [ray.put(first), *(ray.put(piece) for piece in pieces)]
     nodes = ray.nodes()  # type: ignore[no-untyped-call]
     sizes = [int(node["Resources"].get("CPU", 0)) for node in nodes if node["Alive"]]
-    cpus = cpus or min(filter(None, sizes), default=1)
+    cpus = cpus or statistics.mode(sorted(filter(None, sizes), reverse=True) or [1])
     kind = ray.remote(_Worker).options(num_cpus=cpus, num_gpus=gpus, memory=memory)
-    results = _Pool(kind, (os.fspath(model), keys, cpus, options), jobs).run(min(workers, len(jobs)))
+    results = _Pool(kind, (os.fspath(model), keys, cpus, options), jobs).run(
+        min(workers, len(jobs)), on_response
+    )
     responses = [own for own in results if isinstance(own, bytes)]
     if len(responses) < len(results):
         raise PartialError(results)
@@ -98,7 +103,10 @@ def _pieces(source: Source) -> Iterator[bytes]:
             raise FileError(f"cannot read {os.fspath(source)!r}: {error.strerror}") from error
     else:
         stream = io.BytesIO(source) if isinstance(source, bytes | bytearray) else source
-        yield from iter(lambda: stream.read(_PIECE_BYTES), b"")
+        if isinstance(stream, io.TextIOBase) or not hasattr(stream, "read"):
+            raise UsageError("give a file as bytes, a path or a binary file object")
+        while piece := stream.read(_PIECE_BYTES):
+            yield piece
 
 
 class _StoredFile:
@@ -114,7 +122,7 @@ class _StoredFile:
 
 
 class _Worker:
-    """Errors come back as values, to tell them from the loss of the worker."""
+    """An error that any worker would meet comes back as a value. One that is raised loses the worker."""
 
     def load(self, model: str, keys: list[Any], cpus: int, options: ServerOptions) -> Error | None:
         os.environ["RAYON_NUM_THREADS"] = str(cpus)
@@ -127,6 +135,8 @@ class _Worker:
     def answer(self, request: bytes) -> bytes | Error:
         try:
             return self.engine.run(request)
+        except (DeviceError, ResourcesError):
+            raise
         except Error as error:
             return error
 
@@ -144,12 +154,16 @@ class _Pool:
         self.losses: Counter[int | None] = Counter()
         self.load_error: Error = ResourcesError("no worker lived to load the keys. Check their memory")
 
-    def run(self, workers: int) -> list[bytes | Error]:
+    def run(self, workers: int, on_response: Callable[[int, bytes], object]) -> list[bytes | Error]:
         try:
             for _ in range(workers):
                 self.hire()
             while self.calls and len(self.results) < len(self.jobs):
-                self.settle(ray.wait(list(self.calls))[0][0], workers)
+                [call], _ = ray.wait(list(self.calls))
+                index = self.calls[call][1]
+                self.settle(call, workers)
+                if index is not None and isinstance(response := self.results.get(index), bytes):
+                    on_response(index, response)
                 while self.idle and self.waiting:
                     worker, index = self.idle.pop(), self.waiting.popleft()
                     self.calls[worker.answer.remote(self.jobs[index])] = (worker, index)

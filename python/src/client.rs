@@ -4,12 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hushloop::{Answers, Error, Options};
-use hushloop_client::ClientError;
 use hushloop_protocol::{Kind, Reader, RequestReader};
 use pyo3::prelude::*;
 
 use crate::caller::{Caller, call};
-use crate::errors::raised;
 use crate::files::{Sink, Source};
 use crate::options::{self, History, Keywords};
 use crate::prompts;
@@ -99,10 +97,7 @@ impl Client {
         request: Option<&Bound<PyAny>>,
         options: Option<&Keywords>,
     ) -> Object<'py> {
-        match self.answers(response, request, options)? {
-            answers if answers.is_batch => Err(raised(response.py(), ClientError::Batched)),
-            answers => results::answer(response.py(), &answers.each[0]),
-        }
+        results::one_answer(response.py(), &self.answers(response, request, options)?)
     }
 
     /// The same for any response, a batch's included. It has one answer for each prompt.
@@ -113,11 +108,7 @@ impl Client {
         request: Option<&Bound<PyAny>>,
         options: Option<&Keywords>,
     ) -> Objects<'py> {
-        self.answers(response, request, options)?
-            .each
-            .iter()
-            .map(|own| results::answer(response.py(), own))
-            .collect()
+        results::answers(response.py(), &self.answers(response, request, options)?)
     }
 
     /// Reads a response as the latest turn of a conversation, for the option `after`.

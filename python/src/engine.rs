@@ -1,5 +1,6 @@
 //! The server's steps. An engine and its conversations, which borrow it, live on a thread of their own.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::io::Write;
 use std::path::PathBuf;
@@ -11,6 +12,7 @@ use hushloop_protocol::Kind;
 use pyo3::prelude::*;
 
 use crate::caller::{Caller, call, delegate, spawn};
+use crate::errors::misuse;
 use crate::files::{Sink, Source};
 use crate::model::Chosen;
 use crate::options::{self, Keywords};
@@ -19,6 +21,20 @@ use crate::watcher::Watcher;
 
 type Open<'e> = HashMap<u64, hushloop::Conversation<'e>>;
 type Order = Box<dyn for<'e> FnOnce(&'e hushloop::Engine, &mut Open<'e>) + Send>;
+
+thread_local! {
+    /// Whether this thread is in a call to an engine.
+    static WAITS: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Ends such a call when it is dropped.
+struct Wait;
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        WAITS.set(false);
+    }
+}
 
 /// A model with one client's evaluation keys in memory. It answers any number of that client's requests, one at a time.
 #[pyclass(frozen, module = "hushloop")]
@@ -39,6 +55,13 @@ impl Engine {
         + 'static,
     ) -> PyResult<T> {
         let watcher = Watcher::new(py, progress.or(self.progress.as_ref().map(|own| own.bind(py).clone())))?;
+        if WAITS.replace(true) {
+            return Err(misuse(
+                py,
+                "a progress function or a file object cannot call an engine, which is waiting for it",
+            ));
+        }
+        let _wait = Wait;
         delegate(py, watcher, |assignment| {
             let order: Order =
                 Box::new(|engine, open| assignment.carry_out(|caller| work(engine, open, caller)));
@@ -59,7 +82,14 @@ impl Engine {
         eval_keys: &Bound<PyAny>,
         options: Option<&Keywords>,
     ) -> PyResult<Self> {
-        let progress = options.map(|all| all.get_item("progress")).transpose()?.flatten().map(Bound::unbind);
+        let given = |name| options.and_then(|all| all.get_item(name).ok()?).filter(|value| !value.is_none());
+        if given("read_cache").or(given("save_cache")).is_some() {
+            return Err(misuse(
+                py,
+                "a kept cache belongs to one request. Use start and write_cache, or hushloop.run",
+            ));
+        }
+        let progress = given("progress").map(Bound::unbind);
         let (model, keys, (options, watcher)) =
             (Chosen::new(Some(model))?, Source::new(eval_keys)?, options::read(py, options)?);
         let engine = call(py, watcher, move |caller| match (&model.load(caller)?, keys) {
@@ -75,6 +105,8 @@ impl Engine {
     }
 
     /// Answers a request. It returns the response's bytes, unless `response` says where to write them.
+    ///
+    /// It saves no checkpoint, as a conversation and `hushloop.run` can.
     #[pyo3(signature = (request, response = None, *, progress = None))]
     fn run(
         &self,

@@ -27,6 +27,7 @@ impl Source {
     pub fn new(given: &Bound<PyAny>) -> PyResult<Self> {
         match given.extract().map(Self::Bytes) {
             Ok(bytes) => Ok(bytes),
+            Err(_) if is_text(given)? => Err(misuse(given.py(), "open the file in binary mode, with \"rb\"")),
             Err(_) if given.hasattr("read")? => Ok(Self::Object(given.clone().unbind().into())),
             Err(_) => given
                 .extract()
@@ -63,6 +64,9 @@ impl Sink {
     pub fn new(given: Option<&Bound<PyAny>>) -> PyResult<Self> {
         match given {
             None => Ok(Self::Bytes),
+            Some(given) if is_text(given)? => {
+                Err(misuse(given.py(), "open the file in binary mode, with \"wb\""))
+            }
             Some(given) if given.hasattr("write")? => Ok(Self::Object(given.clone().unbind().into())),
             Some(given) => given.extract().map(Self::Path).map_err(|_| {
                 misuse(
@@ -92,7 +96,7 @@ impl Sink {
             }
             Self::Object(object) => {
                 let mut file = BufWriter::with_capacity(PIECE_BYTES, FileObject { object, caller });
-                // A file in text mode must fail before the long work.
+                // A file that is closed or read-only must fail before the long work.
                 let failed = |error| Fault::Write(error).of("the file object");
                 file.get_mut().write(&[]).map_err(failed)?;
                 write(&mut file)?;
@@ -101,6 +105,10 @@ impl Sink {
         }
         Ok(None)
     }
+}
+
+fn is_text(file: &Bound<PyAny>) -> PyResult<bool> {
+    file.is_instance(&file.py().import("io")?.getattr("TextIOBase")?)
 }
 
 /// An exception of the object reaches the caller as it is.

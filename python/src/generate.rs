@@ -1,6 +1,6 @@
 //! The whole job in one process.
 
-use hushloop::{Error, Event, Options, Status};
+use hushloop::{Cancellation, Error, Event, Options, Status};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
@@ -18,7 +18,11 @@ fn with_model<T: Send + 'static>(
     work: impl FnOnce(&hushloop::Model, &Options, &mut dyn FnMut(Event)) -> Result<T, Error> + Send + 'static,
 ) -> PyResult<T> {
     let (model, (options, watcher)) = (Chosen::new(model)?, options::read(py, options)?);
+    // A plain run reports no progress at which to unwind.
+    let switch = Cancellation::new();
+    let options = options.cancellation(&switch);
     call(py, watcher, move |caller| work(&model.load(caller)?, &options, &mut caller.events()))
+        .inspect_err(|_| switch.cancel())
 }
 
 /// Continues `prompt` as both client and server, by default under encryption at 128 bits with the bundled model.

@@ -20,14 +20,15 @@ pub struct History(pub hushloop::History);
 /// One that is `None` counts as left out.
 pub fn read(py: Python, keywords: Option<&Keywords>) -> PyResult<(Options, Watcher)> {
     let (mut options, mut progress, mut systems) = (Options::new(), None, 0);
-    for (name, value) in keywords.into_iter().flat_map(|all| all.iter()).filter(|(_, value)| !value.is_none())
-    {
+    let known = py.import("hushloop._options")?.getattr("Options")?.getattr("__annotations__")?;
+    for (name, value) in keywords.into_iter().flat_map(|all| all.iter()) {
         let name: String = name.extract()?;
-        systems += usize::from(name == "system" || name == "public_system");
         match name.as_str() {
+            name if value.is_none() && known.contains(name)? => continue,
             "progress" => progress = Some(value),
             name => options = Keyword { name, value }.applied_to(options)?,
         }
+        systems += usize::from(name == "system" || name == "public_system");
     }
     if systems > 1 {
         return Err(misuse(py, "give system or public_system, and not both"));
@@ -43,7 +44,10 @@ struct Keyword<'a, 'py> {
 impl<'py> Keyword<'_, 'py> {
     fn applied_to(&self, options: Options) -> PyResult<Options> {
         let py = self.value.py();
-        let (text, flag) = (|| self.of_type::<String>("a string"), || self.of_type("True or False"));
+        let (text, flag) = (
+            || self.of_type::<String>("a string"),
+            || self.value.extract().map_err(|_| self.wrong("True or False")),
+        );
         let (count, path) = (|| self.of_type("a whole number above 0"), || self.of_type::<PathBuf>("a path"));
         Ok(match self.name {
             "after" => options
@@ -72,6 +76,7 @@ impl<'py> Keyword<'_, 'py> {
             "placement" => {
                 options.placement(self.one_of(&[("search", Placement::Search), ("rule", Placement::Rule)])?)
             }
+            "plan_after" => options.plan_after(path()?),
             "plan_after_tokens" => options.plan_after_tokens(count()?),
             "public_system" => options.public_system(text()?),
             "read_cache" => options.read_cache(path()?),
@@ -104,7 +109,9 @@ impl<'py> Keyword<'_, 'py> {
     }
 
     fn of_type<T: FromPyObjectOwned<'py>>(&self, expected: &str) -> PyResult<T> {
-        self.value.extract().map_err(|_| self.wrong(expected))
+        // To Python a bool is a number too.
+        let value = self.value.extract().ok().filter(|_| !self.value.is_instance_of::<PyBool>());
+        value.ok_or_else(|| self.wrong(expected))
     }
 
     fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> PyResult<T> {

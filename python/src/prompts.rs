@@ -3,7 +3,7 @@
 use hushloop::Input;
 use hushloop_client::{MessageError, read_messages};
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyMapping, PyString};
 use serde_json::Value;
 
 use crate::errors::{exception, misuse, raised};
@@ -29,7 +29,10 @@ pub fn prompt(given: &Bound<PyAny>) -> PyResult<Input> {
 }
 
 pub fn prompts(given: &Bound<PyAny>) -> PyResult<Vec<Input>> {
-    let each = given.try_iter().ok().filter(|_| !given.is_instance_of::<PyString>());
+    let each = given
+        .try_iter()
+        .ok()
+        .filter(|_| !given.is_instance_of::<PyString>() && given.cast::<PyMapping>().is_err());
     each.ok_or_else(|| misuse(given.py(), "give several prompts as a list"))?
         .map(|own| prompt(&own?))
         .collect()

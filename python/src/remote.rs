@@ -3,12 +3,12 @@
 use std::env;
 use std::path::PathBuf;
 
-use hushloop::{Error, Options};
+use hushloop::{Answers, Error, JobStatus, Options};
 use pyo3::prelude::*;
 
 use crate::caller::{Caller, call};
 use crate::client::Client;
-use crate::errors::{misuse, raised};
+use crate::errors::{exception, misuse, raised};
 use crate::options::{self, History, Keywords};
 use crate::prompts;
 use crate::results::{self, Object, Objects};
@@ -116,6 +116,27 @@ impl Remote {
         call(py, watcher, move |caller| work(remote, &options, caller))
     }
 
+    fn answers(&self, client: &Client, job: &Bound<PyAny>, options: Option<&Keywords>) -> PyResult<Answers> {
+        let (py, client) = (job.py(), client.0.clone());
+        let (answers, job) = self.about(job, options, move |remote, job, options, caller| {
+            Ok((remote.fetch_all(&client, &job, options, caller.events())?, job))
+        })?;
+        let reason = job.error.map(|error| format!(" ({error})")).unwrap_or_default();
+        let state = format!(
+            "the job is {}{reason}, with {} of {} tokens",
+            job.status.name(),
+            job.tokens_done,
+            job.new_tokens
+        );
+        if answers.each.is_empty() {
+            return Err(exception(py, "server", state));
+        }
+        if job.status != JobStatus::Completed {
+            py.import("hushloop._results")?.call_method1("warn", (state,))?;
+        }
+        Ok(answers)
+    }
+
     fn about<T: Send + 'static>(
         &self,
         job: &Bound<PyAny>,
@@ -211,7 +232,7 @@ impl Remote {
         })
     }
 
-    /// Downloads and decrypts the tokens that the job has finished, which may be none. Its `status` says whether they are all.
+    /// Downloads and decrypts the job's tokens. It raises if there are none yet, and warns if they are not all.
     ///
     /// Let nothing that the server can observe depend on the answer, not even `cancel` after an end token.
     #[pyo3(signature = (client, job, **options))]
@@ -221,14 +242,10 @@ impl Remote {
         job: &Bound<'py, PyAny>,
         options: Option<&Keywords>,
     ) -> Object<'py> {
-        let client = client.0.clone();
-        let answer = self.about(job, options, move |remote, job, options, caller| {
-            remote.fetch(&client, &job, options, caller.events())
-        })?;
-        results::answer(job.py(), &answer)
+        results::one_answer(job.py(), &self.answers(client, job, options)?)
     }
 
-    /// The same for any job, a batch included. The list is empty until a token is finished.
+    /// The same for any job, a batch included. It has one answer for each prompt.
     #[pyo3(signature = (client, job, **options))]
     fn fetch_all<'py>(
         &self,
@@ -236,11 +253,7 @@ impl Remote {
         job: &Bound<'py, PyAny>,
         options: Option<&Keywords>,
     ) -> Objects<'py> {
-        let client = client.0.clone();
-        let answers = self.about(job, options, move |remote, job, options, caller| {
-            remote.fetch_all(&client, &job, options, caller.events())
-        })?;
-        answers.each.iter().map(|own| results::answer(job.py(), own)).collect()
+        results::answers(job.py(), &self.answers(client, job, options)?)
     }
 
     /// Reads a completed job that was submitted with keep=True, for the option `after`.

@@ -1,6 +1,7 @@
 """What all tests share: one folder of calibrations, and keys for the bundled model."""
 
 import os
+import signal
 
 import pytest
 
@@ -9,6 +10,8 @@ import hushloop
 
 @pytest.fixture(scope="session", autouse=True)
 def environment(tmp_path_factory):
+    # A shell starts a background job with Ctrl-C ignored, and its children inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for name in [name for name in os.environ if name.startswith("HUSHLOOP_")]:
         del os.environ[name]
     os.environ |= {"HUSHLOOP_CACHE": str(tmp_path_factory.mktemp("cache")), "HF_HUB_OFFLINE": "1"}

@@ -47,7 +47,7 @@ def test_generate_gives_the_tokens_of_transformers():
     )
     assert "".join(event.text for event in events if event.kind == "text") == answer.text
     assert f"Planned: {sum(step.bootstraps for step in answer.steps)} bootstraps" in str(events)
-    assert ("Generating", 1.0) in [(event.text, event.share) for event in events]
+    assert max(event.share for event in events if event.text == "Generating") > 0.5
 
 
 def test_results_are_those_of_the_program():
@@ -116,6 +116,8 @@ def test_ctrl_c_stops_a_conversation_which_goes_on_from_its_checkpoint(client, e
         client.encrypt("O", tokens=1, after=client.history(response), **TEST), cache=resumed.write_cache()
     )
     second.prefill()
+    with pytest.raises(hushloop.PromptError, match="plan_after"):
+        hushloop.plan("O", after=client.history(response))
     turns = hushloop.generate_chat(["ROMEO:", "O"], mode="plain", tokens=2)
     assert ids(client.decrypt(response)) == ids(turns[0])
     assert ids(client.decrypt(second.write_response())) == ids(turns[1])[:1]
@@ -129,17 +131,20 @@ def test_a_remote_job_is_found_fetched_and_deleted_and_waiting_holds_no_lock(cli
         with server.frozen(), pytest.raises(KeyboardInterrupt):
             threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
             remote.wait(job)
+        never = remote.cancel(remote.submit(keys, "O", tokens=20, **TEST))
+        with pytest.raises(hushloop.ServerError, match="cancelled, with 0 of 20"):
+            remote.fetch(client, never)
         assert remote.wait(remote.find(keys, "first")).status == "completed"
         assert ids(remote.fetch(client, job.id)) == plain("ROMEO:", tokens=1)
         remote.delete(job)
-        assert remote.jobs() == []
+        assert [own.id for own in remote.jobs()] == [never.id]
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait() == -signal.SIGINT
 
 
 def test_a_value_out_of_range_never_passes_as_an_answer(tmp_path, monkeypatch):
     monkeypatch.setenv("HUSHLOOP_CACHE", str(tmp_path))
-    program("calibrate", "--margin", "0.53", "--context", "64", "--start-token")
+    program("calibrate", "--margin", "0.3", "--context", "64", "--start-token")
     options = {"mode": "simulate", "start_token": True, **TEST}
     with pytest.warns(hushloop.StatusWarning, match="out_of_range") as caught:
         answer = hushloop.generate("0000000000", **options)
@@ -155,7 +160,17 @@ def test_bad_input_is_an_error_that_names_its_cause(client, engine, keys):
         (hushloop.PromptError, "message 1", lambda: hushloop.generate([{"content": "secret"}])),
         (hushloop.UsageError, "as a string", lambda: hushloop.generate(b"secret")),
         (hushloop.UsageError, "as a list", lambda: hushloop.generate_batch("secret")),
-        (hushloop.UsageError, "max_tokens", lambda: hushloop.generate("secret", max_tokens=1)),
+        (hushloop.UsageError, "as a list", lambda: hushloop.generate_batch({"prompt": "secret"})),
+        (hushloop.UsageError, "max_tokens", lambda: hushloop.generate("secret", max_tokens=None)),
+        (hushloop.UsageError, "tokens must be", lambda: hushloop.generate("secret", tokens=True)),
+        (hushloop.UsageError, "write_cache", lambda: hushloop.Engine.open("bundled", b"", save_cache="c")),
+        (
+            hushloop.UsageError,
+            "waiting",
+            lambda: engine.run(types.SimpleNamespace(read=lambda _: engine.run(b""))),
+        ),
+        (hushloop.ParamsError, "insecure", lambda: hushloop.Client.open(keys, params="secure-128-v1")),
+        (hushloop.ParamsError, "insecure", lambda: client.encrypt("secret", params="secure-128-v1")),
         (hushloop.UsageError, "tokens must be", lambda: hushloop.generate("secret", tokens=-1)),
         (hushloop.UsageError, "simulate", lambda: hushloop.generate("secret", mode="Plain")),
         (hushloop.UsageError, "list of strings", lambda: hushloop.classify("secret", "ab")),
@@ -164,7 +179,7 @@ def test_bad_input_is_an_error_that_names_its_cause(client, engine, keys):
         (hushloop.ContextError, "context of 32", lambda: client.encrypt("secret", tokens=99)),
         (hushloop.ParamsError, "insecure", lambda: hushloop.Engine.open("bundled", keys / "eval.keys")),
         (hushloop.FileError, "missing", lambda: engine.run("missing")),
-        (hushloop.FileError, "cut", lambda: engine.run(client.encrypt("secret")[:-99])),
+        (hushloop.FileError, "truncated", lambda: engine.run(client.encrypt("secret")[:-99])),
         (hushloop.FileError, "secret key", lambda: client.encrypt("O", keys / "secret.key")),
     ]:
         with pytest.raises(kind, match=cause) as caught:

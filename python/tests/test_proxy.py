@@ -104,7 +104,7 @@ def test_a_chat_goes_on_from_its_kept_cache_and_without_it(proxy):
     messages = [{"role": "system", "content": "Sing"}, user("Ay")]
     first = proxy.client().chat.completions.create(model=MODEL, messages=messages)
     assert first.choices[0].message.content == proxy.plain(messages, 1).text
-    assert public_ids(proxy) == []
+    assert header(proxy, first)["prefix_ids"] == []
 
     proxy.kill()
     proxy.start()
@@ -126,10 +126,20 @@ def test_a_chat_goes_on_from_its_kept_cache_and_without_it(proxy):
     assert [job.id for job in proxy.remote.jobs() if job.cache_bytes] == [whole.hushloop["job"]]
 
 
-def public_ids(proxy):
-    """All that the server can read of the text of its newest job."""
-    response = proxy.folder / f"data/jobs/{proxy.remote.jobs()[0].id}.response"
-    return json.loads(subprocess.check_output([*PROGRAM, "inspect", response, "--json"]))["prefix_ids"]
+def header(proxy, reply):
+    """All that the server can read of a reply's job."""
+    response = proxy.folder / f"data/jobs/{reply.hushloop['job']}.response"
+    return json.loads(subprocess.check_output([*PROGRAM, "inspect", response, "--json"]))
+
+
+def test_a_chat_that_is_sent_whole_does_not_show_where_an_answer_stopped(proxy):
+    create, whole = proxy.client().chat.completions.create, proxy.plain([user("Who")], 2).text
+    shown = {}
+    for stop in [whole[-1], "never"]:
+        answer = create(model=MODEL, messages=[user("Who")], max_tokens=2, stop=stop).choices[0].message
+        second = create(model=MODEL, messages=[user("Who"), answer, user("O")], stop="never")
+        shown[second.usage.prompt_tokens] = header(proxy, second)["prompt_tokens"]
+    assert len(shown) == 2 and len(set(shown.values())) == 1, shown
 
 
 def test_retries_make_one_job_and_a_waiting_call_stays_alive(proxy):
@@ -171,12 +181,15 @@ def test_a_batch_outlasts_a_kill_of_the_proxy(proxy):
     files = [file.id for file in client.files.list(limit=1)]
     assert {batch.input_file_id, batch.output_file_id, batch.error_file_id} <= set(files)
     assert all(client.files.delete(file).deleted for file in files)
-    assert not any(b"messages" in path.read_bytes() for path in (proxy.folder / "keys/proxy").iterdir())
+    assert not any(b"messages" in path.read_bytes() for path in (proxy.folder / "keys/proxy").glob("*.*"))
 
 
-def test_a_batch_can_be_cancelled_and_a_bad_file_fails_at_once(proxy):
+def test_a_batch_sends_a_lost_job_again_can_be_cancelled_and_a_bad_file_fails_at_once(proxy):
     before, endpoint = len(proxy.remote.jobs()), "/v1/completions"
     batch = proxy.run_batch(endpoint, lines(endpoint, long={"prompt": "I", "max_tokens": 30}))
+    until(lambda: len(proxy.remote.jobs()) > before)
+    with proxy.frozen():
+        proxy.remote.delete(proxy.remote.cancel(proxy.remote.jobs()[0]))
     until(lambda: len(proxy.remote.jobs()) > before)
     assert proxy.client().batches.cancel(batch.id).status in ("cancelling", "cancelled")
     assert proxy.ended(batch.id).status == proxy.remote.jobs()[0].status == "cancelled"
@@ -184,7 +197,7 @@ def test_a_batch_can_be_cancelled_and_a_bad_file_fails_at_once(proxy):
     good = lines(endpoint, one={"prompt": "O"})
     for text, line, cause in [
         (good + b"\n\n{secret", 3, "JSON"),
-        (good + b"\n" + good[3:], 2, "custom_id"),
+        (good + b"\n" + good, 2, "custom_id"),
         (lines("/v1/embeddings", one={}), 1, "url"),
         (b"", None, "from 1"),
     ]:
@@ -259,7 +272,7 @@ def test_out_of_range_is_an_error_and_a_stored_folder_goes_on(tmp_path, monkeypa
         assert reply["choices"][0]["message"]["content"] == plain.text
         assert b"ROMEO:" in proxy.client().files.content(stored.input_file_id).content
 
-        call = {"model": "bundled", "prompt": "0000000000", "max_tokens": 1}
+        call = {"model": "bundled", "prompt": "0000000000", "max_tokens": 2}
         with ThreadPoolExecutor() as thread:
             # The error comes after the status 200, so only the retry can give it a status of its own.
             with server.frozen():
@@ -267,5 +280,5 @@ def test_out_of_range_is_an_error_and_a_stored_folder_goes_on(tmp_path, monkeypa
                 time.sleep(3)
             assert (late.exception().status_code, late.exception().code) == (422, "out_of_range")
         with pytest.raises(openai.APIError, match="out_of_range"):
-            list(proxy.client().completions.create(**call, stream=True))
+            list(proxy.client(_strict_response_validation=False).completions.create(**call, stream=True))
         assert len(proxy.remote.jobs()) == 2

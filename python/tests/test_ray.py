@@ -1,13 +1,16 @@
 """Requests on a local Ray cluster."""
 
 import os
+import shutil
 import signal
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 import ray
 from processes import until
+from ray._private.runtime_env import packaging
 
 import hushloop
 import hushloop.ray
@@ -75,3 +78,10 @@ def test_no_secret_is_handed_to_ray(client, keys, monkeypatch):
             hushloop.ray.run(requests, eval_keys=eval_keys, workers=1, **SERVER)
     with pytest.raises(hushloop.UsageError, match="passphrase"):
         hushloop.ray.run([request], eval_keys=keys / "eval.keys", workers=1, passphrase="word", **SERVER)
+
+
+def test_a_working_directory_that_ray_uploads_has_no_secret(keys, tmp_path):
+    shutil.copytree(keys, tmp_path / "work/keys", ignore=shutil.ignore_patterns("eval.keys"))
+    packaging.create_package(str(tmp_path / "work"), tmp_path / "upload.zip", include_gitignore=True)
+    with zipfile.ZipFile(tmp_path / "upload.zip") as upload:
+        assert "keys/manifest" in upload.namelist() and "keys/secret.key" not in upload.namelist()

@@ -24,7 +24,7 @@ pub enum ClientError {
     )]
     UnknownToken,
     /// There is nothing to encrypt.
-    #[error("the prompt is empty. Give some text as an argument, in a file or on standard input")]
+    #[error("the prompt is empty. Give some text")]
     EmptyPrompt,
     /// Variables were given, and no template reads them.
     #[error("no chat template applies to this prompt, so --template-var has no effect. Leave it out")]

@@ -4,6 +4,7 @@
 //! the others and no secret has lost it.
 
 use std::fs;
+use std::io::Write;
 use std::path::Path;
 
 use hushloop_ckks::SecretKey;
@@ -18,6 +19,9 @@ pub const SECRET_FILE: &str = "secret.key";
 pub const EVALUATION_FILE: &str = "eval.keys";
 /// The name of the manifest in a key folder.
 pub const MANIFEST_FILE: &str = "manifest";
+
+/// What git, and tools that upload a working directory as Ray does, must leave out of a key folder.
+const IGNORED: &str = "/secret.key\n/eval.keys\n/ids/\n/labels/\n/proxy/\n/requests\n";
 
 /// The folder of one key set, which need not exist.
 #[derive(Clone, Copy)]
@@ -162,10 +166,11 @@ impl Client {
             .map_err(|error| secret.failed(error))?;
         self.manifest.write(&mut manifest).map_err(|error| manifest.failed(error))?;
         self.write_evaluation_keys(&mut evaluation, progress).map_err(|error| evaluation.failed(error))?;
-        Ok(publish(
-            folder,
-            [(SECRET_FILE, secret), (EVALUATION_FILE, evaluation), (MANIFEST_FILE, manifest)],
-        )?)
+        publish(folder, [(SECRET_FILE, secret), (EVALUATION_FILE, evaluation), (MANIFEST_FILE, manifest)])?;
+        // The keys are whole without this file, and one that is there already is its owner's.
+        let _ = fs::File::create_new(folder.join(".gitignore"))
+            .and_then(|mut file| file.write_all(IGNORED.as_bytes()));
+        Ok(())
     }
 }
 

@@ -14,8 +14,8 @@ use crate::{Footprint, Length, Outline};
 const CLEAR_GAIN: f64 = 0.97;
 
 impl Outline<'_> {
-    /// The quickest number of lanes, up to its own, whose footprint `fits`. One lane, which is the prompts one by one, always
-    /// counts as fitting.
+    /// The quickest number of lanes, up to its own, whose footprint `fits`. If none does, it is one lane, which is the prompts
+    /// one by one.
     pub fn quickest_lanes(&self, length: Length, fits: &dyn Fn(Footprint) -> bool) -> Result<usize, Error> {
         let most = self.lanes.min(most_sequences(self.config, self.preset.slots()));
         let (mut best, mut least) = (1, f64::INFINITY);
@@ -25,10 +25,11 @@ impl Outline<'_> {
             let seconds: f64 = plan.steps().iter().map(|step| step.estimated_seconds).sum();
             // If it would lose even with no spare lane, so would any more lanes.
             let is_hopeless = seconds * self.prompts as f64 > least * (plan.parts() * lanes) as f64;
-            if lanes > 1 && (is_hopeless || !fits(outline.footprint_of(&plan))) {
+            if is_hopeless {
                 break;
             }
-            if seconds < CLEAR_GAIN * least {
+            // Fewer lanes need not take less memory, since each part has finished tokens of its own.
+            if seconds < CLEAR_GAIN * least && fits(outline.footprint_of(&plan)) {
                 (best, least) = (lanes, seconds);
             }
         }

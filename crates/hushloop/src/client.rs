@@ -233,6 +233,7 @@ impl Texts {
         manifest: &ManifestHeader,
         options: &Options,
     ) -> Result<Prompts, Error> {
+        options.confirm_preset(manifest.public.preset, "the key set")?;
         let (sampling, wording) = (options.sampling()?, options.wording()?);
         let labels = manifest.classifier.as_ref().map(|_| manifest.logits());
         let (logits, new_tokens) = options.asked(manifest.public.vocabulary, labels);

@@ -31,6 +31,8 @@ pub(crate) enum Refusal {
     OtherRequest { found: String, expected: String },
     #[error("generate has no kept cache for a history to go on from. Give all turns to generate_chat")]
     HistoryWithoutCache,
+    #[error("a plan takes no history. Name the turn before with plan_after or plan_after_tokens")]
+    PlanWithHistory,
     #[error(
         "{0} is named for both the cache and the response, or its checkpoint. Give the cache a path of its own"
     )]
@@ -47,7 +49,7 @@ impl Cause for Refusal {
             Self::Window { .. } => ErrorKind::Context,
             Self::ShortText { .. } => ErrorKind::Prompt,
             Self::NotOwnCopy { .. } | Self::OtherRequest { .. } => ErrorKind::Mismatch,
-            Self::HistoryWithoutCache => ErrorKind::Prompt,
+            Self::HistoryWithoutCache | Self::PlanWithHistory => ErrorKind::Prompt,
             Self::SharedOutput(_) => ErrorKind::File,
             Self::UnfinishedTurn(_) | Self::NotKept => ErrorKind::Server,
             Self::NeitherShapeNorModel(..) => ErrorKind::Model,

@@ -70,6 +70,9 @@ fn forecast(
     options: &Options,
     on_event: &mut dyn FnMut(Event),
 ) -> Result<Forecast, Error> {
+    if options.after.is_some() && options.earlier.is_none() {
+        return Err(Refusal::PlanWithHistory.into());
+    }
     // A text has at least one token, and only the model's tokenizer can tell how many more.
     let length =
         Length { prompt: if let Asked::Length(tokens) = *asked { tokens } else { 1 }, new: options.tokens };

@@ -85,9 +85,12 @@ impl Client {
         Self::open_with(folder, &Options::new())
     }
 
-    /// The same with the [passphrase](Options::passphrase) of `options`.
+    /// The same with the [passphrase](Options::passphrase) of `options`. Any [preset](Options::params) or
+    /// [model](Options::expect_model) that they name must be that of the keys.
     pub fn open_with(folder: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
-        Ok(Self(hushloop_client::Client::open(folder.as_ref(), options.passphrase.as_ref())?))
+        let client = hushloop_client::Client::open(folder.as_ref(), options.passphrase.as_ref())?;
+        options.confirm_manifest(client.manifest(), &folder.as_ref().join(MANIFEST_FILE))?;
+        Ok(Self(client))
     }
 
     /// Opens the folder's secret alone, with a manifest from elsewhere.

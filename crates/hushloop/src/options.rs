@@ -1,6 +1,7 @@
 //! The choices that a caller makes.
 
 use std::env;
+use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -425,6 +426,17 @@ impl Options {
     /// Checks the preset of the manifest in `file`, and compares it with any model that is expected.
     pub(crate) fn accept_manifest(&self, manifest: &Manifest, file: &Path) -> Result<(), Error> {
         self.run.accept(manifest.header.public.preset, file.display())?;
+        self.confirm_manifest(manifest, file)
+    }
+
+    /// The same for the manifest of keys that exist, whose preset need not be named again.
+    pub(crate) fn confirm_manifest(&self, manifest: &Manifest, file: &Path) -> Result<(), Error> {
+        self.confirm_preset(manifest.header.public.preset, file.display())?;
         self.own_copy.iter().try_for_each(|own| own.check(manifest, self.chat_template))
+    }
+
+    /// Fails if another preset than that of `keys` is named.
+    pub(crate) fn confirm_preset(&self, preset: &'static Preset, keys: impl Display) -> Result<(), Error> {
+        Ok(self.run.named_preset.map_or(Ok(()), |_| self.run.accept(preset, keys))?)
     }
 }

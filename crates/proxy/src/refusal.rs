@@ -11,12 +11,17 @@ use serde_json::{Value, json};
 
 use crate::ProxyError;
 
+/// The code for a job that has expired or been deleted.
+pub const JOB_MISSING: &str = "job_missing";
+/// The code for whatever else stands between this client and the server, such as a wrong token.
+pub const SERVER_ERROR: &str = "server_error";
+
 #[derive(Clone, Debug)]
 pub struct Refusal {
     pub status: StatusCode,
     pub code: &'static str,
     pub message: String,
-    param: Option<String>,
+    pub param: Option<String>,
     /// Whether the same call may succeed later. Nothing that was decrypted may set it.
     pub is_passing: bool,
 }
@@ -81,12 +86,14 @@ impl Refusal {
             (RemoteError::Unreachable(..), _) => {
                 Self::passing(StatusCode::BAD_GATEWAY, "server_unreachable", error)
             }
-            (RemoteError::BatchBytes(_), _) | (_, "mismatch" | "too_large") => {
-                Self::new(StatusCode::BAD_REQUEST, "server_refused", error)
+            (RemoteError::BatchBytes(_), _) => {
+                Self::new(StatusCode::BAD_REQUEST, "too_large", error).about("n")
             }
+            (_, "mismatch" | "too_large") => Self::new(StatusCode::BAD_REQUEST, "server_refused", error),
             (_, "queue_full") => Self::passing(StatusCode::TOO_MANY_REQUESTS, "queue_full", error),
-            (_, "not_found") => Self::job_failed(error),
-            _ => Self::passing(StatusCode::BAD_GATEWAY, "server_error", error),
+            (_, "not_found") => Self::new(StatusCode::BAD_GATEWAY, JOB_MISSING, error),
+            (_, "disk_full" | "server_error") => Self::passing(StatusCode::BAD_GATEWAY, SERVER_ERROR, error),
+            _ => Self::new(StatusCode::BAD_GATEWAY, SERVER_ERROR, error),
         }
     }
 }

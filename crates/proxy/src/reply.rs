@@ -4,11 +4,11 @@ use hushloop_client::{FinishReason, Input};
 use hushloop_protocol::wire::{JOB_ID_PREFIX, Job};
 use serde_json::{Value, json};
 
-use crate::Spelt;
 use crate::call::{Call, Endpoint};
 use crate::choice::Choice;
 use crate::refusal::Refusal;
 use crate::shared::Shared;
+use crate::{Spelt, lengths};
 
 /// A call with the job that answers it.
 pub struct Reply<'a> {
@@ -21,8 +21,7 @@ pub struct Reply<'a> {
 
 impl Reply<'_> {
     pub fn whole(&self, answers: &[Spelt]) -> Result<Value, Refusal> {
-        let choices = self.choices(answers, true);
-        require_sound(&choices)?;
+        let choices = self.final_choices(answers)?;
         let entry = |(index, choice): (usize, &Choice)| {
             let content = match self.call.endpoint {
                 Endpoint::Completions => ("text", json!(choice.text)),
@@ -61,8 +60,7 @@ impl Reply<'_> {
 
     /// The chunks that follow all the text.
     pub fn last_chunks(&self, answers: &[Spelt]) -> Result<Vec<Value>, Refusal> {
-        let choices = self.choices(answers, true);
-        require_sound(&choices)?;
+        let choices = self.final_choices(answers)?;
         let ending = |(index, choice)| self.frame(true, vec![entry(index, self.delta(""), Some(choice))]);
         let mut chunks = Vec::from_iter(choices.iter().enumerate().map(ending));
         if self.call.include_usage {
@@ -71,6 +69,15 @@ impl Reply<'_> {
             chunks.push(last);
         }
         Ok(chunks)
+    }
+
+    fn final_choices(&self, answers: &[Spelt]) -> Result<Vec<Choice>, Refusal> {
+        let choices = self.choices(answers, true);
+        require_sound(&choices)?;
+        for choice in choices.iter().filter(|_| self.call.endpoint == Endpoint::Chat) {
+            lengths::remember(self.shared, &choice.text, self.call.question.tokens);
+        }
+        Ok(choices)
     }
 
     fn choices(&self, answers: &[Spelt], is_whole: bool) -> Vec<Choice> {

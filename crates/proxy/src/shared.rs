@@ -8,7 +8,7 @@ use hushloop_protocol::wire::{Job, JobStatus};
 
 use crate::refusal::Refusal;
 use crate::store::Store;
-use crate::{Spelt, Upstream};
+use crate::{FollowUp, Question, Spelt, Upstream};
 
 /// The choices of whoever starts a proxy.
 #[derive(Clone, Copy)]
@@ -44,6 +44,19 @@ impl Shared {
         }
     }
 
+    /// Queues a job. Only those whose answers have been fetched may make way for its cache.
+    pub fn submit(
+        &self,
+        label: &str,
+        question: &Question,
+        follow_up: Option<&FollowUp>,
+    ) -> Result<Job, Refusal> {
+        let is_fetched = |job: &Job| self.store.read::<bool>(&fetched(job)).is_ok_and(|mark| mark.is_some());
+        let job = self.upstream.submit(label, question, follow_up, &is_fetched, &mut self.notices())?;
+        self.note(format!("{}: {}", job.id, job.status.name()));
+        Ok(job)
+    }
+
     /// The answers of a job that has ended, and was given so many `inputs`.
     pub fn answers(&self, job: &Job, inputs: usize) -> Result<Vec<Spelt>, Refusal> {
         if job.status != JobStatus::Completed {
@@ -51,11 +64,20 @@ impl Shared {
             return Err(Refusal::job_failed(format!("{} has ended with no answer: {reason}", job.id)));
         }
         let answers = self.upstream.fetch(job, &mut self.notices())?;
+        if job.cache_bytes.is_some()
+            && let Err(error) = self.store.write(&fetched(job), &true)
+        {
+            self.note(error.to_string());
+        }
         if answers.len() != inputs {
             return Err(Refusal::job_failed(format!("{} does not have an answer for each prompt", job.id)));
         }
         Ok(answers)
     }
+}
+
+fn fetched(job: &Job) -> String {
+    format!("fetched-{}", job.id)
 }
 
 /// Every update of a list leaves it whole, so another thread's panic does no harm.

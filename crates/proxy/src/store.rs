@@ -13,6 +13,8 @@ use crate::ProxyError;
 
 const VERSION: u32 = 1;
 const SECRET: &str = "secret";
+/// Where files are written before they get their names. What a kill has left there is removed at the next start.
+const STAGING: &str = "staging";
 
 #[derive(Serialize, Deserialize)]
 struct Record<T> {
@@ -40,6 +42,8 @@ impl Store {
             TryLockError::Error(error) => failed(error),
         })?;
         let mut store = Self { folder: folder.into(), secret: Hex(rand::random()), _lock: lock };
+        store.unless_missing(STAGING, fs::remove_dir_all)?;
+        fs::create_dir(folder.join(STAGING)).map_err(failed)?;
         match store.read(SECRET)? {
             Some(secret) => store.secret = secret,
             None => store.write(SECRET, &store.secret)?,
@@ -90,7 +94,7 @@ impl Store {
     pub fn write_bytes(&self, file: &str, bytes: &[u8]) -> Result<(), ProxyError> {
         let path = self.folder.join(file);
         let write = || {
-            let mut staged = tempfile::NamedTempFile::new_in(&self.folder)?;
+            let mut staged = tempfile::NamedTempFile::new_in(self.folder.join(STAGING))?;
             staged.write_all(bytes)?;
             staged.as_file().sync_all()?;
             staged.persist(&path).map(drop).map_err(io::Error::from)

@@ -24,6 +24,8 @@ pub struct Question {
     pub seed: Option<u64>,
     /// Whether the server should keep the job's cache, if it can.
     pub keep: bool,
+    /// The length to show if it is sent whole, in place of the usual one.
+    pub padded: Option<usize>,
 }
 
 /// A question's inputs as the model reads them.
@@ -62,16 +64,20 @@ pub trait Upstream: Send + Sync {
     /// Checks that `question` can be asked. It makes no call to the server.
     fn encode(&self, question: &Question) -> Result<Encoded, Error>;
 
+    /// The length to show for `length` private tokens between `prefix` and `tokens`, or all that the context leaves.
+    fn pad(&self, prefix: usize, length: usize, tokens: usize) -> usize;
+
     /// The job with this label, if the server has one.
     fn find(&self, label: &str, on_event: &mut dyn FnMut(Event)) -> Result<Option<Job>, Error>;
 
     /// Queues `question` under `label`, as the `follow_up` if the server can still answer that. If the label has a job that
-    /// has neither failed nor been cancelled, it returns that one.
+    /// has neither failed nor been cancelled, it returns that one. To make room for its cache it may delete jobs that are `spare`.
     fn submit(
         &self,
         label: &str,
         question: &Question,
         follow_up: Option<&FollowUp>,
+        spare: &dyn Fn(&Job) -> bool,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Job, Error>;
 
@@ -80,6 +86,9 @@ pub trait Upstream: Send + Sync {
 
     /// Downloads and decrypts the finished tokens of each input.
     fn fetch(&self, job: &Job, on_event: &mut dyn FnMut(Event)) -> Result<Vec<Spelt>, Error>;
+
+    /// Drops the label of a job that nobody will ask for again.
+    fn forget(&self, job: &Job) -> Result<(), Error>;
 
     /// Stops `job` for good.
     fn cancel(&self, job: &Job, on_event: &mut dyn FnMut(Event)) -> Result<(), Error>;

@@ -12,7 +12,7 @@ fn a_saved_key_set_serves_a_server_that_repeats_the_prompt() {
     let mut shares = Vec::new();
     Client::generate(manifest()).unwrap().save(&folder, None, &mut |share| shares.push(share)).unwrap();
     assert!(shares.is_sorted() && shares.first() == Some(&0.0) && shares.last() == Some(&1.0), "{shares:?}");
-    assert_eq!(names(&folder), ["eval.keys", "manifest", "secret.key"]);
+    assert_eq!(names(&folder), [".gitignore", "eval.keys", "manifest", "secret.key"]);
 
     let client = Client::open(&folder, None).unwrap();
     let file = request(&client, "seven", "last seven", 2);

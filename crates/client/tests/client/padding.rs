@@ -47,7 +47,7 @@ fn a_batch_that_samples_takes_no_more_lanes_than_the_model_has() {
         let (tokenizer, header) = (&Client::tokenizer_of(&manifest).unwrap(), &manifest.header);
         let sampling = hushloop_client::Sampling::new(1.0, None).unwrap();
         let prompt = |text: &&str| {
-            Ok(Prompt::new(tokenizer, header, &Wording::default(), text, 8)?.sampled(sampling.clone()))
+            Ok(Prompt::new(tokenizer, header, &Wording::default(), text, 7)?.sampled(sampling.clone()))
         };
         let prompts = Prompts::batch(tokenizer, header, Padding::None, &["last"; 16], prompt).unwrap();
         prompts.job(&Stamp::keyless(header.public.clone())).lanes()

@@ -5,14 +5,14 @@ use std::sync::{Mutex, PoisonError};
 
 use hushloop_client::{ClientError, KeyFolder, Prompts, SECRET_FILE};
 use hushloop_protocol::{Manifest, ManifestHeader};
-use hushloop_proxy::{Encoded, FollowUp, LABEL_PREFIX, ProxyError, Question, Spelt, Upstream};
+use hushloop_proxy::{Encoded, FollowUp, ProxyError, Question, Spelt, Upstream};
 use hushloop_text::StreamDecoder;
 use hushloop_transport::{RemoteError, is_refusal};
 
 use super::Remote;
 use super::keys::stamp_in;
 use crate::client::Texts;
-use crate::{Answer, Client, Error, ErrorKind, Event, Input, Job, JobStatus, Options, Params};
+use crate::{Answer, Client, Error, ErrorKind, Event, Input, Job, JobStatus, Options, Padding, Params};
 
 /// The refusals after which the same job may be taken if it asks for no cache.
 const NO_CACHE_KEPT: [&str; 4] = ["cache_quota", "cache_too_large", "keeping_off", "mismatch"];
@@ -46,6 +46,14 @@ impl Connection {
         };
         let client = remote.keys_for(folder, &options, writes_text, on_event)?;
         writes_text(client.0.manifest())?;
+        let (own, offered) = (&client.0.manifest().header, remote.manifest(on_event)?.0.header);
+        if own.template != offered.template || own.public.model_name != offered.public.model_name {
+            on_event(Event::Notice(&format!(
+                "warning: the server offers another name or chat template than the manifest in {}, which is the one in use. \
+                 To take the server's, delete that manifest",
+                folder.display()
+            )));
+        }
         remote.provide_keys(&client, folder, on_event)?;
         Ok(Self { remote, folder: folder.into(), client, options, submitting: Mutex::default() })
     }
@@ -55,10 +63,11 @@ impl Connection {
     }
 
     fn request(&self, question: &Question) -> (Texts, Options) {
-        let Question { inputs, system, tokens, temperature, seed, keep } = question;
+        let Question { inputs, system, tokens, temperature, seed, keep, padded } = question;
         let options =
             self.options.clone().tokens(*tokens).temperature(*temperature).keep(*keep).system(system);
         let mut options = seed.iter().copied().fold(options, Options::seed);
+        options = padded.map(Padding::To).into_iter().fold(options, Options::padding);
         if let Input::Text(_) = inputs[0] {
             options = options.without_template();
         }
@@ -71,13 +80,13 @@ impl Connection {
         label: &str,
         texts: &Texts,
         mut options: Options,
-        parent: Option<&Job>,
+        spare: &dyn Fn(&Job) -> bool,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Job, Error> {
         loop {
             match self.remote.labelling(label)?.queue(&self.folder, texts, &options, on_event) {
                 Err(error)
-                    if is_refusal(&error, "cache_quota") && self.free_oldest_cache(parent, on_event)? => {}
+                    if is_refusal(&error, "cache_quota") && self.free_oldest_cache(spare, on_event)? => {}
                 Err(error) if options.keep && NO_CACHE_KEPT.iter().any(|code| is_refusal(&error, code)) => {
                     options = options.keep(false);
                 }
@@ -86,18 +95,14 @@ impl Connection {
         }
     }
 
-    /// Deletes the proxy's oldest job that has a cache and is not in use, and says whether there was one.
+    /// Deletes the oldest `spare` job that has a cache and is not in use, and says whether there was one.
     fn free_oldest_cache(
         &self,
-        parent: Option<&Job>,
+        spare: &dyn Fn(&Job) -> bool,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<bool, Error> {
         for job in self.remote.jobs(&mut *on_event)?.iter().rev() {
-            let is_spare =
-                job.status == JobStatus::Completed && parent.is_none_or(|parent| parent.id != job.id);
-            let is_own =
-                Remote::label_of(&self.folder, job)?.is_some_and(|label| label.starts_with(LABEL_PREFIX));
-            if is_spare && is_own && job.cache_bytes.is_some() {
+            if job.cache_bytes.is_some() && spare(job) {
                 match self.remote.delete(&job.id, &mut *on_event) {
                     Err(error) if is_refusal(&error, "cache_in_use") => {}
                     other => {
@@ -115,6 +120,7 @@ impl Connection {
         label: &str,
         follow_up: &FollowUp,
         options: &Options,
+        spare: &dyn Fn(&Job) -> bool,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Option<Job>, Error> {
         let mut queue = || {
@@ -122,9 +128,20 @@ impl Connection {
             if parent.cache_bytes.is_none() {
                 return Ok(None);
             }
-            let options =
-                options.clone().after(self.remote.history(&self.client, &parent, options, &mut *on_event)?);
-            self.queue(label, &Texts::one(&follow_up.rest), options, Some(&parent), on_event).map(Some)
+            let options = options.clone().padding(self.options.padding).after(self.remote.history(
+                &self.client,
+                &parent,
+                options,
+                &mut *on_event,
+            )?);
+            self.queue(
+                label,
+                &Texts::one(&follow_up.rest),
+                options,
+                &|job| job.id != parent.id && spare(job),
+                on_event,
+            )
+            .map(Some)
         };
         queue().or_else(|error: Error| match error.kind() {
             _ if matches!(error.cause(), Some(ClientError::AfterOutOfRange)) => Err(error),
@@ -155,6 +172,15 @@ impl Upstream for Connection {
         Ok(Encoded { prefix: job.prefix, private, padded: job.prompt_tokens })
     }
 
+    fn pad(&self, prefix: usize, length: usize, tokens: usize) -> usize {
+        let (context, padding) = (self.manifest().public.context, self.options.padding);
+        let room = context.saturating_sub(prefix + tokens);
+        match padding {
+            Padding::To(fixed) => fixed,
+            _ => padding.length(prefix, length, tokens, context).unwrap_or(room),
+        }
+    }
+
     fn find(&self, label: &str, on_event: &mut dyn FnMut(Event)) -> Result<Option<Job>, Error> {
         match self.remote.find(&self.folder, label, on_event) {
             Err(error) if matches!(error.cause(), Some(RemoteError::UnknownLabel(_))) => Ok(None),
@@ -167,6 +193,7 @@ impl Upstream for Connection {
         label: &str,
         question: &Question,
         follow_up: Option<&FollowUp>,
+        spare: &dyn Fn(&Job) -> bool,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Job, Error> {
         let _turn = self.submitting.lock().unwrap_or_else(PoisonError::into_inner);
@@ -179,12 +206,12 @@ impl Upstream for Connection {
         }
         let (texts, options) = self.request(question);
         match follow_up
-            .map(|follow_up| self.follow(label, follow_up, &options, on_event))
+            .map(|follow_up| self.follow(label, follow_up, &options, spare, on_event))
             .transpose()?
             .flatten()
         {
             Some(job) => Ok(job),
-            None => self.queue(label, &texts, options, None, on_event),
+            None => self.queue(label, &texts, options, spare, on_event),
         }
     }
 
@@ -198,6 +225,10 @@ impl Upstream for Connection {
     fn fetch(&self, job: &Job, on_event: &mut dyn FnMut(Event)) -> Result<Vec<Spelt>, Error> {
         let answers = self.remote.fetch_all(&self.client, job, &self.options, on_event)?;
         answers.each.into_iter().map(|answer| self.spelt(answer)).collect()
+    }
+
+    fn forget(&self, job: &Job) -> Result<(), Error> {
+        Remote::remove_label(&self.folder, job)
     }
 
     fn cancel(&self, job: &Job, on_event: &mut dyn FnMut(Event)) -> Result<(), Error> {

@@ -8,20 +8,17 @@ use crate::sandbox::{INSECURE, Sandbox, assert_probabilities, column, sound_ids}
 const TEMPLATE: &str =
     "{% for m in messages %}{{ 'ROMEO:\n' if m.role == 'user' }}{{ m.content }}\n{% endfor %}";
 
-/// A small model of 64 positions in the folder `model`, with `end` as its end token.
-fn write_model(sandbox: &Sandbox, config: Value, end: &Value) {
+/// A small model of 64 positions in the folder `model`.
+fn write_model(sandbox: &Sandbox, config: Value) {
     let (folder, _) = models::llama(config);
     for name in ["tokenizer.json", "model.safetensors", "config.json"] {
         sandbox.write(&format!("model/{name}"), std::fs::read(folder.path().join(name)).unwrap());
     }
-    let mut config: Value = serde_json::from_slice(&sandbox.read("model/config.json")).unwrap();
-    config["eos_token_id"] = end.clone();
-    sandbox.write("model/config.json", config.to_string());
 }
 
 fn with_model() -> Sandbox {
     let sandbox = Sandbox::new();
-    write_model(&sandbox, json!({"model_type": "llama", "head_dim": 16}), &json!(0));
+    write_model(&sandbox, json!({"model_type": "llama", "head_dim": 16}));
     sandbox
 }
 
@@ -32,24 +29,25 @@ fn run_line(request: &str, options: &str) -> String {
 #[test]
 #[ignore = "slow"]
 fn slow_three_turns_through_files_give_the_plain_tokens_and_one_ends_early() {
-    let sandbox = with_model();
+    let sandbox = Sandbox::new();
+    sandbox.model("model", |_| {});
     sandbox.write("model/tokenizer_config.json", json!({"chat_template": TEMPLATE}).to_string());
     let plain = |options: &str| {
         sandbox.json(&format!("generate -m model --mode plain --pad-to 12 -n 3 {options}"))["turns"].take()
     };
     // The second token of the second answer becomes the end token.
-    let end = plain("Ay --then No")[1]["tokens"][1]["id"].clone();
-    write_model(&sandbox, json!({"model_type": "llama", "head_dim": 16}), &end);
-    let expected = plain("Ay --then No --then Why");
+    let end = plain("O --then I")[1]["tokens"][1]["id"].clone();
+    sandbox.model("model", |config| config["eos_token_id"] = end);
+    let expected = plain("O --then I --then Why");
     assert_eq!(column(&expected, "finish_reason"), json!(["length", "stop", "length"]));
 
-    sandbox.make_keys("-m model");
+    sandbox.make_keys("-m model --context 64");
     let ask = |name: &str, options: &str, caches: &str| {
         sandbox.json(&format!("encrypt --keys keys --pad-to 12 {options} -o {name}"));
         sandbox.json(&run_line(name, caches))
     };
-    ask("1", "Ay -n 3", "--save-cache first");
-    let second = ask("2", "--after 1.response No -n 3", "--from-cache first --save-cache later");
+    ask("1", "O -n 3", "--save-cache first");
+    let second = ask("2", "--after 1.response I -n 3", "--from-cache first --save-cache later");
     ask("3", "--after 2.response Why -n 3 --no-chat-template", "--from-cache later --save-cache later");
     for (index, expected) in expected.as_array().unwrap().iter().enumerate() {
         let answer = sandbox.json(&format!("decrypt --keys keys {}.response", index + 1));
@@ -61,10 +59,10 @@ fn slow_three_turns_through_files_give_the_plain_tokens_and_one_ends_early() {
     let scored = sandbox.json(&format!("decrypt --keys keys branch.response {choices}"));
     assert_probabilities(
         &scored,
-        &column(&plain(&format!("Ay --then Who {choices}"))[1]["choices"], "probability"),
+        &column(&plain(&format!("O --then Who {choices}"))[1]["choices"], "probability"),
     );
 
-    let plan = sandbox.json(&format!("plan {INSECURE} -m model --after 1.response No --pad-to 12 -n 3"));
+    let plan = sandbox.json(&format!("plan {INSECURE} -m model --after 1.response I --pad-to 12 -n 3"));
     assert_eq!(column(&plan["steps"], "bootstraps"), column(&second["steps"], "bootstraps"));
     assert_eq!(
         [&plan["cache_bytes"], &plan["response_bytes"]],
@@ -181,7 +179,7 @@ fn nothing_follows_a_turn_that_is_out_of_range() {
 #[test]
 fn a_conversation_stays_within_a_sliding_window() {
     let sandbox = Sandbox::new();
-    write_model(&sandbox, json!({"model_type": "mistral", "head_dim": 16, "sliding_window": 12}), &json!(0));
+    write_model(&sandbox, json!({"model_type": "mistral", "head_dim": 16, "sliding_window": 12}));
     let line = |mode: &str, length: usize| {
         format!("generate -m model {INSECURE} O --then I -n 2 --pad-to {length} --mode {mode}")
     };

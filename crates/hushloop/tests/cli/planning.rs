@@ -182,12 +182,16 @@ fn slow_a_run_that_will_not_fit_is_refused_with_one_that_would() {
     assert_eq!((&memory["fits"], &memory["longest_job"]["new_tokens"]), (&json!(false), &json!(2)));
     assert!(peak(longest) <= available && available < peak(longest + 1.0), "{memory}");
 
-    let batch = |prompts| format!("{} --batch {prompts}", plan(20.0));
+    // A batch that samples cannot be cut into smaller parts by the server.
+    let batch = |prompts| format!("{} --batch {prompts} --temperature 1", plan(20.0));
     let peak_of = |prompts| number(&sandbox.run(&batch(prompts)).done().json()["peak_memory_bytes"]);
     let memory = &under(peak_of(8).midpoint(peak_of(64)), &batch(64)).done().json()["memory"];
     let (largest, available) =
         (number(&memory["longest_job"]["prompts"]) as u32, number(&memory["available_bytes"]));
     assert!(peak_of(largest) <= available && available < peak_of(2 * largest), "{memory}");
+    let greedy =
+        under(peak_of(8).midpoint(peak_of(64)), &batch(64).replace("--temperature 1", "")).done().json();
+    assert_eq!(greedy["memory"]["fits"], true, "{}", greedy["memory"]);
 
     // The bundled tokenizer has no token for two of these.
     let generate = format!("generate -n 2 {}", "Z".repeat(250));

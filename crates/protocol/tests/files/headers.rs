@@ -9,7 +9,7 @@ fn job() -> Value {
         "vocabulary": 3000, "context": 8,
     });
     json!({ "stamp": { "key_id": "01".repeat(16), "terms": public }, "prefix": [0], "form": "ids",
-            "prompt_tokens": 3, "padded": true, "new_tokens": 4, "temperature": 0.5, "batch": [3] })
+            "prompt_tokens": 3, "padded": true, "new_tokens": 4, "temperature": 0.5, "batch": [3], "lanes": 1 })
 }
 
 fn request(header: &Value) -> Reader<std::io::Cursor<Vec<u8>>> {
@@ -48,6 +48,7 @@ fn impossible_values_are_refused_by_name() {
         ("/form", json!("one_hots"), "cannot be padded"),
         ("/batch", json!([3, 2]), "one length"),
         ("/batch", json!([2, 2]), "lengths"),
+        ("/lanes", json!(null), "no number of lanes"),
         ("/temperature", json!(-0.1), "temperature"),
         ("/temperature", json!(2.5), "temperature"),
         ("/new_tokens", json!(5), "context"),
@@ -62,7 +63,7 @@ fn impossible_values_are_refused_by_name() {
 #[test]
 fn a_header_that_names_no_form_is_of_one_hot_vectors_and_needs_a_prefix() {
     let mut header = job();
-    header.as_object_mut().unwrap().retain(|name, _| name != "form" && name != "padded");
+    header.as_object_mut().unwrap().retain(|name, _| name != "form" && name != "padded" && name != "lanes");
     header["batch"] = json!([3, 1]);
     let read: JobHeader = request(&header).header(Kind::Request).unwrap();
     assert!(read.form == PromptForm::OneHots && !read.is_padded);

@@ -5,7 +5,7 @@ use hushloop_protocol::wire::Job;
 
 use crate::call::Call;
 use crate::shared::Shared;
-use crate::{LABEL_PREFIX, Question};
+use crate::upstream::{LABEL_PREFIX, Question};
 
 pub struct Group {
     /// Each with the index of its line.
@@ -44,7 +44,14 @@ impl Group {
 /// Whether each costs no more in the other's company. A call that samples stays alone, since its draws depend on its place.
 fn are_alike(one: &Call, other: &Call) -> bool {
     let [own, others] = [one, other].map(|Call { question, encoded, .. }| {
-        (question.temperature, question.tokens, &question.system, &encoded.prefix, encoded.padded)
+        (
+            question.temperature,
+            question.tokens,
+            &question.system,
+            &encoded.prefix,
+            encoded.padded,
+            question.padded,
+        )
     });
     own == others && one.question.temperature == 0.0
 }

@@ -53,6 +53,11 @@ impl Ledger {
         Ok(())
     }
 
+    /// Notes why the batch cannot go on, if it cannot.
+    pub fn wait_for(&self, id: &str, reason: Option<String>) {
+        lock(&self.batches).entry(id.into()).and_modify(|batch| batch.waiting_for = reason);
+    }
+
     /// Sleeps for `pause`, or until the batch no longer has this `status`.
     pub fn rest(&self, id: &str, status: BatchStatus, pause: Duration) {
         drop(self.changed.wait_timeout_while(lock(&self.batches), pause, |all| all[id].status == status));

@@ -45,6 +45,9 @@ pub struct Batch {
     pub tokens: usize,
     /// Empty once it has ended, so that deleting its files deletes all its text.
     pub lines: Vec<Line>,
+    /// Why it cannot go on at present.
+    #[serde(skip)]
+    pub waiting_for: Option<String>,
     input_file_id: String,
     metadata: Option<BTreeMap<String, String>>,
     created_at: u64,
@@ -80,6 +83,7 @@ impl Batch {
             tokens,
             total: lines.len(),
             lines,
+            waiting_for: None,
             input_file_id: input.id.clone(),
             metadata,
             created_at: now(),
@@ -159,6 +163,7 @@ impl Batch {
             "cancelled_at": ended_as(BatchStatus::Cancelled),
             "request_counts": { "total": self.total, "completed": self.counts[0], "failed": self.counts[1] },
             "metadata": self.metadata,
+            "hushloop": { "waiting_for": self.waiting_for },
         })
     }
 }
@@ -170,8 +175,10 @@ fn lines_of(content: &[u8], endpoint: Endpoint) -> Result<Vec<Line>, (Option<usi
     let (mut lines, mut ids) = (Vec::new(), BTreeSet::new());
     let mut read = |text: &str| {
         let not_json =
-            |_| Refusal::invalid("input_file_id", "must name a file with one JSON object on each line");
-        let mut given = Parameters::parse(text.as_bytes()).map_err(not_json)?;
+            |refusal| Refusal { message: "this line is not one whole JSON object".into(), ..refusal };
+        // Each of several files that were joined may have a byte-order mark.
+        let mut given =
+            Parameters::parse(text.trim_start_matches('\u{feff}').as_bytes()).map_err(not_json)?;
         let custom_id =
             given.require("custom_id", "a string that no other line has", |id: &String| !ids.contains(id))?;
         given.take("method", "POST", |method: &String| method == "POST")?;

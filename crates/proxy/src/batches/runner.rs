@@ -2,19 +2,22 @@
 
 use std::time::Duration;
 
-use hushloop_protocol::wire::JobStatus;
+use hushloop_protocol::wire::{Job, JobStatus};
 use serde_json::Value;
 
 use super::groups::Group;
 use super::ledger::Ledger;
 use super::record::{Batch, BatchStatus};
 use crate::call::{Call, Parameters};
-use crate::refusal::Refusal;
+use crate::refusal::{JOB_MISSING, Refusal, SERVER_ERROR};
 use crate::reply::Reply;
 use crate::shared::{Settings, Shared};
 
 /// The pause after a failure that may pass.
 const SETBACK_PAUSE: Duration = Duration::from_secs(30);
+
+/// Fewer than a server queues for one client by default, so that other calls still get in.
+const MOST_QUEUED: usize = 48;
 
 /// A line's index, and what becomes of it.
 type Outcome = (usize, Result<Value, Refusal>);
@@ -27,6 +30,8 @@ pub struct Runner<'a> {
     groups: Vec<Group>,
     /// Those that are not on the disk yet.
     outcomes: Vec<Outcome>,
+    /// The jobs that those came from.
+    collected: Vec<Job>,
     /// Whether the server has taken no further job since one last ended.
     is_blocked: bool,
 }
@@ -44,14 +49,16 @@ impl<'a> Runner<'a> {
                 Err(refusal) => outcomes.push((index, Err(refusal))),
             }
         }
-        Self { shared, ledger, id: batch.id, groups, outcomes, is_blocked: false }
+        Self { shared, ledger, id: batch.id, groups, outcomes, collected: Vec::new(), is_blocked: false }
     }
 
     pub fn run(mut self) {
         while let Ok(status @ (BatchStatus::InProgress | BatchStatus::Cancelling)) =
             self.ledger.read(&self.id, |batch| batch.status)
         {
-            let pause = self.step(status).unwrap_or_else(|refusal| {
+            let outcome = self.step(status);
+            self.ledger.wait_for(&self.id, outcome.as_ref().err().map(|refusal| refusal.message.clone()));
+            let pause = outcome.unwrap_or_else(|refusal| {
                 self.shared.note(format!("{}: waiting, because {}", self.id, refusal.message));
                 SETBACK_PAUSE
             });
@@ -69,6 +76,7 @@ impl<'a> Runner<'a> {
                 Ok(())
             })?;
             self.outcomes.clear();
+            self.collected.drain(..).try_for_each(|job| upstream.forget(&job))?;
         }
         let Some(first) = self.groups.first() else {
             return self.ledger.update(store, &self.id, |batch| batch.end(store)).map(|()| Duration::ZERO);
@@ -78,7 +86,7 @@ impl<'a> Runner<'a> {
         }
         // All jobs are queued as early as the server takes them, so that this machine can go offline.
         let unsent = self.groups.iter().position(|group| group.job.is_none());
-        match (unsent.filter(|&at| at == 0 || !self.is_blocked), &first.job) {
+        match (unsent.filter(|&at| at == 0 || at < MOST_QUEUED && !self.is_blocked), &first.job) {
             (Some(at), _) => self.submit(at)?,
             (None, Some(job)) if job.status.has_ended() => self.collect(0)?,
             (None, Some(job)) => match upstream.status(job, on_event) {
@@ -94,20 +102,10 @@ impl<'a> Runner<'a> {
     }
 
     fn submit(&mut self, at: usize) -> Result<(), Refusal> {
-        let (shared, group) = (self.shared, &mut self.groups[at]);
-        let label = group.label(shared, &self.id);
-        match shared
-            .upstream
-            .submit(&label, &group.question(), None, &mut shared.notices())
-            .map_err(Refusal::from)
-        {
-            Ok(job) => shared.note(format!(
-                "{}: {} is {}",
-                self.id,
-                job.id,
-                group.job.insert(job.clone()).status.name()
-            )),
-            Err(refusal) if refusal.is_passing && at > 0 => self.is_blocked = true,
+        let group = &mut self.groups[at];
+        match self.shared.submit(&group.label(self.shared, &self.id), &group.question(), None) {
+            Ok(job) => group.job = Some(job),
+            Err(refusal) if is_curable(&refusal) && at > 0 => self.is_blocked = true,
             Err(refusal) => self.fail(at, refusal)?,
         }
         Ok(())
@@ -127,14 +125,17 @@ impl<'a> Runner<'a> {
                 rest.split_off(..call.question.inputs.len()).expect("there is an answer for each input");
             self.outcomes.push((*line, Reply { shared, call, job, cached_tokens: 0 }.whole(own)));
         }
-        self.groups.remove(at);
+        self.collected.extend(self.groups.remove(at).job);
         self.is_blocked = false;
         Ok(())
     }
 
-    /// Gives a group's lines the refusal, unless it may pass.
+    /// Gives a group's lines the refusal, unless waiting or sending its job again may cure it.
     fn fail(&mut self, at: usize, refusal: Refusal) -> Result<(), Refusal> {
-        if refusal.is_passing {
+        if refusal.code == JOB_MISSING && self.groups[at].job.take().is_some() {
+            return Ok(());
+        }
+        if is_curable(&refusal) {
             return Err(refusal);
         }
         self.outcomes
@@ -156,4 +157,9 @@ impl<'a> Runner<'a> {
         self.groups.pop();
         Ok(())
     }
+}
+
+/// A batch outwaits even what only a person can mend, since its jobs may hold hours of work.
+fn is_curable(refusal: &Refusal) -> bool {
+    refusal.is_passing || [SERVER_ERROR, JOB_MISSING].contains(&refusal.code)
 }

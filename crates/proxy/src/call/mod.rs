@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 pub use self::parameters::Parameters;
 use crate::refusal::Refusal;
 use crate::shared::{Settings, Shared};
-use crate::{Encoded, Question};
+use crate::{Encoded, Question, lengths};
 
 /// Enough for any client, and few enough to search for after every token.
 const MOST_STOPS: usize = 64;
@@ -88,17 +88,21 @@ impl Call {
         // A cache would hold what follows a stop, and a last message of the assistant is no whole turn.
         let is_turn =
             matches!(&prompts[..], [Input::Messages(list)] if list[list.len() - 1].role != Role::Assistant);
-        let question = Question {
+        let mut question = Question {
             inputs: prompts.into_iter().flat_map(|prompt| iter::repeat_n(prompt, copies)).collect(),
             system,
             tokens,
             temperature,
             seed: seed.filter(|_| temperature > 0.0),
             keep: settings.keep && is_turn && copies == 1 && stops.is_empty(),
+            padded: None,
         };
         let source = if endpoint == Endpoint::Chat { "messages" } else { "prompt" };
-        let encoded =
-            shared.upstream.encode(&question).map_err(|error| Refusal::from(error).about(source))?;
+        let source = if tokens < shared.upstream.manifest().public.context { source } else { "max_tokens" };
+        let refused = |error| Refusal::from(error).about(source);
+        let mut encoded = shared.upstream.encode(&question).map_err(refused)?;
+        question.padded = lengths::padded(shared, &question, &encoded).map_err(refused)?;
+        encoded.padded = question.padded.unwrap_or(encoded.padded);
         Ok(Self { endpoint, question, encoded, copies, stops, echo, stream, include_usage })
     }
 
@@ -148,7 +152,7 @@ fn chat(given: &mut Parameters, shared: &Shared) -> Result<(Input, String), Refu
         }
         _ => Err(Refusal::invalid(
             "messages",
-            "can be only one message of the user, after any of the system, because the model has no chat template. \
+            "can be only one message of the user, or that after one of the system, because the model has no chat template. \
              Give other text to /v1/completions",
         )),
     }
@@ -186,7 +190,7 @@ fn asks_nothing(name: &str, value: &Value) -> bool {
         "service_tier" => *value == "auto" || *value == "default",
         "suffix" => *value == "",
         // These name the caller to a provider, and change no answer. They stay on this machine.
-        "user" | "safety_identifier" => value.is_string(),
+        "user" | "safety_identifier" | "prompt_cache_key" => value.is_string(),
         _ => false,
     }
 }

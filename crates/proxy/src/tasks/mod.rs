@@ -13,11 +13,12 @@ use axum::http::StatusCode;
 use hushloop_protocol::wire::Job;
 use tokio::sync::watch;
 
+use crate::Spelt;
 use crate::call::Call;
 use crate::refusal::Refusal;
 use crate::shared::{Shared, lock};
 use crate::store::new_id;
-use crate::{LABEL_PREFIX, Spelt};
+use crate::upstream::LABEL_PREFIX;
 
 /// Several times what a server queues for one client by default.
 const MOST_RUNNING: usize = 256;
@@ -56,7 +57,10 @@ pub struct Listener {
 impl Listener {
     /// Notes that a caller has had the answer, so that the same call at a temperature now draws a new one.
     pub fn delivered(&self) {
-        self.task.is_delivered.store(true, Ordering::Relaxed);
+        // After a failure the job may still be on the server, where the same call should find it.
+        self.task
+            .is_delivered
+            .fetch_or(matches!(self.progress.borrow().end, Some(Ok(()))), Ordering::Relaxed);
     }
 }
 
@@ -80,8 +84,11 @@ impl Tasks {
 
         let mut tasks = lock(&self.0);
         let alike = || tasks.iter().rev().filter(|task| task.fingerprint == fingerprint);
-        let abandoned = alike().find(|task| task.is_abandoned());
-        let earlier = abandoned.or(alike().next().filter(|_| has_one_answer || attempt.is_retry)).cloned();
+        let undelivered = || alike().filter(|task| !task.is_delivered.load(Ordering::Relaxed));
+        let abandoned = undelivered().find(|task| task.progress.receiver_count() == 0);
+        // A retry can come before the end of its first connection has been noticed.
+        let retried = undelivered().next().filter(|_| attempt.is_retry);
+        let earlier = abandoned.or(retried).or(alike().next().filter(|_| has_one_answer)).cloned();
         let task = match earlier {
             Some(task) if !task.needs_restart(attempt) => task,
             earlier => {
@@ -133,10 +140,6 @@ impl Task {
         thread::Builder::new().spawn(follow).map(|_| task).map_err(Refusal::internal)
     }
 
-    fn is_abandoned(&self) -> bool {
-        self.progress.receiver_count() == 0 && !self.is_delivered.load(Ordering::Relaxed)
-    }
-
     /// A retry is told of a failure that will not pass. Only a new call pays for another job.
     fn needs_restart(&self, attempt: &Attempt) -> bool {
         matches!(&self.progress.borrow().end, Some(Err(refusal)) if refusal.is_passing || !attempt.is_retry)
@@ -144,9 +147,7 @@ impl Task {
 
     fn follow(&self, shared: &Shared, call: &Call) -> Result<Vec<Spelt>, Refusal> {
         let (follow_up, cached_tokens) = turns::recall(shared, &call.question).unzip();
-        let mut job =
-            shared.upstream.submit(&self.label, &call.question, follow_up.as_ref(), &mut shared.notices())?;
-        shared.note(format!("{}: {}", job.id, job.status.name()));
+        let mut job = shared.submit(&self.label, &call.question, follow_up.as_ref())?;
         self.progress.send_modify(|progress| {
             progress.cached_tokens = cached_tokens.filter(|_| job.after.is_some()).unwrap_or(0);
             progress.job = Some(job.clone());

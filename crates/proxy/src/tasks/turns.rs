@@ -30,7 +30,8 @@ pub fn remember(shared: &Shared, call: &Call, job: &Job, answer: &Answer) -> Res
 pub fn recall(shared: &Shared, question: &Question) -> Option<(FollowUp, usize)> {
     let [Input::Messages(messages)] = &question.inputs[..] else { return None };
     let at = messages[..messages.len() - 1].iter().rposition(|message| message.role == Role::Assistant)?;
-    let earlier = Question { inputs: vec![Input::Messages(messages[..at].into())], ..question.clone() };
+    let earlier =
+        Question { inputs: vec![Input::Messages(messages[..at].into())], padded: None, ..question.clone() };
     let name = name(shared, &shared.upstream.encode(&earlier).ok()?, &messages[at].content);
     let Turn { job, tokens } = shared.store.read(&name).ok()??;
     Some((FollowUp { job, rest: Input::Messages(messages[at + 1..].into()) }, tokens))
