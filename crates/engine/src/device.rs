@@ -1,6 +1,7 @@
 //! Where the server's arithmetic runs.
 
 use std::cell::Cell;
+use std::env;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use hushloop_base::units::bytes;
@@ -20,6 +21,8 @@ enum Unusable {
     UnknownDevice,
     #[error("the CPU is what kernels are checked against. Choose --device cuda or --device opencl")]
     NothingToCheck,
+    #[error("HUSHLOOP_KERNEL names no kernel that this CPU can run. Unset it, or choose among {0}")]
+    UnknownKernel(String),
     #[error(
         "{device} differs from the CPU in {wrong} residues of the {kernel} at degree {degree}. \
          Do not use this device with this driver"
@@ -30,6 +33,17 @@ enum Unusable {
 impl Cause for Unusable {
     fn kind(&self) -> ErrorKind {
         ErrorKind::Device
+    }
+}
+
+/// Fails if `HUSHLOOP_KERNEL` asks for another kernel than the one that would run.
+pub fn require_kernel() -> Result<(), Error> {
+    match env::var_os("HUSHLOOP_KERNEL") {
+        Some(wanted) if !wanted.is_empty() && wanted != Kernel::selected().name() => {
+            let names = Vec::from_iter(Kernel::available().into_iter().map(Kernel::name));
+            Err(Unusable::UnknownKernel(names.join(", ")).into())
+        }
+        _ => Ok(()),
     }
 }
 

@@ -28,7 +28,7 @@ mod workload;
 
 pub use checkpointing::{Monitor, Unmonitored, checkpoint_of, forget, resume};
 pub use conversation::{Conversation, RequestHasher, request_digest, response_header};
-pub use device::{Device, DeviceContext, Pool, device_status};
+pub use device::{Device, DeviceContext, Pool, device_status, require_kernel};
 pub use driver::{Supervisor, Until, drive};
 pub use engine::Engine;
 pub use error::EngineError;

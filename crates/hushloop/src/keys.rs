@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use hushloop_client::{EVALUATION_FILE, KeyFolder, MANIFEST_FILE, SECRET_FILE};
+use hushloop_engine::require_kernel;
 use hushloop_protocol::{Fault, Manifest, Reader};
 
 use crate::{Client, Error, Event, Options, Params, Stage};
@@ -88,6 +89,7 @@ impl Client {
     /// The same with the [passphrase](Options::passphrase) of `options`. Any [preset](Options::params) or
     /// [model](Options::expect_model) that they name must be that of the keys.
     pub fn open_with(folder: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
+        require_kernel()?;
         let client = hushloop_client::Client::open(folder.as_ref(), options.passphrase.as_ref())?;
         options.confirm_manifest(client.manifest(), &folder.as_ref().join(MANIFEST_FILE))?;
         Ok(Self(client))
@@ -141,6 +143,7 @@ impl Client {
         options: &Options,
         on_event: &mut dyn FnMut(Event),
     ) -> Result<Self, Error> {
+        require_kernel()?;
         let preset = manifest.header.public.preset;
         memory::require(WORKING_CIPHERTEXTS * preset.ciphertext_bytes(preset.levels()))?;
         let client = hushloop_client::Client::generate(manifest)?;

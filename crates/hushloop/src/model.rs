@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use hushloop_client::{ClientError, Wording};
-use hushloop_engine::{EngineError, max_context, public_params};
+use hushloop_engine::{EngineError, max_context, public_params, require_kernel};
 use hushloop_model::{Config, Hub};
 use hushloop_nn::most_sequences;
 use hushloop_protocol::{Classifier, Manifest, ManifestHeader, PublicParams};
@@ -19,6 +19,7 @@ pub struct Model(pub(crate) Arc<hushloop_model::Model>);
 impl Model {
     /// The small model that is built in, trained on Tiny Shakespeare.
     pub fn bundled() -> Result<Self, Error> {
+        require_kernel()?;
         Ok(Self(hushloop_model::Model::load(None, &|_| {})?.into()))
     }
 
@@ -33,6 +34,7 @@ impl Model {
     }
 
     fn from_hub(name: &str, hub: &Hub, on_event: &mut dyn FnMut(Event)) -> Result<Self, Error> {
+        require_kernel()?;
         let progress = RefCell::new(Stage::Download.reporter(on_event));
         Ok(Self(
             hushloop_model::Model::load_with(Some(name), hub, &|share| progress.borrow_mut()(share))?.into(),

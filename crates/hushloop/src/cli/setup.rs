@@ -21,6 +21,7 @@ pub fn start(arithmetic: &Arithmetic) -> Result<(Options, Params), Failure> {
 }
 
 pub fn start_threads(threads: &Threads) -> Result<(), Failure> {
+    hushloop_engine::require_kernel()?;
     // Zero leaves the choice to rayon.
     Ok(rayon::ThreadPoolBuilder::new().num_threads(threads.count.unwrap_or(0)).build_global()?)
 }

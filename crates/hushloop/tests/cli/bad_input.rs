@@ -112,3 +112,19 @@ fn wrong_usage_has_its_own_exit_code() {
     }
     assert!(sandbox.run("--help").done().stdout.contains("Exit codes"));
 }
+
+#[test]
+fn a_kernel_that_does_not_exist_is_refused() {
+    use crate::sandbox::{PROGRAM, Run};
+
+    let sandbox = Sandbox::new();
+    let run = |kernel: &str, line: &str| {
+        Run::of(sandbox.command(PROGRAM).env("HUSHLOOP_KERNEL", kernel).args(line.split(' ')), b"")
+    };
+    for line in ["generate O", "bench bootstrap", "encrypt --keys keys O -o request"] {
+        sandbox.refused(|| run("avx3", line), &["HUSHLOOP_KERNEL", "portable"]);
+    }
+    for kernel in ["portable", ""] {
+        run(kernel, "generate O --mode plain").done();
+    }
+}
