@@ -7,7 +7,7 @@ use hushloop_text::Tokenizer;
 
 use crate::filler::Filler;
 use crate::history::{self, Link};
-use crate::memo::Notes;
+use crate::notes::Notes;
 use crate::{ClientError, History, Padding, Prompt, Reading};
 
 /// Rough costs for choosing the lanes of a batch that samples, in prompt tokens. A prompt that shares its passes saves this

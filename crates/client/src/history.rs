@@ -7,7 +7,7 @@ use std::fmt;
 
 use hushloop_protocol::{After, Hex, JobHeader, Turn, ids};
 
-use crate::memo::Notes;
+use crate::notes::Notes;
 use crate::{ClientError, Reading};
 
 /// What a client knows of a conversation once it has read the latest response. It holds that answer in the clear.

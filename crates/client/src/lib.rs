@@ -15,6 +15,7 @@ mod history;
 mod input;
 mod memo;
 mod messages;
+mod notes;
 mod padding;
 mod prompt;
 mod prompt_ids;

@@ -1,4 +1,4 @@
-//! What only the client knows of a conversation, and the sealed memo in which that travels with each request.
+//! The sealed memo in which the notes of a conversation travel with each request.
 //!
 //! The response brings the memo back, so a follow-up needs nothing but that response and the secret key.
 
@@ -6,19 +6,8 @@ use hushloop_protocol::{JobHeader, Memo};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use zeroize::Zeroizing;
 
+use crate::notes::Notes;
 use crate::{Client, ClientError};
-
-/// The content of a memo.
-#[derive(Clone, Default)]
-pub(crate) struct Notes {
-    /// Whether the conversation began under the chat template.
-    pub is_templated: bool,
-    /// Whether a blend of tokens counts in its KV cache.
-    pub has_blend: bool,
-    /// For each turn, the true length of its prompt and the tokens of its answer that count. The latest answer is not
-    /// known yet, and has 0.
-    pub counts: Vec<[usize; 2]>,
-}
 
 impl Client {
     /// The memo for the request `job`.

@@ -10,6 +10,7 @@
 //!
 //! Nothing here sees a secret key or a decrypted value. This crate is internal to `hushloop` and has no stable interface.
 
+mod answering;
 mod checkpointing;
 mod conversation;
 mod device;
@@ -26,13 +27,14 @@ pub mod speed;
 mod step;
 mod workload;
 
+pub use answering::answer;
 pub use checkpointing::{Monitor, Unmonitored, checkpoint_of, forget, resume};
 pub use conversation::{Conversation, RequestHasher, request_digest, response_header};
 pub use device::{Device, DeviceContext, Pool, device_status, require_kernel};
 pub use driver::{Supervisor, Until, drive};
 pub use engine::Engine;
 pub use error::EngineError;
-pub use files::{Files, answer};
+pub use files::Files;
 pub use footprint::{Footprint, Length, Outline, Residence, Room, circuit_weight_bytes, weight_bytes};
 pub use kept::EarlierTurns;
 pub use offer::{max_context, public_params, require_model};

@@ -8,7 +8,6 @@ use reference::{Extent, check, check_checkpoints, check_labelling, check_perplex
 #[ignore = "needs a download and HUSHLOOP_SHARED"]
 fn stock_gpt2() {
     check("stock/gpt2", "plain");
-    check("stock/gpt2", "simulate --no-padding");
     check_labelling("stock/gpt2", "plain");
 }
 

@@ -12,8 +12,9 @@ fn checkpoints_encrypted() {
 
 #[test]
 #[ignore = "needs a download and HUSHLOOP_SHARED"]
-fn stock_gpt2_padded() {
+fn stock_gpt2_simulate() {
     check("stock/gpt2", "simulate");
+    check("stock/gpt2", "simulate --no-padding");
     check_labelling("stock/gpt2", "simulate");
 }
 

@@ -8,7 +8,7 @@
 
 use std::ops::Range;
 
-use crate::public_params::MAX_VOCABULARY;
+use crate::limits::MAX_VOCABULARY;
 
 const ENTRIES_PER_TOKEN: usize = 32;
 const BITS: usize = MAX_VOCABULARY.ilog2() as usize;

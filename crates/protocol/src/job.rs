@@ -5,10 +5,7 @@ use std::iter::repeat_n;
 use hushloop_params::Sketch;
 use serde::{Deserialize, Serialize};
 
-use crate::{After, Header, Hex, Memo, PublicParams, SectionName, Stamp, Turn, ids};
-
-/// The most prompts in a batch.
-pub const MAX_BATCH: usize = 64;
+use crate::{After, Header, Hex, MAX_BATCH, Memo, PublicParams, SectionName, Stamp, Turn, ids};
 
 /// The highest sampling temperature. The ranges of the encrypted argmax widen with it.
 pub const MAX_TEMPERATURE: f64 = 2.0;

@@ -5,16 +5,13 @@ use std::fmt;
 use hushloop_params::Preset;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use crate::Hex;
 use crate::ids::Packing;
-use crate::{Hex, MAX_BATCH};
+use crate::limits::{MAX_BATCH, MAX_CONTEXT, MAX_VOCABULARY};
 
 /// The level of a request's ciphertexts. It is part of the format.
 pub const PROMPT_LEVEL: usize = 2;
 
-/// The most positions that a manifest may offer. With the next two, it bounds what a header can make
-/// its reader allocate or print.
-pub const MAX_CONTEXT: usize = 1 << 20;
-pub(crate) const MAX_VOCABULARY: usize = 1 << 20;
 const MAX_NAME_CHARACTERS: usize = 128;
 
 /// The public parameters that a manifest fixes. Keys, requests and responses repeat them, under the name `terms`.

@@ -4,6 +4,7 @@
 //! nothing of transformers and holds no secret. It is internal to `hushloop` and has no stable interface.
 
 mod clear;
+mod clear_request;
 mod encrypted;
 mod executor;
 mod health;
@@ -20,9 +21,10 @@ mod sketch;
 mod tests;
 mod violation;
 
+pub use clear_request::ClearRequest;
 pub use encrypted::{EncryptedRun, KeptCache};
 pub use executor::Event;
 pub use health::{HEALTH_CAPACITY, HEALTH_UNIT};
 pub use ranks::{Courier, Parcel, Role, Undeliverable};
-pub use simulation::{ClearRequest, SimulatedCache, simulate, simulate_lane, simulate_turn};
+pub use simulation::{SimulatedCache, simulate, simulate_lane, simulate_turn};
 pub use violation::RangeViolation;

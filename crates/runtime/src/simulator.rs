@@ -10,6 +10,7 @@ use hushloop_graph::{
 use hushloop_params::{Noise, Sketch};
 use hushloop_plan::{PROMPT_LEVEL, Plan, Prompting};
 
+use crate::ClearRequest;
 use crate::clear::{
     add_scores, add_values, double, embed, evaluate, first_outside, mean_square, pairwise, rotate_and_sum,
     rotated, update, zip,
@@ -17,7 +18,6 @@ use crate::clear::{
 use crate::executor::{Backend, Block, Blocks};
 use crate::health::MOST_RANGE_CHECKS;
 use crate::noise::NoiseSource;
-use crate::simulation::ClearRequest;
 use crate::sketch::sketching;
 use crate::violation::{RangeViolation, Violations};
 
