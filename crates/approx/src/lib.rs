@@ -2,12 +2,14 @@
 //!
 //! This crate knows nothing of ciphertexts. It is internal to `hushloop` and has no stable interface.
 
+mod cosines;
 mod interval;
 mod least_squares;
 mod lut;
 mod series;
 mod sharpening;
 
+pub use cosines::Cosines;
 pub use interval::Interval;
 pub use least_squares::LeastSquares;
 pub use lut::{Cell, Function, Grid, Lut, LutError, REACH, Segment, Tolerance};

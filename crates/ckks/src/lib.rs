@@ -27,6 +27,7 @@ pub mod rlwe;
 mod rotation;
 mod secret;
 mod switching;
+mod waves;
 
 pub use ciphertext::{Ciphertext, SeededCiphertext};
 pub use context::Context;
@@ -35,6 +36,7 @@ pub use evaluator::Evaluator;
 pub use hushloop_ring::{device, idle_bytes};
 pub use result::ResultCiphertext;
 pub use secret::SecretKey;
+pub use waves::Waves;
 
 /// The instruction set that the arithmetic runs on: `avx512`, `avx2` or `portable`.
 pub fn kernel_name() -> &'static str {

@@ -222,7 +222,7 @@ impl Evaluator {
 
     /// `a` rotated by each of the first `count` multiples of `step`. Each comes from an earlier one by
     /// one key switch, and those that come from the same one share its ModUp.
-    fn rotations(&self, a: Ciphertext, step: usize, count: usize) -> Vec<Pair> {
+    pub(crate) fn rotations(&self, a: Ciphertext, step: usize, count: usize) -> Vec<Pair> {
         let (slots, routes) = (self.preset().slots(), self.routes(a.level()));
         let has_key = |multiple: usize| routes[multiple * step % slots] == multiple * step % slots;
         let mut pairs = vec![a.pair];

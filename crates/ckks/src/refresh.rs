@@ -18,13 +18,12 @@ impl Evaluator {
     pub fn bootstrap(&self, vectors: &[(&Ciphertext, u32)], level: usize) -> Vec<Ciphertext> {
         assert!(vectors.iter().all(|&(_, prescale)| prescale > 0), "a prescale is at least 1");
         let prescales: Vec<f64> = vectors.iter().map(|&(_, prescale)| prescale.into()).collect();
-        in_pool(|| {
-            self.refresh(
-                &self.bootstrapper.slots_to_coefficients(&self.switcher, &self.pack(vectors)),
-                &prescales,
-                level,
-            )
-        })
+        in_pool(|| self.refresh(&self.to_coefficients(vectors), &prescales, level))
+    }
+
+    /// The first half of a bootstrap, which leaves a ciphertext at the bottom prime.
+    pub(crate) fn to_coefficients(&self, vectors: &[(&Ciphertext, u32)]) -> Pair {
+        self.bootstrapper.slots_to_coefficients(&self.switcher, &self.pack(vectors))
     }
 
     /// The second half of a bootstrap (ModRecover), for a message that another scheme puts into coefficients.
@@ -45,8 +44,7 @@ impl Evaluator {
         let upper = || {
             let lowered = self.lower(vector, 0);
             let zero = self.multiply_integer(&lowered, 0);
-            self.bootstrapper
-                .slots_to_coefficients(&self.switcher, &self.pack(&[(&zero, 1), (&lowered, own_prescale)]))
+            self.to_coefficients(&[(&zero, 1), (&lowered, own_prescale)])
         };
         let (lower, upper) = rayon::join(coefficients, upper);
         let sums = [0, 1].map(|part| Sum::of(&lower[part], Factor::ONE).plus(&upper[part], Factor::ONE));
@@ -54,13 +52,13 @@ impl Evaluator {
     }
 
     /// From coefficients at the bottom prime to one vector for each prescale.
-    fn refresh(&self, coefficients: &Pair, prescales: &[f64], level: usize) -> Vec<Ciphertext> {
+    pub(crate) fn refresh(&self, coefficients: &Pair, prescales: &[f64], level: usize) -> Vec<Ciphertext> {
         let refreshed = self.bootstrapper.recover(&self.switcher, coefficients, prescales, level);
         self.bootstraps.fetch_add(1, Ordering::Relaxed);
         refreshed.into_iter().map(|pair| self.ciphertext(pair)).collect()
     }
 
-    /// How many times [`Self::bootstrap`] and [`Self::recover`] have run.
+    /// How many bootstraps of any kind have run.
     pub fn bootstraps(&self) -> u64 {
         self.bootstraps.load(Ordering::Relaxed)
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use hushloop_approx::{Interval, Series};
 
-use crate::{KvTensor, LinearMap, Lookup, Pairing, Plaintext, Shuffle, Stage, State, TokenTable, Weights};
+use crate::{KvTensor, LinearMap, Lookup, Pairing, Plaintext, Shuffle, Stage, State, TokenTable, Waves, Weights};
 
 /// One vector of slots: an index into a graph's values.
 pub type Value = usize;
@@ -74,6 +74,8 @@ pub enum Op {
     Candidate(Candidate),
     /// A scheme switch that looks up each of the first input's few values. A second input is passed on, bootstrapped.
     Lookup(Lookup),
+    /// A bootstrap of the second input, which also gives sines of the first input's sums of squares.
+    Waves(Waves),
     /// Passes on the first half of its inputs or the second, as the plan decides. Each half is the work of one of
     /// these ranges of nodes, which come just before it: the first in CKKS alone, the second with a lookup.
     Choice([Range<usize>; 2]),
@@ -142,6 +144,11 @@ impl Op {
         }
     }
 
+    /// Whether it takes one bootstrap in every plan.
+    pub fn always_bootstraps(&self) -> bool {
+        matches!(self, Self::Lookup(_) | Self::Waves(_))
+    }
+
     /// The matrix that it multiplies by, if any.
     pub fn weights(&self) -> Option<&Arc<Weights>> {
         match self {
@@ -192,6 +199,13 @@ pub struct Node {
     pub stage: Stage,
     /// That of its first input.
     pub source: Source,
+}
+
+impl Node {
+    /// The vectors that it refreshes if it bootstraps. A node that always does counts as one.
+    pub fn bootstrapped(&self) -> usize {
+        if self.op.always_bootstraps() { 1 } else { self.inputs.len() }
+    }
 }
 
 /// The work of one pass, and the means to write it down.

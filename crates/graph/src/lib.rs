@@ -20,6 +20,7 @@ mod products;
 mod shuffle;
 mod stage;
 mod state;
+mod waves;
 
 pub use attention::{Pair, Pairing, Slot};
 pub use circuit::{Circuit, ModelShape};
@@ -34,3 +35,4 @@ pub use plaintext::Plaintext;
 pub use shuffle::Shuffle;
 pub use stage::{Stage, StageKind};
 pub use state::{KvTensor, State};
+pub use waves::Waves;

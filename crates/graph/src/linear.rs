@@ -50,6 +50,8 @@ pub struct LinearMap {
     stride: usize,
     /// Column `c` is entry `c % period` of piece `c / period`.
     period: usize,
+    /// What multiplies each column, if anything does.
+    gains: Option<Arc<[f32]>>,
 }
 
 impl LinearMap {
@@ -61,7 +63,21 @@ impl LinearMap {
         stride: usize,
         period: usize,
     ) -> Self {
-        Self { direction, weights, slots, stride, period }
+        Self { direction, weights, slots, stride, period, gains: None }
+    }
+
+    /// The same with each column of the matrix multiplied by its gain. The weights stay shared.
+    pub fn with_gains(self, gains: Option<Arc<[f32]>>) -> Self {
+        Self { gains, ..self }
+    }
+
+    /// What multiplies each column, if anything does.
+    pub fn gains(&self) -> Option<&[f32]> {
+        self.gains.as_deref()
+    }
+
+    fn gain(&self, column: usize) -> f32 {
+        self.gains().map_or(1.0, |gains| gains[column])
     }
 
     /// The matrix.
@@ -141,7 +157,7 @@ impl LinearMap {
         let (period, stride, first) = (self.period, self.stride, (output + input) * self.period);
         let weight = |row: usize, entry: usize| {
             let is_inside = row < *rows && entry < period && first + entry < *columns;
-            if is_inside { data[row * columns + first + entry].into() } else { 0.0 }
+            if is_inside { f64::from(data[row * columns + first + entry]) * f64::from(self.gain(first + entry)) } else { 0.0 }
         };
         // All sizes are powers of two, and a mask is far quicker than a remainder.
         let (in_period, in_stride, copy_bits) = (period - 1, stride - 1, stride.ilog2());
@@ -202,7 +218,7 @@ impl LinearMap {
             let channels =
                 |stripe: usize| inputs[0][stripe * period..].iter().step_by(self.step()).take(rows);
             let x: Vec<f32> = stripes.flat_map(channels).map(|&x| x as f32).collect();
-            let sums = self.weights.combine_rows(&x);
+            let sums = self.gained(self.weights.combine_rows(&x));
             let piece =
                 |piece: usize| self.tile(sums.chunks(columns).map(|sums| &sums[piece * period..]), period);
             return (0..self.pieces()).map(piece).collect();
@@ -211,7 +227,7 @@ impl LinearMap {
             inputs.iter().flat_map(move |piece| &piece[stripe * period..][..period]).take(columns)
         };
         let x: Vec<f32> = stripes.flat_map(entries).map(|&x| x as f32).collect();
-        let sums = self.weights.dot_rows(&x);
+        let sums = self.weights.dot_rows(&self.gained(x));
         if self.direction != Direction::ToExpanded {
             return vec![self.tile(sums.chunks(rows), stride)];
         }
@@ -219,6 +235,14 @@ impl LinearMap {
         sums.iter().for_each(|&sum| output.resize(output.len() + stride, sum.into()));
         output.resize(slots, 0.0);
         vec![output]
+    }
+
+    /// Rows of one entry for each column, times the gains.
+    fn gained(&self, mut entries: Vec<f32>) -> Vec<f32> {
+        if let Some(gains) = self.gains() {
+            entries.iter_mut().zip(gains.iter().cycle()).for_each(|(entry, gain)| *entry *= gain);
+        }
+        entries
     }
 
     /// Cuts or pads each part to `period` slots, and repeats them until the vector is full.

@@ -9,7 +9,7 @@ use hushloop_model::{Config, Model};
 use rayon::prelude::*;
 
 use crate::layers::{
-    Attention, Embedding, Head, HiddenLength, Mlp, Norm, PackingLayout, Source, last_position,
+    Attention, Embedding, Head, HiddenLength, Mlp, Norm, PackingLayout, Source, Stream, last_position,
 };
 use crate::{Calibration, CircuitError, PublicCache, Selection, check_fit, layout_of, shape_of};
 
@@ -99,7 +99,11 @@ impl Transformer {
         let norm = |(norm_index, &variance): (usize, _)| {
             Norm::new(config, norm_index, variance, position_zero.map(|ranges| ranges.variances[norm_index]))
         };
-        let norms = calibration.variances.iter().enumerate().map(norm).collect::<Result<Vec<_>, _>>()?;
+        let mut norms = calibration.variances.iter().enumerate().map(norm).collect::<Result<Vec<_>, _>>()?;
+        // Without room for a carrier, a steady stream would only cost each norm a level.
+        if 3 * layout.period() < slots {
+            Norm::make_steady(&mut norms);
+        }
         let block = |layer: usize| {
             let weights = holder(2 * layer).or(holder(2 * layer + 1)).map(|model| model.layer(layer));
             let source = |section| Source {
@@ -196,7 +200,7 @@ impl Circuit for Transformer {
         let hidden = &mut HiddenLength::of(g, layout, pass, self.prefix, length, key_depth);
 
         let embedded = self.embedding.apply(g, blocks, pass, embeddings, hidden.as_ref());
-        let mut x = embedded.residuals; // for each block: [positions, hidden_size]
+        let mut x = Stream::begin(g, blocks, &self.norms[0], embedded.residuals); // for each block: [positions, hidden_size]
         for (layer, (attention, mlp)) in self.blocks.iter().enumerate() {
             let [before, between, after] = [0, 1, 2].map(|offset| &self.norms[2 * layer + offset]);
             let of_blocks = |window: &Option<usize>| {
@@ -207,18 +211,18 @@ impl Circuit for Transformer {
             };
             let pairings = pairings.entry(self.config.sliding_window(layer)).or_insert_with_key(of_blocks);
 
-            let normed = before.apply(g, blocks, &x);
-            let attended = attention.apply(g, blocks, pairings, &normed, hidden.as_mut());
-            x = between.add(g, blocks, before, &normed, &attended);
-            let normed = between.apply(g, blocks, &x);
-            let mixed = mlp.apply(g, blocks, &normed);
-            x = after.add(g, blocks, between, &normed, &mixed);
+            let stream = Stream::new(g, blocks, before, &x);
+            let attended = attention.apply(g, blocks, pairings, &stream, hidden.as_mut());
+            x = stream.add(g, blocks, [before, between], &attended);
+            let stream = Stream::new(g, blocks, between, &x);
+            let mixed = mlp.apply(g, blocks, &stream);
+            x = stream.add(g, blocks, [between, after], &mixed);
         }
         if pass.product == Product::Cache && !pass.may_end_prompt {
             return graph;
         }
 
-        let normed = self.final_norm().apply(g, blocks, &x);
+        let normed = Stream::new(g, blocks, self.final_norm(), &x).normed(g, blocks);
         let (state, factor) = match pass.form {
             Form::Decode => (normed[0].residual, Some(normed[0].factor)),
             Form::Prefill => {

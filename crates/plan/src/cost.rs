@@ -42,6 +42,13 @@ impl Costs {
                     + clock
                         .times(1, if node.inputs.len() > 1 { Cost::BootstrapPair } else { Cost::Bootstrap })
             }
+            Op::Waves(waves) => {
+                let sums = waves.stride * self.lanes;
+                let rotations = (self.preset.slots() / sums).ilog2() as usize + sums + 2;
+                clock.times(1, Cost::Bootstrap)
+                    + at(0).times(rotations, Cost::Rotation)
+                    + at(0).times(sums, Cost::PlainProduct)
+            }
             Op::Scale(_) => clock.rescale(),
             Op::AddPlaintext(_) => clock.times(1, Cost::PlainProduct),
             Op::MultiplyPlaintext(_, rotations) => clock.mask() + clock.rotate_and_sum(rotations),

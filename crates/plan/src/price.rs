@@ -87,8 +87,7 @@ impl Price {
             });
             if width > 0 {
                 *price.barriers.entry(width).or_default() += 1;
-                let vectors = if matches!(node.op, Op::Lookup(_)) { 1 } else { node.inputs.len() };
-                price.refreshes.push(Refresh { kind: node.stage.kind, vectors });
+                price.refreshes.push(Refresh { kind: node.stage.kind, vectors: node.bootstrapped() });
             }
         }
         price

@@ -1,7 +1,7 @@
 //! One pass as it will run: the nodes that its decisions leave, each at the lowest level that serves its readers,
 //! where operations are cheapest.
 
-use hushloop_graph::{Graph, Node, Op, Value};
+use hushloop_graph::{Graph, Node, Value};
 
 use crate::Settings;
 use crate::placement::{Decisions, Problem, Unplaceable, Variant, live_nodes, need, needs};
@@ -13,7 +13,7 @@ pub struct Instruction {
     pub node: usize,
     /// The level at which it reads its inputs or, if it bootstraps, the level that it returns them at.
     pub level: usize,
-    /// Whether it is a lookup, or a candidate that bootstraps.
+    /// Whether it bootstraps, as a candidate may and some nodes always do.
     pub bootstraps: bool,
     /// The values that nothing reads after it.
     pub frees: Vec<Value>,
@@ -44,7 +44,7 @@ impl Schedule {
     pub(crate) fn new(graph: &Graph, settings: Settings, decisions: &Decisions) -> Self {
         let taken = decisions.by_node(graph);
         let variant = Variant::new(graph, &live_nodes(graph, settings), |choice| taken[choice]);
-        let is_stop = |(&index, node): (&usize, &Node)| taken[index] || matches!(node.op, Op::Lookup(_));
+        let is_stop = |(&index, node): (&usize, &Node)| taken[index] || node.op.always_bootstraps();
         let bootstraps: Vec<bool> = variant.indices.iter().zip(&variant.nodes).map(is_stop).collect();
         let lowest = needs(&variant.nodes, graph.values(), &bootstraps);
 
@@ -80,10 +80,6 @@ impl Schedule {
 
     /// The bootstraps of one instruction. None depends on another, so they form one of AR-HE's barriers.
     pub fn barrier_width(&self, instruction: &Instruction, node: &Node) -> usize {
-        match node.op {
-            Op::Lookup(_) => 1,
-            _ if instruction.bootstraps => node.inputs.len().div_ceil(self.sharing),
-            _ => 0,
-        }
+        if instruction.bootstraps { node.bootstrapped().div_ceil(self.sharing) } else { 0 }
     }
 }

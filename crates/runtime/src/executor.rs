@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hushloop_graph::{Graph, KvTensor, Layout, Lookup, Node, Op, Pairing, Pass, Product, State, Tokens};
+use hushloop_graph::{Graph, KvTensor, Layout, Lookup, Node, Op, Pairing, Pass, Product, State, Tokens, Waves};
 use hushloop_params::Sketch;
 use hushloop_plan::{Instruction, Plan, Schedule};
 
@@ -83,6 +83,8 @@ pub(crate) trait Backend {
         inputs: &[&Self::Vector],
         level: usize,
     ) -> Vec<Self::Vector>;
+    /// Refreshes the second input with one bootstrap, which also gives sines of the first input's sums of squares.
+    fn waves(&mut self, node: &Node, waves: &Waves, inputs: &[&Self::Vector], level: usize) -> Self::Vector;
     /// The values that have been looked up so far.
     fn lookups(&self) -> u64;
     /// The one lane that its vectors hold, unless they hold all.
@@ -305,6 +307,7 @@ impl<P: Deref<Target = Plan> + Clone, B: Backend> Executor<P, B> {
             Op::Lookup(lookup) => outputs.extend(
                 backend.look_up(node, lookup, &borrowed, instruction.level).into_iter().map(Arc::new),
             ),
+            Op::Waves(waves) => outputs.push(Arc::new(backend.waves(node, waves, &borrowed, instruction.level))),
             Op::Scores { pairing, cache, .. } | Op::Mix { pairing, cache } => {
                 let blocks = |block| memory.block(pairing, cache, block);
                 outputs.extend(backend.compute(&nodes, &borrowed, &blocks).into_iter().map(Arc::new));
@@ -329,7 +332,7 @@ impl<P: Deref<Target = Plan> + Clone, B: Backend> Executor<P, B> {
     ) -> Vec<Arc<B::Vector>> {
         let read = |&input: &usize| values[input].clone().expect("a value is defined before it is read");
         let mut inputs: Vec<_> = node.inputs.iter().map(read).collect();
-        if !matches!(node.op, Op::Candidate(_) | Op::Lookup(_)) {
+        if !matches!(node.op, Op::Candidate(_)) && !instruction.bootstraps {
             self.lower_all(&mut inputs, &node.inputs, instruction.level);
         }
         inputs

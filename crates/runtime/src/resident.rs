@@ -34,6 +34,7 @@ impl ResidentWeights {
         let upload =
             || (weights.clone(), DeviceMatrix::new(device, weights.rows, weights.columns, &weights.data));
         let (_, matrix) = known.entry(Arc::as_ptr(weights).addr()).or_insert_with(upload);
+        let matrix = &matrix.with_gains(device, map.gains());
         let resident =
             Resident { matrix, diagonal: &|output, input, m| diagonal(map, lanes, output + input, m) };
         evaluator.matrix_products(sets, diagonals, Some(&resident), &rotations)

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use hushloop_approx::{Grid, Interval, Series};
 use hushloop_graph::{
-    Form, ID_STRIDE, LAST_MARK, Layout, LinearMap, Lookup, Node, Op, Pairing, Pass, Source, StageKind,
+    Form, ID_STRIDE, LAST_MARK, Layout, LinearMap, Lookup, Node, Op, Pairing, Pass, Source, StageKind, Waves,
 };
 use hushloop_params::{Noise, Sketch};
 use hushloop_plan::{PROMPT_LEVEL, Plan, Prompting};
@@ -277,6 +277,7 @@ impl Backend for Simulator<'_> {
             | Op::Store { .. }
             | Op::Emit
             | Op::Lookup(_)
+            | Op::Waves(_)
             | Op::Choice(_)
             | Op::Candidate(_) => {
                 unreachable!("not arithmetic")
@@ -323,6 +324,27 @@ impl Backend for Simulator<'_> {
         let result = Slots { values: self.noisy(in_slots(&results, 0.0), deviation), level };
         self.lookups += (results.len() * self.lanes) as u64;
         [result].into_iter().chain(self.bootstrap(node, &inputs[1..], lookup.prescale, level)).collect()
+    }
+
+    fn waves(&mut self, node: &Node, waves: &Waves, inputs: &[&Slots], level: usize) -> Slots {
+        self.bootstraps += 1;
+        let &Waves { stride, period, .. } = waves;
+        let mut sums = vec![0.0; stride];
+        for row in inputs[0].values.chunks(stride) {
+            sums.iter_mut().zip(row).for_each(|(sum, x)| *sum += x * x);
+        }
+        self.check(node, Interval::new(-period / 4.0, period / 4.0), &inputs[1].values);
+        let mut values = bent(&inputs[1].values, TAU / period);
+        for (row, (slots, given)) in values.chunks_mut(stride).zip(inputs[1].values.chunks(stride)).enumerate() {
+            let [frequency, phase] = (waves.of_row)(row);
+            if frequency != 0.0 || phase != 0.0 {
+                for ((slot, x), sum) in slots.iter_mut().zip(given).zip(&sums) {
+                    *slot = waves.amplitude() * (TAU * (x / period + frequency * sum + phase)).sin();
+                }
+            }
+        }
+        let deviation = (self.noise.bootstrap * period / self.noise.message_ratio).hypot(self.noise.rescale);
+        Slots { values: self.noisy(values, deviation), level }
     }
 
     fn lookups(&self) -> u64 {

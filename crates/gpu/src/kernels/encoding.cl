@@ -7,20 +7,21 @@ FUNCTION u32 index_of(GLOBAL const u64 *words, u32 slot) {
 
 // One diagonal of a matrix, as complex slots.
 // Header: the slots, then the matrix with its rows and columns.
-// Record: target, and then for the real and the imaginary part in turn: the row's index, the column's index, the first
-// column, the width, the bits of vacant slots.
+// Record: target, whether the columns have gains, those gains, and then for the real and the imaginary part in turn: the
+// row's index, the column's index, the first column, the width, the bits of vacant slots.
 KERNEL(gather_diagonal) {
     ARGUMENTS;
     const u32 slot = group * THREADS + THREAD;
     if (slot >= (u32)header[0]) return;
     double parts[2];
     for (u32 part = 0; part < 2; part++) {
-        const u32 at = 1 + 11 * part;
+        const u32 at = 3 + 11 * part;
         const u64 row = index_of(record + at, slot), entry = index_of(record + at + 4, slot);
         const u64 column = record[at + 8] + entry;
         const bool is_inside =
             row < header[2] && entry < record[at + 9] && column < header[3] && (slot & record[at + 10]) == 0;
         parts[part] = is_inside ? (double)AT(float, header[1])[row * header[3] + column] : 0.0;
+        if (is_inside && record[1] != 0) parts[part] *= (double)AT(float, record[2])[column];
     }
     double2 value;
     value.x = parts[0];

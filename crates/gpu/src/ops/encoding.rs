@@ -1,5 +1,7 @@
 //! Encoding on a device: of slots from the host, and of the diagonals of a matrix that stays there.
 
+use std::sync::Arc;
+
 use super::transform::passes;
 use crate::program::{Entry, THREADS};
 use crate::queue::Launch;
@@ -7,7 +9,9 @@ use crate::{Block, Device, Turn};
 
 /// A matrix of weights in a device's memory.
 pub struct DeviceMatrix {
-    block: Block,
+    block: Arc<Block>,
+    /// What multiplies each column, if anything does.
+    gains: Option<Block>,
     rows: usize,
     columns: usize,
 }
@@ -16,7 +20,13 @@ impl DeviceMatrix {
     /// Copies a row-major matrix to `device`.
     pub fn new(device: &Device, rows: usize, columns: usize, weights: &[f32]) -> Self {
         assert_eq!(weights.len(), rows * columns);
-        Self { block: device.turn().upload(weights), rows, columns }
+        Self { block: Arc::new(device.turn().upload(weights)), gains: None, rows, columns }
+    }
+
+    /// The same weights, with each column multiplied by its gain. Only the gains are copied.
+    pub fn with_gains(&self, device: &Device, gains: Option<&[f32]>) -> Self {
+        assert!(gains.is_none_or(|gains| gains.len() == self.columns));
+        Self { block: self.block.clone(), gains: gains.map(|gains| device.turn().upload(gains)), ..*self }
     }
 }
 
@@ -86,7 +96,8 @@ impl Turn<'_> {
         let mut launch = Launch::new(Entry::GatherDiagonal, period.div_ceil(THREADS), header);
         let gather = |parts: &[Diagonal; 2]| {
             let block = self.block(2 * period);
-            launch.record([block.address()]);
+            let gains = matrix.gains.as_ref().map(Block::address);
+            launch.record([block.address(), gains.is_some().into(), gains.unwrap_or(0)]);
             for part in parts {
                 launch.extend(part.row.words().into_iter().chain(part.column.words()));
                 launch.extend([part.first_column as u64, part.width as u64, part.vacant.into()]);

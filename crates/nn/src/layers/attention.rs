@@ -7,7 +7,7 @@ use hushloop_graph::{Form, Graph, KvTensor, Layout, Op, Owners, Pairing, Plainte
 use hushloop_model::{Layer, Linear, Matrix};
 
 use super::length::{HiddenLength, Masks};
-use super::norm::{Norm, Normed};
+use super::norm::Norm;
 use super::packing::{PackingLayout, Sums, regrouped};
 use super::pool::Pool;
 use super::pooled_softmax::PooledSoftmax;
@@ -15,6 +15,7 @@ use super::projection::QkvProjection;
 use super::skewed;
 use super::softmax::{Entries, Precision, Recipe, Softmax};
 use super::source::Source;
+use super::stream::Stream;
 use super::weights::OutputProjection;
 use crate::CircuitError;
 use crate::calibration::ScoreRange;
@@ -50,6 +51,7 @@ pub(crate) struct Attention {
     /// For lengths up to each power of two.
     recipes: [OnceLock<Recipe>; usize::BITS as usize],
     pooled: [OnceLock<Option<PooledSoftmax>>; usize::BITS as usize],
+    by_waves: [OnceLock<Option<(Arc<ScoreRange>, Recipe)>>; usize::BITS as usize],
     /// At each temperature.
     score_ranges: Vec<ScoreRange>,
     output: OutputProjection,
@@ -92,6 +94,7 @@ impl Attention {
             softmax,
             recipes: std::array::from_fn(|_| OnceLock::new()),
             pooled: std::array::from_fn(|_| OnceLock::new()),
+            by_waves: std::array::from_fn(|_| OnceLock::new()),
             score_ranges: ranges.scores.clone(),
             output: OutputProjection::new(next, order.len(), weights.map(arranged)),
         })
@@ -108,11 +111,10 @@ impl Attention {
         g: &mut Graph,
         blocks: &[PackingLayout],
         pairings: &[Arc<Pairing>],
-        x: &[Normed],
+        stream: &Stream,
         mut hidden: Option<&mut HiddenLength>,
     ) -> Vec<Value> {
-        g.enter(StageKind::AttentionScores.in_layer(self.layer));
-        let projected = self.projection.apply(g, blocks, x, hidden.as_deref_mut());
+        let projected = self.projection.apply(g, blocks, stream, hidden.as_deref_mut());
         let written = |g: &mut Graph, cache: &KvTensor, part: usize| {
             Vec::from_iter(
                 blocks.iter().zip(&projected).map(|(&block, parts)| append(g, block, cache, parts[part])),
@@ -124,7 +126,9 @@ impl Attention {
         let (layout, is_skewed) = (blocks[0].layout, !pairings[0].skewed_blocks().is_empty());
         let length = pairings[pairings.len() - 1].longest().next_power_of_two();
         let pooled = self.pooled(blocks, pairings, length);
-        let score_range = pooled.map_or(&self.softmax.score_range, |pooled| &pooled.score_range);
+        let by_waves = self.by_waves(&pairings[0], length);
+        let score_range = by_waves.map_or(&self.softmax.score_range, |(score_range, _)| score_range);
+        let score_range = pooled.map_or(score_range, |pooled| &pooled.score_range);
         let hidden_of = |(&block, pairing)| hidden.as_mut().map(|hidden| hidden.masks(g, block, pairing));
         let hidden: Vec<Option<Masks>> = blocks.iter().zip(pairings).map(hidden_of).collect();
         let masks_of =
@@ -166,9 +170,11 @@ impl Attention {
                     Pool::new(layout, layout.heads, 0, sets.iter().map(|set| set.owners.clone()).collect());
                 pooled.apply(g, &scores, &sets, &pool)
             }
-            None => self.recipes[length.ilog2() as usize]
-                .get_or_init(|| self.softmax.recipe(&later_sums(score_range, length)))
-                .apply(g, &scores, &sets),
+            None => {
+                let plain = || self.softmax.recipe(&later_sums(score_range, length));
+                let plain = || self.recipes[length.ilog2() as usize].get_or_init(plain);
+                by_waves.map_or_else(plain, |(_, recipe)| recipe).apply(g, &scores, &sets)
+            }
         };
 
         g.enter(StageKind::AttentionOutput.in_layer(self.layer));
@@ -199,6 +205,28 @@ impl Attention {
         }
         let fit = || PooledSoftmax::new(&self.score_ranges, &PRECISION, length);
         self.pooled[length.ilog2() as usize].get_or_init(fit).as_ref()
+    }
+
+    /// The softmax whose first round goes by waves, if that suits a query which attends to at most `length` positions.
+    fn by_waves(&self, pairing: &Pairing, length: usize) -> Option<&(Arc<ScoreRange>, Recipe)> {
+        // Passes that share their placement must agree in this, so it may depend on the length alone.
+        let (layout, columns) = (pairing.layout, length / pairing.layout.tokens_per_block() + 1);
+        if pairing.form != Form::Decode || pairing.groups() > 1 || pairing.pairs().len() > columns {
+            return None;
+        }
+        let recipe = |score_range: &ScoreRange| {
+            // The stored keys have the levels for the usual exponential, and no more.
+            let softmax = Softmax::at(score_range, &PRECISION)
+                .filter(|softmax| softmax.exponential_depth() <= self.softmax.exponential_depth())?;
+            let recipe = softmax.wave_recipe(&later_sums(score_range, length), layout, columns)?;
+            Some((softmax.score_range, recipe))
+        };
+        let shallowest = || {
+            let usual = self.softmax.recipe(&later_sums(&self.softmax.score_range, length)).depth();
+            let best = self.score_ranges.iter().filter_map(recipe).min_by_key(|(_, recipe)| recipe.depth());
+            best.filter(|(_, recipe)| recipe.depth() < usual)
+        };
+        self.by_waves[length.ilog2() as usize].get_or_init(shallowest).as_ref()
     }
 
     /// For each block of `queries`, `slope` times its packed scores in each group.

@@ -6,9 +6,11 @@ use hushloop_approx::{Interval, Series};
 use hushloop_graph::{Graph, Stage, StageKind, Value};
 use hushloop_model::Linear;
 
+use super::carrier::{Carried, Carrier};
 use super::norm::{Norm, Normed};
 use super::packing::{PackingLayout, regrouped};
 use super::source::Source;
+use super::stream::Stream;
 use super::weights::{InputProjection, OutputProjection};
 use crate::CircuitError;
 
@@ -25,6 +27,8 @@ pub(crate) struct Mlp {
     position_zero: Option<PositionZeroSeries>,
     /// What a gate multiplies.
     gated: Option<InputProjection>,
+    /// Both of those in decode.
+    carrier: Option<Carrier>,
     down: OutputProjection,
 }
 
@@ -61,13 +65,14 @@ impl Mlp {
             )
         };
         let half = hidden.width() / 2.0;
+        let first = weights.map(|layer| layer.gate.as_ref().unwrap_or(&layer.up));
+        let input = read(first, 1.0 / half, -hidden.middle() / half);
+        let gated = config.gated.then(|| read(weights.map(|layer| &layer.up), 1.0, 0.0));
+        let matrices = Vec::from_iter([&input].into_iter().chain(&gated).map(|matrix| &matrix.weights));
         Ok(Self {
             stage,
-            input: read(
-                weights.map(|layer| layer.gate.as_ref().unwrap_or(&layer.up)),
-                1.0 / half,
-                -hidden.middle() / half,
-            ),
+            carrier: Carrier::new(norm, source.layout, &matrices),
+            input,
             function: fit(hidden)?,
             position_zero: source
                 .position_zero
@@ -76,7 +81,7 @@ impl Mlp {
                 .filter(|both| both.width() > hidden.width())
                 .map(at_position_zero)
                 .transpose()?,
-            gated: config.gated.then(|| read(weights.map(|layer| &layer.up), 1.0, 0.0)),
+            gated,
             down: OutputProjection::new(
                 next,
                 config.intermediate_size,
@@ -86,11 +91,16 @@ impl Mlp {
     }
 
     /// The change to the residual stream of each block.
-    pub fn apply(&self, g: &mut Graph, blocks: &[PackingLayout], x: &[Normed]) -> Vec<Value> {
-        g.enter(self.stage);
+    pub fn apply(&self, g: &mut Graph, blocks: &[PackingLayout], stream: &Stream) -> Vec<Value> {
         let wider = |block: PackingLayout| self.position_zero.as_ref().filter(|_| block.has_position_zero());
         let map = |block| wider(block).map(|series| (series.slope, series.shift));
-        let t = self.input.apply_mapped(g, blocks, x, map); // [intermediate_size]
+        let carried = self.carried(g, blocks[0], stream);
+        let x = if carried.is_some() { Vec::new() } else { stream.normed(g, blocks) };
+        g.enter(self.stage);
+        let t = match &carried {
+            Some(products) => vec![vec![products[0]]],
+            None => self.input.apply_mapped(g, blocks, &x, map),
+        }; // [intermediate_size]
         let mut hidden = regrouped(g.bootstrap_candidate(&t.concat(), 1), &t);
         for (&block, pieces) in blocks.iter().zip(&mut hidden) {
             let function = wider(block).map_or(&self.function, |series| &series.function);
@@ -102,10 +112,21 @@ impl Mlp {
             }
         }
         if let Some(up) = &self.gated {
-            for (gate, up) in hidden.iter_mut().flatten().zip(up.apply(g, blocks, x).concat()) {
+            let up = carried.map_or_else(|| up.apply(g, blocks, &x).concat(), |products| vec![products[1]]);
+            for (gate, up) in hidden.iter_mut().flatten().zip(up) {
                 *gate = g.multiply(*gate, up);
             }
         }
         self.down.apply(g, blocks, hidden) // [hidden_size]
+    }
+
+    /// The series' argument, and what a gate multiplies, if they come by the carrier.
+    fn carried(&self, g: &mut Graph, block: PackingLayout, stream: &Stream) -> Option<Vec<Value>> {
+        let matrices = || [&self.input].into_iter().chain(&self.gated);
+        let of_carried = |g: &mut Graph, carried: Carried| {
+            matrices().enumerate().map(|(index, matrix)| matrix.apply_carried(g, block, carried, index)).collect()
+        };
+        let of_normed = |g: &mut Graph, x: Normed| matrices().map(|matrix| matrix.apply(g, &[block], &[x])[0][0]).collect();
+        stream.carried(g, (block, self.stage), self.carrier.as_ref(), of_carried, of_normed)
     }
 }

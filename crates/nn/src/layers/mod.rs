@@ -4,6 +4,7 @@
 mod argmax;
 mod attention;
 mod basis;
+mod carrier;
 mod cutmax;
 mod embedding;
 mod head;
@@ -22,6 +23,8 @@ mod sampling;
 mod skewed;
 mod softmax;
 mod source;
+mod stream;
+mod wave_round;
 mod weights;
 
 pub(crate) use self::attention::Attention;
@@ -33,3 +36,4 @@ pub(crate) use self::mlp::Mlp;
 pub(crate) use self::norm::Norm;
 pub(crate) use self::packing::PackingLayout;
 pub(crate) use self::source::Source;
+pub(crate) use self::stream::Stream;

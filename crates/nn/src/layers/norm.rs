@@ -10,7 +10,7 @@
 //!
 //! What is left to do under encryption is one factor for each position, `sqrt(low / v)`, from a Chebyshev series in
 //! `t` or from a lookup table. A scalar commutes with a matrix, so the factor is applied after the next matrix
-//! product, and the two are computed side by side.
+//! product, and the two are computed side by side. In decode, a [carrier](super::carrier) takes the series' place if it fits.
 //!
 //! A private position 0 has a far larger variance than the others of its block. Its stripe is therefore kept at a scale of
 //! its own, at which the top of its range meets theirs. A norm ignores scale, so nothing else changes.
@@ -25,10 +25,14 @@ use super::pool::Pool;
 use crate::CircuitError;
 
 /// The relative error of the factor. It enters an attention score twice, and scores reach the hundreds.
-const TOLERANCE: f64 = 1.0 / 4096.0;
+pub(crate) const TOLERANCE: f64 = 1.0 / 4096.0;
 
 /// The pre-bootstrap scale of the residual stream. Most channels are far under 1, but a few outliers come near it.
 pub(crate) const PRESCALE: u32 = 4;
+
+/// The gains that a steady stream may have. Under these, it would come near the noise of a rescale. Over these, the weights that
+/// undo the gain would come near the rounding of their encoding.
+const STEADY_GAINS: Interval = Interval::new(1.0 / 8.0, 2048.0);
 
 /// The residual stream and the factor that would normalise it.
 #[derive(Clone, Copy)]
@@ -84,7 +88,10 @@ pub(crate) struct Norm {
     kind: NormKind,
     /// The scale of ordinary positions, for which the matrices are prepared.
     scaling: ActivationScale,
-    /// The scale of a private position 0 over that.
+    variance: Interval,
+    /// In a model whose decode passes keep their stream [steady](super::stream), its scale over that.
+    steady_gain: Option<f64>,
+    /// The scale of a private position 0 over the ordinary one.
     first_scale: f64,
     factor: Factor,
     /// That of a pass with position 0, whose range may reach lower.
@@ -125,10 +132,39 @@ impl Norm {
             hidden_size: config.hidden_size,
             kind: config.norm,
             scaling,
+            variance,
+            steady_gain: None,
             first_scale,
             factor: factor_from(variance.low)?,
             first_factor: first_factor.transpose().map_err(CircuitError::at_position_zero)?,
         })
+    }
+
+    /// Has decode passes keep the stream at the scale of the first of a model's `norms`, unless theirs lie too far apart.
+    pub fn make_steady(norms: &mut [Self]) {
+        let first = norms[0].scaling.scale;
+        if norms.iter().all(|norm| STEADY_GAINS.contains(first / norm.scaling.scale)) {
+            norms.iter_mut().for_each(|norm| norm.steady_gain = Some(first / norm.scaling.scale));
+        }
+    }
+
+    /// What a steady stream is multiplied by, beyond the scale that is merged into the weights.
+    pub fn steady_gain(&self) -> Option<f64> {
+        self.steady_gain
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    /// The calibrated range of `v`.
+    pub fn variance(&self) -> Interval {
+        self.variance
+    }
+
+    /// See [`ActivationScale::constant`].
+    pub fn sum_constant(&self) -> f64 {
+        self.scaling.constant
     }
 
     /// What the stream is multiplied by at a private position 0, beyond the scale that is merged into the weights.
@@ -182,7 +218,7 @@ impl Norm {
     }
 
     /// Computes the factor that normalises the residual stream `x` of each block.
-    pub fn apply(&self, g: &mut Graph, blocks: &[PackingLayout], x: &[Value]) -> Vec<Normed> {
+    pub fn factors(&self, g: &mut Graph, blocks: &[PackingLayout], x: &[Value]) -> Vec<Normed> {
         g.enter(self.stage);
         let first_factor = self.first_factor.as_ref().filter(|_| blocks[0].has_position_zero());
         let factor = first_factor.unwrap_or(&self.factor);
@@ -192,22 +228,20 @@ impl Norm {
             factor.of_many(g, blocks, x)
         }
     }
+
+    /// The same for a decode pass, through a lookup table.
+    pub fn by_table(&self, g: &mut Graph, packing: PackingLayout, x: Value) -> Normed {
+        let results = self.factor.by_table(g, packing, x);
+        self.factor.whole(g, &results)
+    }
 }
 
 impl Factor {
     /// For a lone block or position, in whichever of two ways the planner chooses.
     fn of_one(&self, g: &mut Graph, packing: PackingLayout, x: Value) -> Normed {
-        let Self { slope, constants: [first, later], inverse_root, multiple } = self;
-        let series_argument = |g: &mut Graph, x: Value| {
-            let squares = packing.channels(*slope).of_squares(g, &[x]);
-            match packing.form {
-                Form::Decode => g.apply(Op::Affine { factor: 1, constant: *later }, &[squares]),
-                Form::Prefill => g.add_plaintext(squares, packing.by_position(*first, *later)),
-            }
-        };
         let by_series = |g: &mut Graph, series: &_| {
             let residual = g.bootstrap_candidate(&[x], PRESCALE)[0];
-            let t = series_argument(g, residual);
+            let t = self.series_argument(g, packing, residual);
             let factor = g.checked_series(series, t, 1);
             // In prefill, one bootstrap here can spare those of several pieces of the MLP.
             let factor = match packing.form {
@@ -216,19 +250,33 @@ impl Factor {
             };
             vec![factor[0], residual]
         };
-        // The scheme switch ends in a bootstrap, which the stream shares. The range check reads that bootstrapped
-        // copy, so the incoming stream needs no level for it.
-        let by_table = |g: &mut Graph| {
-            let (x, owners) = (g.bootstrap_candidate(&[x], PRESCALE)[0], packing.each_position());
-            let t = series_argument(g, x);
-            let results = g.push(inverse_root.lookup(&owners, PRESCALE), &[t, x]);
-            let t = series_argument(g, results[1]);
-            inverse_root.check(g, &owners, t, results[0]);
-            results
-        };
-        let results = inverse_root.either(g, by_series, by_table);
-        let whole = |g: &mut Graph| g.apply(Op::Affine { factor: *multiple, constant: 0.0 }, &[results[0]]);
-        Normed { factor: if *multiple == 1 { results[0] } else { whole(g) }, residual: results[1] }
+        let results = self.inverse_root.either(g, by_series, |g| self.by_table(g, packing, x));
+        self.whole(g, &results)
+    }
+
+    fn series_argument(&self, g: &mut Graph, packing: PackingLayout, x: Value) -> Value {
+        let (squares, [first, later]) = (packing.channels(self.slope).of_squares(g, &[x]), self.constants);
+        match packing.form {
+            Form::Decode => g.apply(Op::Affine { factor: 1, constant: later }, &[squares]),
+            Form::Prefill => g.add_plaintext(squares, packing.by_position(first, later)),
+        }
+    }
+
+    /// The table's result, and the stream. The scheme switch ends in a bootstrap, which the stream shares. The range check
+    /// reads that bootstrapped copy, so the incoming stream needs no level for it.
+    fn by_table(&self, g: &mut Graph, packing: PackingLayout, x: Value) -> Vec<Value> {
+        let (x, owners) = (g.bootstrap_candidate(&[x], PRESCALE)[0], packing.each_position());
+        let t = self.series_argument(g, packing, x);
+        let results = g.push(self.inverse_root.lookup(&owners, PRESCALE), &[t, x]);
+        let t = self.series_argument(g, packing, results[1]);
+        self.inverse_root.check(g, &owners, t, results[0]);
+        results
+    }
+
+    /// From the inverse root and the stream, as either way gives them.
+    fn whole(&self, g: &mut Graph, results: &[Value]) -> Normed {
+        let whole = |g: &mut Graph| g.apply(Op::Affine { factor: self.multiple, constant: 0.0 }, &results[..1]);
+        Normed { factor: if self.multiple == 1 { results[0] } else { whole(g) }, residual: results[1] }
     }
 
     /// For several blocks, whose sums are [pooled](Pool).

@@ -198,20 +198,27 @@ impl PackingLayout {
         pieces.chunks(pieces.len() / x.len()).map(<[Value]>::to_vec).collect()
     }
 
-    /// What `weights` make of the pieces of each block in the residual stream.
-    pub fn write(self, g: &mut Graph, pieces: &[Vec<Value>], weights: &Arc<Weights>) -> Vec<Value> {
-        let period = self.period(weights.columns);
-        g.push(
-            self.linear([Direction::ToExpanded, Direction::ToTokenBlock], weights, period),
-            &pieces.concat(),
-        )
+    /// What `weights`, with any gains on their columns, make of the pieces of each block in the residual stream.
+    pub fn write(
+        self,
+        g: &mut Graph,
+        pieces: &[Vec<Value>],
+        weights: &Arc<Weights>,
+        gains: Option<Arc<[f32]>>,
+    ) -> Vec<Value> {
+        let map = self.map([Direction::ToExpanded, Direction::ToTokenBlock], weights, self.period(weights.columns));
+        g.push(Op::Linear(Arc::new(map.with_gains(gains))), &pieces.concat())
     }
 
-    pub fn linear(self, [decode, prefill]: [Direction; 2], weights: &Arc<Weights>, period: usize) -> Op {
+    pub fn linear(self, directions: [Direction; 2], weights: &Arc<Weights>, period: usize) -> Op {
+        Op::Linear(Arc::new(self.map(directions, weights, period)))
+    }
+
+    fn map(self, [decode, prefill]: [Direction; 2], weights: &Arc<Weights>, period: usize) -> LinearMap {
         let Layout { slots, copies, .. } = self.layout;
         let (direction, stride) =
             if self.form == Form::Decode { (decode, copies) } else { (prefill, self.layout.period()) };
-        Op::Linear(Arc::new(LinearMap::new(direction, weights.clone(), slots, stride, period)))
+        LinearMap::new(direction, weights.clone(), slots, stride, period)
     }
 }
 

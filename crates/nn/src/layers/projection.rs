@@ -5,14 +5,16 @@
 use std::sync::Arc;
 
 use hushloop_approx::Interval;
-use hushloop_graph::{Form, Graph, Op, StageKind, Value};
+use hushloop_graph::{Form, Graph, Op, StageKind, Value, sum_rotations};
 use hushloop_model::{Layer, Linear, Matrix};
 
+use super::carrier::{Carried, Carrier};
 use super::inverse::Inverse;
 use super::length::HiddenLength;
 use super::norm::{ActivationScale, Norm, Normed, inverse_root};
 use super::packing::PackingLayout;
 use super::source::Source;
+use super::stream::Stream;
 use super::weights::InputProjection;
 use crate::CircuitError;
 use crate::layout::attention_order;
@@ -24,6 +26,9 @@ const VALUE: usize = 2;
 pub(crate) struct QkvProjection {
     /// Three periods: the query, the key and the value.
     matrix: InputProjection,
+    /// The same in decode. Head norms are too deep to follow one.
+    carrier: Option<Carrier>,
+    layer: usize,
     /// For each entry of a period, the angle by which each position turns it. Empty if none does.
     angles: Arc<[f64]>,
     head_norms: Option<[HeadNorm; 2]>,
@@ -117,8 +122,11 @@ impl QkvProjection {
             }
         };
         let linear = weights.map(|layer| (joined(layer), &layer.attention_norm));
+        let matrix = InputProjection::new(norm, 3 * order.len(), linear, 1.0, 0.0);
         Ok(Self {
-            matrix: InputProjection::new(norm, 3 * order.len(), linear, 1.0, 0.0),
+            carrier: Carrier::new(norm, layout, &[&matrix.weights]).filter(|_| head_norms.is_none()),
+            matrix,
+            layer,
             angles: config.rotary.as_ref().map_or_else(Default::default, |angles| {
                 arranged(&|_, channel| angles[channel % angles.len()])
             }),
@@ -133,8 +141,36 @@ impl QkvProjection {
         &self,
         g: &mut Graph,
         blocks: &[PackingLayout],
-        x: &[Normed],
+        stream: &Stream,
         hidden: Option<&mut HiddenLength>,
+    ) -> Vec<[Value; 3]> {
+        let stage = StageKind::AttentionScores.in_layer(self.layer);
+        let mut hidden = hidden.filter(|_| !self.angles.is_empty());
+        let mut turn = |g: &mut Graph, block| hidden.as_mut().map(|hidden| hidden.turn(g, block, &self.angles));
+        if let (Stream::Steady { .. }, Some(carrier)) = (stream, &self.carrier) {
+            // Layers share the angles, so they must not be part of a choice.
+            g.enter(stage);
+            let (block, turn) = (blocks[0], turn(g, blocks[0]));
+            let of_carried = |g: &mut Graph, Carried { vector, factor, .. }: Carried| {
+                self.finish(g, block, Some(carrier), [(vector, factor); 3], turn).to_vec()
+            };
+            let of_normed = |g: &mut Graph, x: Normed| self.of_normed(g, blocks, &[x], |_, _| turn).concat();
+            if let Some(parts) = stream.carried(g, (block, stage), Some(carrier), of_carried, of_normed) {
+                return parts.as_chunks().0.to_vec();
+            }
+        }
+        let x = stream.normed(g, blocks);
+        g.enter(stage);
+        self.of_normed(g, blocks, &x, turn)
+    }
+
+    /// `turn` gives the cosines and the sines of a block whose positions are hidden.
+    fn of_normed(
+        &self,
+        g: &mut Graph,
+        blocks: &[PackingLayout],
+        x: &[Normed],
+        mut turn: impl FnMut(&mut Graph, PackingLayout) -> Option<[Value; 2]>,
     ) -> Vec<[Value; 3]> {
         let period = blocks[0].layout.period();
         let residuals = Vec::from_iter(x.iter().map(|x| x.residual));
@@ -146,20 +182,31 @@ impl QkvProjection {
                 factors[index % blocks.len()][index / blocks.len()] = root;
             }
         }
-        let mut hidden = hidden.filter(|_| !self.angles.is_empty());
         let of_block = |((&block, parts), factors): ((&PackingLayout, Vec<Value>), [Value; 3])| {
-            let turn = hidden.as_mut().map(|hidden| hidden.turn(g, block, &self.angles));
-            [(QUERY, block), (KEY, block.as_token_block()), (VALUE, block.as_token_block())].map(
-                |(part, target)| {
-                    // Masks go on before the factor, which is still being computed, so they add no depth.
-                    let turn = turn.filter(|_| part != VALUE);
-                    let turned = self.turn(g, block, target, part, parts[part], turn);
-                    let normed = g.multiply(turned, factors[part]);
-                    self.add_bias(g, target, part, normed, turn)
-                },
-            )
+            let turn = turn(g, block);
+            self.finish(g, block, None, [QUERY, KEY, VALUE].map(|part| (parts[part], factors[part])), turn)
         };
         blocks.iter().zip(parts).zip(factors).map(of_block).collect()
+    }
+
+    /// Turns each part, multiplies it by its factor and adds its bias. With a `carrier`, each is the whole carried vector.
+    fn finish(
+        &self,
+        g: &mut Graph,
+        block: PackingLayout,
+        carrier: Option<&Carrier>,
+        parts: [(Value, Value); 3],
+        turn: Option<[Value; 2]>,
+    ) -> [Value; 3] {
+        [(QUERY, block), (KEY, block.as_token_block()), (VALUE, block.as_token_block())].map(|(part, target)| {
+            // Masks go on before the factor, which is still being computed, so they add no depth.
+            let ((x, factor), turn) = (parts[part], turn.filter(|_| part != VALUE));
+            let turned = self.turn(g, [block, target], part, (x, carrier), turn);
+            let period = block.layout.period();
+            let copies = carrier.filter(|_| part == QUERY).map_or(1, |carrier| carrier.period() / period);
+            let normed = g.apply(Op::Products(sum_rotations(period as isize, copies)), &[turned, factor]);
+            self.add_bias(g, target, part, normed, turn)
+        })
     }
 
     /// A part's norm at position 0, and at the other positions of the pass that `block` is in. A pass has one series.
@@ -237,36 +284,44 @@ impl QkvProjection {
     }
 
     /// `x` after its gains and its rotary embedding, in the stripes of `target`. `turn` has the cosines and the sines of a
-    /// hidden position.
+    /// hidden position. A carried query is left in the first stripe of each of the carrier's periods.
     fn turn(
         &self,
         g: &mut Graph,
-        packing: PackingLayout,
-        target: PackingLayout,
+        [packing, target]: [PackingLayout; 2],
         part: usize,
-        x: Value,
+        (x, carrier): (Value, Option<&Carrier>),
         turn: Option<[Value; 2]>,
     ) -> Value {
         let (period, is_rotary) = (packing.layout.period(), part != VALUE && !self.angles.is_empty());
         // Only a decode pass must confine its key and its value to one stripe.
-        if packing.form == target.form && !is_rotary && self.head_norms(packing, part).is_none() {
+        let is_masked = is_rotary || carrier.is_some() || self.head_norms(packing, part).is_some();
+        if packing.form == target.form && !is_masked {
             return x;
         }
         let (turning, half) = (self.turning(target, part, turn.is_some()), period / 2);
         let mut term = |step: isize, side: usize, entries: std::ops::Range<usize>| {
-            let (x, turning) = (if step == 0 { x } else { g.apply(Op::Rotate(step), &[x]) }, turning.clone());
+            // Where the first entry's source lies in a period of the carrier, and the stripe that it must reach.
+            let source = (part * period) as isize + step;
+            let stripe = if part == QUERY { 0 } else { packing.first + packing.layout.gap };
+            let to_stripe = |own: &Carrier| (source - (stripe * period) as isize).rem_euclid(own.period() as isize);
+            let step = carrier.map_or(step, to_stripe);
+            let x = if step == 0 { x } else { g.apply(Op::Rotate(step), &[x]) };
+
+            let (turning, lengths) = (turning.clone(), carrier.map(|carrier| carrier.lengths().clone()));
+            let length = move |entry: usize| lengths.as_ref().map_or(1.0, |all| all[entry.wrapping_add_signed(source)]);
             let at = move |position, entry| {
-                if entries.contains(&entry) { turning(position, entry)[side] } else { 0.0 }
+                if entries.contains(&entry) { turning(position, entry)[side] * length(entry) } else { 0.0 }
             };
-            g.multiply_plaintext(x, target.plaintext(period, at))
+            let repeat = carrier.filter(|_| part == QUERY).map_or(period, Carrier::period);
+            g.multiply_plaintext(x, target.plaintext(repeat, at))
         };
         let mut terms = vec![term(0, 0, 0..period)];
-        match packing.form {
-            Form::Decode if is_rotary => terms.push(term(half as isize, 1, 0..period)),
-            Form::Prefill if is_rotary => {
-                terms.extend([term(half as isize, 1, 0..half), term(-(half as isize), 1, half..period)])
-            }
-            _ => {}
+        // A replicated vector wraps around by itself.
+        if is_rotary && packing.form == Form::Decode && carrier.is_none() {
+            terms.push(term(half as isize, 1, 0..period));
+        } else if is_rotary {
+            terms.extend([term(half as isize, 1, 0..half), term(-(half as isize), 1, half..period)]);
         }
         match turn {
             Some([cos, sin]) => {

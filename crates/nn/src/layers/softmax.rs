@@ -14,14 +14,16 @@
 //! round must divide accurately: an earlier error scales all entries alike, and the next division removes it.
 //!
 //! Each round is written in two ways, of which the planner picks one. [`square_and_normalise`] stays in CKKS, and
-//! [`normalise_and_square`] takes `1/sqrt(Σ y²)` from a lookup table.
+//! [`normalise_and_square`] takes `1/sqrt(Σ y²)` from a lookup table. In decode, the first round can be a
+//! [`WaveRound`] in place of the first of those.
 
 use std::sync::Arc;
 
 use hushloop_approx::{Interval, Round, Series, Sharpening};
-use hushloop_graph::{Graph, Lookup, Op, Owners, Plaintext, Slot, Stage, Tabulated, Value};
+use hushloop_graph::{Graph, Layout, Lookup, Op, Owners, Plaintext, Slot, Stage, Tabulated, Value};
 
 use super::packing::{Sums, regrouped};
+use super::wave_round::WaveRound;
 use crate::CircuitError;
 use crate::calibration::ScoreRange;
 
@@ -52,6 +54,10 @@ const LOOSE_TOLERANCE: Interval = Interval::new(1.0 / 4096.0, 1.0 / 128.0);
 /// The last round takes its sum before the scheme switch bootstraps the vector, so that bootstrap must hardly
 /// distort the vector. A pre-bootstrap scale of `b` suits a total that is allowed to err by `b²` times this.
 const BEND: f64 = 6e-5;
+
+/// A round by waves must leave sums that differ by no more than this factor. Smaller results would come too near the noise of a
+/// bootstrap, and would take the next round as long as the waves save.
+const WIDEST_WAVE_TOTALS: f64 = 16.0;
 
 /// What a softmax may ask of the arithmetic.
 pub(crate) struct Precision {
@@ -89,6 +95,10 @@ pub(crate) struct Entries {
 /// The exponential and the rounds that belong to it.
 pub(crate) struct Recipe {
     exponential: Arc<Series>,
+    /// Where the exponentials' sum of squares lies.
+    first_sum: Interval,
+    /// The first round, if it goes by waves. The sharpening then has only the later ones.
+    wave_round: Option<WaveRound>,
     sharpening: Sharpening,
     /// For each round by lookup table: the `target` that its result should sum to, and the function `sqrt(target / Σ
     /// y²)`.
@@ -106,11 +116,7 @@ impl Softmax {
         later_sums: impl Fn(usize) -> Vec<Interval>,
     ) -> Result<Self, CircuitError> {
         let candidate = |(index, score_range): (usize, &ScoreRange)| {
-            if score_range.span / score_range.temperature > precision.first_sum_bits * 2f64.ln() {
-                return None;
-            }
-            let exponential = fit_exponential(score_range, precision)?;
-            let softmax = Self { score_range: Arc::new(score_range.clone()), exponential, precision };
+            let softmax = Self::at(score_range, precision)?;
             Some((softmax.exponential_depth() + softmax.rounds(&later_sums(index)).depth(), softmax))
         };
         let best = score_ranges.iter().enumerate().filter_map(candidate).min_by_key(|(depth, _)| *depth);
@@ -119,42 +125,98 @@ impl Softmax {
         best.map(|(_, softmax)| softmax).ok_or_else(too_wide)
     }
 
+    /// The softmax that starts at the temperature of `score_range`, if that is hot enough.
+    pub fn at(score_range: &ScoreRange, precision: &'static Precision) -> Option<Self> {
+        if score_range.span / score_range.temperature > precision.first_sum_bits * 2f64.ln() {
+            return None;
+        }
+        let exponential = fit_exponential(score_range, precision)?;
+        Some(Self { score_range: Arc::new(score_range.clone()), exponential, precision })
+    }
+
     /// The depth from the input to the first point where it can be bootstrapped.
     pub fn exponential_depth(&self) -> usize {
         self.exponential.depth()
     }
 
+    fn first_sum(&self) -> Interval {
+        Interval::new((-self.score_range.span / self.score_range.temperature).exp(), 1.0)
+    }
+
     fn rounds(&self, later_sums: &[Interval]) -> Sharpening {
-        let first = Interval::new((-self.score_range.span / self.score_range.temperature).exp(), 1.0);
-        Sharpening::new(&[&[first], later_sums].concat(), self.precision.total)
+        Sharpening::new(&[&[self.first_sum()], later_sums].concat(), self.precision.total)
     }
 
     /// The rounds that reach the starting temperature, and then halve it once for each of `later_sums`.
     pub fn recipe(&self, later_sums: &[Interval]) -> Recipe {
         let sharpening = self.rounds(later_sums);
-        let exponential = Arc::new(self.exponential.scaled(sharpening.input_factor));
-        let table = |(index, round): (usize, &Round)| {
+        Recipe {
+            exponential: Arc::new(self.exponential.scaled(sharpening.input_factor)),
+            first_sum: sharpening.rounds[0].sum,
+            wave_round: None,
+            tables: self.tables(&sharpening).collect(),
+            sharpening,
+            precision: self.precision,
+        }
+    }
+
+    /// The same with a first round by waves, for one vector of a decode pass whose scores lie in its first `columns` columns.
+    /// There is none if that round would be the last, or would have too little room.
+    pub fn wave_recipe(&self, later_sums: &[Interval], layout: Layout, columns: usize) -> Option<Recipe> {
+        let ((second, rest), first_sum) = (later_sums.split_first()?, self.first_sum());
+        let wave_round = WaveRound::new(layout, columns, first_sum)?;
+        let totals = wave_round.totals();
+        let second = Interval::new(second.low * totals.low.powi(2), second.high * totals.high.powi(2));
+        let sharpening = Sharpening::new(&[&[second], rest].concat(), self.precision.total);
+        let result = Interval::new(totals.low * sharpening.input_factor, totals.high * sharpening.input_factor);
+        (totals.high <= WIDEST_WAVE_TOTALS * totals.low).then(|| Recipe {
+            exponential: Arc::new(self.exponential.clone()),
+            first_sum,
+            wave_round: Some(wave_round),
+            tables: [table(first_sum, result, false)].into_iter().chain(self.tables(&sharpening)).collect(),
+            sharpening,
+            precision: self.precision,
+        })
+    }
+
+    fn tables(&self, sharpening: &Sharpening) -> impl Iterator<Item = (f64, Arc<Tabulated>)> {
+        sharpening.rounds.iter().enumerate().map(|(index, round)| {
             let is_last = index + 1 == sharpening.rounds.len();
-            let result = if is_last { self.precision.total } else { round.result() };
-            let (target, tolerance) = (result.middle(), (result.high / result.low).ln() / 4.0 / TABLE_MARGIN);
-            let tolerance =
-                if is_last { tolerance } else { tolerance.clamp(LOOSE_TOLERANCE.low, LOOSE_TOLERANCE.high) };
-            let sums = Interval::new(round.sum.low * HARMLESS_SHORTFALL, round.sum.high);
-            (target, Tabulated::new("1/sqrt(x)", move |sum| (target / sum).sqrt(), sums, tolerance))
-        };
-        let tables = sharpening.rounds.iter().enumerate().map(table).collect();
-        Recipe { exponential, sharpening, tables, precision: self.precision }
+            table(round.sum, if is_last { self.precision.total } else { round.result() }, is_last)
+        })
     }
 }
 
+/// The target and the function of a round that takes a sum of squares in `sum`, and leaves a sum in `result`.
+fn table(sum: Interval, result: Interval, is_last: bool) -> (f64, Arc<Tabulated>) {
+    let (target, tolerance) = (result.middle(), (result.high / result.low).ln() / 4.0 / TABLE_MARGIN);
+    let tolerance = if is_last { tolerance } else { tolerance.clamp(LOOSE_TOLERANCE.low, LOOSE_TOLERANCE.high) };
+    let sums = Interval::new(sum.low * HARMLESS_SHORTFALL, sum.high);
+    (target, Tabulated::new("1/sqrt(x)", move |sum| (target / sum).sqrt(), sums, tolerance))
+}
+
 impl Recipe {
+    /// The number of products on the longest path.
+    pub fn depth(&self) -> usize {
+        let first = if self.wave_round.is_some() { WaveRound::DEPTH } else { 0 };
+        self.exponential.depth() + first + self.sharpening.depth()
+    }
+
     /// The probabilities, in the same slots as the `inputs` of each set. Those hold the scores as [`ScoreRange::slope`] maps
     /// them. All sets share their bootstraps.
     pub fn apply(&self, g: &mut Graph, inputs: &[Vec<Value>], sets: &[Entries]) -> Vec<Vec<Value>> {
-        let Self { exponential, sharpening, tables, precision: Precision { prescales, total, .. } } = self;
-        let mut y = exponentiate(g, exponential, sharpening.rounds[0].sum.middle().sqrt(), inputs, sets);
-        y = g.bootstrap_candidate(&y, prescales[0]);
-        for (index, (round, table)) in sharpening.rounds.iter().zip(tables).enumerate() {
+        let Self { exponential, sharpening, tables, precision: Precision { prescales, total, .. }, .. } = self;
+        let mut y = exponentiate(g, exponential, self.first_sum.middle().sqrt(), inputs, sets);
+        if let Some(round) = &self.wave_round {
+            let by_table = |g: &mut Graph| {
+                let y = g.bootstrap_candidate(&y, prescales[0]);
+                normalise_and_square(g, &[y], &tables[0], prescales[0], sets, None)
+            };
+            y = g.either(|g| vec![round.apply(g, y[0], sharpening.input_factor)], by_table);
+        }
+        let first = tables.len() - sharpening.rounds.len();
+        y = g.bootstrap_candidate(&y, prescales[first]);
+        for (round, (index, table)) in sharpening.rounds.iter().zip(tables.iter().enumerate().skip(first)) {
             let (total, prescale) = ((index + 1 == tables.len()).then_some(*total), prescales[index.min(1)]);
             let by_set = regrouped(y, inputs);
             y = g.either(

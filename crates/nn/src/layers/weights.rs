@@ -4,9 +4,10 @@
 
 use std::sync::Arc;
 
-use hushloop_graph::{Graph, Op, Plaintext, Value, Weights};
+use hushloop_graph::{Form, Graph, Op, Plaintext, Value, Weights};
 use hushloop_model::{Linear, Matrix};
 
+use super::carrier::Carried;
 use super::norm::{Norm, Normed};
 use super::packing::PackingLayout;
 
@@ -71,7 +72,13 @@ impl InputProjection {
         blocks.iter().zip(x).zip(products).map(of_block).collect()
     }
 
-    /// The same for one position in expanded packing, with zeros in place of the copies that would fill a ciphertext.
+    /// The one piece of a decode pass, where this is matrix number `matrix` of a carrier.
+    pub fn apply_carried(&self, g: &mut Graph, packing: PackingLayout, carried: Carried, matrix: usize) -> Value {
+        let product = vec![carried.product(g, matrix)];
+        finish(g, packing, Some(carried.factor), product, packing.period(self.weights.columns), &self.bias)[0]
+    }
+
+    /// The pieces for one position in expanded packing, with zeros in place of the copies that would fill a ciphertext.
     /// Without a `factor`, `x` is already normalised.
     pub fn apply_once(
         &self,
@@ -110,6 +117,8 @@ pub(crate) struct OutputProjection {
     bias: Arc<[f32]>,
     /// What multiplies the result at position 0.
     first_scale: f64,
+    /// What multiplies the result in decode, if the stream is steady there. It stands once for each column too.
+    steady_gain: Option<(f64, Arc<[f32]>)>,
 }
 
 impl OutputProjection {
@@ -127,6 +136,7 @@ impl OutputProjection {
             weights: Arc::new(Weights { rows: next.hidden_size(), columns: entries, data }),
             bias: bias.into(),
             first_scale: next.first_scale(),
+            steady_gain: next.steady_gain().map(|gain| (gain, vec![gain as f32; entries].into())),
         }
     }
 
@@ -139,12 +149,13 @@ impl OutputProjection {
                 *piece = g.multiply_plaintext(*piece, blocks[0].by_position(first_scale, 1.0));
             }
         }
-        let products = blocks[0].write(g, &pieces, &self.weights);
+        let (gain, gains) = self.steady_gain.clone().filter(|_| blocks[0].form == Form::Decode).unzip();
+        let (products, gain) = (blocks[0].write(g, &pieces, &self.weights, gains), gain.unwrap_or(1.0));
         let add_bias = |(x, block): (Value, &PackingLayout)| {
             let bias = self.bias.clone();
             let at = move |position: usize, channel: usize| {
                 bias.get(channel)
-                    .map_or(0.0, |&b| f64::from(b) * if position == 0 { first_scale } else { 1.0 })
+                    .map_or(0.0, |&b| f64::from(b) * if position == 0 { first_scale } else { gain })
             };
             g.add_plaintext(x, block.residual(at))
         };

@@ -40,11 +40,11 @@ pub(super) fn place(problem: &Problem, live: &[usize], by_table: bool) -> Ruled 
     Ruled { open: by_node(&stops), outcome }
 }
 
-/// The lookups, the ordinary candidates, and those fallbacks that lie on a path which is too deep without them.
+/// The nodes that always bootstrap, the ordinary candidates, and those fallbacks that lie on a path which is too deep without them.
 fn open_stops(nodes: &[Node], values: usize, top: usize) -> Vec<bool> {
     let is_ordinary = |node: &Node| match node.op {
         Op::Candidate(candidate) => !candidate.fallback,
-        _ => matches!(node.op, Op::Lookup(_)),
+        _ => node.op.always_bootstraps(),
     };
     let mut open: Vec<bool> = nodes.iter().map(is_ordinary).collect();
     let needs = needs(nodes, values, &open);
@@ -67,7 +67,7 @@ fn threshold_rule(
     let mut available = vec![0; needs.len()];
     let visit = |(node, &is_stop): (&Node, &bool)| {
         let level = node.inputs.iter().map(|&input| available[input]).min().unwrap_or(top);
-        let bootstraps = is_stop && (level < need(node, needs) || matches!(node.op, Op::Lookup(_)));
+        let bootstraps = is_stop && (level < need(node, needs) || node.op.always_bootstraps());
         let level = ceiling(&node.op, top).min(if bootstraps { top } else { level });
         if level < need(node, needs) {
             return Err(Unplaceable::TooDeep(node.stage));

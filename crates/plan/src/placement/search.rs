@@ -137,7 +137,7 @@ impl Search<'_> {
                     states.append(&mut refreshed);
                     states = self.merge(states);
                 }
-                op => self.step(node, matches!(op, Op::Lookup(_)), &mut states),
+                op => self.step(node, op.always_bootstraps(), &mut states),
             }
         }
         states

@@ -5,7 +5,7 @@ mod embedding;
 
 use hushloop_ckks::device::Device;
 use hushloop_ckks::{Ciphertext, Diagonals, Evaluator, ResultCiphertext, SeededCiphertext};
-use hushloop_graph::{LinearMap, Lookup, Node, Op, Shuffle};
+use hushloop_graph::{LinearMap, Lookup, Node, Op, Shuffle, Waves};
 use hushloop_params::Sketch;
 use hushloop_tfhe::{Evaluators, LutEvaluator, SchemeSwitch};
 
@@ -189,6 +189,7 @@ impl Backend for Encrypted<'_> {
             | Op::Store { .. }
             | Op::Emit
             | Op::Lookup(_)
+            | Op::Waves(_)
             | Op::Choice(_)
             | Op::Candidate(_) => {
                 unreachable!("not arithmetic")
@@ -222,6 +223,14 @@ impl Backend for Encrypted<'_> {
             level,
         };
         self.tables.expect("the run was checked for these keys").look_up(self.evaluator, inputs[0], &switch)
+    }
+
+    fn waves(&mut self, _: &Node, waves: &Waves, inputs: &[&Ciphertext], level: usize) -> Ciphertext {
+        let prescale = self.evaluator.context().preset().noise().message_ratio / waves.period;
+        assert_eq!(prescale.fract(), 0.0, "the period must divide the message ratio");
+        let (stride, of_row) = (waves.stride * self.lanes.0, &*waves.of_row);
+        let waves = hushloop_ckks::Waves { source: inputs[0], stride, of_row };
+        self.evaluator.bootstrap_with_waves((inputs[1], prescale as u32), waves, level)
     }
 
     fn lookups(&self) -> u64 {
