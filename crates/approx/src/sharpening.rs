@@ -66,17 +66,28 @@ impl Sharpening {
     /// `sums[0]` holds the sum of squares of `y`. Each later entry holds the sum of squares of the previous
     /// round's result, had that been divided exactly. All ends must be positive.
     pub fn new(sums: &[Interval], result: Interval) -> Self {
+        Self::with_fringe(sums, result, 1.0)
+    }
+
+    /// The same where the first sum's range reaches lower by the factor `fringe` only for input that lies in the margins of
+    /// its own range. So much more noise is borne there, rather than a deeper round.
+    pub fn with_fringe(sums: &[Interval], result: Interval, fringe: f64) -> Self {
+        let divides_first = |round: usize, ratio: f64| {
+            let fringe = if round == 0 { fringe } else { 1.0 };
+ ratio * fringe * LARGEST_GAIN_AFTER_SQUARING < 1.0
+        };
         assert!(sums.iter().all(|sum| 0.0 < sum.low && sum.low <= sum.high && sum.high.is_finite()));
         let mut top = result.high;
         let mut rounds = Vec::new();
-        for (ratios, sum) in fewest_steps(sums, result.low / result.high).iter().zip(sums).rev() {
+        let steps = fewest_steps(sums, result.low / result.high, &divides_first);
+        for (index, (ratios, sum)) in steps.iter().zip(sums).enumerate().rev() {
             let mut constants = vec![0.0; ratios.len()];
             for (constant, ratio) in constants.iter_mut().zip(ratios).rev() {
                 *constant = 2.0 * top.sqrt();
                 top = *constant / (1.0 + ratio);
             }
             let sum_here = Interval::new(top * ratios[0], top);
-            rounds.push(Round { sum: sum_here, constants, divide_first: divides_first(ratios[0]) });
+            rounds.push(Round { sum: sum_here, constants, divide_first: divides_first(index, ratios[0]) });
             top = (top / (sum.high * HEADROOM)).sqrt();
         }
         rounds.reverse();
@@ -89,12 +100,8 @@ impl Sharpening {
     }
 }
 
-fn divides_first(ratio: f64) -> bool {
-    ratio * LARGEST_GAIN_AFTER_SQUARING < 1.0
-}
-
 /// Dynamic programming over the rounds: for each total depth, only the tightest ratio can be best.
-fn fewest_steps(sums: &[Interval], final_ratio: f64) -> Vec<Vec<f64>> {
+fn fewest_steps(sums: &[Interval], final_ratio: f64, divides_first: &dyn Fn(usize, f64) -> bool) -> Vec<Vec<f64>> {
     let mut by_depth = BTreeMap::from([(0, Prefix { ratios: Vec::new(), ratio: 1.0 })]);
     for (index, sum) in sums.iter().enumerate() {
         let (enough, ample) =
@@ -102,7 +109,7 @@ fn fewest_steps(sums: &[Interval], final_ratio: f64) -> Vec<Vec<f64>> {
         let mut next = BTreeMap::<usize, Prefix>::new();
         for (depth, prefix) in by_depth {
             let mut ratio = prefix.ratio.powi(2) * sum.low / (sum.high * HEADROOM);
-            let depth = depth + usize::from(divides_first(ratio));
+            let depth = depth + usize::from(divides_first(index, ratio));
             let mut steps = Vec::new();
             while steps.is_empty() || ratio < ample {
                 steps.push(ratio);

@@ -25,10 +25,10 @@ pub struct Evaluator {
 }
 
 impl Evaluator {
-    pub(crate) fn new(context: &Arc<Context>, mut keys: Keys) -> Self {
+    pub(crate) fn new(context: &Arc<Context>, keys: Keys) -> Self {
         Self {
             routes: vec![OnceLock::new(); context.preset().levels() + 1],
-            bootstrapper: Bootstrapper::new(context, &mut keys),
+            bootstrapper: Bootstrapper::new(context),
             switcher: KeySwitcher::new(context, keys),
             bootstraps: AtomicU64::new(0),
         }

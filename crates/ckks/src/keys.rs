@@ -65,10 +65,6 @@ impl Keys {
         &self.0[&purpose].digits
     }
 
-    pub fn take(&mut self, purpose: KeyPurpose) -> Vec<Pair> {
-        self.0.remove(&purpose).expect("the preset has this key").digits
-    }
-
     /// The rotations that have keys for the first `length` primes.
     pub fn rotations(&self, length: usize) -> impl Iterator<Item = usize> {
         self.0.iter().filter_map(move |(purpose, key)| match *purpose {

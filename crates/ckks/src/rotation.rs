@@ -21,9 +21,18 @@ impl Evaluator {
         self.ciphertext(in_pool(|| self.switcher.mod_down(&self.rotate_and_sum_pair(a.pair.clone(), steps))))
     }
 
-    /// The result may be extended.
-    pub(crate) fn rotate_and_sum_pair(&self, pair: Pair, steps: &[isize]) -> Pair {
-        steps.iter().fold(pair, |pair, &steps| self.rotate_and_add(&pair, steps, Some(&pair)))
+    /// The result may be extended. Steps `k` and `2k` share one ModUp, if there is a key for `3k` too.
+    pub(crate) fn rotate_and_sum_pair(&self, mut pair: Pair, mut steps: &[isize]) -> Pair {
+        while let [step, later @ ..] = steps {
+            let routes = self.routes(self.context().level_of(&self.switcher.ordinary(&pair[0])));
+            let keys = [1, 2, 3].map(|multiple| (multiple * step).rem_euclid(routes.len() as isize) as usize);
+            if later.first() == Some(&(2 * step)) && keys.iter().all(|&key| key > 0 && routes[key] == key) {
+                (pair, steps) = (self.switcher.plus_switches(&pair, &keys.map(KeyPurpose::Rotation)), &later[1..]);
+            } else {
+                (pair, steps) = (self.rotate_and_add(&pair, *step, Some(&pair)), later);
+            }
+        }
+        pair
     }
 
     /// The result may be extended.

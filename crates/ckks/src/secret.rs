@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use hushloop_params::{KeyPurpose, KeySpec, SecretKind};
-use hushloop_ring::{Coefficients, Factor, Ring, Sum};
+use hushloop_ring::{Coefficients, DIGIT_BITS, Factor, Ring, Sum};
 use zeroize::Zeroizing;
 
 use crate::keys::Keys;
@@ -150,9 +150,10 @@ impl SecretKey {
 
     /// The secret under which a bootstrap raises the modulus. It lives only while keys are made.
     fn sparse_secret(&self) -> Secret {
-        let weight = self.context.preset().bootstrap().sparse_weight;
-        let coefficients = with_entropy(|generator| self.ring.sparse_ternary(weight, generator));
-        Secret::new(self.context.preset(), &self.ring, SecretKind::SparseTernary, &coefficients)
+        let preset = self.context.preset();
+        let (subring, weight) = (self.ring.subring(preset.sparse_degree()), preset.bootstrap().sparse_weight);
+        let coefficients = with_entropy(|generator| subring.sparse_ternary(weight, generator));
+        Secret::new(preset, &self.ring, SecretKind::SparseTernary, &coefficients)
     }
 
     /// For each digit, an encryption of `P` times the old secret modulo the digit's primes, and of 0
@@ -167,15 +168,15 @@ impl SecretKey {
             }
             KeyPurpose::Conjugation => (ring.conjugate(own), 0, &self.secret),
             KeyPurpose::Rotation(steps) => (own.clone(), steps, &self.secret),
-            KeyPurpose::ToSparse => (own.clone(), 0, sparse),
+            KeyPurpose::ToSparse | KeyPurpose::ToSubring => (own.clone(), 0, sparse),
             KeyPurpose::FromSparse(steps) => (sparse.poly().clone(), steps, &self.secret),
         };
-        let special = ring.times_primes(&ring.integer(1.0), &spec.special(chain));
-        let sample = |digit: &Vec<usize>| {
-            let gadget = ring.only_at(&special, digit);
+        let sample = |(index, digit): (i32, &Vec<usize>)| {
+            let weight = if spec.purpose == KeyPurpose::ToSubring { 2f64.powi(index * DIGIT_BITS) } else { 1.0 };
+            let gadget = ring.only_at(&ring.times_primes(&ring.integer(weight), &spec.special(chain)), digit);
             new.encrypt(&self.context.ring, Sum::of(Factor::from(&old).rotated(rotation), &gadget), &basis)
         };
-        spec.digits(chain).iter().map(sample).collect()
+        (0..).zip(&spec.digits(chain)).map(sample).collect()
     }
 }
 
@@ -199,9 +200,9 @@ mod tests {
         let sparse = key.sparse_secret();
         let mut seeds = std::collections::BTreeSet::new();
         for spec in context.preset().key_set() {
-            let secret = if spec.purpose == KeyPurpose::ToSparse { &sparse } else { &key.secret };
+            let secret = if spec.purpose == context.preset().to_sparse() { &sparse } else { &key.secret };
             // Modulo a special prime, the message of a key vanishes.
-            let basis = [context.chain().special().start];
+            let basis = [spec.special(context.chain())[0]];
             for sample in key.switching_key(&spec, &sparse) {
                 let [body, mask] = sample.expand(ring);
                 let [noise] = ring.evaluate(&basis, [Sum::of(&body, Factor::ONE).plus(&mask, secret.poly())]);

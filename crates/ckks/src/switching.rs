@@ -142,6 +142,16 @@ impl KeySwitcher {
         self.ring().evaluate(&self.extended(body), sums)
     }
 
+    /// `pair` plus its switch by each of these keys, extended.
+    pub fn plus_switches(&self, pair @ [body, mask]: &Pair, purposes: &[KeyPurpose]) -> Pair {
+        let digits = self.decompose(mask);
+        let mut sums = pair.each_ref().map(|part| Sum::of(part, self.extension(part)));
+        for &purpose in purposes {
+            sums.iter_mut().zip(self.switch(body, &digits, purpose)).for_each(|(sum, terms)| sum.append(terms));
+        }
+        self.ring().evaluate(&self.extended(body), sums)
+    }
+
     /// The conjugate of `pair`, plus `addend`, extended.
     pub fn conjugate_and_add(&self, pair: &Pair, addend: Option<&Pair>) -> Pair {
         let conjugate = pair.each_ref().map(|part| self.ring().conjugate(part));

@@ -121,7 +121,7 @@ impl Client {
     }
 
     fn of(mut secret: Secret, manifest: Manifest, folder: &Path) -> Result<Self, ClientError> {
-        let same = secret.stamp.public.require_same_model(&manifest.header.public);
+        let same = secret.stamp.public.require_suited(&manifest.header.public);
         same.map_err(|mismatch| ClientError::ForeignManifest(folder.into(), mismatch))?;
         // Keys serve any context.
         secret.stamp.public.context = manifest.header.public.context;

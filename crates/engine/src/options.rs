@@ -97,7 +97,7 @@ impl RunOptions {
     pub fn accept(&self, preset: &'static Preset, file: impl Display) -> Result<(), EngineError> {
         let (file, found) = (file.to_string(), preset.name());
         match self.named_preset {
-            Some(named) if named == preset => Ok(()),
+            Some(named) if named.takes(preset) => Ok(()),
             _ if !preset.is_secure() => Err(EngineError::Insecure { file, found }),
             Some(named) => Err(EngineError::OtherParams { file, found, named: named.name() }),
             None => Ok(()),

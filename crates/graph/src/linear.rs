@@ -162,18 +162,22 @@ impl LinearMap {
         // All sizes are powers of two, and a mask is far quicker than a remainder.
         let (in_period, in_stride, copy_bits) = (period - 1, stride - 1, stride.ilog2());
         let (in_rows, offset) = (self.slots / stride - 1, m.wrapping_sub(self.shift()));
+        if matches!(self.direction, Direction::FromExpanded | Direction::ToExpanded) {
+            // Neighbouring slots hold neighbouring weights of one row, so they are copied a run at a time.
+            let length = stride.min(period);
+            for (s, run) in (0..).step_by(length).zip(diagonal.chunks_mut(length)) {
+                let (row, entry) = match self.direction {
+                    Direction::FromExpanded => (((s >> copy_bits) + m) & in_rows, s & in_period),
+                    _ if s & in_stride < period => (s >> copy_bits, (s + m * stride) & in_period),
+                    _ => (*rows, 0),
+                };
+                self.copy_run(row, first + entry, run);
+            }
+            return;
+        }
         let slots = diagonal.iter_mut().enumerate();
         match self.direction {
-            Direction::FromExpanded => {
-                slots.for_each(|(s, x)| *x = weight(((s >> copy_bits) + m) & in_rows, s & in_period))
-            }
-            Direction::ToExpanded => slots.for_each(|(s, x)| {
-                *x = if s & in_stride < period {
-                    weight(s >> copy_bits, (s + m * stride) & in_period)
-                } else {
-                    0.0
-                };
-            }),
+            Direction::FromExpanded | Direction::ToExpanded => unreachable!("they are written above"),
             Direction::FromTokenBlock => {
                 slots.for_each(|(s, x)| *x = weight((s & in_period).wrapping_add(offset), s & in_period))
             }
@@ -183,6 +187,19 @@ impl LinearMap {
             Direction::ToEveryStripe => {
                 slots.for_each(|(s, x)| *x = weight(s & in_stride, (s + m) & in_period))
             }
+        }
+    }
+
+    /// Writes a row's weights from a column on, with zeros outside the matrix.
+    fn copy_run(&self, row: usize, column: usize, run: &mut [f64]) {
+        let Weights { rows, columns, data } = &*self.weights;
+        let count = if row < *rows { columns.saturating_sub(column).min(run.len()) } else { 0 };
+        let (inside, outside) = run.split_at_mut(count);
+        outside.fill(0.0);
+        if count > 0 {
+            inside.iter_mut().zip(&data[row * columns + column..]).for_each(|(x, &weight)| *x = weight.into());
+            let gains = self.gains().map_or(&[][..], |gains| &gains[column..]);
+            inside.iter_mut().zip(gains).for_each(|(x, &gain)| *x *= f64::from(gain));
         }
     }
 

@@ -32,13 +32,13 @@ pub enum Mode {
 pub struct Params(pub(crate) &'static Preset);
 
 impl Params {
-    /// The preset of this name: `secure-128-v1`, or `insecure-test`, a small ring that runs the same
-    /// code in seconds and protects nothing.
+    /// The preset of this name: `secure-128-v2`, the earlier `secure-128-v1`, or `insecure-test`, a small ring that runs
+    /// the same code in seconds and protects nothing.
     pub fn named(name: &str) -> Result<Self, Error> {
         Ok(Self(Preset::by_name(name)?))
     }
 
-    /// The name under which files record it.
+    /// The name that [`named`](Self::named) takes.
     pub fn name(self) -> &'static str {
         self.0.name()
     }

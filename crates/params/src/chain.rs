@@ -25,6 +25,8 @@ pub struct Chain {
     usable: Range<usize>,
     /// The indices of the primes of coefficients-to-slots. The special primes follow them.
     to_slots: Range<usize>,
+    /// The stages of coefficients-to-slots that are merged with raising the modulus.
+    raising_stages: usize,
 }
 
 impl Chain {
@@ -66,6 +68,7 @@ impl Chain {
             primes: [bottom, to_coefficients, usable, reduction, to_slots, special].concat(),
             scales,
             digits: Vec::new(),
+            raising_stages: 1 + usize::from(preset.bootstrap.sparse_copies > 1),
         };
         chain.digits = chain.split_into_digits();
         Some(chain)
@@ -110,6 +113,16 @@ impl Chain {
     /// The indices of the special primes.
     pub fn special(&self) -> Range<usize> {
         self.length()..self.primes.len()
+    }
+
+    /// The special primes that raising the modulus spends, one for each of its stages. Its keys take the one before.
+    pub fn raising(&self) -> Range<usize> {
+        self.length() + 1..self.length() + 1 + self.raising_stages
+    }
+
+    /// The index of one of the modular reduction's two half-size primes.
+    pub fn small_prime(&self) -> usize {
+        self.usable.end
     }
 
     /// The indices of the modular reduction's primes. It spends them from the last to the first.

@@ -19,6 +19,7 @@ impl Preset {
             require((10..=17).contains(&literal.log_degree), "the ring's degree must be from 2^10 to 2^17")?;
             check_chain(&literal.chain)?;
             check_bootstrap(&literal.bootstrap)?;
+            check_raising(&literal)?;
             check_lut(&literal.lut, 1 << literal.log_degree)?;
             check_costs(&literal.costs)?;
             let chain = Chain::new(&literal).ok_or("too few primes of some size suit the ring's degree")?;
@@ -65,6 +66,15 @@ fn check_bootstrap(bootstrap: &BootstrapParams) -> Checked {
     require(are_sound, "a bootstrap's message ratio and noise must be positive")
 }
 
+fn check_raising(literal: &PresetLiteral) -> Checked {
+    let BootstrapParams { sparse_copies, raising_keys, .. } = literal.bootstrap;
+    let are_sizes = [sparse_copies, raising_keys].iter().all(|size| size.is_power_of_two() && *size <= 64);
+    let leave_a_stage = are_sizes && 4 * sparse_copies * raising_keys <= 1 << literal.log_degree;
+    require(leave_a_stage, "the sparse secret's copies and the raising keys must be small powers of two")?;
+    // Raising the modulus uses one special prime for its keys, and one for each of its stages.
+    require(sparse_copies == 1 || literal.chain.special_count > 2, "a sparse subring takes 3 special primes")
+}
+
 fn check_lut(lut: &LutParams, degree: usize) -> Checked {
     let is_subring = lut.rotation_degree.is_power_of_two() && (128..=degree).contains(&lut.rotation_degree);
     require(is_subring, "the blind rotation's degree must be a power of two from 128 to the ring's degree")?;
@@ -92,7 +102,7 @@ fn check_costs(costs: &CostTable) -> Checked {
 }
 
 fn check_keys(preset: &Preset) -> Checked {
-    let stages = 1..=preset.raising_stage().stride.ilog2() as usize;
+    let stages = 1..=preset.raising_stages().1.stride.ilog2() as usize;
     let has_stages = stages.contains(&preset.chain().coefficients_to_slots().len());
     require(has_stages, "coefficients-to-slots needs a prime, and each of its stages a radix of 2 or more")?;
     let chain = preset.chain();

@@ -81,10 +81,13 @@ impl Preset {
         let chain = self.chain();
         let key_limbs =
             self.key_set().into_iter().map(|key| 2 * key.digits(chain).len() * key.primes(chain).len());
-        // The coarsest stage of each transform has whole diagonals. The periodic ones and the twiddles are
-        // small, and a quarter of the working space is added for them.
+        // The coarsest stages of each transform have long diagonals. The other ones and the twiddles are small, and a
+        // quarter of the working space is added for them.
+        let (copies, keys) = (self.bootstrap().sparse_copies, self.bootstrap().raising_keys);
+        let raising = if copies == 1 { keys } else { copies + 2 * keys / copies };
+        let to_coefficients = self.to_coefficients_stages()[2].radix;
         let transforms =
-            self.raising_stage().radix * (chain.primes().len() + chain.length_at(0) + chain.special().len());
+            raising * chain.raising().end + to_coefficients * (chain.length_at(0) + chain.special().len());
         self.limb_bytes(key_limbs.sum::<usize>() + transforms + self.working_limbs() * 5 / 4)
     }
 

@@ -15,6 +15,9 @@ pub enum KeyPurpose {
     Rotation(usize),
     /// Switches to the sparse secret, at the bottom prime. The only key encrypted under that secret.
     ToSparse,
+    /// Takes that key's place if the sparse secret lies in a subring. The modulus must then be so small that the residues
+    /// are split into two digits.
+    ToSubring,
     /// Switches a freshly raised ciphertext back from the sparse secret, and rotates it.
     FromSparse(usize),
 }
@@ -34,6 +37,7 @@ impl KeySpec {
         match self.purpose {
             // Their input is no larger than the bottom prime.
             KeyPurpose::ToSparse | KeyPurpose::FromSparse(_) => vec![chain.special().start],
+            KeyPurpose::ToSubring => vec![chain.small_prime()],
             _ => chain.special().collect(),
         }
     }
@@ -41,9 +45,10 @@ impl KeySpec {
     /// The primes of each digit. The key has one ring-LWE sample for each.
     pub fn digits(&self, chain: &Chain) -> Vec<Vec<usize>> {
         match self.purpose {
-            // A raised ciphertext is small, so it is its own single digit. It also carries the second
-            // special prime, which the first stage of coefficients-to-slots spends.
-            KeyPurpose::FromSparse(_) => vec![(0..self.length).chain([chain.special().start + 1]).collect()],
+            // A raised ciphertext is small, so it is its own single digit. It also carries the special primes that
+            // the first stages of coefficients-to-slots spend.
+            KeyPurpose::FromSparse(_) => vec![(0..self.length).chain(chain.raising()).collect()],
+            KeyPurpose::ToSubring => vec![vec![0]; 2],
             _ => (chain.digits().iter())
                 .filter(|digit| digit.start < self.length)
                 .map(|digit| (digit.start..digit.end.min(self.length)).collect())
@@ -53,7 +58,9 @@ impl KeySpec {
 
     /// Every prime of the key's modulus.
     pub fn primes(&self, chain: &Chain) -> Vec<usize> {
-        [self.digits(chain).concat(), self.special(chain)].concat()
+        let mut primes = [self.digits(chain).concat(), self.special(chain)].concat();
+        primes.dedup();
+        primes
     }
 }
 
@@ -93,23 +100,36 @@ impl Preset {
         FourierStage::split(self.slots().ilog2(), 3).collect()
     }
 
-    /// The first and coarsest stage of coefficients-to-slots, which is merged with raising the modulus.
-    pub fn raising_stage(&self) -> FourierStage {
-        let radix = 1 << (self.slots().ilog2() / 3);
-        FourierStage { stride: self.slots() / radix, radix, babies: radix }
+    /// The coarsest part of coefficients-to-slots, which is merged with raising the modulus. Its last stage has one key for
+    /// each of the slots that it mixes. If the sparse secret lies in a subring, a stage without keys comes first.
+    pub fn raising_stages(&self) -> (Option<FourierStage>, FourierStage) {
+        let (copies, keys) = (self.bootstrap().sparse_copies, self.bootstrap().raising_keys);
+        let stage = |block: usize, radix: usize| FourierStage { stride: block / radix, radix, babies: radix };
+        ((copies > 1).then(|| stage(self.slots(), copies)), stage(self.slots() / copies, keys))
     }
 
-    /// The rotation that each diagonal of the raising stage multiplies. The later stages together rotate
-    /// by one less than its stride, and the 1 here makes up for that.
+    /// The rotation of the sparse secret in each of those keys. The later stages together rotate by one less than the
+    /// stride, and the 1 here makes up for that.
     pub fn raising_rotations(&self) -> impl Iterator<Item = usize> + use<> {
-        (1..self.slots()).step_by(self.raising_stage().stride)
+        let (_, FourierStage { stride, radix, .. }) = self.raising_stages();
+        (1..stride * radix).step_by(stride)
+    }
+
+    /// The degree of the ring in which the sparse secret lies.
+    pub fn sparse_degree(&self) -> usize {
+        self.degree() / self.bootstrap().sparse_copies
+    }
+
+    /// The key that switches to the sparse secret.
+    pub fn to_sparse(&self) -> KeyPurpose {
+        if self.sparse_degree() < self.degree() { KeyPurpose::ToSubring } else { KeyPurpose::ToSparse }
     }
 
     /// The other stages of coefficients-to-slots, each with the index of the prime that it spends. They run
     /// from the last, which is the coarsest, to the first.
     pub fn to_slots_stages(&self) -> Vec<(FourierStage, usize)> {
         let primes = self.chain().coefficients_to_slots();
-        FourierStage::split(self.raising_stage().stride.ilog2(), primes.len()).zip(primes).collect()
+        FourierStage::split(self.raising_stages().1.stride.ilog2(), primes.len()).zip(primes).collect()
     }
 
     /// Whether a bootstrap or a polynomial needs this key. All others only rotate.
@@ -146,7 +166,7 @@ impl Preset {
         for (stage, last_prime) in to_coefficients.chain(self.to_slots_stages()) {
             stage.rotations().for_each(|steps| need(KeyPurpose::Rotation(steps), last_prime + 1));
         }
-        need(KeyPurpose::ToSparse, 1);
+        need(self.to_sparse(), 1);
         self.raising_rotations().for_each(|steps| need(KeyPurpose::FromSparse(steps), top));
 
         lengths.into_iter().map(|(purpose, length)| KeySpec { purpose, length }).collect()

@@ -3,8 +3,13 @@
 /// Everything that tells one preset from another.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct PresetLiteral {
-    /// The name under which files record the preset.
+    /// The name that users give and see.
     pub name: &'static str,
+    /// The name under which files record the preset. No other preset has it.
+    pub stored_name: &'static str,
+    /// The stored name of an earlier preset that differs only in its evaluation keys. Whoever takes this preset's files takes
+    /// that one's too.
+    pub replaces: Option<&'static str>,
     /// Whether the preset is meant for tests that need no secrecy. Every other preset must meet the table for
     /// 128-bit security.
     pub is_for_tests: bool,
@@ -39,7 +44,7 @@ pub struct ChainLiteral {
     pub levels: usize,
     /// A full-size prime of the modular reduction (EvalMod). [`BootstrapParams`] decides how many there are.
     pub modular_reduction: u32,
-    /// One prime for each stage of coefficients-to-slots but the first, which borrows a special prime.
+    /// One prime for each stage of coefficients-to-slots after those that raise the modulus, which borrow special primes.
     pub coefficients_to_slots: &'static [u32],
     /// A special prime. Their product `P` divides the noise of a key switch.
     pub special: u32,
@@ -52,6 +57,11 @@ pub struct ChainLiteral {
 pub struct BootstrapParams {
     /// The Hamming weight `h` of the sparse secret under which the modulus is raised. It is even.
     pub sparse_weight: usize,
+    /// The ring's degree over that of the subring in which the sparse secret lies. So many slots share each of the
+    /// secret's values, and coefficients-to-slots mixes those without any key.
+    pub sparse_copies: usize,
+    /// The keys that lead back from the sparse secret. Coefficients-to-slots mixes that many slots on the way.
+    pub raising_keys: usize,
     /// `K`: the modular reduction removes fewer than this many multiples of the bottom prime from a coefficient.
     /// The multiple is a rounded sum of `h + 1` terms that are uniform in [-1/2, 1/2].
     pub overflow_bound: i32,

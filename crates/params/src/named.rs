@@ -4,11 +4,33 @@ use std::sync::OnceLock;
 
 use crate::{BootstrapParams, ChainLiteral, CostTable, LutParams, ParamsError, Preset, PresetLiteral};
 
-/// Every named preset, the default first.
-const LITERALS: &[PresetLiteral] = &[SECURE_128_V1, INSECURE_TEST];
+/// Every preset, the default first. Of two with the same name, users get the first.
+const LITERALS: &[PresetLiteral] = &[SECURE_128_V2, SECURE_128_V1, INSECURE_TEST_V2, INSECURE_TEST_V1];
+
+/// The primes of version 1, with the sparse secret in a subring. That makes a bootstrap quicker and its keys smaller.
+const SECURE_128_V2: PresetLiteral = PresetLiteral {
+    name: "secure-128-v2",
+    stored_name: "secure-128-v2",
+    replaces: Some(SECURE_128_V1.stored_name),
+    // In decode, attention's weights are copied to their channels at this level.
+    right_rotation_level: 5,
+    bootstrap: BootstrapParams { sparse_copies: 4, raising_keys: 16, ..SECURE_128_V1.bootstrap },
+    ..SECURE_128_V1
+};
+
+const INSECURE_TEST_V2: PresetLiteral = PresetLiteral {
+    stored_name: "insecure-test-v2",
+    replaces: Some(INSECURE_TEST_V1.stored_name),
+    right_rotation_level: SECURE_128_V2.right_rotation_level,
+    bootstrap: BootstrapParams { raising_keys: 4, ..SECURE_128_V2.bootstrap },
+    costs: SECURE_128_V2.costs,
+    ..INSECURE_TEST_V1
+};
 
 const SECURE_128_V1: PresetLiteral = PresetLiteral {
     name: "secure-128-v1",
+    stored_name: "secure-128-v1",
+    replaces: None,
     is_for_tests: false,
     log_degree: 16,
     chain: ChainLiteral {
@@ -27,6 +49,8 @@ const SECURE_128_V1: PresetLiteral = PresetLiteral {
         // With this weight, a coefficient exceeds this bound with a probability under 2^-147.
         sparse_weight: 32,
         overflow_bound: 16,
+        sparse_copies: 1,
+        raising_keys: 32,
         series_depth: 4,
         double_angles: 3,
         // This ratio balances the sine's error against the noise, for slots in [-1, 1].
@@ -63,8 +87,9 @@ const SECURE_128_V1: PresetLiteral = PresetLiteral {
 
 /// Rounding noise in a slot grows like the degree, so a ring 16 times smaller with scales 4 bits lower has the same
 /// precision. Its lookup tables have an eighth of the cells, and an eighth of the modulus-switching noise.
-const INSECURE_TEST: PresetLiteral = PresetLiteral {
+const INSECURE_TEST_V1: PresetLiteral = PresetLiteral {
     name: "insecure-test",
+    stored_name: "insecure-test",
     is_for_tests: true,
     log_degree: 12,
     chain: ChainLiteral {
@@ -77,37 +102,44 @@ const INSECURE_TEST: PresetLiteral = PresetLiteral {
         special: 47,
         special_count: 7,
     },
+    bootstrap: BootstrapParams { raising_keys: 8, ..SECURE_128_V1.bootstrap },
     lut: LutParams { rotation_degree: 512, lwe_dimension: 16, ..SECURE_128_V1.lut },
     ..SECURE_128_V1
 };
 
 impl Preset {
-    /// The name of every preset, the default first.
-    pub const NAMES: [&'static str; LITERALS.len()] = {
-        let (mut names, mut index) = ([""; LITERALS.len()], 0);
-        while index < names.len() {
-            names[index] = LITERALS[index].name;
-            index += 1;
-        }
-        names
-    };
+    /// Every preset, the default first.
+    pub fn all() -> impl Iterator<Item = &'static Preset> {
+        (0..LITERALS.len()).map(checked)
+    }
 
-    /// Looks a preset up.
+    /// The preset that a user names.
     pub fn by_name(name: &str) -> Result<&'static Preset, ParamsError> {
-        let names = |is_for_tests: bool| {
-            let literals = LITERALS.iter().filter(|literal| literal.is_for_tests == is_for_tests);
-            Vec::from_iter(literals.map(|literal| literal.name)).join(" or ")
-        };
-        Self::NAMES.iter().position(|&known| known == name).map(checked).ok_or_else(|| {
-            let name = name.chars().take(64).collect();
-            ParamsError::UnknownPreset { name, secure: names(false), for_tests: names(true) }
-        })
+        find(name, |literal| literal.name)
+    }
+
+    /// The preset that a file names.
+    pub fn by_stored_name(name: &str) -> Result<&'static Preset, ParamsError> {
+        find(name, |literal| literal.stored_name)
     }
 
     /// The preset to use unless another is named.
     pub fn secure_default() -> &'static Preset {
         checked(0)
     }
+}
+
+fn find(name: &str, name_of: fn(&PresetLiteral) -> &'static str) -> Result<&'static Preset, ParamsError> {
+    let names = |is_for_tests: bool| {
+        let literals = LITERALS.iter().filter(|literal| literal.is_for_tests == is_for_tests);
+        let mut names = Vec::from_iter(literals.map(|literal| literal.name));
+        names.dedup();
+        names.join(" or ")
+    };
+    LITERALS.iter().position(|literal| name_of(literal) == name).map(checked).ok_or_else(|| {
+        let name = name.chars().take(64).collect();
+        ParamsError::UnknownPreset { name, secure: names(false), for_tests: names(true) }
+    })
 }
 
 /// The preset of one of [`LITERALS`], which is checked at its first use.

@@ -24,9 +24,20 @@ impl Preset {
         &self.literal
     }
 
-    /// The name under which files record this preset.
+    /// The name that users give and see.
     pub fn name(&self) -> &'static str {
         self.literal.name
+    }
+
+    /// The name under which files record this preset.
+    pub fn stored_name(&self) -> &'static str {
+        self.literal.stored_name
+    }
+
+    /// Whether files of the `other` preset are welcome where this one is named or offered: it is the same, or the one that
+    /// this replaces.
+    pub fn takes(&self, other: &Self) -> bool {
+        self == other || self.literal.replaces == Some(other.stored_name())
     }
 
     /// The binary logarithm of the ring's degree `N`.

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use crate::Preset;
-use crate::key_set::KeyPurpose;
 
 /// The standard deviation of the noise in every key and fresh ciphertext.
 pub const NOISE_DEVIATION: f64 = 3.2;
@@ -101,14 +100,14 @@ impl Preset {
 
     /// One entry for each secret of CKKS, covering every key of [`Preset::key_set`] that is encrypted under it.
     pub fn keys(&self) -> Vec<KeySecurity> {
-        let describe = |kind: SecretKind| {
+        let describe = |(kind, dimension): (SecretKind, usize)| {
             let primes: BTreeSet<usize> = (self.key_set().iter())
-                .filter(|key| (key.purpose == KeyPurpose::ToSparse) == (kind == SecretKind::SparseTernary))
+                .filter(|key| (key.purpose == self.to_sparse()) == (kind == SecretKind::SparseTernary))
                 .flat_map(|key| key.primes(self.chain()))
                 .collect();
-            self.security(kind, self.degree(), primes)
+            self.security(kind, dimension, primes)
         };
-        [SecretKind::UniformTernary, SecretKind::SparseTernary].map(describe).into()
+        [(SecretKind::UniformTernary, self.degree()), (SecretKind::SparseTernary, self.sparse_degree())].map(describe).into()
     }
 
     /// One entry for each secret that only the evaluation of lookup tables uses.

@@ -387,7 +387,7 @@ impl Plan {
         let mut hasher = blake3::Hasher::new_derive_key(DIGEST_CONTEXT);
         hasher
             .update(self.planner.circuit.digests().as_flattened())
-            .update(self.planner.preset.name().as_bytes());
+            .update(self.planner.preset.stored_name().as_bytes());
         for pass in &self.passes {
             for bound in [
                 pass.positions.start,

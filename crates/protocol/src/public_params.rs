@@ -37,7 +37,7 @@ pub struct PublicParams {
 }
 
 fn preset_name<S: Serializer>(preset: &&'static Preset, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(preset.name())
+    serializer.serialize_str(preset.stored_name())
 }
 
 fn named_preset<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'static Preset, D::Error> {
@@ -45,7 +45,7 @@ fn named_preset<'de, D: Deserializer<'de>>(deserializer: D) -> Result<&'static P
         de::Error::custom(format!("its parameters are not one of our presets ({why})"))
     };
     let name = String::deserialize(deserializer).map_err(|_| refuse(&"a preset is given by name"))?;
-    Preset::by_name(&name).map_err(|error| refuse(&error))
+    Preset::by_stored_name(&name).map_err(|error| refuse(&error))
 }
 
 /// `name`, cut to what a header may carry: a short line of printable ASCII.
@@ -75,10 +75,18 @@ impl PublicParams {
         ciphertexts as u64 * self.preset.ciphertext_bytes(PROMPT_LEVEL) / 2
     }
 
+    /// Checks that keys with these parameters suit what is `offered`: the same model, and a preset that takes theirs.
+    pub fn require_suited(&self, offered: &Self) -> Result<(), Mismatch> {
+        let preset = if offered.preset.takes(self.preset) { self.preset } else { offered.preset };
+        self.require_same_model(&Self { preset, ..offered.clone() })
+    }
+
     /// Checks that `other` has the same preset and model, which is all that keys depend on.
-    pub fn require_same_model(&self, other: &Self) -> Result<(), Mismatch> {
-        if self.preset.name() != other.preset.name() {
-            return Err(Mismatch::Preset(self.preset.name(), other.preset.name()));
+    fn require_same_model(&self, other: &Self) -> Result<(), Mismatch> {
+        if self.preset != other.preset {
+            let is_ambiguous = self.preset.name() == other.preset.name();
+            let name = if is_ambiguous { Preset::stored_name } else { Preset::name };
+            return Err(Mismatch::Preset(name(self.preset), name(other.preset)));
         }
         if (self.model_digest, self.vocabulary) != (other.model_digest, other.vocabulary) {
             let [own, other] =

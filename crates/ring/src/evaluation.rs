@@ -13,7 +13,7 @@ const TILE: usize = 2048;
 
 /// The most primes in one task. They share each base conversion's pass over its input, and their
 /// converted limbs wait in the last-level cache.
-const PRIMES_PER_TASK: usize = 5;
+const PRIMES_PER_TASK: usize = 8;
 
 /// A factor modulo one prime.
 #[expect(clippy::large_enum_variant, reason = "few exist at a time")]

@@ -49,7 +49,7 @@ impl<'a> Rehearsal<'a> {
                     twiddles,
                 });
             }
-            Kind::Inverse => kernel.run(Inverse { values, factor: 1.0, prime, twiddles }),
+            Kind::Inverse => kernel.run(Inverse { values, source: &inputs[0], factor: 1.0, prime, twiddles }),
             Kind::Convert => {
                 let weights = || vec![1.0; shape.inputs];
                 let targets =

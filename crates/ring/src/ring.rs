@@ -116,10 +116,9 @@ impl Ring {
     pub(crate) fn interpolate(&self, poly: &Poly, prime: usize, factor: u64) -> Buffer {
         let (modulus, limb) = (self.modulus(prime), poly.limb(prime));
         let mut values = self.buffer(limb.len());
-        values.copy_from_slice(limb);
         let factor = modulus.over_length(factor, limb.len());
         let twiddles = &modulus.twiddles;
-        self.kernel.run(Inverse { values: &mut values, factor, prime: modulus.value, twiddles });
+        self.kernel.run(Inverse { values: &mut values, source: limb, factor, prime: modulus.value, twiddles });
         values
     }
 

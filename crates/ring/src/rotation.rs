@@ -91,9 +91,8 @@ impl<'a> Stepper<'a> {
         let moduli = key.basis.map(|prime| ring.modulus(prime));
         for (part, out) in pair.iter().zip(digits.iter_mut()) {
             for (at, values) in scratch.iter_mut().enumerate() {
-                values.copy_from_slice(&part[at]);
                 let (prime, twiddles) = (moduli[at].value, &moduli[at].twiddles);
-                ring.kernel.run(Inverse { values, factor: factors[at], prime, twiddles });
+                ring.kernel.run(Inverse { values, source: &part[at], factor: factors[at], prime, twiddles });
             }
             let shares = [0, 1].map(|at| (&scratch[at][..], 1.0 / moduli[at].value as f64));
             ring.kernel.run(TopDigit { out, shares, base: 2f64.powi(ROTATION_DIGIT_BITS) });

@@ -62,6 +62,11 @@ impl<'a> Sum<'a> {
         self
     }
 
+    /// Adds another sum.
+    pub fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
     /// Adds `a·b`.
     pub fn push(&mut self, a: impl Into<Factor<'a>>, b: impl Into<Factor<'a>>) {
         self.0.push([a.into(), b.into()]);

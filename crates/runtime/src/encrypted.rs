@@ -51,11 +51,7 @@ impl<'a> EncryptedRun<'a> {
     /// The same for one of several [ranks](Self::advance_as), which needs only the keys for its own part, and no prompt
     /// unless it [reads it](Plan::reads_request).
     pub fn part(plan: Arc<Plan>, evaluators: &'a Evaluators, prompt: Vec<Vec<SeededCiphertext>>) -> Self {
-        assert_eq!(
-            evaluators.context().preset().name(),
-            plan.preset().name(),
-            "the keys are for another preset"
-        );
+        assert!(evaluators.context().preset() == plan.preset(), "the keys are for another preset");
         let pieces = Vec::from_iter(prompt.iter().map(Vec::len));
         assert!(
             pieces.is_empty() || pieces == plan.request_pieces().repeat(plan.parts()),

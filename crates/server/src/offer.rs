@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use hushloop_ckks::Context;
+use hushloop_params::Preset;
 use hushloop_protocol::{BLOCK_BYTES, JobHeader, Manifest, PublicParams};
 
 use crate::Settings;
@@ -26,7 +27,8 @@ pub(crate) struct Offer {
     pub expert: Box<dyn Expert>,
     /// The manifest as a file.
     pub file: Bytes,
-    pub context: Arc<Context>,
+    /// One for each preset whose keys it takes.
+    contexts: Vec<Arc<Context>>,
     /// The sizes that a file of evaluation keys can have.
     pub key_bytes: RangeInclusive<u64>,
     /// No request for one prompt that fits the context is larger. A batch and its sampling noise must keep within it too.
@@ -42,19 +44,26 @@ impl Offer {
         let mut file = Vec::new();
         manifest.write(&mut file)?;
         let public = &manifest.header.public;
-        let context = Context::new(public.preset);
+        let contexts = Vec::from_iter(Preset::all().filter(|preset| public.preset.takes(preset)).map(Context::new));
         // The header takes at most a block, and checksums far less than a thousandth.
         let framed = |bytes: u64| bytes + bytes / 1000 + BLOCK_BYTES as u64;
+        let with_tables = PublicParams { tables: true, ..public.clone() };
+        let least = contexts.iter().map(|context| context.evaluation_key_bytes()).fold(u64::MAX, u64::min);
+        let most = contexts.iter().map(|context| with_tables.key_bytes(context)).fold(0, u64::max);
         Ok(Self {
-            key_bytes: context.evaluation_key_bytes()
-                ..=framed(PublicParams { tables: true, ..public.clone() }.key_bytes(&context)),
+            key_bytes: least..=framed(most),
             request_bytes: framed(public.most_request_bytes()),
             scores: settings.scoring || manifest.header.classifier.is_some(),
             keeps: settings.limits.cache_bytes > 0,
             file: file.into(),
-            context,
+            contexts,
             public: manifest.header.public,
             expert,
         })
+    }
+
+    /// The context for a file with these public parameters. It must have been found to suit the offer.
+    pub fn context(&self, public: &PublicParams) -> &Arc<Context> {
+        self.contexts.iter().find(|context| context.preset() == public.preset).unwrap_or(&self.contexts[0])
     }
 }

@@ -170,8 +170,7 @@ mod tests {
     /// Too little noise is insecure, and too much modulus-switching noise spoils every table.
     #[test]
     fn the_key_and_an_index_have_their_stated_noise() {
-        for name in Preset::NAMES {
-            let preset = Preset::by_name(name).unwrap();
+        for preset in Preset::all() {
             let rings = Rings::new(&Context::new(preset));
             let (modulus, count) = modulus_and_powers(preset.lut());
             let (ring, mut file) = (&rings.narrow, Vec::new());

@@ -18,10 +18,9 @@ use hushloop_ring::{Complex, Factor, Poly, SHORTEST_PERIOD, Sum};
 use rayon::prelude::*;
 
 use self::fourier::{Direction, Stage};
-use self::raise::RaisingStage;
+use self::raise::Raising;
 use self::reduction::Reduction;
 use crate::Context;
-use crate::keys::Keys;
 use crate::pair::Pair;
 use crate::switching::KeySwitcher;
 
@@ -36,7 +35,7 @@ const TO_SLOTS_HEADROOM: f64 = 5.0;
 /// The encoded transforms of a bootstrap, and its modular reduction.
 pub(crate) struct Bootstrapper {
     to_coefficients: [Stage; 3],
-    raising: RaisingStage,
+    raising: Raising,
     /// The stages that follow the raising one, from the last to run.
     to_slots: Vec<Stage>,
     reduction: Reduction,
@@ -45,8 +44,7 @@ pub(crate) struct Bootstrapper {
 }
 
 impl Bootstrapper {
-    /// Takes the keys that switch from the sparse secret out of `keys`.
-    pub fn new(context: &Context, keys: &mut Keys) -> Self {
+    pub fn new(context: &Context) -> Self {
         let (preset, chain, ring) = (context.preset(), context.chain(), &context.ring);
         let with_special = |length: usize| -> Vec<usize> {
             (0..length).chain(chain.special_for(&Vec::from_iter(0..length))).collect()
@@ -71,9 +69,10 @@ impl Bootstrapper {
         // A coefficient `q·t` makes slots of magnitude `q·t·sqrt(slots)`, and each stage multiplies that by
         // the root of its radix. Adding the conjugate doubles it at the end.
         let growth = |stage: FourierStage| (stage.radix as f64).sqrt();
-        let first = chain.product([0]) * (preset.slots() as f64).sqrt() * growth(preset.raising_stage());
+        let (keyless, keyed) = preset.raising_stages();
+        let first = chain.product([0]) * (preset.slots() as f64).sqrt() * keyless.map_or(1.0, growth) * growth(keyed);
         let between = TO_SLOTS_HEADROOM * reduction.scale_of_t() / 2.0;
-        let raising = RaisingStage::new(context, keys, between / first);
+        let raising = Raising::new(context, between / first);
         let to_slots = preset.to_slots_stages().into_iter().map(|(stage, prime)| {
             let headroom = if stage.stride == 1 { TO_SLOTS_HEADROOM } else { 1.0 };
             let scale = chain.product([prime]) / growth(stage) / headroom;

@@ -19,7 +19,7 @@ pub(super) fn stamp_in(folder: &Path) -> Result<Stamp, Error> {
 }
 
 fn require_suited(stamp: &Stamp, offered: &Manifest) -> Result<(), RemoteError> {
-    stamp.public.require_same_model(&offered.header.public).map_err(RemoteError::OtherParams)
+    stamp.public.require_suited(&offered.header.public).map_err(RemoteError::OtherParams)
 }
 
 impl Remote {

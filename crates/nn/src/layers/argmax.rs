@@ -131,7 +131,9 @@ fn cold_softmax(g: &mut Graph, recipe: &Recipe, t: &[Value], vocabulary: usize, 
         ),
         masks: Vec::new(),
     };
-    recipe.apply(g, &[t.to_vec()], &[entries]).remove(0)
+    // The head's matrix is so large that it can pay to run it at the lowest levels.
+    let t = g.bootstrap_candidate(t, 1);
+    recipe.apply(g, &[t], &[entries]).remove(0)
 }
 
 /// `factor · (logit - mean logit) + constant`. The mean swings by hundreds and changes no choice.

@@ -59,6 +59,10 @@ const BEND: f64 = 6e-5;
 /// bootstrap, and would take the next round as long as the waves save.
 const WIDEST_WAVE_TOTALS: f64 = 16.0;
 
+/// Waves fall short only at the low end of their range, which is margin. The next round may be this much noisier there, since
+/// the exponential's own error is then still as large.
+const WIDEST_FRINGE: f64 = 8.0;
+
 /// What a softmax may ask of the arithmetic.
 pub(crate) struct Precision {
     /// The exponential's absolute error, where its top is 1.
@@ -167,7 +171,8 @@ impl Softmax {
         let wave_round = WaveRound::new(layout, columns, first_sum)?;
         let totals = wave_round.totals();
         let second = Interval::new(second.low * totals.low.powi(2), second.high * totals.high.powi(2));
-        let sharpening = Sharpening::new(&[&[second], rest].concat(), self.precision.total);
+        let fringe = (totals.high / totals.low).powi(2).min(WIDEST_FRINGE);
+        let sharpening = Sharpening::with_fringe(&[&[second], rest].concat(), self.precision.total, fringe);
         let result = Interval::new(totals.low * sharpening.input_factor, totals.high * sharpening.input_factor);
         (totals.high <= WIDEST_WAVE_TOTALS * totals.low).then(|| Recipe {
             exponential: Arc::new(self.exponential.clone()),
@@ -196,10 +201,9 @@ fn table(sum: Interval, result: Interval, is_last: bool) -> (f64, Arc<Tabulated>
 }
 
 impl Recipe {
-    /// The number of products on the longest path.
+    /// The number of products on the longest path after the exponential.
     pub fn depth(&self) -> usize {
-        let first = if self.wave_round.is_some() { WaveRound::DEPTH } else { 0 };
-        self.exponential.depth() + first + self.sharpening.depth()
+        self.sharpening.depth() + if self.wave_round.is_some() { WaveRound::DEPTH } else { 0 }
     }
 
     /// The probabilities, in the same slots as the `inputs` of each set. Those hold the scores as [`ScoreRange::slope`] maps

@@ -15,6 +15,10 @@ pub(crate) const LEAF: usize = 64;
 /// Blocks of this many lines, with their twiddles, are too large for the second-level cache to hold.
 const LARGE_BLOCK: usize = 2048;
 
+/// A stage of a forward transform adds less than `q` to a residue. Under this prime, it can grow through all stages without a
+/// reduction, which makes the transform *lazy*. The last reduction then gives the same bits as ever.
+const SMALL_PRIME: u64 = 1 << 46;
+
 /// Converts between bit-reversed order and the order in which coefficients are kept.
 pub(crate) fn transpose_leaves(values: &mut [f64]) {
     for leaf in values.chunks_exact_mut(LEAF) {
@@ -63,7 +67,7 @@ fn prefetch_leaf<V: Simd>(leaf: &Line) {
 
 /// Asks for what a pass will need a few steps after it needs these lines.
 #[inline(always)]
-fn prefetch_pass<V: Simd>(lines: [&Line; 7]) {
+fn prefetch_pass<V: Simd, const COUNT: usize>(lines: [&Line; COUNT]) {
     for line in lines {
         V::prefetch(line.as_ptr().wrapping_add(LEAF));
     }
@@ -103,6 +107,13 @@ pub(crate) struct Forward<'a> {
 impl Loop for Forward<'_> {
     #[inline(always)]
     fn run<V: Simd>(self) {
+        if self.prime < SMALL_PRIME { self.transform::<V, true>() } else { self.transform::<V, false>() }
+    }
+}
+
+impl Forward<'_> {
+    #[inline(always)]
+    fn transform<V: Simd, const LAZY: bool>(self) {
         let field = Residues::<V>::new(self.prime);
         let (lines, table) = (self.values.as_chunks_mut().0, self.twiddles.as_chunks().0);
         let length = lines.len();
@@ -118,14 +129,14 @@ impl Loop for Forward<'_> {
             } else {
                 rows = load_rows(&lines[end - 8..]);
             }
-            store_rows(forward_leaf(field, rows, &table[..8]), &mut lines[end - 8..]);
+            store_rows(forward_leaf::<V, LAZY>(field, rows, &table[..8]), &mut lines[end - 8..]);
 
             let mut size = 32;
             while end & (size - 1) == 0 {
                 if size == length {
-                    forward_pass::<V, true>(field, lines, table);
+                    forward_pass::<V, LAZY, true>(field, lines, table);
                 } else {
-                    forward_pass::<V, false>(field, &mut lines[end - size..end], table);
+                    forward_pass::<V, LAZY, false>(field, &mut lines[end - size..end], table);
                 }
                 size *= 4;
             }
@@ -146,9 +157,9 @@ impl Loop for Forward<'_> {
     }
 }
 
-/// Takes values up to `q`, and gives values up to `2.9·q`.
+/// Takes values up to `q`, and gives values up to `2.9·q` unless it is `LAZY`.
 #[inline(always)]
-fn forward_leaf<V: Simd>(field: Residues<V>, mut rows: [V; 8], table: &[Line]) -> [V; 8] {
+fn forward_leaf<V: Simd, const LAZY: bool>(field: Residues<V>, mut rows: [V; 8], table: &[Line]) -> [V; 8] {
     butterflies!([1, 2, 4], |distance, row| {
         let product = field.multiply(rows[row + distance], V::splat(table[0][distance + row % distance]));
         (rows[row], rows[row + distance]) = (rows[row].add(product), rows[row].sub(product));
@@ -156,24 +167,25 @@ fn forward_leaf<V: Simd>(field: Residues<V>, mut rows: [V; 8], table: &[Line]) -
     rows = V::transpose(rows);
     butterflies!([1, 2, 4], |distance, row| {
         let product = field.multiply(rows[row + distance], V::load(&table[distance + row % distance]));
-        let kept = if distance == 1 { field.reduce(rows[row]) } else { rows[row] };
+        let kept = if distance == 1 && !LAZY { field.reduce(rows[row]) } else { rows[row] };
         (rows[row], rows[row + distance]) = (kept.add(product), kept.sub(product));
     });
     rows
 }
 
-/// Takes values up to `2.9·q`, and gives values up to `2.4·q`, or reduced ones if it is the `LAST`.
+/// Unless it is `LAZY`, takes values up to `2.9·q` and gives values up to `2.4·q`. The `LAST` gives reduced ones.
 #[inline(always)]
-fn forward_pass<V: Simd, const LAST: bool>(field: Residues<V>, block: &mut [Line], table: &[Line]) {
+fn forward_pass<V: Simd, const LAZY: bool, const LAST: bool>(field: Residues<V>, block: &mut [Line], table: &[Line]) {
     let quarter = block.len() / 4;
     let [inner, outer_low, outer_high] = pass_twiddles(table, quarter);
     let [a, b, c, d] = quarters(block);
     for i in 0..quarter {
         if 4 * quarter >= LARGE_BLOCK {
-            prefetch_pass::<V>([&a[i], &b[i], &c[i], &d[i], &inner[i], &outer_low[i], &outer_high[i]]);
+            prefetch_pass::<V, _>([&a[i], &b[i], &c[i], &d[i], &inner[i], &outer_low[i], &outer_high[i]]);
         }
         let twiddle = V::load(&inner[i]);
-        let (x0, x1) = (field.reduce(V::load(&a[i])), field.multiply(V::load(&b[i]), twiddle));
+        let x0 = if LAZY { V::load(&a[i]) } else { field.reduce(V::load(&a[i])) };
+        let x1 = field.multiply(V::load(&b[i]), twiddle);
         let (x2, x3) = (V::load(&c[i]), field.multiply(V::load(&d[i]), twiddle));
         let (y0, y1) = (x0.add(x1), x0.sub(x1));
         let y2 = field.multiply(x2.add(x3), V::load(&outer_low[i]));
@@ -189,29 +201,41 @@ fn forward_pass<V: Simd, const LAST: bool>(field: Residues<V>, block: &mut [Line
     }
 }
 
-/// Runs every inverse pass whose block begins at line `start`. Residues stay within `q`.
+/// Runs every inverse pass whose block begins at line `start`. Residues stay within `q`. The first pass reads the
+/// `source`, if there is one, which spares copying that.
 #[inline(always)]
-fn inverse_passes<V: Simd>(field: impl Field<V>, lines: &mut [Line], start: usize, table: &[Line]) {
+fn inverse_passes<V: Simd>(field: impl Field<V>, lines: &mut [Line], start: usize, table: &[Line], mut source: Option<&[Line]>) {
     let mut size = lines.len();
     if size.ilog2().is_multiple_of(2) {
         size /= 2;
         if start == 0 {
             let (low, high) = lines.split_at_mut(size);
-            for ((low, high), twiddle) in low.iter_mut().zip(high).zip(&table[size..]) {
-                let (x, y) = (V::load(low), V::load(high));
+            let source = source.take();
+            for (i, ((low, high), twiddle)) in low.iter_mut().zip(high).zip(&table[size..]).enumerate() {
+                let (x, y) = match source {
+                    Some(source) => {
+                        prefetch_pass::<V, _>([&source[i], &source[size + i], low, high, twiddle]);
+                        (V::load(&source[i]), V::load(&source[size + i]))
+                    }
+                    None => (V::load(low), V::load(high)),
+                };
                 field.reduce(x.add(y)).store(low);
                 field.divide(x.sub(y), V::load(twiddle)).store(high);
             }
         }
+    }
+    if let Some(source) = source.take_if(|_| size == 8) {
+        lines.copy_from_slice(source);
     }
     while size > 8 {
         let quarter = size / 4;
         if start & (size - 1) == 0 {
             let [inner, outer_low, outer_high] = pass_twiddles(table, quarter);
             let [a, b, c, d] = quarters(&mut lines[start..][..size]);
+            let source = source.take();
             for i in 0..quarter {
                 if size >= LARGE_BLOCK {
-                    prefetch_pass::<V>([
+                    prefetch_pass::<V, _>([
                         &a[i],
                         &b[i],
                         &c[i],
@@ -221,7 +245,15 @@ fn inverse_passes<V: Simd>(field: impl Field<V>, lines: &mut [Line], start: usiz
                         &outer_high[i],
                     ]);
                 }
-                let (z0, z1, z2, z3) = (V::load(&a[i]), V::load(&b[i]), V::load(&c[i]), V::load(&d[i]));
+                let read = match source {
+                    Some(source) => {
+                        let read = [&source[i], &source[quarter + i], &source[2 * quarter + i], &source[3 * quarter + i]];
+                        prefetch_pass::<V, _>(read);
+                        read
+                    }
+                    None => [&a[i], &b[i], &c[i], &d[i]],
+                };
+                let (z0, z1, z2, z3) = (V::load(read[0]), V::load(read[1]), V::load(read[2]), V::load(read[3]));
                 let (y0, y2) = (z0.add(z2), field.divide(z0.sub(z2), V::load(&outer_low[i])));
                 let (y1, y3) = (z1.add(z3), field.divide(z1.sub(z3), V::load(&outer_high[i])));
                 let twiddle = V::load(&inner[i]);
@@ -250,6 +282,8 @@ fn inverse_half_leaf<V: Simd>(field: impl Field<V>, lines: &[Line], table: &[Lin
 /// Reduced evaluations to reduced coefficients, times `factor` and the length.
 pub(crate) struct Inverse<'a> {
     pub values: &'a mut [f64],
+    /// The evaluations.
+    pub source: &'a [f64],
     pub factor: f64,
     pub prime: u64,
     pub twiddles: &'a [f64],
@@ -264,7 +298,7 @@ impl Loop for Inverse<'_> {
         // The last twiddle is a square root of -1, so its inverse is its negative.
         let last = field.reduce(field.multiply(factor, V::splat(-table[0][1])));
         for start in (0..lines.len()).step_by(8) {
-            inverse_passes(field, lines, start, table);
+            inverse_passes(field, lines, start, table, (start == 0).then_some(self.source.as_chunks().0));
             let mut rows = inverse_half_leaf(field, &lines[start..], &table[..8]);
             butterflies!([4, 2, 1], |distance, row| {
                 let (x, y) = (rows[row], rows[row + distance]);
@@ -297,7 +331,7 @@ impl Loop for Encode<'_> {
         let (factor, rounder) = (V::splat(self.factor), V::splat(ROUNDER));
         let coarse_rounder = V::splat(ROUNDER * (1u64 << 40) as f64);
         for start in (0..lines.len()).step_by(8) {
-            inverse_passes::<V>(Complexes, lines, start, table);
+            inverse_passes::<V>(Complexes, lines, start, table, None);
             // From here on, even rows hold real parts and odd rows imaginary parts.
             let mut rows: [V; 8] = inverse_half_leaf(Complexes, &lines[start..], &table[..8]);
             butterflies!([4, 2], |distance, row| {

@@ -38,7 +38,8 @@ pub(super) fn submit(call: &mut Call) -> Reply {
         let header = request.job().clone();
         require_offered(offer, &header)?;
         store.foresee(&NewJob { idempotency_key, ..NewJob::new(id, owner, &header) })?;
-        request.each_ciphertext(&offer.context, drop)?;
+        let context = offer.context(&request.job().stamp.public);
+ request.each_ciphertext(context, drop)?;
         Ok::<_, Refusal>(header)
     };
     let header = check().map_err(|refusal| spool.failure.take().unwrap_or(refusal))?;
@@ -56,7 +57,7 @@ pub(super) fn submit(call: &mut Call) -> Reply {
 }
 
 pub(super) fn require_offered(offer: &Offer, job: &JobHeader) -> Result<(), Refusal> {
-    job.stamp.public.require_same_model(&offer.public).map_err(|mismatch| match job.after {
+    job.stamp.public.require_suited(&offer.public).map_err(|mismatch| match job.after {
         None => mismatch.into(),
         Some(_) => unfit(format!(
             "the conversation and this server do not belong together: {mismatch}. Any kept cache stays on the \

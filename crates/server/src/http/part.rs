@@ -145,7 +145,7 @@ impl<'a> Part<'a> {
                 Ok::<_, Refusal>(call.shared.store.foresee(&job)?)
             }),
             _ => EvaluationKeysReader::new(file)
-                .map(|keys| Ok(keys.stamp().public.require_same_model(&offer.public)?)),
+                .map(|keys| Ok(keys.stamp().public.require_suited(&offer.public)?)),
         };
         match Reader::new(&self.file, NAME).and_then(verdict) {
             Ok(verdict) => verdict.map_err(Loss::of_content),
@@ -160,7 +160,8 @@ impl<'a> Part<'a> {
         let keys =
             Reader::new(&self.file, NAME).and_then(EvaluationKeysReader::new).map_err(Loss::of_content)?;
         let key_id = keys.stamp().key_id.to_string();
-        keys.check(&call.shared.offer.context).map_err(Loss::of_content)?;
+        let context = call.shared.offer.context(&keys.stamp().public);
+ keys.check(context).map_err(Loss::of_content)?;
         self.file.rewind()?;
         let digest = blake3::Hasher::new().update_reader(&self.file)?.finalize().to_hex();
         self.file.sync_all()?;

@@ -44,7 +44,8 @@ fn queue(call: &Call, upload: &Upload, id: &str) -> Result<(), Refusal> {
     jobs::require_offered(&call.shared.offer, &header)?;
     let job = NewJob::new(id, &call.owner, &header);
     call.shared.store.foresee(&job)?;
-    request.each_ciphertext(&call.shared.offer.context, drop)?;
+    let context = call.shared.offer.context(&request.job().stamp.public);
+ request.each_ciphertext(context, drop)?;
     file.rewind()?;
     let digest = blake3::Hasher::new().update_reader(&file)?.finalize().to_hex();
     let job = NewJob { cache_bytes: jobs::cache_bytes(&call.shared.offer, &header)?, ..job };

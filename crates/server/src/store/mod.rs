@@ -92,7 +92,7 @@ impl Store {
         let store = Self { folder: folder.into(), limits, database: Mutex::new(database), claim };
         if let Some(earlier) = store.params_of_unfinished_jobs().map_err(|error| unusable(&error))? {
             earlier
-                .require_same_model(public)
+                .require_suited(public)
                 .map_err(|mismatch| StartError::OtherParams(folder.into(), mismatch))?;
         }
         // The upgrade comes after the checks, so that a start which is refused changes nothing.
