@@ -11,6 +11,9 @@ use crate::{Factor, ModUp, Poly, Ring, Sum};
 /// share are still in a cache.
 const TILE: usize = 2048;
 
+/// The values of each sum that an idle thread can take over.
+const STRETCH: usize = 16384;
+
 /// The most primes in one task. They share each base conversion's pass over its input, and their
 /// converted limbs wait in the last-level cache.
 const PRIMES_PER_TASK: usize = 8;
@@ -73,28 +76,28 @@ impl Ring {
             .collect()
     }
 
-    /// Calls `work` for each prime, with the limb modulo that prime of each ModUp that had none.
-    fn with_raised_limbs<T>(
+    /// Calls `work` for each prime, with the limb modulo that prime of each ModUp that had none. One thread does all of it in
+    /// turn, unless another has run out of work.
+    fn with_raised_limbs<T: Send>(
         &self,
         primes: &[usize],
         mod_ups: &[&ModUp],
-        work: impl Fn(usize, &[(&ModUp, Limb)]) -> T,
+        work: impl Fn(usize, &[(&ModUp, Limb)]) -> T + Sync,
     ) -> Vec<T> {
         let convert = |mod_up: &&ModUp| {
             let missing = primes.iter().copied().filter(|&prime| mod_up.known_limb(prime).is_none());
             self.convert(mod_up, &missing.collect::<Vec<_>>()).into_iter()
         };
-        let mut converted: Vec<_> = mod_ups.iter().map(convert).collect();
-        let at_prime = |&prime: &usize| {
-            let raised: Vec<(&ModUp, Limb)> = (mod_ups.iter().zip(&mut converted))
-                .filter(|(mod_up, _)| mod_up.known_limb(prime).is_none())
-                .map(|(&mod_up, converted)| {
-                    (mod_up, self.raised_limb(mod_up, prime, converted.next().flatten()))
-                })
-                .collect();
-            work(prime, &raised)
+        let mut converted: Vec<_> = mod_ups.par_iter().map(convert).collect();
+        let started = |&prime: &usize| {
+            let missing = mod_ups.iter().zip(&mut converted).filter(|(own, _)| own.known_limb(prime).is_none());
+            (prime, Vec::from_iter(missing.map(|(&mod_up, converted)| (mod_up, converted.next().flatten()))))
         };
-        primes.iter().map(at_prime).collect()
+        let at_prime = |(prime, started): (usize, Vec<_>)| {
+            let finish = |(mod_up, converted)| (mod_up, self.raised_limb(mod_up, prime, converted));
+            work(prime, &started.into_par_iter().with_max_len(1).map(finish).collect::<Vec<_>>())
+        };
+        Vec::from_iter(primes.iter().map(started)).into_par_iter().with_max_len(1).map(at_prime).collect()
     }
 
     fn evaluate_limbs(
@@ -115,16 +118,23 @@ impl Ring {
         });
 
         let mut limbs: Vec<Buffer> = outer.iter().map(|_| self.buffer(self.degree())).collect();
-        let tile = TILE.min(self.degree());
-        let mut tiles: Vec<Limb> = inner.iter().map(|_| self.buffer(tile).into()).collect();
-        for start in (0..self.degree()).step_by(tile) {
-            for (tile, terms) in tiles.iter_mut().zip(&inner) {
-                tile.rewrite(|out| self.dot(out, start, terms, &[], prime));
-            }
-            for (limb, terms) in limbs.iter_mut().zip(&outer) {
-                self.dot(&mut limb[start..][..tile], start, terms, &tiles, prime);
-            }
+        let (tile, stretch) = (TILE.min(self.degree()), STRETCH.min(self.degree()));
+        let mut stretches = Vec::from_iter((0..self.degree() / stretch).map(|_| Vec::new()));
+        for limb in &mut limbs {
+            stretches.iter_mut().zip(limb.chunks_mut(stretch)).for_each(|(parts, part)| parts.push(part));
         }
+        stretches.into_par_iter().with_max_len(1).enumerate().for_each(|(index, mut parts)| {
+            let mut tiles: Vec<Limb> = inner.iter().map(|_| self.buffer(tile).into()).collect();
+            for offset in (0..stretch).step_by(tile) {
+                let start = index * stretch + offset;
+                for (tile, terms) in tiles.iter_mut().zip(&inner) {
+                    tile.rewrite(|out| self.dot(out, start, terms, &[], prime));
+                }
+                for (part, terms) in parts.iter_mut().zip(&outer) {
+                    self.dot(&mut part[offset..][..tile], start, terms, &tiles, prime);
+                }
+            }
+        });
         limbs
     }
 

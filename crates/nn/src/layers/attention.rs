@@ -216,8 +216,7 @@ impl Attention {
         }
         let recipe = |score_range: &ScoreRange| {
             // The stored keys have the levels for the usual exponential, and no more.
-            let softmax = Softmax::at(score_range, &PRECISION)
-                .filter(|softmax| softmax.exponential_depth() <= self.softmax.exponential_depth())?;
+            let softmax = Softmax::within(self.softmax.exponential_depth(), score_range, &PRECISION)?;
             let recipe = softmax.wave_recipe(&later_sums(score_range, length), layout, columns)?;
             Some((softmax.score_range, recipe))
         };

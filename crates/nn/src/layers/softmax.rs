@@ -63,6 +63,9 @@ const WIDEST_WAVE_TOTALS: f64 = 16.0;
 /// the exponential's own error is then still as large.
 const WIDEST_FRINGE: f64 = 8.0;
 
+/// The most that a narrow range multiplies the exponential's error by.
+const LOOSEST_EXPONENTIAL: f64 = 8.0;
+
 /// What a softmax may ask of the arithmetic.
 pub(crate) struct Precision {
     /// The exponential's absolute error, where its top is 1.
@@ -130,12 +133,25 @@ impl Softmax {
     }
 
     /// The softmax that starts at the temperature of `score_range`, if that is hot enough.
-    pub fn at(score_range: &ScoreRange, precision: &'static Precision) -> Option<Self> {
+    fn at(score_range: &ScoreRange, precision: &'static Precision) -> Option<Self> {
         if score_range.span / score_range.temperature > precision.first_sum_bits * 2f64.ln() {
             return None;
         }
         let exponential = fit_exponential(score_range, precision)?;
         Some(Self { score_range: Arc::new(score_range.clone()), exponential, precision })
+    }
+
+    /// The same with an exponential of at most `depth` products. Its error may be larger by as much as the first sum's range is
+    /// narrower than the widest, within limits, since that leaves the smallest sum as precise as it is there.
+    pub fn within(depth: usize, score_range: &ScoreRange, precision: &'static Precision) -> Option<Self> {
+        let exact = Self::at(score_range, precision)?;
+        if exact.exponential_depth() <= depth {
+            return Some(exact);
+        }
+        let slack = (exact.first_sum().low * precision.first_sum_bits.exp2()).sqrt().min(LOOSEST_EXPONENTIAL);
+        let looser = Precision { exponential: precision.exponential * slack, ..*precision };
+        let exponential = fit_exponential(score_range, &looser).filter(|series| series.depth() <= depth)?;
+        Some(Self { exponential, ..exact })
     }
 
     /// The depth from the input to the first point where it can be bootstrapped.
