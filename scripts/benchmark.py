@@ -200,7 +200,7 @@ def main() -> None:
     parser.add_argument("--p", type=float, metavar="SECONDS", help="take this as P, and skip Lattigo")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="[default: all]")
     parser.add_argument("--scaling", action="store_true", help="also time the step on one thread")
-    parser.add_argument("--params", default="secure-128-v1", help="only the default compares with Lattigo")
+    parser.add_argument("--params", default="secure-128-v2", help="only the default compares with Lattigo")
     parser.add_argument("--json", action="store_true", help="print every figure as one JSON object")
     arguments = parser.parse_args()
     if arguments.p is not None and not 0 < arguments.p < math.inf:

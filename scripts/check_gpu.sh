@@ -4,14 +4,14 @@
 #
 #   check_gpu.sh BINARY [DEVICE [PARAMS [MODEL]]]
 #
-# The defaults are cuda, secure-128-v1 and random:gpt2. Results go to standard output, as JSON under headings.
+# The defaults are cuda, secure-128-v2 and random:gpt2. Results go to standard output, as JSON under headings.
 set -euo pipefail
 
 if [ $# -lt 1 ] || [ $# -gt 4 ] || [ ! -f "$1" ] || [ ! -x "$1" ]; then
   echo "Usage: $0 BINARY [DEVICE [PARAMS [MODEL]]], where BINARY is the path of a hushloop program" >&2
   exit 2
 fi
-program=$(realpath "$1") device=${2:-cuda} params=${3:-secure-128-v1} model=${4:-random:gpt2}
+program=$(realpath "$1") device=${2:-cuda} params=${3:-secure-128-v2} model=${4:-random:gpt2}
 limit_seconds=590
 
 scratch=$(mktemp -d)

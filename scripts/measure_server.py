@@ -28,7 +28,7 @@ def mebibytes(server: Server, field: str) -> float:
 
 def upload(program: Path) -> None:
     job = ("ROMEO:", "-n", "2")
-    with serving(program, "secure-128-v1") as server:
+    with serving(program, "secure-128-v2") as server:
         # Sets the peak to the present size.
         Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")
         before = mebibytes(server, "VmRSS")

@@ -26,7 +26,7 @@ Progress = bool | Callable[[Event], object] | None
 class ServerOptions(TypedDict, total=False):
     """The options of the server's side, none of which is private."""
 
-    #: The preset: "secure-128-v1", or "insecure-test", which protects nothing and is refused unless named.
+    #: The preset: "secure-128-v2", or "insecure-test", which protects nothing and is refused unless named.
     params: str
     #: "cpu", "cuda" or "opencl", each with an optional ":NUMBER".
     device: str

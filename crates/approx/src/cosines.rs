@@ -35,8 +35,11 @@ pub struct Cosines {
 impl Cosines {
     /// The shortest sum whose relative error is within `tolerance`.
     pub fn within(ratio: f64, tolerance: f64) -> Self {
-        let with = |bandwidth: f64| {
-            Self { terms: (bandwidth * ratio / PI).ceil() as usize + SPARE_TERMS, ratio, edge: 1.0, bandwidth }
+        let with = |bandwidth: f64| Self {
+            terms: (bandwidth * ratio / PI).ceil() as usize + SPARE_TERMS,
+            ratio,
+            edge: 1.0,
+            bandwidth,
         };
         // The error is largest at the edge. A quarter of the tolerance is left for the kink.
         let mut sums = (8..).map(|quarters| with(f64::from(quarters) / 4.0));
@@ -84,7 +87,8 @@ impl Cosines {
         for first in (0..count).step_by(TOGETHER) {
             let share = |index: usize| ((first + index) as f64 + 0.5) / count as f64;
             let cosines: [f64; TOGETHER] = std::array::from_fn(|index| (PI * share(index)).cos());
-            let value = |index| if share(index) < 1.0 { self.at(share(index) * self.half_period()) } else { 0.0 };
+            let value =
+                |index| if share(index) < 1.0 { self.at(share(index) * self.half_period()) } else { 0.0 };
             // Each node's value times the cosine of `k` times its angle, for this `k` and the one before.
             let mut terms: [f64; TOGETHER] = std::array::from_fn(value);
             let mut before: [f64; TOGETHER] = std::array::from_fn(|index| terms[index] * cosines[index]);
@@ -148,7 +152,10 @@ mod tests {
             let sum = Cosines::of_at_most(terms, ratio).unwrap();
             let (stated, found) = (sum.gains(), measured(&sum, ratio));
             assert!(sum.terms() <= terms && stated.low > 0.0, "{sum:?}");
-            assert!(stated.contains(found.low) && stated.contains(found.high), "{sum:?} {stated:?} {found:?}");
+            assert!(
+                stated.contains(found.low) && stated.contains(found.high),
+                "{sum:?} {stated:?} {found:?}"
+            );
         }
         assert!(Cosines::of_at_most(60, 1000.0).is_none());
     }

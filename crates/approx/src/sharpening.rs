@@ -74,7 +74,7 @@ impl Sharpening {
     pub fn with_fringe(sums: &[Interval], result: Interval, fringe: f64) -> Self {
         let divides_first = |round: usize, ratio: f64| {
             let fringe = if round == 0 { fringe } else { 1.0 };
- ratio * fringe * LARGEST_GAIN_AFTER_SQUARING < 1.0
+            ratio * fringe * LARGEST_GAIN_AFTER_SQUARING < 1.0
         };
         assert!(sums.iter().all(|sum| 0.0 < sum.low && sum.low <= sum.high && sum.high.is_finite()));
         let mut top = result.high;
@@ -101,7 +101,11 @@ impl Sharpening {
 }
 
 /// Dynamic programming over the rounds: for each total depth, only the tightest ratio can be best.
-fn fewest_steps(sums: &[Interval], final_ratio: f64, divides_first: &dyn Fn(usize, f64) -> bool) -> Vec<Vec<f64>> {
+fn fewest_steps(
+    sums: &[Interval],
+    final_ratio: f64,
+    divides_first: &dyn Fn(usize, f64) -> bool,
+) -> Vec<Vec<f64>> {
     let mut by_depth = BTreeMap::from([(0, Prefix { ratios: Vec::new(), ratio: 1.0 })]);
     for (index, sum) in sums.iter().enumerate() {
         let (enough, ample) =

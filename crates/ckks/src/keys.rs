@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 
 use hushloop_params::{KeyPurpose, KeySpec};
+use hushloop_ring::CompactPoly;
 
 use crate::Context;
-use crate::pair::Pair;
 use crate::rlwe::Sample;
 
 struct SwitchingKey {
     /// It serves the first `length` primes of the chain.
     length: usize,
-    digits: Vec<Pair>,
+    digits: Vec<[CompactPoly; 2]>,
 }
 
 pub(crate) struct Keys(BTreeMap<KeyPurpose, SwitchingKey>);
@@ -24,7 +24,9 @@ impl Keys {
         mut source: impl FnMut(&KeySpec) -> Result<Vec<Sample>, E>,
     ) -> Result<Self, E> {
         let expanded = context.preset().key_set().into_iter().map(|spec| {
-            let digits = source(&spec)?.iter().map(|sample| sample.expand(&context.ring)).collect();
+            let expand =
+                |sample: &Sample| sample.expand(&context.ring).map(|part| context.ring.compact(&part));
+            let digits = source(&spec)?.iter().map(expand).collect();
             Ok((spec.purpose, SwitchingKey { length: spec.length, digits }))
         });
         expanded.collect::<Result<_, E>>().map(Self)
@@ -61,7 +63,7 @@ impl Keys {
     }
 
     /// The sample of each digit.
-    pub fn get(&self, purpose: KeyPurpose) -> &[Pair] {
+    pub fn get(&self, purpose: KeyPurpose) -> &[[CompactPoly; 2]] {
         &self.0[&purpose].digits
     }
 

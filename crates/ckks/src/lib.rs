@@ -38,7 +38,7 @@ pub use result::ResultCiphertext;
 pub use secret::SecretKey;
 pub use waves::Waves;
 
-/// The instruction set that the arithmetic runs on: `avx512`, `avx2` or `portable`.
+/// The instruction set that the arithmetic runs on: `avx512`, `avx2`, `neon` or `portable`.
 pub fn kernel_name() -> &'static str {
     hushloop_ring::Kernel::selected().name()
 }

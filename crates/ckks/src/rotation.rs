@@ -27,7 +27,8 @@ impl Evaluator {
             let routes = self.routes(self.context().level_of(&self.switcher.ordinary(&pair[0])));
             let keys = [1, 2, 3].map(|multiple| (multiple * step).rem_euclid(routes.len() as isize) as usize);
             if later.first() == Some(&(2 * step)) && keys.iter().all(|&key| key > 0 && routes[key] == key) {
-                (pair, steps) = (self.switcher.plus_switches(&pair, &keys.map(KeyPurpose::Rotation)), &later[1..]);
+                (pair, steps) =
+                    (self.switcher.plus_switches(&pair, &keys.map(KeyPurpose::Rotation)), &later[1..]);
             } else {
                 (pair, steps) = (self.rotate_and_add(&pair, *step, Some(&pair)), later);
             }

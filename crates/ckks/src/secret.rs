@@ -172,7 +172,8 @@ impl SecretKey {
             KeyPurpose::FromSparse(steps) => (sparse.poly().clone(), steps, &self.secret),
         };
         let sample = |(index, digit): (i32, &Vec<usize>)| {
-            let weight = if spec.purpose == KeyPurpose::ToSubring { 2f64.powi(index * DIGIT_BITS) } else { 1.0 };
+            let weight =
+                if spec.purpose == KeyPurpose::ToSubring { 2f64.powi(index * DIGIT_BITS) } else { 1.0 };
             let gadget = ring.only_at(&ring.times_primes(&ring.integer(weight), &spec.special(chain)), digit);
             new.encrypt(&self.context.ring, Sum::of(Factor::from(&old).rotated(rotation), &gadget), &basis)
         };

@@ -147,7 +147,9 @@ impl KeySwitcher {
         let digits = self.decompose(mask);
         let mut sums = pair.each_ref().map(|part| Sum::of(part, self.extension(part)));
         for &purpose in purposes {
-            sums.iter_mut().zip(self.switch(body, &digits, purpose)).for_each(|(sum, terms)| sum.append(terms));
+            sums.iter_mut()
+                .zip(self.switch(body, &digits, purpose))
+                .for_each(|(sum, terms)| sum.append(terms));
         }
         self.ring().evaluate(&self.extended(body), sums)
     }

@@ -34,7 +34,8 @@ impl Evaluator {
         in_pool(|| {
             let (own, angles) = rayon::join(|| self.to_coefficients(&[vector]), || self.angles(waves));
             let bottom = self.chain().product([0]);
-            let phases = ModUp::from(self.by_row(waves.stride, |row, _| ((waves.of_row)(row)[1] * bottom).round()));
+            let phases =
+                ModUp::from(self.by_row(waves.stride, |row, _| ((waves.of_row)(row)[1] * bottom).round()));
             let sum = |part: usize| Sum::of(&own[part], Factor::ONE).plus(&angles[part], Factor::ONE);
             let coefficients = self.ring().evaluate(&[0], [sum(0).plus(&phases, Factor::ONE), sum(1)]);
             self.refresh(&coefficients, &[vector.1.into()], level).remove(0)
@@ -47,7 +48,8 @@ impl Evaluator {
     /// So the message is `F·Σ s_h·X^(e_h)`, where `F` has the frequencies. In slots that is a product by diagonals.
     fn angles(&self, Waves { source, stride, of_row }: Waves) -> Pair {
         let (ring, slots, basis) = (self.ring(), self.preset().slots(), self.context().basis(0));
-        let first_slots = || self.by_row(stride, |row, column| if column == 0 { of_row(row)[0] } else { 0.0 });
+        let first_slots =
+            || self.by_row(stride, |row, column| if column == 0 { of_row(row)[0] } else { 0.0 });
         let (sums, frequencies) = rayon::join(
             || self.rotations(self.twice_sums(source, stride), 1, stride),
             || ring.decode(first_slots(), 1.0),
@@ -78,7 +80,8 @@ impl Evaluator {
         let lowered = self.lower(source, 0).pair;
         let squares = Quadratic { products: vec![(lowered.clone(), lowered)], ..Quadratic::default() };
         let steps = Vec::from_iter((stride.ilog2()..self.preset().slots().ilog2()).map(|bit| 1 << bit));
-        let sums = self.rotate_and_sum_pair(self.switcher.quadratic(&squares, &self.context().basis(0)), &steps);
+        let sums =
+            self.rotate_and_sum_pair(self.switcher.quadratic(&squares, &self.context().basis(0)), &steps);
         self.ciphertext(self.switcher.mod_down(&self.plus_conjugate(&sums)))
     }
 

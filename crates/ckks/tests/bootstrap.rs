@@ -2,7 +2,10 @@
 
 mod common;
 
-use common::{Party, SMALL, bent, structured};
+use std::f64::consts::TAU;
+
+use common::{Party, Precision, SMALL, bent, structured};
+use hushloop_ckks::Waves;
 use hushloop_params::Preset;
 
 #[test]
@@ -50,6 +53,44 @@ fn the_noise_of_one_vector_does_not_reach_its_partner() {
 }
 
 #[test]
+fn the_released_preset_is_as_precise() {
+    let p = &Party::new(Preset::by_stored_name("insecure-test").unwrap());
+    let x = p.random(0);
+    let refreshed = p.evaluator.bootstrap(&[(&p.encrypt(&x, 0), 1)], 9).remove(0);
+    p.precision(&refreshed, &bent(p.preset, &x, 1)).expect_rms(p.preset.noise().bootstrap, 0.3);
+}
+
+/// Every other row has a wave, and they reach a thousand turns. The rows between them must come back as from any bootstrap.
+fn expect_waves(p: &Party, stride: usize) {
+    let (prescale, rows) = (4, p.preset.slots() / stride);
+    let source = p.encrypt(&Vec::from_iter(p.random(3).iter().map(|x| x / (rows as f64).sqrt())), 0);
+    let (given, x) = (p.secret.decrypt(&source), p.random(4));
+    let x = p.slots(|slot| if slot / stride % 2 == 0 { x[slot] } else { 0.0 });
+    let of_row = |row: usize| if row % 2 == 0 { [0.0; 2] } else { [3e3 * row as f64 / rows as f64, 0.3] };
+    let waves = Waves { source: &source, stride, of_row: &of_row };
+    let found = p.secret.decrypt(&p.evaluator.bootstrap_with_waves((&p.encrypt(&x, 2), prescale), waves, 3));
+
+    let sums =
+        Vec::from_iter((0..stride).map(|at| given[at..].iter().step_by(stride).map(|x| x * x).sum::<f64>()));
+    let period = p.preset.noise().message_ratio / f64::from(prescale);
+    let expected = p.slots(|slot| {
+        let [frequency, phase] = of_row(slot / stride);
+        period / TAU * (TAU * (x[slot] / period + frequency * sums[slot % stride] + phase)).sin()
+    });
+    let half =
+        |all: &[f64], first: usize| all.chunks(stride).skip(first).step_by(2).collect::<Vec<_>>().concat();
+    let [carried, waves] = [0, 1].map(|first| Precision::of(&half(&found, first), &half(&expected, first)));
+    let noise = p.preset.noise().bootstrap / f64::from(prescale);
+    carried.expect_rms(noise, 0.3);
+    assert!(waves.rms < 2.0 * noise, "{waves:?}");
+}
+
+#[test]
+fn waves_give_the_sines_of_their_sums_and_spare_the_vector() {
+    [1, 2, 16, 128].into_iter().for_each(|stride| expect_waves(&SMALL, stride));
+}
+
+#[test]
 #[ignore = "slow"]
 fn slow_the_secure_preset_keeps_sixteen_bits() {
     let p = &Party::new(Preset::secure_default());
@@ -65,4 +106,5 @@ fn slow_the_secure_preset_keeps_sixteen_bits() {
         assert!(precision.mean.abs() < 2e-8, "{precision:?}");
     }
     p.precision(&p.evaluator.lower(&p.encrypt(&x, top), 5), &x).expect_rms(noise.rescale, 0.05);
+    expect_waves(p, 16);
 }

@@ -2,7 +2,7 @@
 #![cfg(feature = "opencl")]
 
 use hushloop_ckks::device::{Api, Device, DeviceMatrix, Diagonal, SlotIndex};
-use hushloop_ckks::{Ciphertext, Context, Diagonals, Evaluator, Resident, SecretKey};
+use hushloop_ckks::{Ciphertext, Context, Diagonals, Evaluator, Resident, SecretKey, Waves};
 use hushloop_params::Preset;
 
 struct Twins {
@@ -16,7 +16,7 @@ impl Twins {
     fn new() -> Self {
         let preset = Preset::by_name("insecure-test").unwrap();
         let device = Device::open(Api::OpenCl, None).unwrap_or_else(|error| panic!("{error}"));
-        device.reserve(preset.evaluator_bytes()).unwrap();
+        device.reserve(preset.device_evaluator_bytes()).unwrap();
         let (secret, mut keys) = (SecretKey::generate(&Context::new(preset)), Vec::new());
         secret.write_evaluation_keys(&mut keys, &mut |_| ()).unwrap();
         let read =
@@ -61,7 +61,7 @@ fn a_bootstrap_gives_the_same_bytes_and_no_polynomial_crosses_to_the_host() {
     assert!(
         values.iter().zip(twins.values()).all(|(got, expected)| (got - expected).abs() < 0.5f64.powi(16))
     );
-    assert!(twins.device.peak_bytes() <= preset.evaluator_bytes(), "{}", twins.device.peak_bytes());
+    assert!(twins.device.peak_bytes() <= preset.device_evaluator_bytes(), "{}", twins.device.peak_bytes());
 }
 
 #[test]
@@ -74,6 +74,11 @@ fn arithmetic_and_matrix_products_give_the_same_bytes() {
             e.add(&e.rotate(x, -3), &e.multiply_constant(x, 0.3)),
             e.sum_of_products(&[(x, x)], &[1, 2]),
             e.chebyshev(x, &[0.1, 0.2, 0.3, 0.4, 0.5]),
+            e.bootstrap_with_waves(
+                (x, 4),
+                Waves { source: x, stride: 4, of_row: &|row| [row as f64, 0.25] },
+                1,
+            ),
         ]
     });
 

@@ -92,7 +92,8 @@ impl Engine {
         }
         workload.vet()?;
         let residence = Residence::of(device);
-        let beside_keys = |footprint: Footprint| Footprint { keys: 0, ..footprint }.at(residence);
+        let beside_keys =
+            |footprint: Footprint| Footprint { keys: 0, key_growth: 0, ..footprint }.at(residence);
         let workload = workload.divided(residence, &|footprint| beside_keys(footprint).fits(device))?;
         let outline = Outline { residence, ..workload.outline() };
         memory::require(beside_keys(outline.footprint(workload.length())?).data())?;

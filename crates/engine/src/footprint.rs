@@ -58,6 +58,8 @@ pub struct Footprint {
     pub weights: u64,
     /// With the bootstrap's tables and working space.
     pub keys: u64,
+    /// What the keys take beyond that on a device, where they are not compact.
+    pub key_growth: u64,
     /// The request, the KV cache, the working values and the results.
     pub ciphertexts: u64,
     /// Calibration is over before the keys are loaded.
@@ -80,6 +82,7 @@ impl Footprint {
             weights: circuit_weight_bytes(config, plan.circuit().layout()),
             keys: plan.preset().evaluator_bytes()
                 + if plan.uses_tables() { plan.preset().lut_evaluator_bytes() } else { 0 },
+            key_growth: plan.preset().device_evaluator_bytes() - plan.preset().evaluator_bytes(),
             ciphertexts: plan.peak_bytes() + results as u64,
             calibration: calibration_bytes(config, plan.circuit().context()),
             device: 0,
@@ -95,7 +98,7 @@ impl Footprint {
         let lent = if own.is_empty() { sections.holding(0..2).cache } else { 0 };
         let own = sections.holding(own);
         let ciphertexts = whole.ciphertexts.saturating_sub(all.cache + unread) + own.cache + lent;
-        Self { weights: own.weights, keys, ciphertexts, calibration: 0, device: 0 }
+        Self { weights: own.weights, keys, ciphertexts, calibration: 0, ..whole }
     }
 
     /// That of two jobs which share their model and keys. On a device, each has its own copy of the weights.
@@ -110,8 +113,11 @@ impl Footprint {
 
     /// The same run elsewhere. The host keeps the model, and room for the request and the results.
     pub fn at(self, residence: Residence) -> Self {
-        let device =
-            if residence == Residence::Host { 0 } else { self.weights + self.keys + self.ciphertexts };
+        let device = if residence == Residence::Host {
+            0
+        } else {
+            self.weights + self.keys + self.key_growth + self.ciphertexts
+        };
         Self { keys: residence.host_bytes(self.keys, device), device, ..self }
     }
 

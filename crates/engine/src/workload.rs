@@ -203,7 +203,8 @@ impl<'a> Workload<'a> {
     pub fn admit_simulation(&self) -> Result<(), Error> {
         let footprint = self.outline().footprint(self.length())?;
         // A clear vector is a small part of even the smallest ciphertext.
-        let footprint = Footprint { keys: 0, ciphertexts: footprint.ciphertexts / 4, ..footprint };
+        let footprint =
+            Footprint { keys: 0, key_growth: 0, ciphertexts: footprint.ciphertexts / 4, ..footprint };
         Ok(memory::require(footprint.data() + self.verification_bytes()).map(drop)?)
     }
 

@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use hushloop_approx::{Interval, Series};
 
-use crate::{KvTensor, LinearMap, Lookup, Pairing, Plaintext, Shuffle, Stage, State, TokenTable, Waves, Weights};
+use crate::{
+    KvTensor, LinearMap, Lookup, Pairing, Plaintext, Shuffle, Stage, State, TokenTable, Waves, Weights,
+};
 
 /// One vector of slots: an index into a graph's values.
 pub type Value = usize;

@@ -157,7 +157,11 @@ impl LinearMap {
         let (period, stride, first) = (self.period, self.stride, (output + input) * self.period);
         let weight = |row: usize, entry: usize| {
             let is_inside = row < *rows && entry < period && first + entry < *columns;
-            if is_inside { f64::from(data[row * columns + first + entry]) * f64::from(self.gain(first + entry)) } else { 0.0 }
+            if is_inside {
+                f64::from(data[row * columns + first + entry]) * f64::from(self.gain(first + entry))
+            } else {
+                0.0
+            }
         };
         // All sizes are powers of two, and a mask is far quicker than a remainder.
         let (in_period, in_stride, copy_bits) = (period - 1, stride - 1, stride.ilog2());
@@ -197,7 +201,10 @@ impl LinearMap {
         let (inside, outside) = run.split_at_mut(count);
         outside.fill(0.0);
         if count > 0 {
-            inside.iter_mut().zip(&data[row * columns + column..]).for_each(|(x, &weight)| *x = weight.into());
+            inside
+                .iter_mut()
+                .zip(&data[row * columns + column..])
+                .for_each(|(x, &weight)| *x = weight.into());
             let gains = self.gains().map_or(&[][..], |gains| &gains[column..]);
             inside.iter_mut().zip(gains).for_each(|(x, &gain)| *x *= f64::from(gain));
         }

@@ -50,9 +50,10 @@ pub fn bench_bootstrap_on(
     device: &Device,
     mut on_event: impl FnMut(Event),
 ) -> Result<BootstrapBench, Error> {
-    let (opened, keys) = (device.opened()?, params.0.evaluator_bytes());
-    let _pool = opened.as_ref().map(|device| Pool::reserve(device, keys)).transpose()?;
-    let memory_bytes = memory::require(Residence::of(opened.as_ref()).host_bytes(keys, keys))?;
+    let (opened, keys, pool) =
+        (device.opened()?, params.0.evaluator_bytes(), params.0.device_evaluator_bytes());
+    let _pool = opened.as_ref().map(|device| Pool::reserve(device, pool)).transpose()?;
+    let memory_bytes = memory::require(Residence::of(opened.as_ref()).host_bytes(keys, pool))?;
     on_event(Event::accepted(memory_bytes, Context::new(params.0).evaluation_key_bytes()));
     let report = hushloop_bench::bootstrap_on(params.0, opened.as_ref())?;
     Ok(BootstrapBench {

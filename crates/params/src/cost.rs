@@ -3,7 +3,7 @@
 //! Plans are made from the preset's figures and never from timings taken on the spot, so that every machine
 //! makes the same plan.
 
-use crate::Preset;
+use crate::{KeySpec, Preset};
 
 /// The root-mean-square error that operations add to the real part of a slot.
 ///
@@ -78,9 +78,22 @@ impl Preset {
 
     /// The memory of an evaluator at its fullest: keys, the encoded transforms of a bootstrap and working space.
     pub fn evaluator_bytes(&self) -> u64 {
+        // The CPU keeps a key's residues in six bytes if they fit.
+        self.evaluator_bytes_with(|prime| if prime < 1 << 47 { 6 } else { 8 })
+    }
+
+    /// The same on a device.
+    pub fn device_evaluator_bytes(&self) -> u64 {
+        self.evaluator_bytes_with(|_| 8)
+    }
+
+    fn evaluator_bytes_with(&self, residue_bytes: fn(u64) -> u64) -> u64 {
         let chain = self.chain();
-        let key_limbs =
-            self.key_set().into_iter().map(|key| 2 * key.digits(chain).len() * key.primes(chain).len());
+        let of_key = |key: KeySpec| {
+            let residues: u64 =
+                key.primes(chain).iter().map(|&prime| residue_bytes(chain.primes()[prime])).sum();
+            (2 * key.digits(chain).len() * self.degree()) as u64 * residues
+        };
         // The coarsest stages of each transform have long diagonals. The other ones and the twiddles are small, and a
         // quarter of the working space is added for them.
         let (copies, keys) = (self.bootstrap().sparse_copies, self.bootstrap().raising_keys);
@@ -88,7 +101,8 @@ impl Preset {
         let to_coefficients = self.to_coefficients_stages()[2].radix;
         let transforms =
             raising * chain.raising().end + to_coefficients * (chain.length_at(0) + chain.special().len());
-        self.limb_bytes(key_limbs.sum::<usize>() + transforms + self.working_limbs() * 5 / 4)
+        self.key_set().into_iter().map(of_key).sum::<u64>()
+            + self.limb_bytes(transforms + self.working_limbs() * 5 / 4)
     }
 
     fn limb_bytes(&self, limbs: usize) -> u64 {

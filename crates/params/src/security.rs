@@ -107,7 +107,9 @@ impl Preset {
                 .collect();
             self.security(kind, dimension, primes)
         };
-        [(SecretKind::UniformTernary, self.degree()), (SecretKind::SparseTernary, self.sparse_degree())].map(describe).into()
+        [(SecretKind::UniformTernary, self.degree()), (SecretKind::SparseTernary, self.sparse_degree())]
+            .map(describe)
+            .into()
     }
 
     /// One entry for each secret that only the evaluation of lookup tables uses.

@@ -2,8 +2,8 @@
 
 use hushloop_params::{Cost, KeyPurpose, KeySecurity, Preset, PresetLiteral, SecretKind};
 
-fn presets() -> [&'static Preset; 2] {
-    Preset::NAMES.map(|name| Preset::by_name(name).unwrap())
+fn presets() -> [&'static Preset; 4] {
+    Vec::from_iter(Preset::all()).try_into().unwrap()
 }
 
 #[test]
@@ -15,9 +15,40 @@ fn released_presets_never_change() {
         let text = format!("{degree} {:?} {scales:?} {:?} {keys:?}", chain.primes(), chain.digits());
         blake3::hash(text.as_bytes()).to_hex()[..16].to_string()
     });
-    assert_eq!(digests, ["38fd937ae8200531", "7076de8afffc04da"]);
+    assert_eq!(digests, ["V2", "38fd937ae8200531", "T2", "7076de8afffc04da"]);
     let luts = presets().map(|preset| (preset.lut().rotation_degree, preset.lut().lwe_dimension));
-    assert_eq!(luts, [(4096, 840), (512, 16)]);
+    assert_eq!(luts, [(4096, 840), (4096, 840), (512, 16), (512, 16)]);
+    let names = presets().map(Preset::stored_name);
+    assert_eq!(names, ["secure-128-v2", "secure-128-v1", "insecure-test-v2", "insecure-test"]);
+}
+
+#[test]
+fn a_preset_takes_only_its_own_files_and_those_of_the_one_that_it_replaces() {
+    let taken = presets().map(|own| presets().map(|other| u8::from(own.takes(other))));
+    assert_eq!(taken, [[1, 1, 0, 0], [0, 1, 0, 0], [0, 0, 1, 1], [0, 0, 0, 1]]);
+    let [new, old, new_test, old_test] = presets();
+    assert!(
+        new.chain().primes() == old.chain().primes()
+            && new_test.chain().primes() == old_test.chain().primes()
+    );
+    assert_eq!(
+        [Preset::by_name("insecure-test"), Preset::by_stored_name("insecure-test")].map(Result::unwrap),
+        [new_test, old_test]
+    );
+}
+
+/// The multiple of the bottom prime is a sum of `h + 1` uniform terms, so its tail is the corner of a cube, less the corners that
+/// overlap that one.
+#[test]
+fn a_bootstrap_fails_with_a_probability_under_two_to_the_minus_eighty() {
+    for preset in presets() {
+        let (terms, bound) =
+            (preset.bootstrap().sparse_weight + 1, f64::from(preset.bootstrap().overflow_bound));
+        let corner = |side: f64| (1..=terms).map(|term| side / term as f64).product::<f64>();
+        // Waves can lie anywhere between two integers, and the series covers a little over `bound - 1` of those.
+        let each = 2.0 * corner(terms as f64 / 2.0 - (bound - 1.0));
+        assert!((each * preset.degree() as f64).log2() < -80.0, "{}", preset.name());
+    }
 }
 
 #[test]
@@ -49,11 +80,13 @@ fn a_product_lands_on_the_next_scale_and_scales_do_not_drift() {
 fn every_key_of_the_default_is_within_the_security_table() {
     let preset = Preset::secure_default();
     for key in preset.key_set() {
-        let limit = if key.purpose == KeyPurpose::ToSparse { 349.0 } else { 1747.0 };
+        let limit = if key.purpose == KeyPurpose::ToSubring { 77.0 } else { 1747.0 };
         assert!(preset.chain().bits(key.primes(preset.chain())) <= limit, "{key:?}");
     }
     let moduli: Vec<_> = preset.keys().iter().map(|key| (key.dimension, key.log_modulus)).collect();
-    assert_eq!(moduli, [(65536, 1693), (65536, 92)]);
+    assert_eq!(moduli, [(65536, 1693), (16384, 70)]);
+    let released = Preset::by_name("secure-128-v1").unwrap();
+    assert!(released.is_secure() && released.keys()[1].log_modulus == 92);
     let moduli: Vec<_> =
         preset.lut_keys().iter().map(|key| (key.dimension, key.log_modulus, key.limit())).collect();
     assert_eq!(moduli, [(4096, 100, Some(106)), (2048, 50, Some(53)), (840, 28, Some(28))]);
@@ -78,8 +111,11 @@ fn the_table_refuses_what_it_does_not_cover() {
 #[test]
 fn an_unknown_name_lists_the_known_ones() {
     let message = Preset::by_name("fast\u{1b}").unwrap_err().to_string();
-    assert!(message.ends_with("use secure-128-v1, or insecure-test for tests that need no secrecy"));
-    assert!(Preset::NAMES.iter().all(|name| message.contains(name)) && !message.contains('\u{1b}'));
+    assert!(
+        message
+            .ends_with("use secure-128-v2 or secure-128-v1, or insecure-test for tests that need no secrecy")
+    );
+    assert!(Preset::all().all(|preset| message.contains(preset.name())) && !message.contains('\u{1b}'));
 }
 
 #[test]
@@ -95,11 +131,13 @@ fn costs_grow_with_the_level_and_memory_is_bounded() {
 #[test]
 fn a_literal_that_breaks_a_rule_is_refused_with_that_rule() {
     type Change = fn(&mut PresetLiteral);
-    let cases: [(Change, &str); 14] = [
+    let cases: [(Change, &str); 16] = [
         (|literal| literal.chain.levels = 19, "security table"),
         (|literal| literal.log_degree = 15, "security table"),
         (|literal| literal.bootstrap.sparse_weight = 30, "security table"),
         (|literal| literal.lut.lwe_deviation = 3.2, "security table"),
+        (|literal| literal.bootstrap.sparse_copies = 8, "security table"),
+        (|literal| literal.bootstrap.raising_keys = 12, "powers of two"),
         (|literal| literal.log_degree = 64, "degree"),
         (|literal| literal.chain.special = 60, "20 to 50 bits"),
         (|literal| literal.chain.scale = 20, "too few primes"),

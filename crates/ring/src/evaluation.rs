@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::buffer::{Buffer, Limb};
-use crate::kernel::{Dot, GROUP, Operand, STRIP};
+use crate::kernel::{Dot, GROUP, NarrowLimb, Operand, STRIP};
 use crate::sum::Source;
 use crate::{Factor, ModUp, Poly, Ring, Sum};
 
@@ -24,6 +24,7 @@ enum Resolved<'a> {
     Constant([f64; 1 + STRIP]),
     Limb(Operand<'a>),
     Inner(usize),
+    Narrow(NarrowLimb<'a>),
 }
 
 impl Resolved<'_> {
@@ -31,6 +32,7 @@ impl Resolved<'_> {
         match self {
             Self::Constant(values) => Operand { values, offset: 0 },
             Self::Limb(operand) => *operand,
+            Self::Narrow(_) => unreachable!("a compact polynomial is a second factor"),
             Self::Inner(index) => inner[*index].operand(0),
         }
     }
@@ -90,7 +92,8 @@ impl Ring {
         };
         let mut converted: Vec<_> = mod_ups.par_iter().map(convert).collect();
         let started = |&prime: &usize| {
-            let missing = mod_ups.iter().zip(&mut converted).filter(|(own, _)| own.known_limb(prime).is_none());
+            let missing =
+                mod_ups.iter().zip(&mut converted).filter(|(own, _)| own.known_limb(prime).is_none());
             (prime, Vec::from_iter(missing.map(|(&mod_up, converted)| (mod_up, converted.next().flatten()))))
         };
         let at_prime = |(prime, started): (usize, Vec<_>)| {
@@ -142,13 +145,21 @@ impl Ring {
         if terms.is_empty() {
             out.fill(0.0);
         }
-        let mut operands = [[Operand { values: &[], offset: 0 }; 2]; GROUP];
+        let nothing = Operand { values: &[], offset: 0 };
+        let (mut wide, mut narrow) = ([[nothing; 2]; GROUP], [(nothing, NarrowLimb::default()); GROUP]);
         for (group, terms) in terms.chunks(GROUP).enumerate() {
-            for (operands, [a, b]) in operands.iter_mut().zip(terms) {
-                *operands = [a.operand(inner), b.operand(inner)];
+            let mut narrow_count = 0;
+            for (index, [a, b]) in terms.iter().enumerate() {
+                if let &Resolved::Narrow(b) = b {
+                    narrow[narrow_count] = (a.operand(inner), b);
+                    narrow_count += 1;
+                } else {
+                    wide[index - narrow_count] = [a.operand(inner), b.operand(inner)];
+                }
             }
-            let (terms, prime) = (&operands[..terms.len()], self.modulus(prime).value);
-            self.kernel.run(Dot { out, start, terms, accumulates: group > 0, prime });
+            let (terms, narrow) = (&wide[..terms.len() - narrow_count], &narrow[..narrow_count]);
+            let prime = self.modulus(prime).value;
+            self.kernel.run(Dot { out, start, terms, narrow, accumulates: group > 0, prime });
         }
     }
 
@@ -160,6 +171,10 @@ impl Ring {
             }
             Source::Inner(index) => return Resolved::Inner(index),
             Source::Poly(poly) => poly.limb(prime),
+            Source::CompactPoly(poly) => match poly.narrow_limb(prime) {
+                Some(limb) => return Resolved::Narrow(limb),
+                None => poly.wide.limb(prime),
+            },
             Source::ModUp(mod_up) => mod_up.known_limb(prime).unwrap_or_else(|| {
                 &raised.iter().find(|(known, _)| std::ptr::eq(*known, mod_up)).expect("it was just made").1
             }),

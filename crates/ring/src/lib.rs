@@ -12,6 +12,7 @@
 
 mod backend;
 mod buffer;
+mod compact;
 pub mod device;
 mod embedding;
 mod evaluation;
@@ -31,6 +32,7 @@ mod sum;
 mod tally;
 
 pub use buffer::idle_bytes;
+pub use compact::CompactPoly;
 pub use kernel::Kernel;
 pub use poly::{Coefficients, ModUp, Poly, SHORTEST_PERIOD, Scalar};
 pub use precomputed::{Complex, slot_twiddles};

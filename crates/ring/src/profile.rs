@@ -68,6 +68,7 @@ impl<'a> Rehearsal<'a> {
                     start: 0,
                     terms: &terms[..shape.inputs],
                     accumulates: false,
+                    narrow: &[],
                     prime,
                 });
             }

@@ -118,7 +118,13 @@ impl Ring {
         let mut values = self.buffer(limb.len());
         let factor = modulus.over_length(factor, limb.len());
         let twiddles = &modulus.twiddles;
-        self.kernel.run(Inverse { values: &mut values, source: limb, factor, prime: modulus.value, twiddles });
+        self.kernel.run(Inverse {
+            values: &mut values,
+            source: limb,
+            factor,
+            prime: modulus.value,
+            twiddles,
+        });
         values
     }
 

@@ -1,8 +1,8 @@
 //! Sums of products of polynomials, as expressions.
 
-use crate::{ModUp, Poly, Scalar};
+use crate::{CompactPoly, ModUp, Poly, Scalar};
 
-/// One side of a product: a [`Poly`], a [`ModUp`] or a [`Scalar`].
+/// One side of a product: a [`Poly`], a [`CompactPoly`], a [`ModUp`] or a [`Scalar`].
 #[derive(Clone, Copy)]
 pub struct Factor<'a> {
     pub(crate) source: Source<'a>,
@@ -14,6 +14,7 @@ pub(crate) enum Source<'a> {
     One,
     Scalar(&'a Scalar),
     Poly(&'a Poly),
+    CompactPoly(&'a CompactPoly),
     ModUp(&'a ModUp),
     Inner(usize),
 }
@@ -29,7 +30,7 @@ impl Factor<'_> {
 
     /// Substitutes `X^(5^steps)` for `X`, which rotates the slots to the left.
     pub fn rotated(self, steps: usize) -> Self {
-        assert!(!matches!(self.source, Source::Inner(_)));
+        assert!(!matches!(self.source, Source::Inner(_) | Source::CompactPoly(_)));
         Self { rotation: self.rotation + steps, ..self }
     }
 }
@@ -44,7 +45,7 @@ macro_rules! factor_from {
     )+};
 }
 
-factor_from!(Scalar, Poly, ModUp);
+factor_from!(Scalar, Poly, ModUp, CompactPoly);
 
 /// A sum of products, not yet computed. Where a scalar is 0, the other factor need not have a limb.
 #[derive(Clone, Default)]

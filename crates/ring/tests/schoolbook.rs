@@ -71,6 +71,32 @@ fn products_match_the_negacyclic_convolution() {
     }
 }
 
+/// The primes lie on both sides of the limits for a lazy transform and for six bytes.
+#[test]
+fn a_compact_factor_gives_the_same_products() {
+    let (degree, mut generator) = (4096, ChaCha20Rng::seed_from_u64(7));
+    let primes = [50, 48, 47, 46, 28].map(|bits| primes(bits, 1)[0]);
+    let basis = Vec::from_iter(0..primes.len());
+    let a = random(degree, 1 << 48, &mut generator);
+    // A constant polynomial has that constant as every residue.
+    let constants =
+        [primes[2] / 2, primes[2] / 2 + 1, 0].map(|value| [vec![value.into()], vec![0; degree - 1]].concat());
+    for ring in rings(degree, &primes) {
+        for b in constants.iter().chain([&random(degree, 1 << 48, &mut generator)]) {
+            let (x, y) = (to_poly(&ring, &a, &basis), to_poly(&ring, b, &basis));
+            let compact = ring.compact(&y);
+            let mixed = (0..5).fold(Sum::default(), |sum, _| sum.plus(&x, &compact).plus(&x, &y));
+            let [sum] = ring.evaluate(&basis, [mixed]);
+            for (index, &prime) in primes.iter().enumerate() {
+                let got = residues(&ring, &sum, index, prime);
+                for k in (0..degree).step_by(193) {
+                    assert_eq!(got[k], centred(10 * negacyclic_coefficient(&a, b, k), prime.into()));
+                }
+            }
+        }
+    }
+}
+
 #[test]
 fn long_sums_of_the_largest_residues_are_exact() {
     let primes = primes(50, 1);

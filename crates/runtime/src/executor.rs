@@ -5,7 +5,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
-use hushloop_graph::{Graph, KvTensor, Layout, Lookup, Node, Op, Pairing, Pass, Product, State, Tokens, Waves};
+use hushloop_graph::{
+    Graph, KvTensor, Layout, Lookup, Node, Op, Pairing, Pass, Product, State, Tokens, Waves,
+};
 use hushloop_params::Sketch;
 use hushloop_plan::{Instruction, Plan, Schedule};
 
@@ -307,7 +309,9 @@ impl<P: Deref<Target = Plan> + Clone, B: Backend> Executor<P, B> {
             Op::Lookup(lookup) => outputs.extend(
                 backend.look_up(node, lookup, &borrowed, instruction.level).into_iter().map(Arc::new),
             ),
-            Op::Waves(waves) => outputs.push(Arc::new(backend.waves(node, waves, &borrowed, instruction.level))),
+            Op::Waves(waves) => {
+                outputs.push(Arc::new(backend.waves(node, waves, &borrowed, instruction.level)))
+            }
             Op::Scores { pairing, cache, .. } | Op::Mix { pairing, cache } => {
                 let blocks = |block| memory.block(pairing, cache, block);
                 outputs.extend(backend.compute(&nodes, &borrowed, &blocks).into_iter().map(Arc::new));

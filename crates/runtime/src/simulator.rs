@@ -335,7 +335,9 @@ impl Backend for Simulator<'_> {
         }
         self.check(node, Interval::new(-period / 4.0, period / 4.0), &inputs[1].values);
         let mut values = bent(&inputs[1].values, TAU / period);
-        for (row, (slots, given)) in values.chunks_mut(stride).zip(inputs[1].values.chunks(stride)).enumerate() {
+        for (row, (slots, given)) in
+            values.chunks_mut(stride).zip(inputs[1].values.chunks(stride)).enumerate()
+        {
             let [frequency, phase] = (waves.of_row)(row);
             if frequency != 0.0 || phase != 0.0 {
                 for ((slot, x), sum) in slots.iter_mut().zip(given).zip(&sums) {

@@ -129,7 +129,9 @@ fn each_kind_of_node_matches_its_lowering() {
             (Direction::FromTokenBlock, stripe, stripe),
             (Direction::ToTokenBlock, stripe, stripe),
         ] {
-            let map = LinearMap::new(direction, weights.clone(), slots, stride, period);
+            let gains =
+                (rows % 8 == 0).then(|| (0..columns).map(|column| (column % 5) as f32 / 4.0).collect());
+            let map = LinearMap::new(direction, weights.clone(), slots, stride, period).with_gains(gains);
             let input = |_| match direction {
                 Direction::FromExpanded => draw(stripe).iter().flat_map(|&x| vec![x; copies]).collect(),
                 Direction::ToExpanded | Direction::ToEveryStripe => draw(period).repeat(slots / period),

@@ -44,7 +44,8 @@ impl Offer {
         let mut file = Vec::new();
         manifest.write(&mut file)?;
         let public = &manifest.header.public;
-        let contexts = Vec::from_iter(Preset::all().filter(|preset| public.preset.takes(preset)).map(Context::new));
+        let contexts =
+            Vec::from_iter(Preset::all().filter(|preset| public.preset.takes(preset)).map(Context::new));
         // The header takes at most a block, and checksums far less than a thousandth.
         let framed = |bytes: u64| bytes + bytes / 1000 + BLOCK_BYTES as u64;
         let with_tables = PublicParams { tables: true, ..public.clone() };

@@ -70,7 +70,8 @@ impl Bootstrapper {
         // the root of its radix. Adding the conjugate doubles it at the end.
         let growth = |stage: FourierStage| (stage.radix as f64).sqrt();
         let (keyless, keyed) = preset.raising_stages();
-        let first = chain.product([0]) * (preset.slots() as f64).sqrt() * keyless.map_or(1.0, growth) * growth(keyed);
+        let first =
+            chain.product([0]) * (preset.slots() as f64).sqrt() * keyless.map_or(1.0, growth) * growth(keyed);
         let between = TO_SLOTS_HEADROOM * reduction.scale_of_t() / 2.0;
         let raising = Raising::new(context, between / first);
         let to_slots = preset.to_slots_stages().into_iter().map(|(stage, prime)| {

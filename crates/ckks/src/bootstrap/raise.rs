@@ -38,7 +38,8 @@ impl Raising {
             Vec::from_iter((first..).step_by(shape.stride).zip(diagonals))
         };
         Self {
-            keyless: keyless.map_or_else(Vec::new, |shape| encode(shape, chain.product(chain.raising().skip(1)))),
+            keyless: keyless
+                .map_or_else(Vec::new, |shape| encode(shape, chain.product(chain.raising().skip(1)))),
             keyed: encode(keyed, gain * chain.product(chain.raising().take(1))),
         }
     }
@@ -48,8 +49,9 @@ impl Raising {
         let (ring, chain) = (switcher.ring(), switcher.chain());
         let extended = Vec::from_iter(basis.iter().copied().chain(chain.length()..chain.raising().end));
         let raised = to_sparse(switcher, pair).map(|part| ring.mod_up(part));
-        let mixed = (!self.keyless.is_empty())
-            .then(|| ring.evaluate(&extended, raised.each_ref().map(|part| product(part.into(), &self.keyless))));
+        let mixed = (!self.keyless.is_empty()).then(|| {
+            ring.evaluate(&extended, raised.each_ref().map(|part| product(part.into(), &self.keyless)))
+        });
         let [body, mask] = match &mixed {
             Some(mixed) => mixed.each_ref().map(Factor::from),
             None => raised.each_ref().map(Factor::from),
@@ -73,7 +75,9 @@ impl Raising {
 
 /// The sum of `input`'s rotations times their diagonals.
 fn product<'a>(input: Factor<'a>, diagonals: impl IntoIterator<Item = &'a (usize, Poly)>) -> Sum<'a> {
-    diagonals.into_iter().fold(Sum::default(), |sum, (steps, diagonal)| sum.plus(input.rotated(*steps), diagonal))
+    diagonals
+        .into_iter()
+        .fold(Sum::default(), |sum, (steps, diagonal)| sum.plus(input.rotated(*steps), diagonal))
 }
 
 /// The same ciphertext under the sparse secret.

@@ -192,7 +192,7 @@ pub struct Ending {
 
 #[derive(Args)]
 pub struct Arithmetic {
-    /// The encryption preset. insecure-test is fast, protects nothing, and is refused unless named [default: secure-128-v1]
+    /// The encryption preset. insecure-test is fast, protects nothing, and is refused unless named [default: secure-128-v2]
     #[arg(long, value_name = "NAME")]
     pub params: Option<String>,
     #[command(flatten)]

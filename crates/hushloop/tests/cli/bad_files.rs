@@ -117,7 +117,7 @@ fn insecure_material_needs_its_name() {
     sandbox.refuses("keygen manifest -o other", &["insecure", INSECURE]);
     sandbox.refuses("keygen manifest -o other --params secure-128-v1", &["insecure", INSECURE]);
     sandbox.refuses("run --eval-keys keys/eval.keys request -o response", &["insecure", INSECURE]);
-    sandbox.refuses(&format!("keygen secure -o other {INSECURE}"), &["secure-128-v1", "was asked for"]);
+    sandbox.refuses(&format!("keygen secure -o other {INSECURE}"), &["secure-128-v2", "was asked for"]);
 }
 
 #[test]

@@ -128,20 +128,20 @@ fn the_bundled_model_on_narrowed_ranges() {
 #[ignore = "needs a download"]
 fn distilgpt2_on_narrowed_ranges() {
     let (model, rounds) = (Some("distilbert/distilgpt2"), &[(0.5, 30), (0.57, 40)]);
-    assert!(Campaign { model, preset: "secure-128-v1", rounds, ..BUNDLED }.run() >= 30);
+    assert!(Campaign { model, preset: "secure-128-v2", rounds, ..BUNDLED }.run() >= 30);
 }
 
 #[test]
 #[ignore = "needs a download"]
 fn distilgpt2_on_long_prompts() {
     let (model, rounds) = (Some("distilbert/distilgpt2"), &[(0.55, 5), (0.62, 10), (0.7, 5)]);
-    assert!(Campaign { model, preset: "secure-128-v1", lengths: 900..=900, rounds, ..BUNDLED }.run() >= 8);
+    assert!(Campaign { model, preset: "secure-128-v2", lengths: 900..=900, rounds, ..BUNDLED }.run() >= 8);
 }
 
 const SMOLLM2: Campaign = Campaign {
     start_token: true,
     model: Some("HuggingFaceTB/SmolLM2-135M"),
-    preset: "secure-128-v1",
+    preset: "secure-128-v2",
     kinds: &[Kind::Repeats, Kind::Whitespace],
     ..BUNDLED
 };

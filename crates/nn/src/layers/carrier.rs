@@ -14,7 +14,9 @@
 use std::sync::{Arc, OnceLock};
 
 use hushloop_approx::Cosines;
-use hushloop_graph::{Direction, Graph, Layout, LinearMap, Op, Plaintext, Value, Waves, Weights, sum_rotations};
+use hushloop_graph::{
+    Direction, Graph, Layout, LinearMap, Op, Plaintext, Value, Waves, Weights, sum_rotations,
+};
 
 use super::norm::{Norm, TOLERANCE};
 
@@ -47,8 +49,10 @@ impl Places {
     /// The shortest periods that leave room for so many waves.
     fn new(slots: usize, used: usize, waves: usize) -> Option<Self> {
         let periods = (0..=slots.ilog2()).map(|bits| 1 << bits).filter(|&period| period > used);
-        let with = |period: usize| {
-            Self { period, used, wave_period: period * waves.div_ceil(period - used).next_power_of_two() }
+        let with = |period: usize| Self {
+            period,
+            used,
+            wave_period: period * waves.div_ceil(period - used).next_power_of_two(),
         };
         periods.map(with).find(|places| places.wave_period <= slots)
     }
@@ -93,14 +97,21 @@ impl Carrier {
         let (ratio, section) = (variance.high / variance.low, columns.next_power_of_two());
         let doublings = ((CHECK_DEGREE * ratio.sqrt()) as usize).next_power_of_two().ilog2();
         let cosines = (doublings <= MOST_DOUBLINGS).then(|| Cosines::within(ratio, TOLERANCE / 4.0))?;
-        let places = Places::new(layout.slots, (matrices.len() - 1) * section + columns, CHECKS + cosines.terms())?;
+        let places =
+            Places::new(layout.slots, (matrices.len() - 1) * section + columns, CHECKS + cosines.terms())?;
 
         let (mut maps, mut lengths) = (Vec::new(), Vec::new());
         for &weights in matrices {
             let own = column_lengths(weights);
-            let gains = own.iter().map(|&length| if length > 0.0 { (length * gain).recip() as f32 } else { 0.0 });
-            let map =
-                LinearMap::new(Direction::FromExpanded, weights.clone(), layout.slots, layout.copies, places.period);
+            let gains =
+                own.iter().map(|&length| if length > 0.0 { (length * gain).recip() as f32 } else { 0.0 });
+            let map = LinearMap::new(
+                Direction::FromExpanded,
+                weights.clone(),
+                layout.slots,
+                layout.copies,
+                places.period,
+            );
             maps.push(Arc::new(map.with_gains(Some(gains.collect()))));
             lengths.extend(own);
             lengths.resize(maps.len() * section, 0.0);
@@ -165,7 +176,10 @@ impl Carrier {
         let weights = Plaintext::written_by(move |slots| {
             let coefficients = coefficients.get_or_init(|| cosines.coefficients());
             let weight = |slot| coefficients.get(places.wave(slot)?.checked_sub(CHECKS)?);
-            slots.iter_mut().enumerate().for_each(|(slot, x)| *x = weight(slot).map_or(0.0, |c| c / amplitude));
+            slots
+                .iter_mut()
+                .enumerate()
+                .for_each(|(slot, x)| *x = weight(slot).map_or(0.0, |c| c / amplitude));
         });
         let factor = g.apply(Op::MultiplyPlaintext(weights, sum_rotations(1, places.wave_period)), &[vector]);
         Carried { carrier: self, vector, factor }
@@ -178,9 +192,14 @@ impl Carried<'_> {
         let (Carrier { section, lengths, .. }, period) = (self.carrier, self.carrier.period());
         let (own, lengths) = (matrix * section..(matrix + 1) * section, lengths.clone());
         let mask = Plaintext::written_by(move |slots| {
-            slots.chunks_mut(period).for_each(|slots| slots[own.clone()].copy_from_slice(&lengths[own.clone()]));
+            slots
+                .chunks_mut(period)
+                .for_each(|slots| slots[own.clone()].copy_from_slice(&lengths[own.clone()]));
         });
-        g.apply(Op::MultiplyPlaintext(mask, sum_rotations(*section as isize, period / section)), &[self.vector])
+        g.apply(
+            Op::MultiplyPlaintext(mask, sum_rotations(*section as isize, period / section)),
+            &[self.vector],
+        )
     }
 }
 

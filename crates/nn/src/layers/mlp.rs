@@ -124,9 +124,14 @@ impl Mlp {
     fn carried(&self, g: &mut Graph, block: PackingLayout, stream: &Stream) -> Option<Vec<Value>> {
         let matrices = || [&self.input].into_iter().chain(&self.gated);
         let of_carried = |g: &mut Graph, carried: Carried| {
-            matrices().enumerate().map(|(index, matrix)| matrix.apply_carried(g, block, carried, index)).collect()
+            matrices()
+                .enumerate()
+                .map(|(index, matrix)| matrix.apply_carried(g, block, carried, index))
+                .collect()
         };
-        let of_normed = |g: &mut Graph, x: Normed| matrices().map(|matrix| matrix.apply(g, &[block], &[x])[0][0]).collect();
+        let of_normed = |g: &mut Graph, x: Normed| {
+            matrices().map(|matrix| matrix.apply(g, &[block], &[x])[0][0]).collect()
+        };
         stream.carried(g, (block, self.stage), self.carrier.as_ref(), of_carried, of_normed)
     }
 }

@@ -275,7 +275,8 @@ impl Factor {
 
     /// From the inverse root and the stream, as either way gives them.
     fn whole(&self, g: &mut Graph, results: &[Value]) -> Normed {
-        let whole = |g: &mut Graph| g.apply(Op::Affine { factor: self.multiple, constant: 0.0 }, &results[..1]);
+        let whole =
+            |g: &mut Graph| g.apply(Op::Affine { factor: self.multiple, constant: 0.0 }, &results[..1]);
         Normed { factor: if self.multiple == 1 { results[0] } else { whole(g) }, residual: results[1] }
     }
 

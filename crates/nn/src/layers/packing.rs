@@ -206,7 +206,8 @@ impl PackingLayout {
         weights: &Arc<Weights>,
         gains: Option<Arc<[f32]>>,
     ) -> Vec<Value> {
-        let map = self.map([Direction::ToExpanded, Direction::ToTokenBlock], weights, self.period(weights.columns));
+        let map =
+            self.map([Direction::ToExpanded, Direction::ToTokenBlock], weights, self.period(weights.columns));
         g.push(Op::Linear(Arc::new(map.with_gains(gains))), &pieces.concat())
     }
 

@@ -146,7 +146,8 @@ impl QkvProjection {
     ) -> Vec<[Value; 3]> {
         let stage = StageKind::AttentionScores.in_layer(self.layer);
         let mut hidden = hidden.filter(|_| !self.angles.is_empty());
-        let mut turn = |g: &mut Graph, block| hidden.as_mut().map(|hidden| hidden.turn(g, block, &self.angles));
+        let mut turn =
+            |g: &mut Graph, block| hidden.as_mut().map(|hidden| hidden.turn(g, block, &self.angles));
         if let (Stream::Steady { .. }, Some(carrier)) = (stream, &self.carrier) {
             // Layers share the angles, so they must not be part of a choice.
             g.enter(stage);
@@ -198,15 +199,17 @@ impl QkvProjection {
         parts: [(Value, Value); 3],
         turn: Option<[Value; 2]>,
     ) -> [Value; 3] {
-        [(QUERY, block), (KEY, block.as_token_block()), (VALUE, block.as_token_block())].map(|(part, target)| {
-            // Masks go on before the factor, which is still being computed, so they add no depth.
-            let ((x, factor), turn) = (parts[part], turn.filter(|_| part != VALUE));
-            let turned = self.turn(g, [block, target], part, (x, carrier), turn);
-            let period = block.layout.period();
-            let copies = carrier.filter(|_| part == QUERY).map_or(1, |carrier| carrier.period() / period);
-            let normed = g.apply(Op::Products(sum_rotations(period as isize, copies)), &[turned, factor]);
-            self.add_bias(g, target, part, normed, turn)
-        })
+        [(QUERY, block), (KEY, block.as_token_block()), (VALUE, block.as_token_block())].map(
+            |(part, target)| {
+                // Masks go on before the factor, which is still being computed, so they add no depth.
+                let ((x, factor), turn) = (parts[part], turn.filter(|_| part != VALUE));
+                let turned = self.turn(g, [block, target], part, (x, carrier), turn);
+                let period = block.layout.period();
+                let copies = carrier.filter(|_| part == QUERY).map_or(1, |carrier| carrier.period() / period);
+                let normed = g.apply(Op::Products(sum_rotations(period as isize, copies)), &[turned, factor]);
+                self.add_bias(g, target, part, normed, turn)
+            },
+        )
     }
 
     /// A part's norm at position 0, and at the other positions of the pass that `block` is in. A pass has one series.
@@ -304,12 +307,15 @@ impl QkvProjection {
             // Where the first entry's source lies in a period of the carrier, and the stripe that it must reach.
             let source = (part * period) as isize + step;
             let stripe = if part == QUERY { 0 } else { packing.first + packing.layout.gap };
-            let to_stripe = |own: &Carrier| (source - (stripe * period) as isize).rem_euclid(own.period() as isize);
+            let to_stripe =
+                |own: &Carrier| (source - (stripe * period) as isize).rem_euclid(own.period() as isize);
             let step = carrier.map_or(step, to_stripe);
             let x = if step == 0 { x } else { g.apply(Op::Rotate(step), &[x]) };
 
             let (turning, lengths) = (turning.clone(), carrier.map(|carrier| carrier.lengths().clone()));
-            let length = move |entry: usize| lengths.as_ref().map_or(1.0, |all| all[entry.wrapping_add_signed(source)]);
+            let length = move |entry: usize| {
+                lengths.as_ref().map_or(1.0, |all| all[entry.wrapping_add_signed(source)])
+            };
             let at = move |position, entry| {
                 if entries.contains(&entry) { turning(position, entry)[side] * length(entry) } else { 0.0 }
             };

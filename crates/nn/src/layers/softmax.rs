@@ -189,7 +189,8 @@ impl Softmax {
         let second = Interval::new(second.low * totals.low.powi(2), second.high * totals.high.powi(2));
         let fringe = (totals.high / totals.low).powi(2).min(WIDEST_FRINGE);
         let sharpening = Sharpening::with_fringe(&[&[second], rest].concat(), self.precision.total, fringe);
-        let result = Interval::new(totals.low * sharpening.input_factor, totals.high * sharpening.input_factor);
+        let result =
+            Interval::new(totals.low * sharpening.input_factor, totals.high * sharpening.input_factor);
         (totals.high <= WIDEST_WAVE_TOTALS * totals.low).then(|| Recipe {
             exponential: Arc::new(self.exponential.clone()),
             first_sum,
@@ -211,7 +212,8 @@ impl Softmax {
 /// The target and the function of a round that takes a sum of squares in `sum`, and leaves a sum in `result`.
 fn table(sum: Interval, result: Interval, is_last: bool) -> (f64, Arc<Tabulated>) {
     let (target, tolerance) = (result.middle(), (result.high / result.low).ln() / 4.0 / TABLE_MARGIN);
-    let tolerance = if is_last { tolerance } else { tolerance.clamp(LOOSE_TOLERANCE.low, LOOSE_TOLERANCE.high) };
+    let tolerance =
+        if is_last { tolerance } else { tolerance.clamp(LOOSE_TOLERANCE.low, LOOSE_TOLERANCE.high) };
     let sums = Interval::new(sum.low * HARMLESS_SHORTFALL, sum.high);
     (target, Tabulated::new("1/sqrt(x)", move |sum| (target / sum).sqrt(), sums, tolerance))
 }
@@ -225,7 +227,8 @@ impl Recipe {
     /// The probabilities, in the same slots as the `inputs` of each set. Those hold the scores as [`ScoreRange::slope`] maps
     /// them. All sets share their bootstraps.
     pub fn apply(&self, g: &mut Graph, inputs: &[Vec<Value>], sets: &[Entries]) -> Vec<Vec<Value>> {
-        let Self { exponential, sharpening, tables, precision: Precision { prescales, total, .. }, .. } = self;
+        let Self { exponential, sharpening, tables, precision: Precision { prescales, total, .. }, .. } =
+            self;
         let mut y = exponentiate(g, exponential, self.first_sum.middle().sqrt(), inputs, sets);
         if let Some(round) = &self.wave_round {
             let by_table = |g: &mut Graph| {

@@ -35,7 +35,8 @@ impl WaveRound {
     /// For sums of squares in `sums`, of scores that lie in the first `columns` columns of one group.
     pub fn new(layout: Layout, columns: usize, sums: Interval) -> Option<Self> {
         let room = layout.head_dim.checked_sub(columns)? * layout.tokens_per_block();
-        let cosines = Cosines::of_at_most(room, HEADROOM * sums.high / sums.low).filter(|_| room >= FEWEST_WAVES)?;
+        let cosines =
+            Cosines::of_at_most(room, HEADROOM * sums.high / sums.low).filter(|_| room >= FEWEST_WAVES)?;
         Some(Self { layout, columns, low: sums.low, cosines, coefficients: Arc::default() })
     }
 
@@ -67,8 +68,12 @@ impl WaveRound {
                 slots.fill(wave_of(row).and_then(|wave| coefficients.get(wave)).map_or(0.0, |c| c * unit));
             }
         });
-        let factor = g.apply(Op::MultiplyPlaintext(weights, sum_rotations(heads as isize, slots / heads)), &[vector]);
-        let y = g.multiply_plaintext(vector, Plaintext::mask(1.0, move |slot| wave_of(slot >> heads.ilog2()).is_none()));
+        let factor =
+            g.apply(Op::MultiplyPlaintext(weights, sum_rotations(heads as isize, slots / heads)), &[vector]);
+        let y = g.multiply_plaintext(
+            vector,
+            Plaintext::mask(1.0, move |slot| wave_of(slot >> heads.ilog2()).is_none()),
+        );
         let root = g.multiply(y, factor);
         g.multiply(root, root)
     }

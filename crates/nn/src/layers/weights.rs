@@ -73,7 +73,13 @@ impl InputProjection {
     }
 
     /// The one piece of a decode pass, where this is matrix number `matrix` of a carrier.
-    pub fn apply_carried(&self, g: &mut Graph, packing: PackingLayout, carried: Carried, matrix: usize) -> Value {
+    pub fn apply_carried(
+        &self,
+        g: &mut Graph,
+        packing: PackingLayout,
+        carried: Carried,
+        matrix: usize,
+    ) -> Value {
         let product = vec![carried.product(g, matrix)];
         finish(g, packing, Some(carried.factor), product, packing.period(self.weights.columns), &self.bias)[0]
     }

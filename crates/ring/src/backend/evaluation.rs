@@ -31,6 +31,7 @@ impl Substitutes<'_> {
             Source::Scalar(scalar) => return Placed::Scalar(scalar),
             Source::Poly(poly) => find(&self.copies, poly).unwrap_or(poly),
             Source::ModUp(mod_up) => find(&self.mod_ups, mod_up).expect("every ModUp was evaluated"),
+            Source::CompactPoly(poly) => &poly.wide,
             Source::Inner(index) => &self.inner[index],
         };
         Placed::Poly(poly, factor.rotation)

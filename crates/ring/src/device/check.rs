@@ -139,12 +139,20 @@ fn encoding_of_weights(ring: &Ring, _: &[Poly; 3]) -> Vec<Poly> {
         Diagonal { row: along, column: across, first_column: 32, width: 32, vacant: 2 },
     ];
     let diagonals = [[first, second.emptied()], [second, first]];
+    let all_gains: Vec<f32> = (0..columns).map(|_| generator.random_range(0.5..2.0)).collect();
+    // The shortest period goes without gains.
+    let gains = |period: usize| (period > SHORTEST_PERIOD).then_some(&all_gains[..]);
     let encode = |period: usize| match ring.device() {
         Some(device) => {
-            ring.diagonals(&DeviceMatrix::new(device, rows, columns, &weights), &diagonals, period, scale)
+            let matrix = DeviceMatrix::new(device, rows, columns, &weights).with_gains(device, gains(period));
+            ring.diagonals(&matrix, &diagonals, period, scale)
         }
         None => Vec::from(diagonals.map(|parts| {
-            let at = |slot| parts.map(|part| part.weight(slot, columns, &weights));
+            let gains = gains(period).map_or(vec![1.0; weights.len()], |gains| gains.repeat(rows));
+            let weight = |part: Diagonal, slot| {
+                part.weight(slot, columns, &weights) * part.weight(slot, columns, &gains)
+            };
+            let at = |slot| parts.map(|part| weight(part, slot));
             ring.plaintext(period, (0..period).map(at).map(|[re, im]| Complex::new(re, im)), scale)
         })),
     };

@@ -51,6 +51,13 @@ fn prefetch_ahead<V: Simd>(strip: &[f64]) {
     }
 }
 
+/// A whole limb in six bytes for each residue, as [`Simd::widen`] takes them.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct NarrowLimb<'a> {
+    pub high: &'a [[i32; 8]],
+    pub low: &'a [[u16; 8]],
+}
+
 /// An exact sum of products of reduced values, whose first factors sum to under 2^52 in magnitude.
 ///
 /// Each product is split into a multiple of 2^50 and a rest of at most 2^49, and each kind is summed on its
@@ -87,6 +94,8 @@ pub(crate) struct Dot<'a> {
     /// The position in the operands of the first value of `out`.
     pub start: usize,
     pub terms: &'a [[Operand<'a>; 2]],
+    /// More products, whose second factors are whole limbs in fewer bytes.
+    pub narrow: &'a [(Operand<'a>, NarrowLimb<'a>)],
     pub accumulates: bool,
     pub prime: u64,
 }
@@ -108,6 +117,17 @@ impl Loop for Dot<'_> {
                 let (a, b) = (a.strip::<V>(position), b.strip::<V>(position));
                 for line in 0..V::UNROLL {
                     sums[line].add_product(V::load(&a[line]), V::load(&b[line]));
+                }
+            }
+            for (a, b) in self.narrow {
+                let (a, lines) = (a.strip::<V>(position), position / 8..position / 8 + V::UNROLL);
+                let (high, low) = (&b.high[lines.clone()], &b.low[lines]);
+                V::prefetch(low.as_ptr().cast::<f64>().wrapping_add(LOOKAHEAD / 2));
+                for line in (0..V::UNROLL).step_by(2) {
+                    V::prefetch(high[line].as_ptr().cast::<f64>().wrapping_add(LOOKAHEAD));
+                }
+                for line in 0..V::UNROLL {
+                    sums[line].add_product(V::load(&a[line]), V::widen(&high[line], &low[line]));
                 }
             }
             for line in 0..V::UNROLL {

@@ -5,6 +5,8 @@
 mod dot;
 mod external;
 mod field;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod shapes;
 mod simd;
 mod transform;
@@ -13,7 +15,7 @@ mod x86;
 
 use std::sync::LazyLock;
 
-pub(crate) use dot::{Conversion, Convert, Dot, GROUP, MOST_SHARES, Operand, STRIP, SwapPairs};
+pub(crate) use dot::{Conversion, Convert, Dot, GROUP, MOST_SHARES, NarrowLimb, Operand, STRIP, SwapPairs};
 pub(crate) use external::{ExternalProduct, TopDigit};
 use simd::{Portable, Simd};
 pub(crate) use transform::{Encode, Forward, Inverse, LEAF, transpose_leaves};
@@ -37,6 +39,8 @@ enum Instructions {
     Avx512(x86::HasAvx512),
     #[cfg(target_arch = "x86_64")]
     Avx2(x86::HasAvx2),
+    #[cfg(target_arch = "aarch64")]
+    Neon,
     Portable,
 }
 
@@ -48,6 +52,8 @@ impl Kernel {
             x86::HasAvx512::detect().map(Instructions::Avx512),
             #[cfg(target_arch = "x86_64")]
             x86::HasAvx2::detect().map(Instructions::Avx2),
+            #[cfg(target_arch = "aarch64")]
+            Some(Instructions::Neon),
             Some(Instructions::Portable),
         ];
         detected.into_iter().flatten().map(Kernel).collect()
@@ -63,13 +69,15 @@ impl Kernel {
         *SELECTED
     }
 
-    /// `avx512`, `avx2` or `portable`.
+    /// `avx512`, `avx2`, `neon` or `portable`.
     pub fn name(self) -> &'static str {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
             Instructions::Avx512(_) => "avx512",
             #[cfg(target_arch = "x86_64")]
             Instructions::Avx2(_) => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Instructions::Neon => "neon",
             Instructions::Portable => "portable",
         }
     }
@@ -81,6 +89,8 @@ impl Kernel {
             Instructions::Avx512(proof) => proof.run(call),
             #[cfg(target_arch = "x86_64")]
             Instructions::Avx2(proof) => proof.run(call),
+            #[cfg(target_arch = "aarch64")]
+            Instructions::Neon => call.run::<neon::Neon>(),
             Instructions::Portable => call.run::<Portable>(),
         }
     }

@@ -22,7 +22,7 @@ shaped! {
         targets: call.targets.len(),
         ..Shape::of(Kind::Convert, call.shares[0].0.len())
     };
-    Dot<'_>: |call| Shape { inputs: call.terms.len(), ..Shape::of(Kind::Dot, call.out.len()) };
+    Dot<'_>: |call| Shape { inputs: call.terms.len() + call.narrow.len(), ..Shape::of(Kind::Dot, call.out.len()) };
     Encode<'_>: |call| Shape::of(Kind::Encode, call.values.len());
     SwapPairs<'_>: |call| Shape::of(Kind::Conjugate, call.out.len());
     TopDigit<'_>: |call| Shape::of(Kind::TopDigit, call.out.len());

@@ -5,12 +5,20 @@ use std::array::from_fn;
 /// The memory of one vector.
 pub(crate) type Line = [f64; 8];
 
+/// What [`Simd::widen`] multiplies the leading parts by.
+pub(super) const HIGH_WEIGHT: f64 = 65536.0;
+
 pub(crate) trait Simd: Copy {
     /// How many independent sums fit the registers: 1, 2 or 4.
     const UNROLL: usize;
 
     fn splat(value: f64) -> Self;
     fn load(line: &Line) -> Self;
+    /// The integers that have these leading four bytes, and these last two.
+    #[inline(always)]
+    fn widen(high: &[i32; 8], low: &[u16; 8]) -> Self {
+        Self::load(&high.map(f64::from)).mul_add(Self::splat(HIGH_WEIGHT), Self::load(&low.map(f64::from)))
+    }
     fn store(self, line: &mut Line);
     fn add(self, other: Self) -> Self;
     fn sub(self, other: Self) -> Self;

@@ -175,7 +175,11 @@ fn forward_leaf<V: Simd, const LAZY: bool>(field: Residues<V>, mut rows: [V; 8],
 
 /// Unless it is `LAZY`, takes values up to `2.9·q` and gives values up to `2.4·q`. The `LAST` gives reduced ones.
 #[inline(always)]
-fn forward_pass<V: Simd, const LAZY: bool, const LAST: bool>(field: Residues<V>, block: &mut [Line], table: &[Line]) {
+fn forward_pass<V: Simd, const LAZY: bool, const LAST: bool>(
+    field: Residues<V>,
+    block: &mut [Line],
+    table: &[Line],
+) {
     let quarter = block.len() / 4;
     let [inner, outer_low, outer_high] = pass_twiddles(table, quarter);
     let [a, b, c, d] = quarters(block);
@@ -204,7 +208,13 @@ fn forward_pass<V: Simd, const LAZY: bool, const LAST: bool>(field: Residues<V>,
 /// Runs every inverse pass whose block begins at line `start`. Residues stay within `q`. The first pass reads the
 /// `source`, if there is one, which spares copying that.
 #[inline(always)]
-fn inverse_passes<V: Simd>(field: impl Field<V>, lines: &mut [Line], start: usize, table: &[Line], mut source: Option<&[Line]>) {
+fn inverse_passes<V: Simd>(
+    field: impl Field<V>,
+    lines: &mut [Line],
+    start: usize,
+    table: &[Line],
+    mut source: Option<&[Line]>,
+) {
     let mut size = lines.len();
     if size.ilog2().is_multiple_of(2) {
         size /= 2;
@@ -247,13 +257,19 @@ fn inverse_passes<V: Simd>(field: impl Field<V>, lines: &mut [Line], start: usiz
                 }
                 let read = match source {
                     Some(source) => {
-                        let read = [&source[i], &source[quarter + i], &source[2 * quarter + i], &source[3 * quarter + i]];
+                        let read = [
+                            &source[i],
+                            &source[quarter + i],
+                            &source[2 * quarter + i],
+                            &source[3 * quarter + i],
+                        ];
                         prefetch_pass::<V, _>(read);
                         read
                     }
                     None => [&a[i], &b[i], &c[i], &d[i]],
                 };
-                let (z0, z1, z2, z3) = (V::load(read[0]), V::load(read[1]), V::load(read[2]), V::load(read[3]));
+                let (z0, z1, z2, z3) =
+                    (V::load(read[0]), V::load(read[1]), V::load(read[2]), V::load(read[3]));
                 let (y0, y2) = (z0.add(z2), field.divide(z0.sub(z2), V::load(&outer_low[i])));
                 let (y1, y3) = (z1.add(z3), field.divide(z1.sub(z3), V::load(&outer_high[i])));
                 let twiddle = V::load(&inner[i]);

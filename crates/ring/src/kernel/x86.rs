@@ -7,7 +7,7 @@
 use std::arch::x86_64::*;
 
 use super::Loop;
-use super::simd::{Line, Simd};
+use super::simd::{HIGH_WEIGHT, Line, Simd};
 
 macro_rules! proof {
     ($name:ident, $vector:ty, $($feature:tt),+) => {
@@ -40,7 +40,7 @@ macro_rules! intrinsics {
         #[inline(always)]
         fn $name($($parameter)*) $(-> $result)? {
             // SAFETY: the CPU has the instructions (see the module's note). Loads and stores are
-            // unaligned and stay within a `Line`, and a prefetch accesses nothing.
+            // unaligned and stay within their line, and a prefetch accesses nothing.
             unsafe { $body }
         }
     )*};
@@ -66,6 +66,12 @@ impl Simd for Avx512 {
         fn evens(self) -> Self { Self(_mm512_permute_pd::<0x00>(self.0)) }
         fn odds(self) -> Self { Self(_mm512_permute_pd::<0xff>(self.0)) }
         fn prefetch(address: *const f64) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+
+        fn widen(high: &[i32; 8], low: &[u16; 8]) -> Self {
+            let high = _mm512_cvtepi32_pd(_mm256_loadu_si256(high.as_ptr().cast()));
+            let low = _mm512_cvtepi32_pd(_mm256_cvtepu16_epi32(_mm_loadu_si128(low.as_ptr().cast())));
+            Self(high).mul_add(Self::splat(HIGH_WEIGHT), Self(low))
+        }
 
         fn transpose(rows: [Self; 8]) -> [Self; 8] {
             let (mut pairs, mut quads, mut columns) = (rows, rows, rows);
@@ -113,6 +119,16 @@ impl Simd for Avx2 {
 
         fn load(line: &Line) -> Self {
             Self([_mm256_loadu_pd(line.as_ptr()), _mm256_loadu_pd(line.as_ptr().add(4))])
+        }
+
+        fn widen(high: &[i32; 8], low: &[u16; 8]) -> Self {
+            let (mut leading, mut rest) = (Self::splat(0.0), Self::splat(0.0));
+            for half in 0..2 {
+                leading.0[half] = _mm256_cvtepi32_pd(_mm_loadu_si128(high[4 * half..].as_ptr().cast()));
+                let words = _mm_loadl_epi64(low[4 * half..].as_ptr().cast());
+                rest.0[half] = _mm256_cvtepi32_pd(_mm_cvtepu16_epi32(words));
+            }
+            leading.mul_add(Self::splat(HIGH_WEIGHT), rest)
         }
 
         fn store(self, line: &mut Line) {

@@ -39,7 +39,7 @@ pub(super) fn submit(call: &mut Call) -> Reply {
         require_offered(offer, &header)?;
         store.foresee(&NewJob { idempotency_key, ..NewJob::new(id, owner, &header) })?;
         let context = offer.context(&request.job().stamp.public);
- request.each_ciphertext(context, drop)?;
+        request.each_ciphertext(context, drop)?;
         Ok::<_, Refusal>(header)
     };
     let header = check().map_err(|refusal| spool.failure.take().unwrap_or(refusal))?;

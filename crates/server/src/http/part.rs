@@ -161,7 +161,7 @@ impl<'a> Part<'a> {
             Reader::new(&self.file, NAME).and_then(EvaluationKeysReader::new).map_err(Loss::of_content)?;
         let key_id = keys.stamp().key_id.to_string();
         let context = call.shared.offer.context(&keys.stamp().public);
- keys.check(context).map_err(Loss::of_content)?;
+        keys.check(context).map_err(Loss::of_content)?;
         self.file.rewind()?;
         let digest = blake3::Hasher::new().update_reader(&self.file)?.finalize().to_hex();
         self.file.sync_all()?;

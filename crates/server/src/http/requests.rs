@@ -45,7 +45,7 @@ fn queue(call: &Call, upload: &Upload, id: &str) -> Result<(), Refusal> {
     let job = NewJob::new(id, &call.owner, &header);
     call.shared.store.foresee(&job)?;
     let context = call.shared.offer.context(&request.job().stamp.public);
- request.each_ciphertext(context, drop)?;
+    request.each_ciphertext(context, drop)?;
     file.rewind()?;
     let digest = blake3::Hasher::new().update_reader(&file)?.finalize().to_hex();
     let job = NewJob { cache_bytes: jobs::cache_bytes(&call.shared.offer, &header)?, ..job };

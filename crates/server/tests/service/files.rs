@@ -15,7 +15,7 @@ pub static KEYS: LazyLock<Vec<u8>> = LazyLock::new(|| keys(&stamp(1)));
 
 pub fn public_params() -> PublicParams {
     PublicParams {
-        preset: Preset::by_name("insecure-test").unwrap(),
+        preset: Preset::by_stored_name("insecure-test").unwrap(),
         secure: false,
         model_name: "words".into(),
         model_digest: Hex([7; 32]),
