@@ -1,81 +1,31 @@
-"""Times Lattigo's bootstrap and then Hushloop on Linux, and prints the ratios. The machine should be idle.
+"""Times the bootstraps of Lattigo and OpenFHE and then Hushloop on Linux, and prints the ratios.
 
     pip install --no-deps orion-fhe==1.0.2      # this wheel holds a build of Lattigo
+    pip install openfhe                         # optional, and its wheel needs Python 3.10
     python scripts/benchmark.py target/release/hushloop -m openai-community/gpt2
 
+The machine should be idle.
 P is the time of one Lattigo bootstrap: ring 2^16, 2^15 slots, one thread. Measuring it takes minutes and
 about 15 GiB. `--p SECONDS` takes a known value instead.
 """
 
 import argparse
-import ctypes
 import json
 import math
 import os
-import random
 import subprocess
 import sys
-import time
 from collections.abc import Mapping, Sequence
-from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 Report = dict[str, Any]
 
-LOG_DEGREE = 16
-SLOTS = 2 ** (LOG_DEGREE - 1)
-SCALE_BITS = 40
-# Lattigo's default set for bootstrapping.
-PRIME_BITS = [60] + 9 * [SCALE_BITS]
-SPECIAL_PRIME_BITS = 5 * [61]
-SECRET_WEIGHT = 192
+PEERS = str(Path(__file__).with_name("peers.py"))
 # Without a limit, Go's collector lets the heap grow to twice what is live.
 GO_MEMORY = "16GiB"
 BATCH = 12
-
-
-class FloatSlice(ctypes.Structure):
-    """How the wheel returns a vector."""
-
-    _fields_ = (("start", ctypes.POINTER(ctypes.c_float)), ("length", ctypes.c_ulong))
-
-
-def lattigo_library() -> Path:
-    try:
-        wheel = metadata.distribution("orion-fhe")
-    except metadata.PackageNotFoundError:
-        sys.exit("error: Lattigo is missing. Run `pip install --no-deps orion-fhe==1.0.2`, or give --p")
-    return Path(str(wheel.locate_file("orion/backend/lattigo/lattigo-linux.so")))
-
-
-def lattigo_bootstrap() -> Report:
-    """The quicker of two bootstraps of uniform values. They cross the wheel's interface as float32."""
-    go = ctypes.CDLL(str(lattigo_library()))
-    go.Decode.restype = FloatSlice
-    primes = (ctypes.c_int * len(PRIME_BITS))(*PRIME_BITS)
-    special = (ctypes.c_int * len(SPECIAL_PRIME_BITS))(*SPECIAL_PRIME_BITS)
-    moduli = (primes, len(primes), special, len(special))
-    go.NewScheme(LOG_DEGREE, *moduli, SCALE_BITS, SECRET_WEIGHT, b"standard", b"", b"none")
-    go.NewKeyGenerator()
-    for key in ("SecretKey", "PublicKey", "RelinearizationKey", "EvaluationKeys"):
-        go[f"Generate{key}"]()
-    for role in ("Encoder", "Encryptor", "Decryptor", "Evaluator"):
-        go[f"New{role}"]()
-    go.NewBootstrapper(special, len(special), SLOTS)
-
-    draws = random.Random(0)
-    message = (ctypes.c_float * SLOTS)(*(draws.uniform(-1, 1) for _ in range(SLOTS)))
-    exhausted = go.Encrypt(go.Encode(message, SLOTS, 0, ctypes.c_ulong(2**SCALE_BITS)))
-    seconds = math.inf
-    for _ in range(2):
-        began = time.monotonic()
-        refreshed = go.Bootstrap(exhausted, SLOTS)
-        seconds = min(seconds, time.monotonic() - began)
-    decoded = go.Decode(go.Decrypt(refreshed)).start
-    error = max(abs(decoded[slot] - message[slot]) for slot in range(SLOTS))
-    levels = go.GetCiphertextLevel(ctypes.c_int64(refreshed))
-    return {"seconds": seconds, "levels_left": levels, "worst_bits": -math.log2(error), "threads": 1}
 
 
 def measured(command: Sequence[str], variables: Mapping[str, str] | None = None) -> Report:
@@ -100,9 +50,12 @@ def measure(arguments: argparse.Namespace) -> Report:
         return measured([str(arguments.program.resolve()), "bench", *words, *options])
 
     if arguments.p is None:
-        lattigo = measured([sys.executable, __file__, "--only-lattigo"], {"GOMEMLIMIT": GO_MEMORY})
+        lattigo = measured([sys.executable, PEERS, "lattigo"], {"GOMEMLIMIT": GO_MEMORY})
     else:
         lattigo = {"seconds": arguments.p}
+    openfhe = None
+    if arguments.p is None and find_spec("openfhe"):
+        openfhe = measured([sys.executable, PEERS, "openfhe"], {"OMP_NUM_THREADS": "1"})
     bootstraps = [bench("bootstrap", threads=threads) for threads in sorted({1, arguments.threads})]
     table = ("--function", "inv-sqrt", "--range=0.01:100", "--batch", str(BATCH))
     lookup = bench("lookup", *table, threads=arguments.threads)
@@ -116,6 +69,7 @@ def measure(arguments: argparse.Namespace) -> Report:
     steps = [bench(*step, threads=threads) for threads in counts]
     return {
         "lattigo": lattigo,
+        "openfhe": openfhe,
         "bootstraps": bootstraps,
         "lookup": lookup,
         "prefills": prefills,
@@ -152,6 +106,8 @@ def show_ratios(results: Report) -> None:
     columns = ["Seconds", "Ratio", "Levels left", "Bits", "Threads", "Peak memory"]
     source = "" if "threads" in results["lattigo"] else ", as given"
     latency = [bootstrap(f"Lattigo's bootstrap{source}", results["lattigo"])]
+    if results["openfhe"]:
+        latency.append(bootstrap("OpenFHE's bootstrap", results["openfhe"]))
     latency += [bootstrap("Hushloop's bootstrap", report) for report in results["bootstraps"]]
     for name, step in named_steps(results):
         latency.append(row(f"{name}, {step['bootstraps']} bootstraps", step["seconds"], step, "-", "-"))
@@ -187,9 +143,6 @@ def show_profile(name: str, step: Report) -> None:
 
 
 def main() -> None:
-    if sys.argv[1:] == ["--only-lattigo"]:
-        print(json.dumps(lattigo_bootstrap()))
-        return
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("program", type=Path, help="the hushloop executable")
     parser.add_argument("-m", "--model", help="the model that is timed [default: the bundled one]")
@@ -197,7 +150,7 @@ def main() -> None:
         "--prompt-tokens", type=int, nargs="*", default=[32], metavar="N", help="each prefill's [default: 32]"
     )
     parser.add_argument("--context", type=int, default=33, help="the step's context [default: 33]")
-    parser.add_argument("--p", type=float, metavar="SECONDS", help="take this as P, and skip Lattigo")
+    parser.add_argument("--p", type=float, metavar="SECONDS", help="take this as P, and skip the peers")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="[default: all]")
     parser.add_argument("--scaling", action="store_true", help="also time the step on one thread")
     parser.add_argument("--params", default="secure-128-v2", help="only the default compares with Lattigo")

@@ -26,7 +26,7 @@ static CONTEXT: LazyLock<Arc<Context>> =
     LazyLock::new(|| Context::new(Preset::by_name("insecure-test").unwrap()));
 
 fn public_params() -> Value {
-    json!({ "preset": "insecure-test", "secure": false, "model_name": "words", "model_digest": "07".repeat(32),
+    json!({ "preset": CONTEXT.preset().stored_name(), "secure": false, "model_name": "words", "model_digest": "07".repeat(32),
             "vocabulary": 100, "context": 8 })
 }
 

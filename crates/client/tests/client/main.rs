@@ -22,7 +22,7 @@ const VOCABULARY: usize = 3000;
 const CONTEXT: usize = 8;
 
 fn preset() -> &'static Preset {
-    Preset::by_name("insecure-test").unwrap()
+    Preset::by_stored_name("insecure-test").unwrap()
 }
 
 /// A manifest whose tokens are words, named after their ids.
