@@ -260,6 +260,17 @@ def test_only_a_local_program_with_the_key_is_answered(proxy):
     assert second.returncode == 1 and b"another proxy" in second.stderr
 
 
+def test_keys_of_an_earlier_preset_need_no_option(tmp_path):
+    shutil.copytree(ROOT / "crates/hushloop/tests/fixtures/released", tmp_path / "keys")
+    with (
+        serve(tmp_path) as server,
+        Process(tmp_path, "proxy", "--server", server.url, "--keys", "keys") as proxy,
+    ):
+        client = openai.OpenAI(base_url=proxy.about["base_url"], api_key=proxy.about["api_key"])
+        reply = client.completions.create(model="bundled", prompt="O", max_tokens=1)
+        assert reply.choices[0].text == hushloop.generate("O", tokens=1, mode="plain").text
+
+
 def test_out_of_range_is_an_error_and_a_stored_folder_goes_on(tmp_path, monkeypatch):
     monkeypatch.setenv("HUSHLOOP_CACHE", str(tmp_path / "cache"))
     subprocess.run([*PROGRAM, "calibrate", "--margin=0.53", "--context=64", "--start-token"], check=True)

@@ -64,9 +64,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let matrix = Diagonals { outputs: 2, step: 1, count: 1, period: values.len(), fill: &fill };
         let product = || evaluator.matrix_product(&Vec::from_iter(&inputs), &matrix, &[]);
         let plain = milliseconds(2, product) / 64.0;
-        let matrix = Diagonals { outputs: 1, step: 1, count: 1024, period: values.len() / 32, fill: &fill };
-        let periodic =
-            (milliseconds(1, || evaluator.matrix_product(&[&b], &matrix, &[])) - 64.0 * rotation) / 1024.0;
+        let matrix = Diagonals { period: values.len() / 32, ..matrix };
+        let product = || evaluator.matrix_product(&Vec::from_iter(&inputs), &matrix, &[]);
+        let periodic = milliseconds(2, product) / 64.0;
         let single = milliseconds(1, || evaluator.bootstrap(&[(&low, 1)], level));
         let pair = milliseconds(1, || evaluator.bootstrap(&[(&low, 1), (&low, 1)], level));
         [rotation, multiplication, plain, periodic, single, pair]

@@ -65,8 +65,9 @@ fn expect_waves(p: &Party, stride: usize) {
     let (prescale, rows) = (4, p.preset.slots() / stride);
     let source = p.encrypt(&Vec::from_iter(p.random(3).iter().map(|x| x / (rows as f64).sqrt())), 0);
     let (given, x) = (p.secret.decrypt(&source), p.random(4));
-    let x = p.slots(|slot| if slot / stride % 2 == 0 { x[slot] } else { 0.0 });
-    let of_row = |row: usize| if row % 2 == 0 { [0.0; 2] } else { [3e3 * row as f64 / rows as f64, 0.3] };
+    let x = p.slots(|slot| if (slot / stride).is_multiple_of(2) { x[slot] } else { 0.0 });
+    let of_row =
+        |row: usize| if row.is_multiple_of(2) { [0.0; 2] } else { [3e3 * row as f64 / rows as f64, 0.3] };
     let waves = Waves { source: &source, stride, of_row: &of_row };
     let found = p.secret.decrypt(&p.evaluator.bootstrap_with_waves((&p.encrypt(&x, 2), prescale), waves, 3));
 

@@ -120,7 +120,8 @@ impl Client {
         Self::of(KeyFolder(folder).secret(passphrase)?, manifest, folder)
     }
 
-    fn of(mut secret: Secret, manifest: Manifest, folder: &Path) -> Result<Self, ClientError> {
+    fn of(mut secret: Secret, mut manifest: Manifest, folder: &Path) -> Result<Self, ClientError> {
+        manifest.header.public.settle_on(secret.stamp.public.preset);
         let same = secret.stamp.public.require_suited(&manifest.header.public);
         same.map_err(|mismatch| ClientError::ForeignManifest(folder.into(), mismatch))?;
         // Keys serve any context.

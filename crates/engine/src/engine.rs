@@ -42,10 +42,11 @@ impl Engine {
         options.accept(preset, name)?;
         require_model(model, &stamp.public)?;
         let with_tables = options.settings_for(&stamp.public)?.schemes != Schemes::Ckks;
-        let bytes = preset.evaluator_bytes() + if with_tables { preset.lut_evaluator_bytes() } else { 0 };
+        let tables = if with_tables { preset.lut_evaluator_bytes() } else { 0 };
+        let (bytes, pool) = (preset.evaluator_bytes() + tables, preset.device_evaluator_bytes() + tables);
         let opened = options.device.opened()?;
-        memory::require(Residence::of(opened.as_ref()).host_bytes(bytes, bytes))?;
-        let device = DeviceContext::new(&Context::new(preset), opened.as_ref(), bytes, on_event)?;
+        memory::require(Residence::of(opened.as_ref()).host_bytes(bytes, pool))?;
+        let device = DeviceContext::new(&Context::new(preset), opened.as_ref(), pool, on_event)?;
         let evaluators =
             keys.load(&device.context, with_tables, &mut Stage::KeyLoading.reporter(on_event))?;
         Ok(Self::new(model, options, stamp, device, evaluators))

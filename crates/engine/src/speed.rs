@@ -11,7 +11,7 @@ use cpu_time::ProcessTime;
 use hushloop_params::{Cost, Preset};
 use hushloop_plan::THREAD_SCALING;
 use hushloop_ring::device::{Device, DeviceError};
-use hushloop_ring::{Complex, Factor, Kernel, ModUp, Poly, Ring, Sum};
+use hushloop_ring::{CompactPoly, Complex, Factor, Kernel, ModUp, Poly, Ring, Sum};
 use rayon::prelude::*;
 
 /// Rounds go on for this long, or until there are enough of them.
@@ -97,7 +97,7 @@ struct Sample {
     ring: Ring,
     ciphertext: [Poly; 2],
     /// The primes of each digit, and its part of the key.
-    key: Vec<(Vec<usize>, [Poly; 2])>,
+    key: Vec<(Vec<usize>, [CompactPoly; 2])>,
     diagonal: Vec<f64>,
     scale: f64,
     /// The primes of a ciphertext at the level of the product.
@@ -112,9 +112,10 @@ impl Sample {
         let basis: Vec<usize> = (0..chain.length_at(SWITCH_LEVEL)).collect();
         let extended: Vec<usize> = basis.iter().copied().chain(chain.special()).collect();
         let pair = |basis: &[usize]| [1, 2].map(|seed| ring.uniform(&[seed; _], basis));
+        let key_part = || pair(&extended).map(|part| ring.compact(&part));
         let key = (chain.digits().iter())
             .filter(|digit| digit.start < basis.len())
-            .map(|digit| ((digit.start..digit.end.min(basis.len())).collect(), pair(&extended)))
+            .map(|digit| ((digit.start..digit.end.min(basis.len())).collect(), key_part()))
             .collect();
         let diagonal = (0..preset.slots()).map(|slot| (slot as f64).sin()).collect();
         Self {

@@ -6,6 +6,8 @@
 
 use std::sync::Arc;
 
+use hushloop_approx::Interval;
+
 /// The first input's squares are summed, and the second input is bootstrapped. With `x` a slot of the second input and `s` the
 /// sum that this slot belongs to, the slot comes back as
 ///
@@ -20,6 +22,8 @@ pub struct Waves {
     pub of_row: Arc<dyn Fn(usize) -> [f64; 2] + Send + Sync>,
     /// The preset's message ratio over the pre-bootstrap scale, which must be a whole number.
     pub period: f64,
+    /// Where the sums must lie, unless a range check of their own says so.
+    pub sums: Option<Interval>,
 }
 
 impl Waves {

@@ -77,9 +77,10 @@ pub fn admit_bench(
     device: &Device,
     mut on_event: impl FnMut(Event),
 ) -> Result<Option<hushloop_ring::device::Device>, Error> {
-    let (opened, keys) = (device.opened()?, params.0.evaluator_bytes() + params.0.lut_evaluator_bytes());
-    opened.iter().try_for_each(|device| device.reserve(keys))?;
-    let memory_bytes = memory::require(Residence::of(opened.as_ref()).host_bytes(keys, keys))?;
+    let (opened, tables) = (device.opened()?, params.0.lut_evaluator_bytes());
+    let (keys, pool) = (params.0.evaluator_bytes() + tables, params.0.device_evaluator_bytes() + tables);
+    opened.iter().try_for_each(|device| device.reserve(pool))?;
+    let memory_bytes = memory::require(Residence::of(opened.as_ref()).host_bytes(keys, pool))?;
     on_event(Event::accepted(memory_bytes, key_bytes(params, true)));
     Ok(opened)
 }

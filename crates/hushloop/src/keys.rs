@@ -28,8 +28,7 @@ impl Client {
         mut on_event: impl FnMut(Event),
     ) -> Result<Self, Error> {
         let (path, folder) = (manifest.as_ref(), folder.as_ref());
-        let manifest = Manifest::read(Reader::open(path)?)?;
-        options.accept_manifest(&manifest, path)?;
+        let manifest = options.accept_offer(Manifest::read(Reader::open(path)?)?, path)?;
         // A manifest that was put into a new folder is no sign of an earlier key.
         if fs::canonicalize(folder.join(MANIFEST_FILE)).ok() != fs::canonicalize(path).ok() {
             KeyFolder(folder).require_secret_beside(&[MANIFEST_FILE])?;
@@ -45,8 +44,8 @@ impl Client {
         mut on_event: impl FnMut(Event),
     ) -> Result<Self, Error> {
         const NAME: &str = "the manifest";
-        let manifest = Manifest::read(Reader::new(manifest, NAME)?)?;
-        options.accept_manifest(&manifest, Path::new(NAME))?;
+        let manifest =
+            options.accept_offer(Manifest::read(Reader::new(manifest, NAME)?)?, Path::new(NAME))?;
         KeyFolder(folder.as_ref()).require_secret_beside(&[MANIFEST_FILE])?;
         Self::make_or_complete(manifest, folder.as_ref(), options, &mut on_event)
     }
@@ -101,7 +100,7 @@ impl Client {
     }
 
     /// The keys in `folder`, or new ones for the `offered` manifest, which `options` have
-    /// [accepted](Options::accept_manifest). Processes that ask at once all get the same keys.
+    /// [accepted](Options::accept_offer). Processes that ask at once all get the same keys.
     ///
     /// A folder that has a manifest keeps it, so a server cannot change the tokenizer later.
     pub(crate) fn open_or_make(

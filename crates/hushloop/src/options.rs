@@ -423,6 +423,12 @@ impl Options {
         Sampling::new(self.temperature, self.seed)
     }
 
+    /// [Accepts](Self::accept_manifest) an offer, at the named preset if that is an earlier one which the offer takes.
+    pub(crate) fn accept_offer(&self, mut offered: Manifest, file: &Path) -> Result<Manifest, Error> {
+        self.run.named_preset.into_iter().for_each(|named| offered.header.public.settle_on(named));
+        self.accept_manifest(&offered, file).map(|()| offered)
+    }
+
     /// Checks the preset of the manifest in `file`, and compares it with any model that is expected.
     pub(crate) fn accept_manifest(&self, manifest: &Manifest, file: &Path) -> Result<(), Error> {
         self.run.accept(manifest.header.public.preset, file.display())?;

@@ -58,6 +58,25 @@ impl Read for Counted<'_> {
     }
 }
 
+/// A device keeps a key in more bytes than the CPU does.
+#[test]
+#[cfg(feature = "opencl")]
+fn an_engine_reserves_a_device_for_its_keys_as_they_lie_there() {
+    let (parties, mut notices) = (Parties::new(), String::new());
+    let options = parties.options.clone().device(hushloop::Device::named("opencl").unwrap());
+    let on_event = |event: Event| {
+        if let Event::Notice(notice) = event {
+            notices += notice;
+        }
+    };
+    Engine::load(&parties.model, File::open(parties.path("eval.keys")).unwrap(), &options, on_event).unwrap();
+    let needed = hushloop_params::Preset::by_name("insecure-test").unwrap().device_evaluator_bytes();
+    assert!(
+        notices.contains(&format!("in {} of its memory", hushloop_base::units::bytes(needed))),
+        "{notices}"
+    );
+}
+
 #[test]
 fn a_loaded_engine_reads_no_keys_and_answers_as_run_does() {
     let (parties, read) = (Parties::new(), Cell::new(0));

@@ -15,16 +15,15 @@ const SECURE_128_V2: PresetLiteral = PresetLiteral {
     // In decode, attention's weights are copied to their channels at this level.
     right_rotation_level: 5,
     bootstrap: BootstrapParams { sparse_copies: 4, raising_keys: 16, ..SECURE_128_V1.bootstrap },
-    // Measured as for version 1, on an Intel Xeon with AVX-512.
+    // Measured as for version 1, on an AMD EPYC with AVX2.
     costs: CostTable {
-        rotation: &[5.13, 7.00, 8.64, 10.13, 12.72, 18.23, 27.29, 35.91, 39.11],
-        multiplication: &[7.46, 7.64, 9.29, 10.89, 14.49, 20.22, 31.51, 41.54, 45.39],
-        plain_product: &[1.252, 1.350, 1.534, 1.779, 2.414, 2.602, 4.599, 5.099, 5.849],
-        bootstrap: &[851., 921., 929., 986., 1112., 1343., 1760., 1959., 2115.],
-        bootstrap_pair: &[1133., 1192., 1323., 1508., 1567., 1972., 2815., 2850., 2916.],
-        // These are projected from version 1's, by the ratio of the two machines' rotations.
-        blind_rotation_seconds: 0.066,
-        scheme_switch_seconds: 0.007,
+        rotation: &[4.92, 6.82, 8.74, 10.78, 13.64, 18.37, 29.25, 36.02, 42.46],
+        multiplication: &[7.24, 7.34, 9.38, 11.56, 14.70, 19.70, 31.94, 38.97, 46.11],
+        plain_product: &[1.203, 1.224, 1.473, 1.744, 2.259, 2.553, 4.353, 4.583, 5.350],
+        bootstrap: &[768., 808., 875., 950., 1058., 1219., 1619., 1677., 1841.],
+        bootstrap_pair: &[1005., 1075., 1172., 1286., 1443., 1693., 2284., 2367., 2631.],
+        blind_rotation_seconds: 0.062,
+        scheme_switch_seconds: 0.006,
         ..SECURE_128_V1.costs
     },
     ..SECURE_128_V1

@@ -75,10 +75,18 @@ impl PublicParams {
         ciphertexts as u64 * self.preset.ciphertext_bytes(PROMPT_LEVEL) / 2
     }
 
+    /// Settles an offer on `preset`, if the offered one takes its files.
+    pub fn settle_on(&mut self, preset: &'static Preset) {
+        if self.preset.takes(preset) {
+            self.preset = preset;
+        }
+    }
+
     /// Checks that keys with these parameters suit what is `offered`: the same model, and a preset that takes theirs.
     pub fn require_suited(&self, offered: &Self) -> Result<(), Mismatch> {
-        let preset = if offered.preset.takes(self.preset) { self.preset } else { offered.preset };
-        self.require_same_model(&Self { preset, ..offered.clone() })
+        let mut offered = offered.clone();
+        offered.settle_on(self.preset);
+        self.require_same_model(&offered)
     }
 
     /// Checks that `other` has the same preset and model, which is all that keys depend on.

@@ -1,17 +1,15 @@
 //! The chance that a bootstrap fails.
 //!
-//! Raising the modulus under a secret of weight `h` adds to each coefficient an integer `I`, the rounded sum of
-//! `h + 1` terms that are uniform in [-1/2, 1/2]. The modular reduction removes it only if `|I| < K`.
+//! Raising the modulus under a secret of weight `h` turns each coefficient into a sum of `h + 1` terms that are uniform
+//! in [-1/2, 1/2]. The modular reduction covers such sums up to a little over `K - 1`. An ordinary bootstrap has them
+//! close to integers, and so fails only from `K - 1/2`. One with waves can have them anywhere.
 
 use hushloop_params::Preset;
 
-/// A union bound over every coefficient of every bootstrap.
+/// A union bound over every coefficient of every bootstrap, as if all had waves.
 pub(crate) fn probability(preset: &Preset, bootstraps: u64) -> f64 {
-    let coefficient = 2.0
-        * upper_tail(
-            preset.bootstrap().sparse_weight + 1,
-            f64::from(preset.bootstrap().overflow_bound) - 0.5,
-        );
+    let (terms, covered) = (preset.bootstrap().sparse_weight + 1, preset.bootstrap().overflow_bound - 1);
+    let coefficient = 2.0 * upper_tail(terms, covered.into());
     (coefficient * preset.degree() as f64 * bootstraps as f64).min(1.0)
 }
 
@@ -46,7 +44,7 @@ mod tests {
 
     #[test]
     fn the_tail_is_that_of_a_sum_of_uniform_terms() {
-        for (terms, bound) in [(3, 0.0), (9, 2.5), (33, 7.5), (33, 11.5), (33, 15.5)] {
+        for (terms, bound) in [(3, 0.0), (9, 2.5), (33, 7.5), (33, 11.5), (33, 15.0)] {
             let ratio = upper_tail(terms, bound) / convolved(terms, bound);
             assert!((ratio - 1.0).abs() < 0.03, "{terms} terms over {bound}: {ratio}");
         }

@@ -333,6 +333,7 @@ impl Backend for Simulator<'_> {
         for row in inputs[0].values.chunks(stride) {
             sums.iter_mut().zip(row).for_each(|(sum, x)| *sum += x * x);
         }
+        waves.sums.into_iter().for_each(|domain| self.check(node, domain, &sums));
         self.check(node, Interval::new(-period / 4.0, period / 4.0), &inputs[1].values);
         let mut values = bent(&inputs[1].values, TAU / period);
         for (row, (slots, given)) in

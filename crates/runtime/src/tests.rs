@@ -8,7 +8,7 @@ use hushloop_approx::{Interval, Series};
 use hushloop_ckks::{Context, SecretKey};
 use hushloop_graph::{
     Direction, Form, Graph, ID_STRIDE, KvTensor, LAST_MARK, Layout, LinearMap, Lookup, Node, Op, Pairing,
-    Pass, Plaintext, Product, Shuffle, Slot, StageKind, TokenTable, Tokens, Weights, sum_rotations,
+    Pass, Plaintext, Product, Shuffle, Slot, StageKind, TokenTable, Tokens, Waves, Weights, sum_rotations,
 };
 use hushloop_model::Model;
 use hushloop_nn::{Transformer, calibrate};
@@ -46,7 +46,10 @@ fn run<B: Backend>(
     let block = |at: usize| {
         if at == 0 { Block::Public(blocks[0].clone()) } else { Block::Stored(Arc::new(make(&blocks[at]))) }
     };
-    backend.compute(&[node], &inputs.iter().collect::<Vec<_>>(), &block)
+    match (&node.op, Vec::from_iter(&inputs)) {
+        (Op::Waves(waves), inputs) => vec![backend.waves(node, waves, &inputs, 2)],
+        (_, inputs) => backend.compute(&[node], &inputs, &block),
+    }
 }
 
 /// Runs one node on ciphertexts, and checks it against the exact result and against the modelled noise.
@@ -114,6 +117,26 @@ fn each_kind_of_node_matches_its_lowering() {
     ];
     for (name, op, inputs, level) in cases {
         compare(&evaluator, name, op, &(0..inputs).map(|_| draw(slots)).collect::<Vec<_>>(), &[], level);
+    }
+
+    // Few slots are summed, since an error in a sum is magnified by its frequency and the simulator leaves that out.
+    for stride in [1, 4] {
+        let of_row = Arc::new(|row: usize| if row % 2 == 1 { [row as f64 / 4096.0, 0.25] } else { [0.0; 2] });
+        let mut inputs = [draw(slots), draw(slots)];
+        inputs[0][16..].fill(0.0);
+        let op = Op::Waves(Waves { stride, of_row, period: 192.0, sums: None });
+        let mut graph = Graph::default();
+        graph.push(op, &[0, 0]);
+        let node = &graph.nodes()[0];
+        let real = run(&mut Encrypted::new(&evaluator, 1, Vec::new()), node, &inputs, &[], |x| {
+            SECRET.encrypt(x, 0).expand(evaluator.context())
+        });
+        let noise = Noise { message_ratio: preset().noise().message_ratio, ..EXACT };
+        let exact = run(&mut Simulator::new(noise, preset().grid(), slots, &[]), node, &inputs, &[], |x| {
+            Slots { values: x.to_vec(), level: 0 }
+        });
+        let error = distance(&SECRET.decrypt(&real[0]), &exact[0].values);
+        assert!(real[0].level() == exact[0].level && error < 1e-5, "waves of stride {stride}: {error:e}");
     }
 
     // Periods under, at and over the copies, several pieces, and padding on both sides.
@@ -287,6 +310,12 @@ impl<B: Backend> Backend for Traced<B> {
         self.inner.look_up(node, lookup, inputs, level)
     }
 
+    fn waves(&mut self, node: &Node, waves: &Waves, inputs: &[&B::Vector], level: usize) -> B::Vector {
+        self.trace.push((self.read)(inputs[1], true).1);
+        self.operations.push((Some(discriminant(&node.op)), vec![level]));
+        self.inner.waves(node, waves, inputs, level)
+    }
+
     fn lower(&mut self, x: &B::Vector, level: usize) -> Option<B::Vector> {
         self.inner.lower(x, level)
     }
@@ -394,6 +423,8 @@ ROMEO:",
     let evaluator = Evaluators::with_fresh_keys(&SECRET);
     let (real, operations) = real_trace(&plan, &evaluator, prompt);
     assert!(operations == real_trace(&plan, &evaluator, other).1, "the operations depend on the prompt");
+    let waves = Op::Waves(Waves { stride: 1, of_row: Arc::new(|_| [0.0; 2]), period: 1.0, sums: None });
+    assert!(operations.iter().any(|(kind, _)| *kind == Some(discriminant(&waves))), "decode has no waves");
 
     let (exact, modelled) = (simulated(EXACT), simulated(preset().noise()));
     let ratio = |at: usize| distance(&real[at], &exact[at]) / distance(&modelled[at], &exact[at]);

@@ -190,7 +190,7 @@ mod tests {
                 let phase = f64::from(words[bits.0.len()]) + hidden(&mut words.iter().map(|&a| f64::from(a)));
                 centred(phase, f64::from(modulus / 2))
             }));
-            assert!((noise / preset.lut().lwe_deviation - 1.0).abs() < 0.25, "{name}: {noise}");
+            assert!((noise / preset.lut().lwe_deviation - 1.0).abs() < 0.25, "{}: {noise}", preset.name());
 
             let secret = Secret::new(preset, ring, SecretKind::UniformTernary, &coefficients);
             let steps = 2 * preset.lut().rotation_degree;
@@ -203,7 +203,11 @@ mod tests {
                 let index = -(body as f64 + hidden(&mut mask.iter().map(|&a| a as f64)));
                 centred(index - share * steps as f64, steps as f64)
             }));
-            assert!((spread / preset.lut().mod_switch_noise() - 1.0).abs() < 0.25, "{name}: {spread}");
+            assert!(
+                (spread / preset.lut().mod_switch_noise() - 1.0).abs() < 0.25,
+                "{}: {spread}",
+                preset.name()
+            );
         }
     }
 }

@@ -10,6 +10,8 @@ use hushloop_tfhe::{LutEvaluator, SchemeSwitch};
 /// Every count in it differs from that of the named presets.
 const LITERAL: PresetLiteral = PresetLiteral {
     name: "another-shape",
+    stored_name: "another-shape",
+    replaces: None,
     is_for_tests: true,
     log_degree: 11,
     chain: ChainLiteral {
@@ -27,6 +29,8 @@ const LITERAL: PresetLiteral = PresetLiteral {
     bootstrap: BootstrapParams {
         sparse_weight: 24,
         overflow_bound: 13,
+        sparse_copies: 1,
+        raising_keys: 8,
         series_depth: 5,
         double_angles: 1,
         message_ratio: 1024.0,

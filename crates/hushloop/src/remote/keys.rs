@@ -51,7 +51,7 @@ impl Remote {
         KeyFolder(folder).require_secret_beside(&[EVALUATION_FILE, MANIFEST_FILE])?;
         let existing = KeyFolder(folder).has(SECRET_FILE).then(|| stamp_in(folder)).transpose()?;
         let (offered, name) = self.manifest(on_event)?;
-        options.accept_manifest(&offered, Path::new(&name))?;
+        let offered = options.accept_offer(offered, Path::new(&name))?;
         match existing {
             Some(stamp) => require_suited(&stamp, &offered)?,
             None => is_worthwhile(&offered)?,

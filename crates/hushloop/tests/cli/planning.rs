@@ -108,9 +108,9 @@ fn a_shape_is_projected_and_its_parts_add_up() {
 
     assert_eq!(column(&plan["keys"], "secret"), json!(["ternary", "sparse"]));
     assert_eq!(column(&plan["keys"], "weight"), json!([null, 32]));
-    // A sum of 33 terms is within 1 of either extreme with probability 1/33!.
-    let coefficients = number(&plan["keys"][1]["dimension"]) * number(&plan["bootstraps"]);
-    let expected = 2.0 * coefficients / (1..=33).map(f64::from).product::<f64>();
+    // A sum of 33 terms is within 1.5 of either extreme with a probability of almost exactly 1.5^33/33!.
+    let coefficients = number(&plan["keys"][0]["dimension"]) * number(&plan["bootstraps"]);
+    let expected = 2.0 * coefficients * (1..=33).map(|term| 1.5 / f64::from(term)).product::<f64>();
     assert!((number(&plan["failure_probability"]) / expected - 1.0).abs() < 1e-9);
 
     let text = sandbox.run(&format!("{line} --details")).done().stdout;

@@ -25,6 +25,20 @@ fn a_released_request_is_described_run_and_answered() {
     }
 }
 
+#[test]
+#[ignore = "slow"]
+fn slow_keys_of_the_earlier_preset_take_a_manifest_of_the_default_one() {
+    let (sandbox, named) = (Sandbox::new(), "--params secure-128-v1");
+    sandbox.run("manifest -o manifest").done();
+    assert_eq!(sandbox.json("inspect manifest")["params"], "secure-128-v2");
+    sandbox.run(&format!("keygen manifest {named} -o keys")).done();
+    sandbox.write("keys/manifest", sandbox.read("manifest"));
+    for (request, option) in [("named", named), ("unnamed", "")] {
+        sandbox.run(&format!("encrypt --keys keys O {option} -o {request}")).done();
+        assert_eq!(sandbox.json(&format!("inspect {request}"))["params"], "secure-128-v1");
+    }
+}
+
 /// A cache's blocks have a meaning only in the circuit that made them, so this fails if a later circuit reads them otherwise.
 #[test]
 fn a_stored_cache_answers_a_follow_up() {

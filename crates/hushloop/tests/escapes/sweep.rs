@@ -12,6 +12,8 @@ use hushloop_runtime::{Event, simulate};
 
 use crate::judge::calibration;
 
+const PRESETS: [&str; 2] = ["secure-128-v2", "insecure-test"];
+
 const PROMPTS: [&str; 4] = ["ROMEO:", "O", "What news, my lord?\nThe king", "First Citizen:\nWe are"];
 const NEW_TOKENS: usize = 3;
 
@@ -68,21 +70,17 @@ fn sweep(name: Option<&str>, presets: &[&str], temperatures: &[f64], seeds: u64)
 #[test]
 #[ignore = "slow"]
 fn slow_a_few_settings_of_the_bundled_model() {
-    assert!(sweep(None, &Preset::NAMES, &[0.0, 0.3, 0.5, 1.0, 2.0], 1) >= 100);
+    assert!(sweep(None, &PRESETS, &[0.0, 0.3, 0.5, 1.0, 2.0], 1) >= 100);
 }
 
 #[test]
 #[ignore = "takes a while"]
 fn the_bundled_model() {
-    assert!(
-        sweep(None, &Preset::NAMES, &Vec::from_iter((0..=20).map(|step| f64::from(step) / 10.0)), 5) >= 2000
-    );
+    assert!(sweep(None, &PRESETS, &Vec::from_iter((0..=20).map(|step| f64::from(step) / 10.0)), 5) >= 2000);
 }
 
 #[test]
 #[ignore = "needs a download"]
 fn distilgpt2() {
-    assert!(
-        sweep(Some("distilbert/distilgpt2"), &Preset::NAMES, &[0.0, 0.2, 0.5, 0.8, 1.0, 1.5, 2.0], 1) >= 100
-    );
+    assert!(sweep(Some("distilbert/distilgpt2"), &PRESETS, &[0.0, 0.2, 0.5, 0.8, 1.0, 1.5, 2.0], 1) >= 100);
 }

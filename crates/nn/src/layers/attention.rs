@@ -42,16 +42,18 @@ const FEWEST_POOLED: usize = 4;
 const KEYS: usize = 0;
 const VALUES: usize = 1;
 
+/// What is made at its first use, for lengths up to each power of two.
+type ByLength<T> = [OnceLock<T>; usize::BITS as usize];
+
 pub(crate) struct Attention {
     layer: usize,
     projection: QkvProjection,
     keys: Arc<KvTensor>,
     values: Arc<KvTensor>,
     softmax: Softmax,
-    /// For lengths up to each power of two.
-    recipes: [OnceLock<Recipe>; usize::BITS as usize],
-    pooled: [OnceLock<Option<PooledSoftmax>>; usize::BITS as usize],
-    by_waves: [OnceLock<Option<(Arc<ScoreRange>, Recipe)>>; usize::BITS as usize],
+    recipes: ByLength<Recipe>,
+    pooled: ByLength<Option<PooledSoftmax>>,
+    by_waves: ByLength<Option<(Arc<ScoreRange>, Recipe)>>,
     /// At each temperature.
     score_ranges: Vec<ScoreRange>,
     output: OutputProjection,

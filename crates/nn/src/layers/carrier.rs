@@ -135,7 +135,7 @@ impl Carrier {
             places,
             cosines,
             coefficients: Arc::default(),
-            waves: Waves { stride: 1, of_row: Arc::new(of_row), period: SINE_PERIOD },
+            waves: Waves { stride: 1, of_row: Arc::new(of_row), period: SINE_PERIOD, sums: None },
             constant,
             doublings: doublings as usize,
         })
@@ -210,4 +210,24 @@ fn column_lengths(weights: &Weights) -> Vec<f64> {
         squares.iter_mut().zip(row).for_each(|(sum, &weight)| *sum += f64::from(weight).powi(2));
     }
     squares.into_iter().map(f64::sqrt).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::f64::consts::TAU;
+
+    use super::{CHECKS, SINE_PERIOD, SLOWER};
+
+    /// A sum in range runs from 0 to 2. The waves are periodic in it, so one that is far out must not pass for one in range.
+    #[test]
+    fn the_slow_waves_never_all_come_round_together() {
+        let passes = |sum: f64| {
+            (0..CHECKS).all(|check| {
+                let wave = SINE_PERIOD / TAU * (TAU * sum / SINE_PERIOD / SLOWER.powi(check as i32)).sin();
+                (wave - f64::from(check == 0)).abs() < 1.1
+            })
+        };
+        assert!([0.0, 1.0, 2.0].map(passes) == [true; 3]);
+        assert_eq!((5..4_000_000).map(|halves| f64::from(halves) / 2.0).find(|&sum| passes(sum)), None);
+    }
 }

@@ -10,7 +10,7 @@ use super::weights::InputProjection;
 use crate::{Calibration, CircuitError};
 
 pub(crate) enum Head {
-    Language(Argmax),
+    Language(Box<Argmax>),
     Classifier(InputProjection),
 }
 
@@ -22,7 +22,7 @@ impl Head {
         norm: &Norm,
     ) -> Result<Self, CircuitError> {
         let Some(classifier) = &config.classifier else {
-            return Argmax::new(config, model, calibration, norm).map(Self::Language);
+            return Argmax::new(config, model, calibration, norm).map(Box::new).map(Self::Language);
         };
         // A product with fewer outputs than channels would only sum more rotations.
         let columns = classifier.labels.len().max(config.hidden_size);

@@ -23,15 +23,12 @@ use hushloop_approx::{Interval, Round, Series, Sharpening};
 use hushloop_graph::{Graph, Layout, Lookup, Op, Owners, Plaintext, Slot, Stage, Tabulated, Value};
 
 use super::packing::{Sums, regrouped};
-use super::wave_round::WaveRound;
+use super::wave_round::{HARMLESS_SHORTFALL, WaveRound};
 use crate::CircuitError;
 use crate::calibration::ScoreRange;
 
 /// A sum may be bootstrapped once it cannot be under this share of its range's top.
 const SMALLEST_REFRESHED_SUM: f64 = 1.0 / 64.0;
-
-/// A sum this far under its range, as noise can leave one, only converges a little less.
-const HARMLESS_SHORTFALL: f64 = 0.95;
 
 /// The share of the range check's interval [-1, 1] that the final sum's range takes. The rest is room for noise.
 const TOTAL_SHARE: f64 = 0.9;

@@ -9,6 +9,9 @@ use std::sync::{Arc, OnceLock};
 use hushloop_approx::{Cosines, Interval};
 use hushloop_graph::{Graph, Layout, Op, Plaintext, Value, Waves, sum_rotations};
 
+/// A sum this far under its range, as noise can leave one, only converges a little less.
+pub(crate) const HARMLESS_SHORTFALL: f64 = 0.95;
+
 /// The period of the bootstrap's sine, for the exponentials' pre-bootstrap scale of 8.
 const SINE_PERIOD: f64 = 192.0;
 
@@ -22,8 +25,8 @@ pub(crate) struct WaveRound {
     layout: Layout,
     /// The first columns of a group, which may hold scores.
     columns: usize,
-    /// The least sum of squares.
-    low: f64,
+    /// The range of a sum of squares.
+    sums: Interval,
     cosines: Cosines,
     coefficients: Arc<OnceLock<Vec<f64>>>,
 }
@@ -37,7 +40,7 @@ impl WaveRound {
         let room = layout.head_dim.checked_sub(columns)? * layout.tokens_per_block();
         let cosines =
             Cosines::of_at_most(room, HEADROOM * sums.high / sums.low).filter(|_| room >= FEWEST_WAVES)?;
-        Some(Self { layout, columns, low: sums.low, cosines, coefficients: Arc::default() })
+        Some(Self { layout, columns, sums, cosines, coefficients: Arc::default() })
     }
 
     /// Where the sum of the round's result lies, over its target.
@@ -48,7 +51,8 @@ impl WaveRound {
 
     /// About `target · y² / Σ y²`.
     pub fn apply(&self, g: &mut Graph, y: Value, target: f64) -> Value {
-        let &Self { layout: Layout { slots, heads, head_dim, .. }, columns, low, cosines, .. } = self;
+        let &Self { layout: Layout { slots, heads, head_dim, .. }, columns, sums, cosines, .. } = self;
+        let Interval { low, high } = sums;
         // Columns count backwards from the start of a stripe. See `Pairing::packed_slot`.
         let wave_of = move |row: usize| {
             let free = (row.wrapping_neg() & (head_dim - 1)).checked_sub(columns)?;
@@ -58,7 +62,8 @@ impl WaveRound {
             Some(wave) => [cosines.frequency(wave) / low, 0.25],
             None => [0.0; 2],
         };
-        let waves = Waves { stride: heads, of_row: Arc::new(of_row), period: SINE_PERIOD };
+        let sums = Some(Interval::new(low * HARMLESS_SHORTFALL, high * HEADROOM));
+        let waves = Waves { stride: heads, of_row: Arc::new(of_row), period: SINE_PERIOD, sums };
         let (coefficients, unit) = (self.coefficients.clone(), (target / low).sqrt() / waves.amplitude());
         let vector = g.apply(Op::Waves(waves), &[y, y]);
 
