@@ -15,7 +15,7 @@ fn released_presets_never_change() {
         let text = format!("{degree} {:?} {scales:?} {:?} {keys:?}", chain.primes(), chain.digits());
         blake3::hash(text.as_bytes()).to_hex()[..16].to_string()
     });
-    assert_eq!(digests, ["V2", "38fd937ae8200531", "T2", "7076de8afffc04da"]);
+    assert_eq!(digests, ["d180cfbfd9bd4cba", "38fd937ae8200531", "aa320548f6a47560", "7076de8afffc04da"]);
     let luts = presets().map(|preset| (preset.lut().rotation_degree, preset.lut().lwe_dimension));
     assert_eq!(luts, [(4096, 840), (4096, 840), (512, 16), (512, 16)]);
     let names = presets().map(Preset::stored_name);

@@ -74,7 +74,7 @@ fn slow_narrowed_ranges_set_off_the_alarm_under_encryption_and_the_simulator_nam
 #[test]
 fn a_projection_counts_what_sampling_costs() {
     let sandbox = Sandbox::new();
-    let line = format!("plan -m nanogpt --prompt-tokens 2 -n 1 {INSECURE} --json");
+    let line = "plan -m nanogpt --prompt-tokens 2 --no-padding -n 1 --json";
     let bootstraps =
         |more: &str| sandbox.run(&format!("{line} {more}")).done().json()["steps"][0]["bootstraps"].as_u64();
     assert!(bootstraps("--temperature 1") > bootstraps(""));

@@ -64,7 +64,9 @@ fn a_plan_gives_the_memory_of_a_device_that_is_not_here() {
     let [cpu, cuda] = ["--json", "--json --device cuda"].map(|more| plan(more).done().json());
     let parts =
         ["key_bytes", "weight_bytes", "ciphertext_bytes"].map(|part| cpu["memory"][part].as_u64().unwrap());
-    assert_eq!(cuda["device_memory_bytes"], parts.iter().sum::<u64>());
+    // Only the CPU keeps keys in fewer bytes.
+    let keys = hushloop_params::Preset::secure_default().device_evaluator_bytes();
+    assert!(keys > parts[0] && cuda["device_memory_bytes"] == keys + parts[1] + parts[2], "{cuda}");
     assert!(cpu["device_memory_bytes"].is_null() && cuda["device_obstacle"].is_string());
     assert!(cuda["peak_memory_bytes"].as_u64().unwrap() < parts[0]);
     let text = plan("--device cuda").done().stdout;
