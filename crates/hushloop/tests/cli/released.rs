@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use hushloop::{Client, Options, Params};
 use serde_json::json;
 
 use crate::sandbox::{INSECURE, RELEASED_JOBS, Sandbox, sound_ids};
@@ -28,15 +29,17 @@ fn a_released_request_is_described_run_and_answered() {
 #[test]
 #[ignore = "slow"]
 fn slow_keys_of_the_earlier_preset_take_a_manifest_of_the_default_one() {
-    let (sandbox, named) = (Sandbox::new(), "--params secure-128-v1");
+    let sandbox = Sandbox::new();
     sandbox.run("manifest -o manifest").done();
     assert_eq!(sandbox.json("inspect manifest")["params"], "secure-128-v2");
-    sandbox.run(&format!("keygen manifest {named} -o keys")).done();
+    sandbox.run("keygen manifest --params secure-128-v1 -o keys").done();
     sandbox.write("keys/manifest", sandbox.read("manifest"));
-    for (request, option) in [("named", named), ("unnamed", "")] {
-        sandbox.run(&format!("encrypt --keys keys O {option} -o {request}")).done();
-        assert_eq!(sandbox.json(&format!("inspect {request}"))["params"], "secure-128-v1");
-    }
+    sandbox.run("encrypt --keys keys O -o request").done();
+    assert_eq!(sandbox.json("inspect request")["params"], "secure-128-v1");
+
+    let options = Options::new().params(Params::named("secure-128-v1").unwrap());
+    let client = Client::open_with(sandbox.path("keys"), &options).unwrap();
+    client.encrypt_to("O", &mut Vec::new(), &options, |_| {}).unwrap();
 }
 
 /// A cache's blocks have a meaning only in the circuit that made them, so this fails if a later circuit reads them otherwise.

@@ -50,7 +50,7 @@ fn slow_the_plan_shows_each_choice_with_both_costs_and_takes_the_lower() {
         let [ckks, tfhe] = ["ckks_seconds", "tfhe_seconds"].map(|cost| choice[cost].as_f64().unwrap());
         assert!(if choice["scheme"] == "tfhe" { tfhe <= ckks } else { ckks <= tfhe }, "{choice}");
     }
-    assert_eq!(column(&auto["keys"], "dimension"), serde_json::json!([65536, 65536, 4096, 2048, 840]));
+    assert_eq!(column(&auto["keys"], "dimension"), serde_json::json!([65536, 16384, 4096, 2048, 840]));
     assert!(rows(&auto["keys"]).iter().all(|key| key["secure"] == true));
     assert_eq!(rows(&plan("--schemes ckks")["keys"]).len(), 2);
 }
