@@ -23,7 +23,7 @@ pub const THREAD_SCALING: f64 = 0.9;
 
 /// The cost table leaves out additions, level changes and the making of plaintext vectors, and times its operations
 /// with their keys in a cache. To derive this again, divide a GPT-2 run's time by its estimate without it.
-const UNLISTED_WORK: f64 = 1.2;
+const UNLISTED_WORK: f64 = 1.05;
 
 /// What a step reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
