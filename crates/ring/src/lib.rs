@@ -13,6 +13,7 @@
 mod backend;
 mod buffer;
 mod compact;
+mod compacting;
 pub mod device;
 mod embedding;
 mod evaluation;
